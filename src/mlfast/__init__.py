@@ -1,0 +1,73 @@
+"""Fast gradient-descent regression and Gaussian-kernel learning on the CPU.
+
+Each name loads its module on first use, so a program that calls only the functions imports
+neither SciPy nor scikit-learn.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from mlfast._version import __version__ as __version__
+
+if TYPE_CHECKING:
+    from mlfast.config import show_config as show_config
+    from mlfast.descent import DivergenceError as DivergenceError
+    from mlfast.descent import classify as classify
+    from mlfast.descent import cost as cost
+    from mlfast.descent import cost_gradient as cost_gradient
+    from mlfast.descent import gradient_descent as gradient_descent
+    from mlfast.descent import predict as predict
+    from mlfast.kernel_models import KernelLogisticRegression as KernelLogisticRegression
+    from mlfast.kernel_models import KernelRidge as KernelRidge
+    from mlfast.kernels import gaussian_kernel as gaussian_kernel
+    from mlfast.kernels import gaussian_kernel_dot as gaussian_kernel_dot
+    from mlfast.landmarks import LandmarkFeatures as LandmarkFeatures
+    from mlfast.linear import GradientDescentRegressor as GradientDescentRegressor
+    from mlfast.linear import LinearRegression as LinearRegression
+    from mlfast.linear import Ridge as Ridge
+    from mlfast.ridge_search import KernelRidgeCV as KernelRidgeCV
+    from mlfast.scaler import FeatureScaler as FeatureScaler
+    from mlfast.storage import load as load
+    from mlfast.storage import save as save
+    from mlfast.svm import SVC as SVC
+    from mlfast.svm import SVR as SVR
+    from mlfast.svm import OneClassSVM as OneClassSVM
+    from mlfast.svm_search import SVCCV as SVCCV
+
+_MODULE_OF = {
+    "OneClassSVM": "svm",
+    "SVC": "svm",
+    "SVR": "svm",
+    "SVCCV": "svm_search",
+    "show_config": "config",
+    "DivergenceError": "descent",
+    "classify": "descent",
+    "cost": "descent",
+    "cost_gradient": "descent",
+    "gradient_descent": "descent",
+    "predict": "descent",
+    "GradientDescentRegressor": "linear",
+    "LinearRegression": "linear",
+    "Ridge": "linear",
+    "gaussian_kernel": "kernels",
+    "gaussian_kernel_dot": "kernels",
+    "FeatureScaler": "scaler",
+    "LandmarkFeatures": "landmarks",
+    "KernelRidge": "kernel_models",
+    "KernelRidgeCV": "ridge_search",
+    "KernelLogisticRegression": "kernel_models",
+    "save": "storage",
+    "load": "storage",
+}
+__all__ = list(_MODULE_OF)
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module 'mlfast' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"mlfast.{_MODULE_OF[name]}"), name)
+        return value
+
+    def __dir__():
+        return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""Threads, CPU dispatch and the vector micro-kernels: everything that knows the machine."""

@@ -1,0 +1,1 @@
+cdef int active_isa() noexcept nogil

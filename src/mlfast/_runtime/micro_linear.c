@@ -1,0 +1,307 @@
+/* The micro-kernels that micro_linear.h describes. */
+#include "micro_linear.h"
+
+#include "vector.h"
+
+#if REAL_BITS == 32
+/* float32 input is widened as it is loaded, so this table is never chosen. */
+const LinearKernels TABLE(linear_kernels) = {0};
+#else
+
+double sqrt(double); /* declared here so that the file needs no C library headers */
+
+/* A strip is up to three vectors of columns, which stay in registers while the rows go by. */
+enum { STRIP = 3 };
+#define BY_STRIP(columns_left, function, ...)                  \
+    do {                                                       \
+        if ((columns_left) > 2 * LANES) function(3, __VA_ARGS__);  \
+        else if ((columns_left) > LANES) function(2, __VA_ARGS__); \
+        else function(1, __VA_ARGS__);                         \
+    } while (0)
+
+/* sums = the rows of one strip, added up with `factors`. Two sets of sums halve the FMA chains. */
+INLINE void combine_rows(int vectors, const RowTile *tile, ptrdiff_t j, const double *factors,
+                         vec *sums) {
+    const double *row = tile->values + j;
+    const ptrdiff_t stride = tile->stride;
+    vec odd[STRIP];
+    ptrdiff_t i = 0;
+    for (int v = 0; v < vectors; v++) sums[v] = odd[v] = v_set(0);
+    for (; i + 1 < tile->count; i += 2, row += 2 * stride)
+        for (int v = 0; v < vectors; v++) {
+            sums[v] = v_fma(v_set(factors[i]), v_load(row + v * LANES), sums[v]);
+            odd[v] = v_fma(v_set(factors[i + 1]), v_load(row + stride + v * LANES), odd[v]);
+        }
+    for (int v = 0; v < vectors; v++) {
+        if (i < tile->count) sums[v] = v_fma(v_set(factors[i]), v_load(row + v * LANES), sums[v]);
+        sums[v] = v_add(sums[v], odd[v]);
+    }
+}
+
+/* ---- Moments ---- */
+
+INLINE void centre_strip(int vectors, RowTile tile, ptrdiff_t j, const double *weights,
+                         double total_weight, const double *scale, const double *origin,
+                         double *mean, double *peak) {
+    vec factor[STRIP], shift[STRIP], sum[STRIP], top[STRIP];
+    for (int v = 0; v < vectors; v++) {
+        factor[v] = v_load(scale + j + v * LANES);
+        shift[v] = v_sub(v_set(0), v_load(origin + j + v * LANES));
+        top[v] = v_load(peak + j + v * LANES);
+        sum[v] = v_set(0);
+    }
+    const vec magnitude = v_set_bits(~(real_bits)0 >> 1);
+    double *row = tile.values + j;
+    for (ptrdiff_t i = 0; i < tile.count; i++, row += tile.stride) {
+        const vec weight = v_set(weights ? weights[i] : 1);
+        for (int v = 0; v < vectors; v++) {
+            const vec x = v_load(row + v * LANES);
+            top[v] = v_max(top[v], v_and(x, magnitude));
+            sum[v] = v_fma(weight, v_fma(x, factor[v], shift[v]), sum[v]);
+        }
+    }
+    for (int v = 0; v < vectors; v++) {
+        sum[v] = v_div(sum[v], v_set(total_weight));
+        v_store(mean + j + v * LANES, sum[v]);
+        v_store(peak + j + v * LANES, top[v]);
+    }
+    row = tile.values + j;
+    for (ptrdiff_t i = 0; i < tile.count; i++, row += tile.stride) {
+        const vec root = v_set(weights ? sqrt(weights[i]) : 1);
+        for (int v = 0; v < vectors; v++) {
+            const vec x = v_fma(v_load(row + v * LANES), factor[v], shift[v]);
+            v_store(row + v * LANES, v_mul(root, v_sub(x, sum[v])));
+        }
+    }
+}
+
+static void centre(const RowTile *tile, const double *weights, double total_weight,
+                   const double *scale, const double *origin, double *mean, double *peak) {
+    for (ptrdiff_t j = 0; j < tile->width; j += STRIP * LANES)
+        BY_STRIP(tile->width - j, centre_strip, *tile, j, weights, total_weight, scale, origin,
+                 mean, peak);
+}
+
+/* With a strip, this many rows of sums fill three quarters of AVX-512's or AVX2's registers. */
+enum { SCATTER_ROWS = LANES == 8 ? 8 : 4 };
+
+INLINE void scatter_block(int vectors, RowTile tile, ptrdiff_t i, ptrdiff_t j, double *scatter) {
+    vec sums[SCATTER_ROWS][STRIP];
+    for (int r = 0; r < SCATTER_ROWS; r++)
+        for (int v = 0; v < vectors; v++) sums[r][v] = v_set(0);
+    const double *row = tile.values;
+    for (ptrdiff_t k = 0; k < tile.count; k++, row += tile.stride) {
+        vec right[STRIP];
+        for (int v = 0; v < vectors; v++) right[v] = v_load(row + j + v * LANES);
+        for (int r = 0; r < SCATTER_ROWS; r++) {
+            const vec left = v_set(row[i + r]);
+            for (int v = 0; v < vectors; v++) sums[r][v] = v_fma(left, right[v], sums[r][v]);
+        }
+    }
+    for (int r = 0; r < SCATTER_ROWS; r++)
+        for (int v = 0; v < vectors; v++) {
+            double *out = scatter + (i + r) * tile.stride + j + v * LANES;
+            v_store(out, v_add(v_load(out), sums[r][v]));
+        }
+}
+
+static void add_scatter(const RowTile *tile, double *scatter) {
+    for (ptrdiff_t j = 0; j < tile->width; j += STRIP * LANES) {
+        const ptrdiff_t end = j + STRIP * LANES < tile->width ? j + STRIP * LANES : tile->width;
+        for (ptrdiff_t i = 0; i < end; i += SCATTER_ROWS) {
+            const ptrdiff_t start = i > j ? i : j;
+            BY_STRIP(end - start, scatter_block, *tile, i, start, scatter);
+        }
+    }
+}
+
+/* Applies I - tau u u' with u = (1, reflector) to one strip of [head; tile]. */
+INLINE void reflect_strip(int vectors, RowTile tile, ptrdiff_t j, const double *reflector,
+                          double tau, double *head) {
+    vec step[STRIP];
+    combine_rows(vectors, &tile, j, reflector, step);
+    for (int v = 0; v < vectors; v++) {
+        const vec old = v_load(head + j + v * LANES);
+        step[v] = v_mul(v_set(-tau), v_add(old, step[v]));
+        v_store(head + j + v * LANES, v_add(old, step[v]));
+    }
+    double *row = tile.values + j;
+    for (ptrdiff_t i = 0; i < tile.count; i++, row += tile.stride) {
+        const vec u = v_set(reflector[i]);
+        for (int v = 0; v < vectors; v++)
+            v_store(row + v * LANES, v_fma(u, step[v], v_load(row + v * LANES)));
+    }
+}
+
+static void add_root(const RowTile *tile, double *root, double *reflector) {
+    const ptrdiff_t padded = (tile->count + LANES - 1) / LANES * LANES;
+    for (ptrdiff_t i = tile->count; i < padded; i++) reflector[i] = 0;
+    for (ptrdiff_t k = 0; k < tile->width; k++) {
+        for (ptrdiff_t i = 0; i < tile->count; i++) {
+            double *entry = tile->values + i * tile->stride + k;
+            reflector[i] = *entry;
+            *entry = 0;
+        }
+        vec squares = v_set(0);
+        for (ptrdiff_t i = 0; i < padded; i += LANES)
+            squares = v_fma(v_load(reflector + i), v_load(reflector + i), squares);
+        const double below = v_sum(squares);
+        /* Squares near underflow would give a reflector that is not orthogonal. Columns are scaled
+         * so that what is dropped here is far below their rounding. */
+        if (below < 1e-280) continue;
+        double *head = root + k * tile->stride;
+        const double top = head[k], norm = sqrt(top * top + below);
+        const double pivot = top > 0 ? -norm : norm, tau = (pivot - top) / pivot;
+        const vec shrink = v_set(1 / (top - pivot));
+        for (ptrdiff_t i = 0; i < padded; i += LANES)
+            v_store(reflector + i, v_mul(v_load(reflector + i), shrink));
+        head[k] = 0; /* so that the finished columns in the first strip stay 0 */
+        for (ptrdiff_t j = (k + 1) / LANES * LANES; j < tile->width; j += STRIP * LANES)
+            BY_STRIP(tile->width - j, reflect_strip, *tile, j, reflector, tau, head);
+        head[k] = pivot;
+    }
+}
+
+/* ---- Gradients ---- */
+
+/* Measured on 5,000 by 20,000: 512 bytes is a third slower, and more than this gains nothing. */
+enum { PREFETCH_BYTES = 4096 };
+
+/* Each sweep takes the products of the next two rows, which come from memory, while it adds the last
+ * two to the gradient from cache. So the reading never pauses. */
+static void add_gradient(const RowTile *rows, const Hypothesis *h, const double *targets,
+                         const double *weights, double *gradient, double *sums) {
+    const ptrdiff_t n = h->width, whole = n / LANES * LANES, last = rows->count - 1;
+    const double *centre = h->centre, *slopes = h->slopes;
+    const double *old[2] = {rows->values, rows->values};
+    double pull[2] = {0, 0}, total = 0, squares = 0;
+    for (ptrdiff_t i = 0; i < rows->count + 2; i += 2) {
+        const double *next[2];
+        vec products[2];
+        for (int r = 0; r < 2; r++) {
+            next[r] = rows->values + (i + r < last ? i + r : last) * rows->stride;
+            products[r] = v_set(0);
+        }
+        for (ptrdiff_t j = 0; j < whole; j += LANES) {
+            const vec middle = v_load(centre + j), slope = v_load(slopes + j);
+            vec sum = v_load(gradient + j);
+            for (int r = 0; r < 2; r++) {
+                v_prefetch(next[r] + j, PREFETCH_BYTES);
+                products[r] = v_fma(v_sub(v_load(next[r] + j), middle), slope, products[r]);
+                sum = v_fma(v_sub(v_load(old[r] + j), middle), v_set(pull[r]), sum);
+            }
+            v_store(gradient + j, sum);
+        }
+        for (int r = 0; r < 2; r++) {
+            double residual = v_sum(products[r]);
+            for (ptrdiff_t j = whole; j < n; j++) {
+                residual += (next[r][j] - centre[j]) * slopes[j];
+                gradient[j] += (old[r][j] - centre[j]) * pull[r];
+            }
+            old[r] = next[r];
+            pull[r] = 0;
+            if (i + r > last) continue;
+            residual += h->intercept - targets[i + r];
+            pull[r] = weights ? weights[i + r] * residual : residual;
+            total += pull[r];
+            squares += pull[r] * residual;
+        }
+    }
+    sums[0] += total;
+    sums[1] += squares;
+}
+
+INLINE void combine_strip(int vectors, const RowTile *tile, ptrdiff_t j, const double *factors,
+                          double *out) {
+    vec sums[STRIP];
+    combine_rows(vectors, tile, j, factors, sums);
+    for (int v = 0; v < vectors; v++) v_store(out + j + v * LANES, sums[v]);
+}
+
+static void combine(const RowTile *tile, const double *factors, double *out) {
+    for (ptrdiff_t j = 0; j < tile->width; j += STRIP * LANES)
+        BY_STRIP(tile->width - j, combine_strip, tile, j, factors, out);
+}
+
+/* ---- Twice the working precision: a value is the unevaluated sum high + low ---- */
+
+typedef struct {
+    vec high, low;
+} Pair;
+
+INLINE Pair exact_sum(vec a, vec b) {
+    const vec high = v_add(a, b), from_b = v_sub(high, a);
+    return (Pair){high, v_add(v_sub(a, v_sub(high, from_b)), v_sub(b, from_b))};
+}
+
+INLINE Pair exact_product(vec a, vec b) {
+#if FUSED_FMA
+    /* Not v_mul, which the compiler may fuse into a later sum, so that it is never rounded. */
+    const vec high = v_fma(a, b, v_set(0));
+    return (Pair){high, v_fma(a, b, v_sub(v_set(0), high))};
+#else
+    /* Dekker's product: halves of 26 bits multiply without rounding. */
+    const vec high = v_mul(a, b);
+    const vec big_a = v_mul(a, v_set(134217729.0)), big_b = v_mul(b, v_set(134217729.0));
+    const vec a1 = v_sub(big_a, v_sub(big_a, a)), a2 = v_sub(a, a1);
+    const vec b1 = v_sub(big_b, v_sub(big_b, b)), b2 = v_sub(b, b1);
+    return (Pair){high, v_fma(a2, b2, v_fma(a2, b1, v_fma(a1, b2, v_sub(v_mul(a1, b1), high))))};
+#endif
+}
+
+/* sum + a b */
+INLINE Pair add_product(Pair sum, Pair a, Pair b) {
+    const Pair product = exact_product(a.high, b.high);
+    const Pair total = exact_sum(sum.high, product.high);
+    const vec small = v_fma(a.high, b.low, v_fma(a.low, b.high, v_add(product.low, total.low)));
+    return (Pair){total.high, v_add(sum.low, small)};
+}
+
+INLINE Pair single(vec x) { return (Pair){x, v_set(0)}; }
+
+INLINE void add_lanes(Pair sum, double *out) {
+    double highs[LANES], high = out[0], low = out[1] + v_sum(sum.low);
+    v_store(highs, sum.high);
+    for (int lane = 0; lane < LANES; lane++) {
+        const double total = high + highs[lane], from_lane = total - high;
+        low += (high - (total - from_lane)) + (highs[lane] - from_lane);
+        high = total;
+    }
+    out[0] = high;
+    out[1] = low;
+}
+
+static void add_exact_gradient(const RowTile *features, const Hypothesis *h, const double *targets,
+                               double target_centre, const double *weights, double *sums,
+                               double *scratch) {
+    const ptrdiff_t stride = features->stride;
+    const Pair zero = single(v_set(0)), one = single(v_set(1));
+    Pair total = zero;
+    for (ptrdiff_t i = 0; i < features->width; i += LANES) {
+        Pair r = exact_sum(v_load(targets + i), v_set(-target_centre));
+        r = add_product(r, one, single(v_set(-h->intercept)));
+        for (ptrdiff_t j = 0; j < h->width; j++) {
+            const vec x = v_load(features->values + j * stride + i);
+            r = add_product(r, exact_sum(x, v_set(-h->centre[j])), single(v_set(-h->slopes[j])));
+        }
+        r = add_product(zero, exact_sum(r.high, r.low), single(v_load(weights + i)));
+        total = add_product(total, one, r);
+        v_store(scratch + i, r.high);
+        v_store(scratch + stride + i, r.low);
+    }
+    add_lanes(total, sums + 2 * h->width);
+    for (ptrdiff_t j = 0; j < h->width; j++) {
+        Pair sum = zero;
+        for (ptrdiff_t i = 0; i < features->width; i += LANES) {
+            const Pair r = {v_load(scratch + i), v_load(scratch + stride + i)};
+            const vec x = v_load(features->values + j * stride + i);
+            sum = add_product(sum, exact_sum(x, v_set(-h->centre[j])), r);
+        }
+        add_lanes(sum, sums + 2 * j);
+    }
+}
+
+const LinearKernels TABLE(linear_kernels) = {
+    centre, add_scatter, add_root, add_gradient, combine, add_exact_gradient,
+};
+#endif

@@ -1,0 +1,55 @@
+/* Micro-kernels for linear models. All their arithmetic is in float64.
+ *
+ * A tile holds `count` rows of `width` values, `stride` apart. Every stride is a multiple of PADDING,
+ * and what lies between a row's end and the next multiple is 0. The vectors and square matrices that
+ * go with a tile are padded alike, and the matrices share its stride.
+ */
+#ifndef MLFAST_MICRO_LINEAR_H
+#define MLFAST_MICRO_LINEAR_H
+
+#include "dispatch.h"
+
+enum { PADDING = 8 }; /* the doubles in the widest vector */
+
+typedef struct {
+    double *values;
+    ptrdiff_t count, width, stride;
+} RowTile;
+
+/* h(x) = intercept + (x - centre) . slopes */
+typedef struct {
+    const double *centre, *slopes;
+    double intercept;
+    ptrdiff_t width;
+} Hypothesis;
+
+typedef struct {
+    /* Turns each row x into sqrt(w) (x * scale - origin - mean), and writes `mean`, which the
+     * weights define. `weights` may be NULL for ones. Raises `peak` to each column's largest |x|. */
+    void (*centre)(const RowTile *tile, const double *weights, double total_weight,
+                   const double *scale, const double *origin, double *mean, double *peak);
+    /* The upper triangle of `scatter` += tile' tile. Entries below it are left undefined. */
+    void (*add_scatter)(const RowTile *tile, double *scatter);
+    /* Replaces the upper triangular `root` by R in the QR factorisation of [root; tile]. It destroys
+     * the tile, and needs `count + PADDING` values of scratch. */
+    void (*add_root)(const RowTile *tile, double *root, double *scratch);
+
+    /* With r = h(x) - target: gradient += w r (x - centre), sums[0] += w r and sums[1] += w r^2.
+     * Nothing here is padded, so it can read the caller's array in place. */
+    void (*add_gradient)(const RowTile *rows, const Hypothesis *h, const double *targets,
+                         const double *weights, double *gradient, double *sums);
+    /* out = tile' factors */
+    void (*combine)(const RowTile *tile, const double *factors, double *out);
+
+    /* Sums of w r (x - centre) with r = target - h(x), in twice the working precision. This tile is
+     * transposed: each of its rows is a feature. `targets` is one more such row, from which
+     * `target_centre` is taken. Feature j's sum is added to the pair at sums + 2 j, and the sum of
+     * w r to the pair after the last. It needs 2 * stride values of scratch. */
+    void (*add_exact_gradient)(const RowTile *features, const Hypothesis *h, const double *targets,
+                               double target_centre, const double *weights, double *sums,
+                               double *scratch);
+} LinearKernels;
+
+DECLARE_TABLES(LinearKernels, linear_kernels)
+
+#endif

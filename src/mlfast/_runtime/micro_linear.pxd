@@ -1,0 +1,37 @@
+cdef extern from "micro_linear.h" nogil:
+    enum: PADDING
+
+    ctypedef struct RowTile:
+        double* values
+        Py_ssize_t count, width, stride
+
+    ctypedef struct Hypothesis:
+        const double* centre
+        const double* slopes
+        double intercept
+        Py_ssize_t width
+
+    ctypedef struct LinearKernels:
+        void (*centre)(
+            const RowTile* tile, const double* weights, double total_weight, const double* scale,
+            const double* origin, double* mean, double* peak
+        ) noexcept nogil
+        void (*add_scatter)(
+            const RowTile* tile, double* scatter
+        ) noexcept nogil
+        void (*add_root)(
+            const RowTile* tile, double* root, double* scratch
+        ) noexcept nogil
+        void (*add_gradient)(
+            const RowTile* rows, const Hypothesis* h, const double* targets, const double* weights,
+            double* gradient, double* sums
+        ) noexcept nogil
+        void (*combine)(
+            const RowTile* tile, const double* factors, double* out
+        ) noexcept nogil
+        void (*add_exact_gradient)(
+            const RowTile* features, const Hypothesis* h, const double* targets,
+            double target_centre, const double* weights, double* sums, double* scratch
+        ) noexcept nogil
+
+    const LinearKernels* linear_kernels(int isa, bint single)

@@ -1,0 +1,5 @@
+# `slot` is below `threads`, and no two running tasks share one: it indexes per-thread scratch.
+ctypedef void (*Task)(void* context, Py_ssize_t chunk, int slot) noexcept nogil
+
+cdef int parallel_for(Task task, void* context, Py_ssize_t chunks, int threads) except -1 nogil
+cdef int checkpoint() except -1 nogil

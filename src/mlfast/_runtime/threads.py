@@ -1,0 +1,35 @@
+"""How many threads a call may use: never more than the cores open to this process."""
+
+import os
+import time
+from functools import lru_cache
+from numbers import Integral
+
+
+@lru_cache(maxsize=1)
+def _cores(second: int) -> int:
+    """Count the cores afresh each `second`: affinity can change, and asking takes 0.1 ms."""
+    from joblib import cpu_count
+
+    cores = int(cpu_count())
+    if own := os.environ.get("MLFAST_NUM_THREADS"):
+        if not own.isdecimal() or int(own) < 1:
+            raise ValueError(f"MLFAST_NUM_THREADS must be a positive integer, not {own!r}.")
+        return min(cores, int(own))
+    # OpenMP allows a list, one count for each level of nesting.
+    outermost = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    return min(cores, int(outermost) or cores) if outermost.isdecimal() else cores
+
+
+def thread_count(n_jobs: int | None) -> int:
+    """Resolve `n_jobs`: None and -1 are every core, -2 is all but one, and so on."""
+    cores = _cores(int(time.monotonic()))
+    if n_jobs is None:
+        return cores
+    if isinstance(n_jobs, bool) or not isinstance(n_jobs, int | Integral) or n_jobs == 0:
+        raise ValueError(f"n_jobs must be None or a non-zero integer, not {n_jobs!r}.")
+    return min(int(n_jobs), cores) if n_jobs > 0 else max(cores + 1 + int(n_jobs), 1)
+
+
+if os.name == "posix":
+    os.register_at_fork(after_in_child=_cores.cache_clear)
