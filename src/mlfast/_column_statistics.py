@@ -1,0 +1,214 @@
+"""The weight, extremes, mean and standard deviation of each column, in a form that merges.
+
+Statistics of any split of the rows merge into those of the whole, to rounding. NaN entries and rows
+of weight zero count for nothing. No finite input overflows or underflows, and a large offset costs
+no accuracy. Blocks and the order of merging depend only on the shape of the data.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mlfast._runtime.pool import parallel_map
+from mlfast._validation import Doubles, Floats, Matrix, require_finite
+
+# Entries in a block: with its one temporary, it fills a 2 MB L2 cache.
+BLOCK_ENTRIES = 1 << 17
+# With fewer rows than this, a block's statistics would be as large as the block.
+FEWEST_BLOCK_ROWS = 32
+# Blocks summarised between merges, which bounds the memory that their statistics take.
+BLOCKS_PER_MERGE = 128
+# NumPy pays for each row of a loop, so rows are laid side by side to about this many entries.
+FOLDED_WIDTH = 2048
+# Between 2⁻³⁰⁰ and 2³⁰⁰, the square of a value or of its last bit is an ordinary number.
+SAFE_EXPONENT = 300
+
+
+class ColumnStatistics(NamedTuple):
+    """One entry for each column. A column with no values has weight 0 and low > high."""
+
+    weight: Doubles
+    low: Doubles
+    high: Doubles
+    anchor: Doubles  # the mean is anchor + offset; apart, they keep the digits that a sum loses
+    offset: Doubles
+    std: Doubles
+    epsilon: Doubles  # of the coarsest type that the values came in
+
+
+def column_statistics(X: Matrix, weights: Doubles | None, threads: int) -> ColumnStatistics:
+    """Summarise X, which is read in place. Infinite entries raise ValueError."""
+
+    def summarise(rows: slice) -> ColumnStatistics:
+        block_weights = None if weights is None else weights[rows]
+        summarise_block = _dense_block if isinstance(X, np.ndarray) else _sparse_block
+        try:
+            return summarise_block(X[rows], block_weights)
+        except _InfiniteEntry:
+            require_finite(X, allow_nan=True)
+            raise
+
+    blocks = row_blocks(X)
+    parts = [] if blocks else [_nothing(X.shape[1])]
+    for start in range(0, len(blocks), BLOCKS_PER_MERGE):
+        parts += parallel_map(summarise, blocks[start : start + BLOCKS_PER_MERGE], threads)
+        parts = [merge_statistics(parts)]
+    return parts[0]
+
+
+def merge_statistics(parts: Sequence[ColumnStatistics]) -> ColumnStatistics:
+    """Return the statistics of all the parts' rows together."""
+    if len(parts) == 1:
+        return parts[0]
+    stacked = ColumnStatistics(*np.array(parts).swapaxes(0, 1))
+    low, high = stacked.low.min(axis=0), stacked.high.max(axis=0)
+    weight, unit = stacked.weight.sum(axis=0), _safe_unit(low, high)
+    shares = stacked.weight / np.where(weight > 0, weight, 1)
+    anchor = (shares * (stacked.anchor / unit)).sum(axis=0)
+    deviations = (stacked.anchor / unit - anchor) + stacked.offset / unit
+    offset = (shares * deviations).sum(axis=0)
+    variance = (shares * ((stacked.std / unit) ** 2 + (deviations - offset) ** 2)).sum(axis=0)
+    moments = anchor * unit, offset * unit, np.sqrt(variance) * unit
+    return ColumnStatistics(weight, low, high, *moments, stacked.epsilon.max(axis=0))
+
+
+def row_blocks(X: Matrix) -> list[slice]:
+    """Split the rows into blocks that fit the cache and fold well."""
+    n_rows, n_columns = X.shape
+    if isinstance(X, np.ndarray):
+        step = max(BLOCK_ENTRIES // n_columns, FEWEST_BLOCK_ROWS)
+        step -= step % _widest_fold(n_columns)
+    else:
+        step = max(BLOCK_ENTRIES, FEWEST_BLOCK_ROWS * n_columns) * n_rows // max(X.nnz, 1) + 1
+    return [slice(start, start + step) for start in range(0, n_rows, step)]
+
+
+class FoldedColumns:
+    """The columns of a C-contiguous block, viewed with several rows side by side."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        n_rows, self.count = shape
+        self.folds = math.gcd(n_rows, _widest_fold(self.count))
+
+    def fold(self, block: Floats) -> Floats:
+        return block.reshape(-1, self.folds * self.count)
+
+    def repeat(self, by_column: Doubles) -> Doubles:
+        """Return what broadcasts one value for each column over a folded block."""
+        return by_column[None].repeat(self.folds, axis=0).ravel()
+
+    def reduce(self, operation: np.ufunc, folded: Doubles, initial: float = 0.0) -> Doubles:
+        partial = operation.reduce(folded, axis=0).reshape(self.folds, self.count)
+        by_column: Doubles = operation.reduce(partial, axis=0, initial=initial)
+        return by_column
+
+
+class _SparseColumns:
+    """The columns of the stored entries of a CSR block."""
+
+    def __init__(self, indices: NDArray[Any], count: int) -> None:
+        self.indices, self.count = indices, count
+
+    def repeat(self, by_column: Doubles) -> Doubles:
+        repeated: Doubles = by_column[self.indices]
+        return repeated
+
+    def reduce(self, operation: np.ufunc, values: Doubles, initial: float = 0.0) -> Doubles:
+        by_column = np.full(self.count, initial)
+        operation.at(by_column, self.indices, values)
+        return by_column
+
+
+class _InfiniteEntry(Exception):
+    """A block holds inf. Only the whole matrix can say where."""
+
+
+def _dense_block(block: Any, weights: Doubles | None) -> ColumnStatistics:
+    columns = FoldedColumns(block.shape)
+    values = columns.fold(np.ascontiguousarray(block, np.float64))
+    if weights is None:
+        low = columns.reduce(np.minimum, values, np.inf)
+        high = columns.reduce(np.maximum, values, -np.inf)
+        if np.isfinite(low).all() and np.isfinite(high).all():
+            weight = np.full(columns.count, float(len(block)))
+            return _complete(weight, low, high, values, None, columns, block.dtype)
+        weights = np.ones(len(block))
+    return _weighted(values, columns.fold(weights.repeat(columns.count)), columns, block.dtype)
+
+
+def _sparse_block(block: Any, weights: Doubles | None) -> ColumnStatistics:
+    n_rows, n_columns = block.shape
+    weights = np.ones(n_rows) if weights is None else weights
+    columns = _SparseColumns(block.indices, n_columns)
+    entry_weights = weights.repeat(np.diff(block.indptr))
+    stored = _weighted(block.data.astype(np.float64), entry_weights, columns, block.dtype)
+    # Counts say exactly which columns have implicit zeros; a difference of weights does not.
+    counts = np.bincount(block.indices[entry_weights > 0], minlength=n_columns)
+    has_zeros = counts < np.count_nonzero(weights)
+    weight = np.maximum(weights.sum() - columns.reduce(np.add, entry_weights), 0) * has_zeros
+    low = np.where(has_zeros, 0, np.inf)
+    return merge_statistics(
+        [stored, _nothing(n_columns)._replace(weight=weight, low=low, high=-low)]
+    )
+
+
+def _weighted(
+    values: Doubles, weights: Doubles, columns: FoldedColumns | _SparseColumns, dtype: Any
+) -> ColumnStatistics:
+    if np.isinf(values).any():
+        raise _InfiniteEntry
+    ignored = np.isnan(values) | (weights == 0)
+    if ignored.any():
+        values, weights = np.where(ignored, np.nan, values), np.where(ignored, 0, weights)
+    low, high = columns.reduce(np.fmin, values, np.inf), columns.reduce(np.fmax, values, -np.inf)
+    if ignored.any():
+        values[ignored] = 0
+    weight = columns.reduce(np.add, weights)
+    shares = weights / columns.repeat(np.where(weight > 0, weight, 1))
+    return _complete(weight, low, high, values, shares, columns, dtype)
+
+
+def _complete(
+    weight: Doubles,
+    low: Doubles,
+    high: Doubles,
+    values: Doubles,
+    shares: Doubles | None,
+    columns: FoldedColumns | _SparseColumns,
+    dtype: Any,
+) -> ColumnStatistics:
+    """Add the mean and standard deviation, by the corrected two-pass formula."""
+
+    def average(terms: Doubles) -> Doubles:
+        if shares is None:
+            return columns.reduce(np.add, terms) / weight
+        return columns.reduce(np.add, terms * shares)
+
+    unit = _safe_unit(low, high)
+    if (unit != 1).any():
+        values = values / columns.repeat(unit)
+    anchor = average(values)
+    deviations = values - columns.repeat(anchor)
+    offset = average(deviations)
+    variance = np.maximum(average(np.square(deviations, out=deviations)) - offset**2, 0)
+    moments = anchor * unit, offset * unit, np.sqrt(variance) * unit
+    return ColumnStatistics(weight, low, high, *moments, np.full_like(low, np.finfo(dtype).eps))
+
+
+def _safe_unit(low: Doubles, high: Doubles) -> Doubles:
+    """Return a power of two, mostly 1, in units of which a column can be squared."""
+    exponent = np.frexp(np.maximum(np.maximum(-low, high), 0))[1]
+    unit: Doubles = np.ldexp(1.0, np.where(abs(exponent) > SAFE_EXPONENT, exponent - 1, 0))
+    return unit
+
+
+def _nothing(n_columns: int) -> ColumnStatistics:
+    zeros, infinities = np.zeros(n_columns), np.full(n_columns, np.inf)
+    return ColumnStatistics(zeros, infinities, -infinities, zeros, zeros, zeros, zeros)
+
+
+def _widest_fold(n_columns: int) -> int:
+    return 1 << max((FOLDED_WIDTH // n_columns).bit_length() - 1, 0)

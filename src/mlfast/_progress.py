@@ -1,0 +1,179 @@
+"""Watch a fit: its time limit, its progress bar, scikit-learn's callbacks and its last warning.
+
+A solver knows none of these. It calls `watch(n_iter, residual)` now and then, from any thread, and
+stops when that returns True. Once True, it stays True for the rest of the fit.
+"""
+
+import math
+import sys
+import threading
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+from sklearn import get_config
+from sklearn.callback import with_callbacks
+from sklearn.exceptions import ConvergenceWarning
+
+from mlfast._validation import check_integer, check_real
+
+Watch: TypeAlias = Callable[[int, float], bool]
+
+BAR_WIDTH = 24
+# Seconds between redrawings: smooth on a terminal, and few enough lines for a log file.
+TERMINAL_INTERVAL = 0.1
+LOG_INTERVAL = 2.0
+
+
+class Progress:
+    """The observers of one fit.
+
+    Attributes
+    ----------
+    watch : callable or None
+        What to hand to the solver. None when nothing watches.
+    """
+
+    def __init__(self) -> None:
+        self.watch: Watch | None = None
+        self.stopped_by: str | None = None
+
+    def conclude(self, estimator: object, converged: bool, advice: str) -> bool:
+        """Return `converged`, after a warning if it is false and no callback asked to stop.
+
+        `advice` names the likely cause and its cure, for a solver that gave up by itself.
+        """
+        if not converged and self.stopped_by != "callback":
+            if self.stopped_by == "max_time":
+                advice = "It ran out of time: raise max_time."
+            warnings.warn(
+                f"{type(estimator).__name__} stopped before it converged. {advice}",
+                ConvergenceWarning,
+                stacklevel=caller_level(),
+            )
+        return bool(converged)
+
+
+UNWATCHED = Progress()
+
+
+class WatchedProgress(Progress):
+    """The progress of a fit that has a time limit, a progress bar or callbacks."""
+
+    def __init__(self, estimator: Any, arguments: dict[str, Any]) -> None:
+        super().__init__()
+        self.watch = self._report
+        self._estimator = estimator
+        self._data = {"X": arguments.get("X"), "y": arguments.get("y")}
+        weights = arguments.get("sample_weight")
+        # Under metadata routing, weights that a callback has not requested would be an error.
+        if weights is not None and not get_config()["enable_metadata_routing"]:
+            self._data["metadata"] = {"sample_weight": weights}
+        self._lock = threading.Lock()
+        max_time = getattr(estimator, "max_time", None)
+        seconds = math.inf if max_time is None else check_real(max_time, "max_time", at_least=0)
+        self._deadline = time.perf_counter() + seconds
+        verbose = getattr(estimator, "verbose", False)
+        if not isinstance(verbose, (bool, np.bool_)):
+            check_integer(verbose, "verbose")
+        self._bar = ProgressBar(estimator) if verbose else None
+        self._context: Any = None
+
+    def run(self, fit: Callable[[], object]) -> None:
+        """Call `fit` between the observers' openings and closings."""
+        estimator = self._estimator
+        try:
+            if hasattr(estimator, "_skl_callbacks"):
+                with_callbacks(self._run_with_callbacks)(estimator, fit)
+            else:
+                fit()
+        finally:
+            if self._bar:
+                self._bar.close(getattr(estimator, "converged_", False))
+
+    def _run_with_callbacks(self, estimator: Any, fit: Callable[[], object]) -> None:
+        subtasks = None if hasattr(estimator, "max_iter") else 0
+        context = estimator._init_callback_context(max_subtasks=subtasks)
+        if subtasks is None:
+            self._context = context
+        context.call_on_fit_task_begin(estimator=estimator, **self._data)
+        fit()
+        context.call_on_fit_task_end(
+            estimator=estimator, reconstruction_attributes={}, **self._data
+        )
+
+    def _report(self, n_iter: int, residual: float) -> bool:
+        with self._lock:
+            if self.stopped_by is None:
+                if self._bar:
+                    self._bar.update(n_iter, residual)
+                if self._context is not None and self._callbacks_stop(n_iter, residual):
+                    self.stopped_by = "callback"
+                elif time.perf_counter() >= self._deadline:
+                    self.stopped_by = "max_time"
+            return self.stopped_by is not None
+
+    def _callbacks_stop(self, n_iter: int, residual: float) -> bool:
+        task = self._context.subcontext(task_name="iteration")
+        task.n_iter, task.residual = n_iter, residual
+        task.call_on_fit_task_begin(estimator=self._estimator, **self._data)
+        return bool(task.call_on_fit_task_end(estimator=self._estimator, **self._data))
+
+
+class ProgressBar:
+    """A line on standard error that shows how far the residual has come on its way to `tol`."""
+
+    def __init__(self, estimator: Any) -> None:
+        self._estimator = estimator
+        self._started = time.perf_counter()
+        self._drawn = -math.inf
+        self._largest = 0.0
+        self._latest: tuple[int, float] | None = None
+        self._in_place = sys.stderr is not None and sys.stderr.isatty()
+
+    def update(self, n_iter: int, residual: float) -> None:
+        self._latest = n_iter, residual
+        if math.isfinite(residual):
+            self._largest = max(self._largest, residual)
+        interval = TERMINAL_INTERVAL if self._in_place else LOG_INTERVAL
+        if time.perf_counter() - self._drawn >= interval:
+            self._draw(self._fraction(), "" if self._in_place else "\n")
+
+    def close(self, converged: bool) -> None:
+        self._draw(1.0 if converged else self._fraction(), "\n")
+
+    def _fraction(self) -> float:
+        """Solvers gain digits at a steady rate, so progress is measured in digits."""
+        if self._latest is None:
+            return 0.0
+        n_iter, residual = self._latest
+        tol, max_iter = (getattr(self._estimator, name, None) or 0 for name in ("tol", "max_iter"))
+        fraction = n_iter / max_iter if max_iter > 0 else 0.0
+        if 0 < tol < self._largest and 0 < residual < math.inf:
+            start = math.log(self._largest)
+            fraction = max(fraction, (start - math.log(residual)) / (start - math.log(tol)))
+        return min(fraction, 0.99)
+
+    def _draw(self, fraction: float, end: str) -> None:
+        self._drawn = time.perf_counter()
+        bar = ("#" * int(fraction * BAR_WIDTH)).ljust(BAR_WIDTH, ".")
+        line = f"{type(self._estimator).__name__} [{bar}] {fraction:4.0%}"
+        line += f" {self._drawn - self._started:.1f} s"
+        if self._latest:
+            line += ", iteration {}, residual {:.1e}".format(*self._latest)
+        print(
+            f"\r{line}  {end}" if self._in_place else line + end,
+            end="",
+            file=sys.stderr,
+            flush=True,
+        )
+
+
+def caller_level() -> int:
+    """Return the `stacklevel` at which a warning points at the first frame outside this package."""
+    level, frame = 1, sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("mlfast."):
+        level, frame = level + 1, frame.f_back
+    return level
