@@ -1,0 +1,1 @@
+"""One kernel operator over dense and sparse rows. Nothing above it knows the data layout."""

@@ -1,0 +1,9 @@
+cdef class Gram:
+    cdef readonly Py_ssize_t count
+    cdef readonly bint single  # whether blocks are float32
+    cdef readonly double error  # a bound on the rounding error of an entry
+
+    cdef int block(self, const Py_ssize_t* rows, Py_ssize_t count, void* out,
+                   Py_ssize_t stride) except -1 nogil
+    cdef int add_product(self, const Py_ssize_t* rows, Py_ssize_t count, const Py_ssize_t* columns,
+                         const double* weights, Py_ssize_t terms, double* out) except -1 nogil

@@ -1,0 +1,22 @@
+from typing import final
+
+from mlfast._kernel.points import Points
+from mlfast._validation import Doubles
+
+class Gram:
+    count: int
+    single: bool
+    error: float
+
+class ComputedGram(Gram):
+    def __init__(self, points: Points, error: float, width: int, threads: int) -> None: ...
+
+@final
+class CachedGram(ComputedGram):
+    def __init__(
+        self, points: Points, error: float, width: int, threads: int, capacity: int
+    ) -> None: ...
+
+@final
+class StoredGram(Gram):
+    def __init__(self, matrix: Doubles, error: float) -> None: ...

@@ -1,0 +1,147 @@
+"""The Gaussian kernel, k(x, y) = exp(-γ‖x - y‖²) with γ = 1 / (2σ²), as a matrix or a product."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mlfast._kernel.expansion import Expansion, allocate_matrix
+from mlfast._kernel.formula import Kernel, explicit_gamma
+from mlfast._runtime.threads import thread_count
+from mlfast._validation import (
+    FLOAT64,
+    Floats,
+    Matrix,
+    check_matrix_or_sparse,
+    check_vector,
+    is_sparse,
+)
+
+
+def gaussian_kernel(
+    X: ArrayLike | Matrix,
+    Y: ArrayLike | Matrix | None = None,
+    *,
+    gamma: float | None = None,
+    sigma: float | None = None,
+    out: Floats | None = None,
+    n_jobs: int | None = None,
+) -> Floats:
+    """Return the matrix of k(x, y) for every row x of X and y of Y.
+
+    Each entry is within 1e-12 of its true value in float64, and within 1e-5 in float32, on any
+    finite input. Entries lie in [0, 1], equal rows give exactly 1, and none is subnormal.
+
+    Parameters
+    ----------
+    X : array-like or sparse matrix of shape (m, n)
+        The points for the rows.
+    Y : array-like or sparse matrix of shape (l, n), optional
+        The points for the columns. By default X, and the result is then exactly symmetric.
+    gamma : float, optional
+        γ. Give exactly one of `gamma` and `sigma`.
+    sigma : float, optional
+        σ, the width of the kernel in the units of X.
+    out : ndarray of shape (m, l), optional
+        Where to put the result: C-contiguous, of the result's type, and apart from X and Y.
+    n_jobs : int, optional
+        The most threads to use; by default, every core. It does not change the result.
+
+    Returns
+    -------
+    ndarray of shape (m, l)
+        float32 if X and Y both are, and float64 otherwise.
+
+    Examples
+    --------
+    >>> from mlfast import gaussian_kernel
+    >>> gaussian_kernel([[0, 0], [3, 4]], sigma=5).round(3)
+    array([[1.   , 0.607],
+           [0.607, 1.   ]])
+    """
+    kernel, threads = Kernel("rbf", explicit_gamma(gamma, sigma)), thread_count(n_jobs)
+    rows, columns, dtype = _check_sides(X, X if Y is None else Y)
+    shape = (rows.shape[0], columns.shape[0])
+    if out is None:
+        out = allocate_matrix(shape, dtype)
+    else:
+        _check_out(out, shape, dtype, X=X, Y=Y)
+    expansion = Expansion(kernel, columns, dtype=dtype, threads=threads)
+    expansion.matrix(None if rows is columns else rows, threads, np.asarray(out))
+    return out
+
+
+def gaussian_kernel_dot(
+    X: ArrayLike | Matrix,
+    Y: ArrayLike | Matrix,
+    weights: ArrayLike,
+    *,
+    gamma: float | None = None,
+    sigma: float | None = None,
+    n_jobs: int | None = None,
+) -> Floats:
+    """Return `gaussian_kernel(X, Y) @ weights`, without ever storing the kernel matrix.
+
+    Parameters
+    ----------
+    X : array-like or sparse matrix of shape (m, n)
+        The points at which to evaluate the sum.
+    Y : array-like or sparse matrix of shape (l, n)
+        The points that carry the weights.
+    weights : array-like of shape (l,) or (l, t)
+        One weight for each row of Y, or t of them.
+    gamma : float, optional
+        γ. Give exactly one of `gamma` and `sigma`.
+    sigma : float, optional
+        σ, the width of the kernel in the units of X.
+    n_jobs : int, optional
+        The most threads to use; by default, every core. It does not change the result.
+
+    Returns
+    -------
+    ndarray of shape (m,) or (m, t)
+        float32 if X, Y and `weights` all are, and float64 otherwise. The kernel's entries have
+        the precision that `gaussian_kernel` would give them.
+
+    Examples
+    --------
+    >>> from mlfast import gaussian_kernel_dot
+    >>> gaussian_kernel_dot([[0, 0]], [[0, 0], [3, 4]], [1, -1], sigma=5).round(3)
+    array([0.393])
+    """
+    kernel, threads = Kernel("rbf", explicit_gamma(gamma, sigma)), thread_count(n_jobs)
+    rows, columns, dtype = _check_sides(X, Y)
+    checked = check_vector(weights, "weights", columns.shape[0], allow_matrix=True)
+    matrix = checked[:, None] if checked.ndim == 1 else checked
+    expansion = Expansion(kernel, columns, matrix, dtype=dtype, threads=threads)
+    sums = expansion.dot(None if rows is columns else rows, threads)
+    single = getattr(getattr(weights, "dtype", None), "type", None) is np.float32
+    return (sums[:, 0] if checked.ndim == 1 else sums).astype(
+        dtype if single else FLOAT64, copy=False
+    )
+
+
+def _check_sides(X: Any, Y: Any) -> tuple[Matrix, Matrix, np.dtype[Any]]:
+    rows = check_matrix_or_sparse(X, "X", keep_float32=True, allow_empty=True)
+    if Y is X:
+        return rows, rows, rows.dtype
+    columns = check_matrix_or_sparse(Y, "Y", keep_float32=True, allow_empty=True)
+    if rows.shape[1] != columns.shape[1]:
+        raise ValueError(f"X has {rows.shape[1]} features, but Y has {columns.shape[1]}.")
+    return rows, columns, np.promote_types(rows.dtype, columns.dtype)
+
+
+def _check_out(out: Any, shape: tuple[int, int], dtype: np.dtype[Any], **inputs: Any) -> None:
+    if not isinstance(out, np.ndarray) or out.dtype != dtype:
+        found = out.dtype if isinstance(out, np.ndarray) else type(out).__name__
+        raise TypeError(f"out must be a NumPy array of {dtype}, not {found}.")
+    if out.shape != shape:
+        raise ValueError(f"out must have shape {shape}, not {out.shape}.")
+    if not out.flags.carray:
+        raise ValueError("out must be C-contiguous, aligned and writable.")
+    for name, given in inputs.items():
+        parts = [getattr(given, part, None) for part in ("data", "indices", "indptr")]
+        if any(np.may_share_memory(out, part) for part in (parts if is_sparse(given) else [given])):
+            raise ValueError(f"out must not overlap {name}.")
