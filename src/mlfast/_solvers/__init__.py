@@ -1,0 +1,1 @@
+"""The numerical solvers. They take validated arrays and know nothing of estimators."""

@@ -1,0 +1,1 @@
+"""Least squares and gradient descent, on one pass over a table for its moments."""

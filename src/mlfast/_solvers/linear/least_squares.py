@@ -1,0 +1,188 @@
+"""Direct least squares, with or without a ridge penalty, by the cheapest route that is accurate.
+
+A well-conditioned table takes one pass, for its covariance. Where that would lose digits, passes in
+twice the working precision refine the answer. Exactly dependent columns cost one more, to confirm.
+Where the covariance would lose every digit, or the rank stays in doubt, a QR factor replaces it.
+"""
+
+import math
+from collections.abc import Callable
+from fractions import Fraction
+from functools import partial
+from operator import mul
+from typing import NamedTuple
+
+import numpy as np
+
+from mlfast._blas import blas_call
+from mlfast._solvers.linear.cholesky import Cholesky
+from mlfast._solvers.linear.exact_gradient import exact_descent_direction
+from mlfast._solvers.linear.moments import Moments, measure
+from mlfast._solvers.linear.quadratic import RowCost
+from mlfast._solvers.linear.standard_form import EPSILON, Solution, StandardForm
+from mlfast._solvers.linear.table import Table
+from mlfast._validation import Doubles
+
+# Each gains at least three digits, so this many are reached only when rounding has the last word.
+MAX_REFINEMENTS = 6
+# Up to this, a covariance gives the dependence among its columns to within the rounding floor.
+MAX_DEPENDENT_CONDITION = 1e5
+
+
+class _Solver(NamedTuple):
+    """A first solution, in units, and what improves it. `inverse` maps gradients to steps."""
+
+    slopes: Doubles
+    rank: int
+    inverse: Callable[[Doubles], Doubles]
+    condition: float
+
+
+def solve_table(table: Table, intercept: bool, alpha: float) -> tuple[Solution, Moments]:
+    """Return the solution, and the moments from which a later `solve_moments` can go on."""
+    n = table.n_features
+    moments = measure(table, rooted=False)
+    plain, system = _factorise(moments, n, intercept, alpha)
+    if plain.usable and (found := system.accurate_solution()):
+        return Solution(*found, plain.rank), moments
+    form = StandardForm.of_moments(moments, n, intercept, alpha)
+    solver = _covariance_solver(table, moments.matrix, form, plain, system)
+    if solver is None:
+        moments = measure(table, rooted=True)
+        form = StandardForm.of_moments(moments, n, intercept, alpha)
+        with blas_call():
+            solver = _root_solver(moments.matrix, form)
+    return _refine(table, form, solver), moments
+
+
+def solve_moments(moments: Moments, n: int, intercept: bool, alpha: float) -> Solution:
+    """Return the solution for rows that cannot be read again, so without refinement."""
+    with blas_call():
+        root = moments.root()
+        plain, system = _factorise(moments._replace(matrix=root.T @ root), n, intercept, alpha)
+        if plain.usable and (found := system.accurate_solution()):
+            return Solution(*found, plain.rank)
+        form = StandardForm.of_moments(moments, n, intercept, alpha)
+        solver = _root_solver(root, form)
+        return form.solution(solver.slopes, solver.rank)
+
+
+def rounding_floor(singular_values: Doubles, size: int) -> float:
+    """Return the singular value that a factorisation's own rounding can make out of 0."""
+    return max(size, 1000) * EPSILON * float(singular_values.max(initial=0))
+
+
+def _factorise(
+    moments: Moments, n: int, intercept: bool, alpha: float
+) -> tuple[Cholesky, Cholesky]:
+    """Return the factor without the penalty, which alone can tell the rank, and the one with it."""
+    plain = Cholesky(moments.frame, moments.matrix, n, intercept, 0.0)
+    ridge = math.sqrt(alpha) / math.sqrt(moments.weight)
+    return plain, Cholesky(moments.frame, moments.matrix, n, intercept, ridge) if alpha else plain
+
+
+def _covariance_solver(
+    table: Table, covariance: Doubles, form: StandardForm, plain: Cholesky, system: Cholesky
+) -> _Solver | None:
+    """Return None if the covariance cannot be trusted with this table."""
+    n, inverse = form.n, system.solve
+    products = covariance[:, :n]
+    if not form.intercept:
+        products = products + np.outer(form.mean, form.mean[:n])
+    if not plain.usable:
+        if plain.condition > MAX_DEPENDENT_CONDITION or (form.penalised and not system.usable):
+            return None
+        dependent = np.flatnonzero(form.live & ~plain.kept)
+        combinations = -plain.solve(products[dependent])
+        combinations[range(len(dependent)), dependent] = 1
+        with blas_call():
+            null = np.linalg.qr((combinations * form.spread[:n]).T).Q
+        if not _vanish_on_rows(null, table, form):
+            return None
+        if not form.penalised:
+            inverse = partial(_step_of_least_norm, plain, null, form)
+    with blas_call():
+        return _Solver(inverse(products[n:]), plain.rank, inverse, system.condition)
+
+
+def _vanish_on_rows(null: Doubles, table: Table, form: StandardForm) -> bool:
+    """Tell whether some combinations of the standardised columns are 0, from one blend of them."""
+    n, scale = form.n, form.scale(damped=False)
+    with blas_call():
+        blend = null @ (2 + np.sin(np.arange(null.shape[1]))) / 2
+        level = -form.intercept * (blend * scale) @ form.mean[:n]
+    centre, scale = (form.centre * form.unit)[: n + 1], np.append(form.per_user_unit(scale), 0)
+    cost = RowCost(table.with_target(0), centre, scale, np.zeros(n), form.intercept)
+    return math.sqrt(2 * cost.at(np.append(level, blend))[0]) <= rounding_floor(np.ones(1), n)
+
+
+def _step_of_least_norm(
+    system: Cholesky, null: Doubles, form: StandardForm, gradient: Doubles
+) -> Doubles:
+    standardised = system.solve(gradient) * form.spread[: form.n]
+    return (standardised - standardised @ null @ null.T) * form.scale(damped=False)
+
+
+def _root_solver(root: Doubles, form: StandardForm) -> _Solver:
+    """Solve by the singular value decomposition of a QR factor."""
+    n, live, scale = form.n, form.live, form.scale(damped=False)
+    if not form.intercept:
+        root = np.vstack([root, form.mean])
+    left, values, right = np.linalg.svd((root[:, :n] * scale)[:, live], full_matrices=False)
+    # A combination of columns that is no larger than their last bits is not a feature either.
+    last_bits = EPSILON * np.linalg.norm(right * (form.centre[:n] * scale)[live], axis=1)
+    kept = values > np.maximum(last_bits, rounding_floor(values, n))
+    rank, values, right, targets = (
+        kept.sum(),
+        values[kept],
+        right[kept],
+        root[:, n:].T @ left[:, kept],
+    )
+    if form.penalised:
+        scale = form.scale(damped=True)
+        rows = values[:, None] * right * (form.spread[:n] * scale)[live]
+        stacked = np.vstack([rows, np.diag((form.damping * scale)[live])])
+        left, values, right = np.linalg.svd(stacked, full_matrices=False)
+        kept = values > rounding_floor(values, n)
+        values, right, targets = values[kept], right[kept], targets @ left[:rank, kept]
+    basis = np.zeros((len(values), n))
+    basis[:, live] = right / values[:, None] * scale[live]
+    condition = values[0] / values[-1] if len(values) else 1.0
+    return _Solver(targets @ basis, int(rank), lambda pull: pull @ basis.T @ basis, condition)
+
+
+def _refine(table: Table, form: StandardForm, solver: _Solver) -> Solution:
+    """Take Newton steps on the exact gradient. Each shrinks the error by about ε × `condition`."""
+    slopes, rank, inverse, condition = solver
+    n, spread = form.n, form.spread[: form.n]
+    mean = form.mean[:n] * form.intercept
+    with blas_call():
+        theta = np.column_stack([form.intercept * (form.mean[n:] - slopes @ mean), slopes])
+    step, previous = np.zeros_like(theta), np.inf
+    for _ in range(MAX_REFINEMENTS):
+        theta += step
+        pull = exact_descent_direction(table, 1 / form.unit, form.centre, theta) / form.weight
+        penalty = form.damping * (form.damping * theta[:, 1:])
+        with blas_call():
+            step[:, 1:] = inverse(pull[:, 1:] - pull[:, :1] * mean - penalty)
+            step[:, 0] = form.intercept * (pull[:, 0] - step[:, 1:] @ mean)
+        sizes = np.abs(theta[:, 1:] * spread).max(axis=1)
+        change = (np.abs(step[:, 1:] * spread).max(axis=1) / np.where(sizes, sizes, 1)).max()
+        # Six spare digits serve the coefficients that are far smaller than the largest.
+        if change * condition < 1e-6 or change > previous / 2:
+            break
+        previous = change
+    intercepts = np.zeros(len(theta))
+    if form.intercept:
+        intercepts[:] = [
+            _exact_intercept(form, target, *rows)
+            for target, rows in enumerate(zip(theta, step, strict=True))
+        ]
+    return form.in_user_units((theta + step)[:, 1:], intercepts, rank)
+
+
+def _exact_intercept(form: StandardForm, target: int, theta: Doubles, step: Doubles) -> float:
+    """Return h(0). Its terms can cancel, so θ + step is never rounded on the way."""
+    origin = np.append(1, -form.centre[: form.n])
+    products = map(mul, map(Fraction, origin.tolist()), map(Fraction, theta.tolist()))
+    return float(sum(products, Fraction(form.centre[form.n + target]))) + math.fsum(origin * step)

@@ -1,0 +1,6 @@
+from mlfast._solvers.linear.table import Pass, Table
+from mlfast._validation import Doubles
+
+class MomentPass(Pass): ...
+
+def sum_moments(table: Table, rooted: bool) -> tuple[float, Doubles, Doubles] | None: ...

@@ -1,0 +1,87 @@
+"""The weighted means and covariance of a table's columns, in a form that merges.
+
+The moments of any split of the rows merge into those of the whole, to rounding. No finite table
+overflows, and a large offset costs no accuracy.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from mlfast._blas import blas_call
+from mlfast._solvers.linear.moment_pass import sum_moments
+from mlfast._solvers.linear.table import Table
+from mlfast._validation import Doubles, require_finite
+
+
+class Moments(NamedTuple):
+    """The moments of the features and then the targets, each divided by its unit.
+
+    The rows of `frame` are the unit, a power of two that is mostly 1, and an origin and an offset,
+    whose sum is the mean. `matrix` is the covariance or, if `rooted`, a square R whose RᵀR is the
+    covariance. R takes longer to find, but does not square the condition number.
+    """
+
+    weight: float
+    frame: Doubles
+    matrix: Doubles
+    rooted: bool
+
+    @property
+    def std(self) -> Doubles:
+        variance = np.square(self.matrix).sum(axis=0) if self.rooted else self.matrix.diagonal()
+        return np.sqrt(variance)
+
+    def root(self) -> Doubles:
+        """Return R. One that is derived from a covariance is only as accurate as that was."""
+        if self.rooted:
+            return self.matrix
+        std = self.std
+        divisor = np.where(std > 0, std, 1)
+        with blas_call():
+            values, vectors = np.linalg.eigh(self.matrix / divisor / divisor[:, None])
+        values[values < np.finfo(float).eps * 16 * len(values)] = 0  # these are only rounding
+        root: Doubles = np.sqrt(values)[:, None] * vectors.T * std
+        return root
+
+
+def measure(table: Table, *, rooted: bool) -> Moments:
+    """Return the moments of a table from one pass, which also finds any NaN or inf."""
+    sums = sum_moments(table, rooted)
+    if sums is None:
+        require_finite_table(table)
+        raise ValueError("X or y changed while it was being read.")
+    return Moments(*sums, rooted)
+
+
+def require_finite_table(table: Table) -> None:
+    require_finite(table.X, "X")
+    require_finite(table.y, "y")
+
+
+def merge(parts: Sequence[Moments]) -> Moments:
+    """Return the moments of all the parts' rows together: rooted, if any part is."""
+    if len(parts) == 1:
+        return parts[0]
+    weights = np.array([part.weight for part in parts])
+    shares = weights / weights.sum()
+    units, origins, offsets = np.array([part.frame for part in parts]).swapaxes(0, 1)
+    # A column of zeros has no magnitude, so its unit must not outvote a tiny one.
+    present = (origins != 0) | (np.array([part.std for part in parts]) > 0)
+    unit = np.where(present.any(axis=0), (units * present).max(axis=0), 1)
+    shrinks = np.where(present, units, unit) / unit
+    origin = (origins * shrinks)[weights.argmax()]
+    means = (origins * shrinks - origin) + offsets * shrinks
+    with blas_call():
+        offset = shares @ means
+    between = np.sqrt(shares)[:, None] * (means - offset)
+    factors = zip(parts, shrinks * np.sqrt(shares)[:, None], strict=True)
+    rooted = any(part.rooted for part in parts)
+    with blas_call():
+        if rooted:
+            stacked = np.vstack([*(p.root() * f for p, f in factors), between])
+            matrix = np.asarray(np.linalg.qr(stacked, "r"))
+        else:
+            matrix = sum((p.matrix * f * f[:, None] for p, f in factors), between.T @ between)
+    return Moments(float(weights.sum()), np.array([unit, origin, offset]), matrix, rooted)

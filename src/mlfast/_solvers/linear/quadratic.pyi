@@ -1,0 +1,25 @@
+from mlfast._solvers.linear.table import Pass, Table
+from mlfast._validation import Doubles
+
+class GradientPass(Pass): ...
+
+class Cost:
+    size: int
+    def at(self, theta: Doubles) -> tuple[float, Doubles]: ...
+    def hessian_times(self, direction: Doubles) -> Doubles: ...
+
+class RowCost(Cost):
+    def __init__(
+        self, table: Table, centre: Doubles, scale: Doubles, penalty: Doubles, intercept: bool
+    ) -> None: ...
+
+class MomentCost(Cost):
+    rows: Cost | None
+    def __init__(
+        self,
+        covariance: Doubles,
+        mean: Doubles,
+        penalty: Doubles,
+        intercept: bool,
+        rows: Cost | None,
+    ) -> None: ...

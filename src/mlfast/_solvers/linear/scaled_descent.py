@@ -1,0 +1,114 @@
+"""Fit a linear model by descent in standardised columns, and report it in the user's units."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from mlfast._blas import blas_call
+from mlfast._solvers.linear.descent import descend, moments_are_cheaper
+from mlfast._solvers.linear.descent_loop import ConjugateDescent, Descent, TextbookDescent
+from mlfast._solvers.linear.moments import Moments, measure
+from mlfast._solvers.linear.quadratic import Cost, MomentCost, RowCost
+from mlfast._solvers.linear.standard_form import Solution, StandardForm
+from mlfast._solvers.linear.table import Table
+from mlfast._validation import Doubles
+
+# What conjugate directions usually need, for choosing between moments and rows.
+USUAL_STEPS = 100
+
+
+class Settings(NamedTuple):
+    """A `rate` of None asks for conjugate directions. `start` is a model in the user's units."""
+
+    intercept: bool
+    alpha: float
+    tol: float
+    max_iter: int
+    rate: float | None = None
+    start: Solution | None = None
+    watch: Callable[[int, float], bool] | None = None
+
+
+class Outcome(NamedTuple):
+    solution: Solution
+    cost_history: Doubles
+    converged: bool
+
+
+def descend_on_table(table: Table, settings: Settings) -> Outcome:
+    steps = settings.max_iter if settings.rate else min(settings.max_iter, USUAL_STEPS)
+    if moments_are_cheaper(table, steps * table.n_targets):
+        return descend_on_moments(measure(table, rooted=False), table.n_features, settings, table)
+    form = StandardForm.of_table(table, settings.intercept, settings.alpha)
+    return _descend(form, None, table, settings)
+
+
+def descend_on_moments(
+    moments: Moments, n: int, settings: Settings, table: Table | None = None
+) -> Outcome:
+    form = StandardForm.of_moments(moments, n, settings.intercept, settings.alpha)
+    return _descend(form, moments.matrix, table, settings)
+
+
+def _descend(
+    form: StandardForm, covariance: Doubles | None, table: Table | None, settings: Settings
+) -> Outcome:
+    n = form.n
+    # Targets are standardised too. That changes no step, and keeps their squares in range.
+    target_spread = np.where(form.spread[n:] > 0, form.spread[n:], 1)
+    scale = np.append(form.scale(damped=settings.rate is None), 1 / target_spread)
+    loops: list[Descent] = []
+    for target in range(len(target_spread)):
+        cost = _cost(form, scale, target, covariance, table)
+        start = _start(form, scale, target, settings)
+        if settings.rate is None:
+            rows = cost.rows if isinstance(cost, MomentCost) else None
+            loops.append(ConjugateDescent(cost, start, settings.tol, rows))
+        else:
+            loops.append(TextbookDescent(cost, start, settings.tol, settings.rate))
+    values = descend(loops, settings.max_iter, watch=settings.watch).values
+    history = np.zeros(max(map(len, values)))
+    with np.errstate(over="ignore"):
+        for own, spread in zip(values, target_spread * form.unit[n:], strict=True):
+            history += np.pad(own, (0, len(history) - len(own)), "edge") * spread * spread
+    theta = np.array([loop.theta for loop in loops]) * target_spread[:, None]
+    solution = form.solution(theta[:, 1:] * scale[:n], None, theta[:, 0])
+    return Outcome(solution, history, all(loop.converged for loop in loops))
+
+
+def _cost(
+    form: StandardForm, scale: Doubles, target: int, covariance: Doubles | None, table: Table | None
+) -> Cost:
+    columns = np.append(np.arange(form.n), form.n + target)
+    centre, stored_scale = (form.centre * form.unit)[columns], form.per_user_unit(scale)[columns]
+    scale = scale[columns]
+    with np.errstate(over="ignore"):
+        penalty = np.minimum(np.square(form.damping * scale[:-1]), 1e300)
+    rows = None
+    if table is not None:
+        table = table.with_target(target)
+        rows = RowCost(table, centre, stored_scale, penalty, form.intercept)
+        if covariance is None:
+            return rows
+    assert covariance is not None
+    correlation = covariance[np.ix_(columns, columns)] * scale * scale[:, None]
+    return MomentCost(correlation, form.mean[columns] * scale, penalty, form.intercept, rows)
+
+
+def _start(form: StandardForm, scale: Doubles, target: int, settings: Settings) -> Doubles | None:
+    """Return the first θ. Conjugate directions start from the mean, and textbook steps from 0."""
+    n, column = form.n, form.n + target
+    if settings.start is None and settings.rate is None:
+        return None
+    theta = np.zeros(n + 1)
+    if settings.start is not None:
+        slopes = settings.start.coef[target] * form.unit[:n] / form.unit[column]
+        with blas_call():
+            theta[0] = (
+                settings.start.intercept[target] / form.unit[column] + slopes @ form.centre[:n]
+            )
+        np.divide(slopes, scale[:n], out=theta[1:], where=form.live)
+    theta[0] = form.intercept * (theta[0] - form.centre[column])
+    theta *= scale[column]
+    return theta

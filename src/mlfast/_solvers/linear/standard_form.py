@@ -1,0 +1,105 @@
+"""The change of variables in which every linear model is solved, and the way back.
+
+Columns are centred, if there is an intercept, and divided by their spread. So no decision of a
+solver depends on a column's units, and "least norm" means the same for all of them.
+"""
+
+import math
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mlfast._blas import blas_call
+from mlfast._column_statistics import column_statistics
+from mlfast._solvers.linear.moments import Moments, require_finite_table
+from mlfast._solvers.linear.table import Table
+from mlfast._validation import Doubles
+
+EPSILON = float(np.finfo(np.float64).eps)
+
+
+class Solution(NamedTuple):
+    """In the user's units, with a row of `coef` for each target. Descent finds no rank."""
+
+    coef: Doubles
+    intercept: Doubles
+    rank: int | None
+
+
+class StandardForm:
+    """Arrays with an entry for each feature and then each target, all in multiples of `unit`.
+
+    Attributes
+    ----------
+    centre : the mean, rounded; 0 without an intercept
+    mean : what remains of the mean once `centre` is taken away
+    spread : the standard deviation, or the root mean square without an intercept
+    live : for the features only, whether one varies by more than its rounding
+    damping : for the features only, the factors d in the penalty ½ Σ (d θ)² that joins J
+    """
+
+    def __init__(
+        self, weight: float, frame: Doubles, std: Doubles, n: int, intercept: bool, alpha: float
+    ) -> None:
+        self.n, self.weight, self.intercept, self.penalised = n, weight, intercept, alpha > 0
+        self.unit, origin, offset = frame
+        self.centre = origin + offset if intercept else np.zeros_like(origin)
+        self.mean = (origin - self.centre) + offset
+        self.spread = std if intercept else np.hypot(std, self.mean)
+        self.live = (self.spread > EPSILON * np.abs(self.centre))[:n]
+        with np.errstate(over="ignore"):
+            damping = math.sqrt(alpha) / math.sqrt(weight) / self.unit[:n]
+        self.damping = np.minimum(damping, 1e300)  # any more also leaves a coefficient of 0
+
+    @classmethod
+    def of_moments(cls, moments: Moments, n: int, intercept: bool, alpha: float) -> Self:
+        return cls(moments.weight, moments.frame, moments.std, n, intercept, alpha)
+
+    @classmethod
+    def of_table(cls, table: Table, intercept: bool, alpha: float) -> Self:
+        """For a table too wide to have its covariance measured. The units are all 1."""
+        require_finite_table(table)
+        parts = [
+            column_statistics(columns, table.weights, table.threads)
+            for columns in (table.X, table.y.reshape(table.n_rows, -1))
+        ]
+        origin, offset, std = np.hstack([(part.anchor, part.offset, part.std) for part in parts])
+        frame = np.array([np.ones_like(std), origin, offset])
+        return cls(float(parts[1].weight[0]), frame, std, table.n_features, intercept, alpha)
+
+    def scale(self, *, damped: bool) -> Doubles:
+        """Return what gives each live feature unit variance or, if `damped`, unit curvature."""
+        spread = self.spread[: self.n]
+        norm = np.hypot(spread, self.damping) if damped else spread
+        return _divide(self.live, np.where(self.live, norm, 1))
+
+    def per_user_unit(self, scale: Doubles) -> Doubles:
+        """Return the factors that do to the first columns as stored what `scale` does in units."""
+        return _divide(scale, self.unit[: len(scale)])
+
+    def solution(self, slopes: Doubles, rank: int | None, level: Doubles | None = None) -> Solution:
+        """Convert slopes, in units, to the user's. `level` is h at the centre, less y's centre."""
+        n = self.n
+        with blas_call():
+            if level is None:
+                level = self.intercept * (self.mean[n:] - slopes @ self.mean[:n])
+            intercept = self.centre[n:] - slopes @ self.centre[:n] + level
+        return self.in_user_units(slopes, intercept, rank)
+
+    def in_user_units(self, slopes: Doubles, intercept: Doubles, rank: int | None) -> Solution:
+        exponent, n = np.frexp(self.unit)[1], self.n
+        with np.errstate(over="ignore"):
+            coef = np.ldexp(slopes, exponent[n:, None] - exponent[:n])
+            intercept = intercept * self.unit[n:]
+        if not (np.isfinite(coef).all() and np.isfinite(intercept).all()):
+            raise ValueError("The coefficients are too large for float64: rescale X or y.")
+        return Solution(coef, intercept, rank)
+
+
+def _divide(numerator: NDArray[Any], denominator: Doubles) -> Doubles:
+    with np.errstate(over="ignore"):
+        quotient: Doubles = numerator / denominator
+    if not np.isfinite(quotient).all():
+        raise ValueError("A column of X or y varies by less than 1e-308: rescale it.")
+    return quotient

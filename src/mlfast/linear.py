@@ -1,0 +1,413 @@
+"""Linear regression estimators: solved directly, or by descent.
+
+All minimise Σ w (y − h(x))² + alpha ‖coef‖², with the intercept unpenalised. Where that has many
+solutions, all return the one of least norm in weighted, standardised columns.
+"""
+
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from mlfast._base import Regressor, atomic_fit, atomic_update
+from mlfast._runtime.threads import thread_count
+from mlfast._solvers.linear.hypothesis import hypothesis
+from mlfast._solvers.linear.least_squares import solve_moments, solve_table
+from mlfast._solvers.linear.moments import Moments, measure, merge, require_finite_table
+from mlfast._solvers.linear.scaled_descent import USUAL_STEPS, Outcome, Settings, descend_on_table
+from mlfast._solvers.linear.standard_form import Solution
+from mlfast._solvers.linear.table import Table
+from mlfast._solvers.linear.wide import solve_wide
+from mlfast._validation import (
+    Doubles,
+    check_flag,
+    check_integer,
+    check_option,
+    check_real,
+    check_sample_weight,
+)
+
+IN_PLACE = {"keep_float32": True, "finite": False, "any_strides": True}
+
+# Up to this many columns, their covariance is cheap however few the rows are.
+FEW_COLUMNS = 64
+# The moments of this many columns take 0.8 GB, and a pass holds several.
+MAX_STREAMED_COLUMNS = 10_000
+# A direct solution treats zeros like any value. Past this many multiply-adds, about 0.1 s, sparse
+# data is solved by conjugate directions instead.
+MAX_SPARSE_WORK = 5e9
+SPARSE_TOL, SPARSE_MAX_ITER = 1e-13, 20_000
+# A step spends about this many multiply-adds' time on each stored value.
+SPARSE_VALUE_WORK = 40
+# Up to this size, the steps may cost as much as the direct solution, which then takes over.
+MAX_SPARSE_RESCUE = 4000
+
+
+class _LinearModel(Regressor):
+    """The input, the coefficients and the predictions that the three estimators share."""
+
+    fit_intercept: bool
+    n_jobs: int | None
+    coef_: Doubles
+    intercept_: Doubles | float
+
+    def predict(self, X: Any) -> Doubles:
+        """Return `X @ coef_.T + intercept_`, in float64.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_rows, n_features)
+            The rows to predict.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,) or (n_rows, n_targets)
+        """
+        X = self._check_input(X, sparse=True, **IN_PLACE)
+        return hypothesis(X, self.coef_.T, self.intercept_)
+
+    def _table(self, X: Any, y: Any, sample_weight: Any) -> Table:
+        y = self._check_targets(y, X.shape[0], multi_output=True, **IN_PLACE)
+        weights = check_sample_weight(sample_weight, X.shape[0])
+        table = Table(X, y, weights, thread_count(self.n_jobs))
+        if weights is not None and not weights.all():  # the solvers never read those rows
+            require_finite_table(table)
+        return table
+
+    def _adopt(self, solution: Solution, vector: bool) -> None:
+        self.coef_ = solution.coef[0] if vector else solution.coef
+        self.intercept_ = solution.intercept[0] if vector else solution.intercept
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.target_tags.multi_output = True
+        return tags
+
+
+class _DirectModel(_LinearModel):
+    """`_moments` is the `Moments` of the rows so far as a tuple, or None if none were measured."""
+
+    _moments: tuple[float, Doubles, Doubles, bool] | None
+    rank_: int | None
+
+    def _objective(self) -> tuple[bool, float]:
+        """Return `fit_intercept` and alpha."""
+        return check_flag(self.fit_intercept, "fit_intercept"), 0.0
+
+    @atomic_fit
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Solve for the coefficients.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_rows, n_features)
+            The training rows. A float32 or float64 array is read in place.
+        y : array-like of shape (n_rows,) or (n_rows, n_targets)
+            The targets.
+        sample_weight : array-like of shape (n_rows,), optional
+            How many times each row counts.
+
+        Returns
+        -------
+        self
+        """
+        intercept, alpha = self._objective()
+        table = self._table(self._check_fit_input(X, sparse=True, **IN_PLACE), y, sample_weight)
+        m, n = table.n_rows, table.n_features
+        solution, self._moments = None, None
+        if table.sparse:
+            solution = self._iterate_if_cheaper(table, intercept, alpha)
+        if solution is None and n >= m and n > FEW_COLUMNS:
+            solution = solve_wide(table, intercept, alpha)
+        if solution is None:
+            solution, moments = solve_table(table, intercept, alpha)
+            self._moments = moments[:]
+        self._adopt(solution, table.y.ndim == 1)
+        self.rank_ = solution.rank
+        return self
+
+    @atomic_update
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Add rows to those already seen. Any split into chunks gives the model of the whole.
+
+        The rows are read once, into a QR factor, so the answer is not refined as `fit`'s is.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_rows, n_features)
+            More training rows, with at most 10,000 features.
+        y : array-like of shape (n_rows,) or (n_rows, n_targets)
+            Their targets.
+        sample_weight : array-like of shape (n_rows,), optional
+            How many times each row counts.
+
+        Returns
+        -------
+        self
+        """
+        fitted = self.__sklearn_is_fitted__()
+        X = (
+            self._check_input(X, sparse=True, **IN_PLACE)
+            if fitted
+            else self._check_fit_input(X, sparse=True, **IN_PLACE)
+        )
+        check_streamed_width(X.shape[1])
+        if fitted:
+            if self._moments is None:
+                raise ValueError(
+                    "partial_fit cannot go on from this fit, which kept no moments because X was "
+                    "wide, or large and sparse. Call partial_fit from the first chunk on."
+                )
+            weights = check_sample_weight(sample_weight, X.shape[0], allow_all_zero=True)
+            if not X.shape[0] or (weights is not None and not weights.any()):
+                return self
+        table = self._table(X, y, sample_weight)
+        if not fitted:
+            return self._fit_moments(measure(table, rooted=True), table.y.ndim == 1)
+        if table.n_targets != np.size(self.intercept_):
+            raise ValueError(
+                f"y has {table.n_targets} target(s), but earlier y had {np.size(self.intercept_)}."
+            )
+        assert self._moments is not None
+        moments = merge([Moments(*self._moments), measure(table, rooted=True)])
+        return self._fit_moments(moments, self.coef_.ndim == 1)
+
+    def _iterate_if_cheaper(self, table: Table, intercept: bool, alpha: float) -> Solution | None:
+        """Solve a large sparse table by descent. Return None if it should be solved directly."""
+        m, n = table.n_rows, table.n_features
+        direct_work, rescuable = m * n * min(m, n) / 2, min(m, n) <= MAX_SPARSE_RESCUE
+        if direct_work <= MAX_SPARSE_WORK:
+            return None
+        step_work = SPARSE_VALUE_WORK * (table.X.size + m + n) * table.n_targets
+        steps = min(int(direct_work / step_work), SPARSE_MAX_ITER) if rescuable else SPARSE_MAX_ITER
+        if steps < USUAL_STEPS and rescuable:
+            return None
+        outcome = descend_on_table(table, Settings(intercept, alpha, SPARSE_TOL, steps))
+        if rescuable and not outcome.converged:
+            return None
+        advice = "This sparse X is ill-conditioned: use Ridge with a larger alpha."
+        self._progress.conclude(self, outcome.converged, advice)
+        return outcome.solution
+
+    def _fit_moments(self, moments: Moments, vector: bool) -> Self:
+        solution = solve_moments(moments, self.n_features_in_, *self._objective())
+        self._adopt(solution, vector)
+        self._moments, self.rank_ = moments[:], solution.rank
+        return self
+
+
+def check_streamed_width(n_features: int) -> None:
+    """Refuse a table whose moments are too large to be kept and merged."""
+    if n_features > MAX_STREAMED_COLUMNS:
+        raise ValueError(
+            f"X has {n_features:,} features, but a fit in chunks keeps a square matrix of them and "
+            f"takes at most {MAX_STREAMED_COLUMNS:,}. Call fit on all the rows instead."
+        )
+
+
+class LinearRegression(_DirectModel):
+    """Ordinary least squares.
+
+    Well-conditioned data is read once. Other data takes a few more passes, and the answer is then
+    close to that of exact arithmetic.
+
+    Parameters
+    ----------
+    fit_intercept : bool, default True
+        Whether the model has an intercept.
+    n_jobs : int, optional
+        How many threads to use; by default, every core. The result does not depend on it.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_features,) or (n_targets, n_features)
+        The slopes. If many fit equally well, those of least norm in standardised columns.
+    intercept_ : float or ndarray of shape (n_targets,)
+        The intercept, or 0.
+    rank_ : int or None
+        The rank of X, centred if there is an intercept. None if X was large and sparse, and so was
+        solved by iteration.
+
+    Examples
+    --------
+    >>> import mlfast
+    >>> model = mlfast.LinearRegression().fit([[1, 1], [2, 1], [2, 3], [4, 4]], [6, 7, 11, 15])
+    >>> model.coef_.round(9), float(model.intercept_.round(9))
+    (array([1., 2.]), 3.0)
+    """
+
+    def __init__(self, *, fit_intercept: bool = True, n_jobs: int | None = None) -> None:
+        self.fit_intercept = fit_intercept
+        self.n_jobs = n_jobs
+
+
+class Ridge(_DirectModel):
+    """Least squares with the penalty alpha ‖coef‖².
+
+    Parameters
+    ----------
+    alpha : float, default 1.0
+        The strength of the penalty, which applies in the units of X.
+    fit_intercept : bool, default True
+        Whether the model has an intercept, which is not penalised.
+    n_jobs : int, optional
+        How many threads to use; by default, every core. The result does not depend on it.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_features,) or (n_targets, n_features)
+        The slopes.
+    intercept_ : float or ndarray of shape (n_targets,)
+        The intercept, or 0.
+    rank_ : int or None
+        The rank of X, as in `LinearRegression`.
+
+    Examples
+    --------
+    >>> import mlfast
+    >>> mlfast.Ridge(alpha=2).fit([[-1], [0], [1]], [-4, 0, 4]).coef_.round(9)
+    array([2.])
+    """
+
+    def __init__(
+        self, alpha: float = 1.0, *, fit_intercept: bool = True, n_jobs: int | None = None
+    ) -> None:
+        self.alpha = alpha
+        self.fit_intercept = fit_intercept
+        self.n_jobs = n_jobs
+
+    def _objective(self) -> tuple[bool, float]:
+        return super()._objective()[0], check_real(self.alpha, "alpha", at_least=0)
+
+
+class GradientDescentRegressor(_LinearModel):
+    """Least squares, or ridge regression, by batch gradient descent.
+
+    It standardises the columns inside, and reports the model in the units of X and y.
+
+    Parameters
+    ----------
+    learning_rate : "auto" or float, default "auto"
+        "auto" steps along conjugate directions, which needs no tuning. A number takes textbook
+        steps on the standardised columns, from zeros.
+    alpha : float, default 0.0
+        The strength of the penalty alpha ‖coef‖², as in `Ridge`.
+    fit_intercept : bool, default True
+        Whether the model has an intercept. Without one, the columns are scaled but not centred.
+    max_iter : int, default 10_000
+        The most steps to take.
+    tol : float, default 1e-12
+        Stop when the gradient is this share of the gradient at the best constant model.
+    warm_start : bool, default False
+        Whether a fit starts from the previous fit's coefficients.
+    max_time : float, optional
+        The most seconds to spend.
+    verbose : bool, default False
+        Whether to show a progress bar.
+    n_jobs : int, optional
+        How many threads to use; by default, every core. The result does not depend on it.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_features,) or (n_targets, n_features)
+        The slopes.
+    intercept_ : float or ndarray of shape (n_targets,)
+        The intercept, or 0.
+    cost_history_ : ndarray of shape (n_iter_ + 1,)
+        The cost at the start and after each step, in the units of y. It is the objective divided by
+        twice the total weight, summed over the targets.
+    n_iter_ : int
+        The number of steps taken.
+    converged_ : bool
+        Whether the gradient fell to `tol`, or to its own rounding.
+
+    Examples
+    --------
+    >>> import mlfast
+    >>> houses, prices = [[1000, 2], [1500, 2], [2000, 4], [3000, 5]], [170, 220, 290, 400]
+    >>> model = mlfast.GradientDescentRegressor().fit(houses, prices)
+    >>> model.predict([[1650, 3]]).round(6)
+    array([245.])
+    """
+
+    def __init__(
+        self,
+        learning_rate: Literal["auto"] | float = "auto",
+        *,
+        alpha: float = 0.0,
+        fit_intercept: bool = True,
+        max_iter: int = 10_000,
+        tol: float = 1e-12,
+        warm_start: bool = False,
+        max_time: float | None = None,
+        verbose: bool = False,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.learning_rate = learning_rate
+        self.alpha = alpha
+        self.fit_intercept = fit_intercept
+        self.max_iter = max_iter
+        self.tol = tol
+        self.warm_start = warm_start
+        self.max_time = max_time
+        self.verbose = verbose
+        self.n_jobs = n_jobs
+
+    @atomic_fit
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Descend to the coefficients.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_rows, n_features)
+            The training rows. A float32 or float64 array is read in place.
+        y : array-like of shape (n_rows,) or (n_rows, n_targets)
+            The targets.
+        sample_weight : array-like of shape (n_rows,), optional
+            How many times each row counts.
+
+        Returns
+        -------
+        self
+
+        Raises
+        ------
+        DivergenceError
+            If a numeric `learning_rate` makes the cost rise.
+        """
+        check = self._check_input if self._resumes() else self._check_fit_input
+        table = self._table(check(X, sparse=True, **IN_PLACE), y, sample_weight)
+        outcome = descend_on_table(table, self._settings(table.n_targets))
+        return self._finish(outcome, table.y.ndim == 1)
+
+    def _resumes(self) -> bool:
+        return check_flag(self.warm_start, "warm_start") and "coef_" in vars(self)
+
+    def _settings(self, n_targets: int) -> Settings:
+        rate = start = None
+        if isinstance(self.learning_rate, str):
+            check_option(self.learning_rate, "learning_rate", ["auto"])
+        else:
+            rate = check_real(self.learning_rate, "learning_rate", above=0)
+        if self._resumes():
+            start = Solution(np.atleast_2d(self.coef_), np.atleast_1d(self.intercept_), None)
+            if start.coef.shape != (n_targets, self.n_features_in_):
+                raise ValueError("warm_start needs as many features and targets as the last fit.")
+        return Settings(
+            check_flag(self.fit_intercept, "fit_intercept"),
+            check_real(self.alpha, "alpha", at_least=0),
+            check_real(self.tol, "tol", at_least=0),
+            check_integer(self.max_iter, "max_iter", at_least=1),
+            rate,
+            start,
+            self._progress.watch,
+        )
+
+    def _finish(self, outcome: Outcome, vector: bool) -> Self:
+        self._adopt(outcome.solution, vector)
+        self.cost_history_ = outcome.cost_history
+        self.n_iter_ = len(outcome.cost_history) - 1
+        other = (
+            "LinearRegression or Ridge" if self.learning_rate == "auto" else 'learning_rate="auto"'
+        )
+        self._conclude(outcome.converged, f"Raise max_iter, or use {other}.")
+        return self

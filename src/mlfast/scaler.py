@@ -1,0 +1,231 @@
+"""Feature scaling: (x − μ) / s for each column.
+
+The arithmetic is in float64 whatever the input, and a column's units never decide whether it counts
+as constant.
+"""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mlfast._base import Transformer, atomic_fit, atomic_update
+from mlfast._column_statistics import (
+    ColumnStatistics,
+    FoldedColumns,
+    column_statistics,
+    merge_statistics,
+    row_blocks,
+)
+from mlfast._runtime.pool import parallel_map
+from mlfast._runtime.threads import thread_count
+from mlfast._validation import (
+    Doubles,
+    Floats,
+    Matrix,
+    check_option,
+    check_sample_weight,
+    is_sparse,
+    require_finite,
+)
+
+# A range within this many epsilons of a column's magnitude, two to four neighbouring floats, is
+# rounding noise.
+NOISE_EPSILONS = 2
+# X is read block by block where it lies, and each block is tested for inf while it is in cache.
+IN_PLACE = {"sparse": True, "keep_float32": True, "finite": False, "any_strides": True}
+
+
+class FeatureScaler(Transformer):
+    """Scale each column to (x − μ) / s.
+
+    NaN is ignored by `fit` and passes through `transform`. float32 stays float32, and sparse input
+    stays sparse.
+
+    Parameters
+    ----------
+    center : {"mean", "min", None}, default="mean"
+        What μ is. Sparse input needs None.
+    scale : {"std", "range", "max", None}, default="std"
+        What s is: the standard deviation (ddof 0), the range, or the largest of ``abs(x − μ)``.
+    n_jobs : int, optional
+        Threads to use. By default, every core that this process may use.
+
+    Attributes
+    ----------
+    center_ : ndarray of shape (n_features,)
+        μ, or zeros.
+    scale_ : ndarray of shape (n_features,)
+        s, or ones. It is 1 for a column that is constant, or varies only in its last bit or two.
+    n_features_in_ : int
+        Number of columns.
+    feature_names_in_ : ndarray of shape (n_features,)
+        Names of the columns, if they were all strings.
+
+    Examples
+    --------
+    >>> from mlfast import FeatureScaler
+    >>> FeatureScaler(center="min", scale="range").fit_transform([[1, 50], [2, 10], [5, 20]])
+    array([[0.  , 1.  ],
+           [0.25, 0.  ],
+           [1.  , 0.25]])
+    """
+
+    def __init__(
+        self, center: str | None = "mean", scale: str | None = "std", *, n_jobs: int | None = None
+    ) -> None:
+        self.center = center
+        self.scale = scale
+        self.n_jobs = n_jobs
+
+    @atomic_fit
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn μ and s.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_rows, n_features)
+            Training rows.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_rows,), optional
+            How many times each row counts.
+
+        Returns
+        -------
+        self
+        """
+        X = self._check_fit_input(X, **IN_PLACE)
+        return self._adopt(self._summarise(X, check_sample_weight(sample_weight, X.shape[0])))
+
+    @atomic_update
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Add rows to those already seen. Any split into chunks gives the scaling of the whole.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_rows, n_features)
+            More training rows.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_rows,), optional
+            How many times each row counts.
+
+        Returns
+        -------
+        self
+        """
+        if self.__sklearn_is_fitted__():
+            X, seen = self._check_input(X, **IN_PLACE), [ColumnStatistics(*self._statistics)]
+        else:
+            X, seen = self._check_fit_input(X, **IN_PLACE), []
+        weights = check_sample_weight(sample_weight, X.shape[0], allow_all_zero=True)
+        return self._adopt(merge_statistics([*seen, self._summarise(X, weights)]))
+
+    def transform(self, X: Any) -> Matrix:
+        """Return (X − μ) / s.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_rows, n_features)
+            Rows in their own units.
+
+        Returns
+        -------
+        ndarray or CSR matrix of shape (n_rows, n_features)
+        """
+        X = self._check_input(X, **IN_PLACE)
+        return self._apply(X, np.subtract, self.center_, np.divide, self.scale_)
+
+    def inverse_transform(self, X: Any) -> Matrix:
+        """Return X s + μ.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_rows, n_features)
+            Scaled rows.
+
+        Returns
+        -------
+        ndarray or CSR matrix of shape (n_rows, n_features)
+        """
+        X = self._check_input(X, **IN_PLACE)
+        return self._apply(X, np.multiply, self.scale_, np.add, self.center_)
+
+    def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
+        """Return the names of the columns, which scaling does not change.
+
+        Parameters
+        ----------
+        input_features : array-like of str, optional
+            The names of the input columns.
+
+        Returns
+        -------
+        ndarray of str
+        """
+        return self._input_names(input_features)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.input_tags.sparse = self.center is None
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def _summarise(self, X: Matrix, weights: Doubles | None) -> ColumnStatistics:
+        check_option(self.center, "center", ("mean", "min", None))
+        check_option(self.scale, "scale", ("std", "range", "max", None))
+        _refuse_to_centre_sparse(X, self.center is not None)
+        return column_statistics(X, weights, thread_count(self.n_jobs))
+
+    def _adopt(self, statistics: ColumnStatistics) -> Self:
+        """Set μ and s from the statistics of all the rows."""
+        seen = statistics.low <= statistics.high
+        low, high = np.where(seen, statistics.low, 0), np.where(seen, statistics.high, 0)
+        with np.errstate(over="ignore"):
+            span = high - low
+        if np.isinf(span).any():
+            raise ValueError(f"The range of column {span.argmax()} of X is too large for float64.")
+        mean = np.clip(statistics.anchor + statistics.offset, low, high)
+        center = {"mean": mean, "min": low, None: np.zeros_like(low)}[self.center]
+        largest = np.maximum(high - center, center - low)
+        scale = {"std": statistics.std, "range": span, "max": largest, None: 1.0}[self.scale]
+        varies = span > NOISE_EPSILONS * statistics.epsilon * np.maximum(-low, high)
+        self.center_: Doubles = center
+        self.scale_: Doubles = np.where(varies & (np.asarray(scale) > 0), scale, 1.0)
+        self._statistics: Doubles = np.array(statistics)
+        return self
+
+    def _apply(
+        self, X: Matrix, first: np.ufunc, a: Doubles, second: np.ufunc, b: Doubles
+    ) -> Matrix:
+        """Return second(first(X, a), b), for a and b with one entry for each column."""
+        _refuse_to_centre_sparse(X, is_sparse(X) and bool(self.center_.any()))
+
+        def compute(values: Floats, a: Doubles, b: Doubles, out: Floats) -> None:
+            with np.errstate(over="ignore"):
+                second(first(values, a, out=out if out.itemsize == 8 else None), b, out=out)
+            if np.isinf(out).any():
+                require_finite(X, allow_nan=True)
+                raise ValueError(f"X has values that overflow {out.dtype} when they are scaled.")
+
+        if not isinstance(X, np.ndarray):
+            sparse = X.copy()
+            compute(X.data, a[X.indices], b[X.indices], sparse.data)
+            return sparse
+        dense = np.empty(X.shape, X.dtype)
+
+        def compute_block(rows: slice) -> None:
+            block = X[rows]
+            columns = FoldedColumns(block.shape)
+            out = columns.fold(dense[rows])
+            compute(columns.fold(block), columns.repeat(a), columns.repeat(b), out)
+
+        parallel_map(compute_block, row_blocks(X), thread_count(self.n_jobs))
+        return dense
+
+
+def _refuse_to_centre_sparse(X: Matrix, centred: bool) -> None:
+    if centred and is_sparse(X):
+        raise ValueError("Centring would fill a sparse X: fit with center=None, or pass it dense.")
