@@ -1,0 +1,1 @@
+"""The one dual solver behind classification, regression and the one-class problem."""

@@ -1,0 +1,47 @@
+from libc.stdint cimport uint8_t
+
+from mlfast._solvers.svm.shortlist cimport Candidate
+
+
+cdef enum:  # the bits of a row's state
+    CAN_RISE = 1
+    CAN_FALL = 2
+    POSITIVE = 4
+    NEGATIVE = 8
+    CHOSEN = 16  # it is in the working set
+    VERIFIED = 32  # its residual has been computed afresh in float64
+    STATES = 64
+
+
+cdef class ActiveSet:
+    cdef list arrays
+    cdef Py_ssize_t count, capacity, fresh
+
+    # By position.
+    cdef Py_ssize_t* variables  # which coefficient is there
+    cdef Py_ssize_t* rows  # its row of the kernel matrix
+    cdef double* residuals
+    cdef uint8_t* states
+
+    # What a state adds to the residual to give the gain from rising, or the loss from falling.
+    cdef double rise[STATES]
+    cdef double fall[STATES]
+    cdef double top, bottom  # the largest gain and the smallest loss, at the last `select`
+
+    cdef Py_ssize_t* working  # positions, the newest last
+    cdef Py_ssize_t working_count, selections
+    cdef Candidate* candidates
+    cdef Py_ssize_t* places  # scratch, as is `spare`
+    cdef char* spare
+
+    cdef void set_state(self, Py_ssize_t position, double coef, double lower,
+                        double upper) noexcept nogil
+    cdef void choose(self, Py_ssize_t position) noexcept nogil
+    cdef void choose_worst(self, Py_ssize_t first, Py_ssize_t active, Py_ssize_t step,
+                           Py_ssize_t wanted) noexcept nogil
+    cdef void select(self, Py_ssize_t active) noexcept nogil
+    cdef void release(self, Py_ssize_t most) noexcept nogil
+    cdef double share_near(self, Py_ssize_t active) noexcept nogil
+    cdef Py_ssize_t gather_near(self, Py_ssize_t active, double margin, uint8_t barred,
+                                Py_ssize_t most) noexcept nogil
+    cdef double intercept(self) noexcept nogil

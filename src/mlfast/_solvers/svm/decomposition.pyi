@@ -1,0 +1,31 @@
+from collections.abc import Callable
+from typing import final
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mlfast._kernel.gram import Gram
+from mlfast._validation import Doubles
+
+@final
+class Decomposition:
+    steps: int
+    stopped: bool
+    stalled: bool
+    def __init__(
+        self,
+        rows: NDArray[np.intp],
+        target: Doubles,
+        lower: Doubles,
+        upper: Doubles,
+        coefs: Doubles,
+        epsilon: float,
+        width: int,
+        fresh: int,
+        shrinking: bool,
+        budget: int,
+        watch: Callable[[int, float], bool] | None,
+    ) -> None: ...
+    def run(
+        self, rough: Gram | None, exact: Gram, tolerance: float, residuals: Doubles, known: bool
+    ) -> tuple[float, float]: ...

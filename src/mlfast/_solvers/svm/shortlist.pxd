@@ -1,0 +1,52 @@
+# The largest few of a stream of values, found without a branch that depends on the values.
+
+cdef struct Candidate:
+    double value
+    Py_ssize_t position
+
+cdef struct Shortlist:
+    Candidate* items
+    Py_ssize_t count
+    double threshold  # nothing at or below this can be among the largest
+
+
+cdef inline void offer(Shortlist* shortlist, double value, Py_ssize_t position) noexcept nogil:
+    """The caller sees to it that there is room for one more."""
+    shortlist.items[shortlist.count].value = value
+    shortlist.items[shortlist.count].position = position
+    shortlist.count += value > shortlist.threshold
+
+
+cdef inline Py_ssize_t split(Candidate* items, Py_ssize_t start, Py_ssize_t end, double pivot,
+                             bint inclusive) noexcept nogil:
+    """Move the items above the pivot to the front, and return where they end."""
+    cdef Py_ssize_t i
+    cdef Candidate item
+    for i in range(start, end):
+        item = items[i]
+        items[i] = items[start]
+        items[start] = item
+        start += item.value >= pivot if inclusive else item.value > pivot
+    return start
+
+
+cdef inline void trim(Shortlist* shortlist, Py_ssize_t wanted) noexcept nogil:
+    """Keep the `wanted` largest, by quickselect."""
+    cdef Candidate* items = shortlist.items
+    cdef Py_ssize_t middle, start = 0, end = shortlist.count
+    cdef double a, b, pivot
+    while start < wanted < end:
+        a, b = items[start].value, items[(start + end) // 2].value
+        pivot = max(min(a, b), min(max(a, b), items[end - 1].value))
+        middle = split(items, start, end, pivot, False)
+        if middle == start:  # the pivot is the largest, and may have many equals
+            start = split(items, start, end, pivot, True)
+        elif middle < wanted:
+            start = middle
+        else:
+            end = middle
+    if shortlist.count > wanted:
+        shortlist.count = wanted
+        shortlist.threshold = items[0].value
+        for middle in range(wanted):
+            shortlist.threshold = min(shortlist.threshold, items[middle].value)

@@ -1,0 +1,20 @@
+from mlfast._runtime.micro_smo cimport SmoArrays
+
+
+# One coefficient of the dual problem.
+cdef struct Variable:
+    double coef, lower, upper
+    double residual  # target - (K @ coefs), less the middle of the gap
+
+
+cdef class Smo:
+    cdef readonly Py_ssize_t capacity
+    cdef list arrays
+    cdef int isa
+    cdef Py_ssize_t stride  # numbers from one row of `block` to the next
+    cdef void* block  # the working set's kernel matrix
+    cdef Variable* variables
+    cdef char* scratch
+
+    cdef long long solve(self, Py_ssize_t count, bint single, double epsilon, double gap,
+                         double tolerance, long long budget) noexcept nogil

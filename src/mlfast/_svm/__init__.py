@@ -1,0 +1,1 @@
+"""What the support vector machines share: the training set, the dual problems and the predictor."""

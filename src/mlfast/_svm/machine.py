@@ -1,0 +1,100 @@
+"""A fitted support vector machine as plain arrays, in scikit-learn's layout, and its decisions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mlfast._blas import blas_call
+from mlfast._kernel.expansion import Expansion
+from mlfast._kernel.formula import Kernel
+from mlfast._validation import Doubles, Matrix, check_matrix, is_sparse
+
+Indices: TypeAlias = NDArray[np.intp]
+KernelFunction: TypeAlias = Callable[[Any, Any], Any]
+
+# Many classes give many sums for each row. Rows go in batches that hold this many.
+BATCH_SUMS = 1 << 19
+
+
+class Solution(NamedTuple):
+    """The arrays of a machine.
+
+    The support vectors come in groups of `counts`. With three or more classes there is a group for
+    each, and `dual[j - (j > i)]` holds the coefficients of class i's vectors against class j.
+    Otherwise `dual` has one row.
+    """
+
+    support: Indices
+    vectors: Matrix
+    counts: Indices
+    dual: Doubles
+    intercepts: Doubles
+    coef: Doubles | None  # the primal weights, for the linear kernel
+
+
+class Machine:
+    """z = θ₀ + K θ, for one decision or for every pair of classes."""
+
+    def __init__(self, kernel: Kernel, function: KernelFunction | None, solution: Solution) -> None:
+        self._kernel, self._function, self._solution = kernel, function, solution
+        self.classes = len(solution.dual) + 1
+        ends = np.cumsum(solution.counts) if self.classes > 2 else [len(solution.support)]
+        self._groups = [slice(*bounds) for bounds in pairwise([0, *ends])]
+        self._weights = [np.ascontiguousarray(solution.dual[:, group].T) for group in self._groups]
+        self._expansions = [
+            Expansion(kernel, solution.vectors[group], weights)
+            for group, weights in zip(self._groups, self._weights, strict=True)
+            if kernel.name in ("rbf", "poly", "sigmoid")
+        ]
+
+    def decide(
+        self, X: Matrix, threads: int, reduce: Callable[[Doubles], NDArray[Any]] | None = None
+    ) -> NDArray[Any]:
+        """Return a column of z for each decision, or what `reduce` makes of each batch of them."""
+        step = BATCH_SUMS // self.classes**2 + 1
+        if X.shape[0] > step:
+            starts = range(0, X.shape[0], step)
+            return np.concatenate([self.decide(X[i : i + step], threads, reduce) for i in starts])
+        z = self._sums(X, threads)
+        z += self._solution.intercepts
+        if self._kernel.name != "rbf" and not np.isfinite(z).all():
+            raise ValueError("The kernel overflows on X: its values are too large for this model.")
+        return z if reduce is None else reduce(z)
+
+    def _sums(self, X: Matrix, threads: int) -> Doubles:
+        solution = self._solution
+        if self._expansions:
+            sums = [expansion.dot(X, threads) for expansion in self._expansions]
+        elif solution.coef is not None:
+            with np.errstate(over="ignore", invalid="ignore"), blas_call():
+                return np.asarray(X @ solution.coef.T)
+        else:
+            if self._function is None:
+                K = X[:, solution.support]
+            else:
+                K = call_kernel(self._function, X, solution.vectors)
+            with blas_call():
+                sums = [K[:, at] @ w for at, w in zip(self._groups, self._weights, strict=True)]
+        if self.classes == 2:
+            return sums[0]
+        first, second = np.triu_indices(self.classes, 1)
+        stacked = np.concatenate(sums, axis=1)
+        others = self.classes - 1
+        return stacked[:, first * others + second - 1] + stacked[:, second * others + first]
+
+
+def call_kernel(function: KernelFunction, X: Matrix, Y: Matrix) -> Doubles:
+    """Return a user's kernel between the rows of X and of Y, checked."""
+    shape = (X.shape[0], Y.shape[0])
+    if not all(shape):
+        return np.zeros(shape)
+    result = function(X, Y)
+    K = check_matrix(result.toarray() if is_sparse(result) else result, "kernel(X, Y)")
+    if K.shape != shape:
+        raise ValueError(f"kernel(X, Y) must have shape {shape}, but has {K.shape}.")
+    return K

@@ -1,0 +1,485 @@
+"""Support vector machines, with scikit-learn's parameters and fitted attributes."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mlfast._base import OutlierDetector, Regressor, atomic_fit
+from mlfast._svm.classifier import SupportVectorClassifier
+from mlfast._svm.duals import fit_one_class, fit_regression
+from mlfast._svm.estimator import SupportVectorMachine, bounds_of
+from mlfast._svm.machine import KernelFunction
+from mlfast._validation import Doubles, check_real
+
+
+class SVC(SupportVectorClassifier):
+    """Support vector classifier: minimises C Σ hinge loss + ½ θᵀMθ, with M the kernel matrix.
+
+    More than two classes are separated pair by pair.
+
+    Parameters
+    ----------
+    C : float, default=1.0
+        The weight of the loss.
+    kernel : {"rbf", "linear", "poly", "sigmoid", "precomputed"} or callable, default="rbf"
+        With "precomputed", X holds the kernel against the training rows. A callable takes two
+        matrices of rows and returns their kernel matrix.
+    degree : int, default=3
+        The power of the "poly" kernel, (γ x·y + coef0)^degree.
+    gamma : float, "scale" or "auto", optional
+        γ. With neither `gamma` nor `sigma`, 1 / Σⱼ var(column j).
+    sigma : float, optional
+        The Gaussian's width, for γ = 1 / (2σ²).
+    coef0 : float, default=0.0
+        The constant in the "poly" and "sigmoid" kernels.
+    class_weight : dict or "balanced", optional
+        A factor on C for each class. A class with no weight is dropped.
+    probability : bool, default=False
+        Whether to calibrate probabilities on held-out folds, which takes two to five times as
+        long. `predict` is then the most probable class.
+    random_state : int, Generator or RandomState, optional
+        The source of those folds. Nothing else is random.
+    decision_function_shape : {"ovr", "ovo"}, default="ovr"
+        Whether `decision_function` has a column for each class or for each pair.
+    break_ties : bool, default=False
+        Whether a tied vote goes to the larger decisions, rather than to the first class.
+    tol : float, default=1e-3
+        The largest violation of the optimality conditions, on any row.
+    shrinking : bool, default=True
+        Whether to set aside rows that seem settled. All are checked at the end.
+    cache_size : float, default=200
+        The most megabytes to spend on kernel entries that are kept for reuse.
+    max_iter : int, default=-1
+        The most pair updates in one solve. -1 is 20,000,000 and 500 more for each row.
+    max_time : float, optional
+        The most seconds to spend.
+    verbose : bool, default=False
+        Whether to show a progress bar.
+    n_jobs : int, optional
+        The most threads to use; by default, every core. It does not change the result.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (classes,)
+        The labels, sorted.
+    class_weight_ : ndarray of shape (classes,)
+        The factor on C for each.
+    support_ : ndarray of shape (vectors,)
+        The rows of X that are support vectors.
+    support_vectors_ : ndarray or sparse matrix of shape (vectors, n)
+        Those rows. Empty for a precomputed kernel.
+    n_support_ : ndarray of shape (classes,)
+        How many there are.
+    dual_coef_ : ndarray or sparse matrix of shape (classes - 1, vectors)
+        θ₁, θ₂, …, in scikit-learn's layout and signs.
+    intercept_ : ndarray of shape (pairs,)
+        θ₀.
+    coef_ : ndarray or sparse matrix of shape (pairs, n)
+        The weight of each feature. Only for the linear kernel.
+    gamma_ : float
+        The γ in use.
+    n_iter_ : ndarray of shape (pairs,)
+        The number of pair updates.
+    converged_ : bool
+        Whether every row meets `tol`.
+    fit_status_ : int
+        0 if so, and otherwise 1.
+    shape_fit_ : tuple
+        The shape of the training matrix.
+
+    Examples
+    --------
+    >>> from mlfast import SVC
+    >>> model = SVC(C=10).fit([[0, 0], [1, 1], [0, 1], [1, 0]], ["same", "same", "not", "not"])
+    >>> model.predict([[0.9, 0.8], [0.1, 0.9]]).tolist()
+    ['same', 'not']
+    """
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        kernel: str | KernelFunction = "rbf",
+        degree: int = 3,
+        gamma: float | str | None = None,
+        sigma: float | None = None,
+        coef0: float = 0.0,
+        class_weight: dict[Any, float] | str | None = None,
+        probability: bool = False,
+        random_state: Any = None,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        tol: float = 1e-3,
+        shrinking: bool = True,
+        cache_size: float = 200,
+        max_iter: int = -1,
+        max_time: float | None = None,
+        verbose: bool = False,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.C = C
+        self.kernel = kernel
+        self.degree = degree
+        self.gamma = gamma
+        self.sigma = sigma
+        self.coef0 = coef0
+        self.class_weight = class_weight
+        self.probability = probability
+        self.random_state = random_state
+        self.decision_function_shape = decision_function_shape
+        self.break_ties = break_ties
+        self.tol = tol
+        self.shrinking = shrinking
+        self.cache_size = cache_size
+        self.max_iter = max_iter
+        self.max_time = max_time
+        self.verbose = verbose
+        self.n_jobs = n_jobs
+
+    @atomic_fit
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Find the support vectors.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (m, n)
+            The training rows.
+        y : array-like of shape (m,)
+            Their labels, of any type that sorts.
+        sample_weight : array-like of shape (m,), optional
+            How many times each row counts.
+
+        Returns
+        -------
+        self
+        """
+        settings = self._settings()
+        X, weights = self._check_rows(X, sample_weight)
+        classes, codes = self._check_labels(y, X.shape[0])
+        whole = self._weigh_classes(classes, codes, weights)
+        bounds = bounds_of(self.C, whole)
+        # As in scikit-learn, class weights do not move γ, unless they drop a class.
+        trainer = self._trainer(X, codes, np.where(whole > 0, weights, 0), settings.threads)
+        duals = self._fit_classes(trainer, codes, bounds, settings, self._calibration_seed())
+        self._report(duals, settings)
+        return self
+
+
+class SVR(Regressor, SupportVectorMachine):
+    """Support vector regression: minimises C Σ max(|y - z| - ε, 0) + ½ θᵀMθ.
+
+    Parameters
+    ----------
+    C : float, default=1.0
+        The weight of the loss.
+    epsilon : float, default=0.1
+        ε, the largest error that costs nothing, in the units of y.
+    kernel : {"rbf", "linear", "poly", "sigmoid", "precomputed"} or callable, default="rbf"
+        With "precomputed", X holds the kernel against the training rows. A callable takes two
+        matrices of rows and returns their kernel matrix.
+    degree : int, default=3
+        The power of the "poly" kernel, (γ x·y + coef0)^degree.
+    gamma : float, "scale" or "auto", optional
+        γ. With neither `gamma` nor `sigma`, 1 / Σⱼ var(column j).
+    sigma : float, optional
+        The Gaussian's width, for γ = 1 / (2σ²).
+    coef0 : float, default=0.0
+        The constant in the "poly" and "sigmoid" kernels.
+    tol : float, default=1e-3
+        The largest violation of the optimality conditions, on any row.
+    shrinking : bool, default=True
+        Whether to set aside rows that seem settled. All are checked at the end.
+    cache_size : float, default=200
+        The most megabytes to spend on kernel entries that are kept for reuse.
+    max_iter : int, default=-1
+        The most pair updates in one solve. -1 is 20,000,000 and 500 more for each row.
+    max_time : float, optional
+        The most seconds to spend.
+    verbose : bool, default=False
+        Whether to show a progress bar.
+    n_jobs : int, optional
+        The most threads to use; by default, every core. It does not change the result.
+
+    Attributes
+    ----------
+    support_ : ndarray of shape (vectors,)
+        The rows of X that are support vectors.
+    support_vectors_ : ndarray or sparse matrix of shape (vectors, n)
+        Those rows. Empty for a precomputed kernel.
+    n_support_ : ndarray of shape (1,)
+        How many there are.
+    dual_coef_ : ndarray or sparse matrix of shape (1, vectors)
+        θ₁, θ₂, …, in scikit-learn's layout and signs.
+    intercept_ : ndarray of shape (1,)
+        θ₀.
+    coef_ : ndarray or sparse matrix of shape (1, n)
+        The weight of each feature. Only for the linear kernel.
+    gamma_ : float
+        The γ in use.
+    n_iter_ : int
+        The number of pair updates.
+    converged_ : bool
+        Whether every row meets `tol`.
+    fit_status_ : int
+        0 if so, and otherwise 1.
+    shape_fit_ : tuple
+        The shape of the training matrix.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from mlfast import SVR
+    >>> x = np.linspace(0, 6, 100)[:, None]
+    >>> SVR(C=10, epsilon=0.01).fit(x, np.sin(x[:, 0])).predict([[np.pi / 2]]).round(1)
+    array([1.])
+    """
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        epsilon: float = 0.1,
+        kernel: str | KernelFunction = "rbf",
+        degree: int = 3,
+        gamma: float | str | None = None,
+        sigma: float | None = None,
+        coef0: float = 0.0,
+        tol: float = 1e-3,
+        shrinking: bool = True,
+        cache_size: float = 200,
+        max_iter: int = -1,
+        max_time: float | None = None,
+        verbose: bool = False,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.C = C
+        self.epsilon = epsilon
+        self.kernel = kernel
+        self.degree = degree
+        self.gamma = gamma
+        self.sigma = sigma
+        self.coef0 = coef0
+        self.tol = tol
+        self.shrinking = shrinking
+        self.cache_size = cache_size
+        self.max_iter = max_iter
+        self.max_time = max_time
+        self.verbose = verbose
+        self.n_jobs = n_jobs
+
+    @atomic_fit
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Find the support vectors.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (m, n)
+            The training rows.
+        y : array-like of shape (m,)
+            Their targets.
+        sample_weight : array-like of shape (m,), optional
+            How many times each row counts.
+
+        Returns
+        -------
+        self
+        """
+        settings, epsilon = self._settings(), check_real(self.epsilon, "epsilon", at_least=0)
+        X, weights = self._check_rows(X, sample_weight)
+        y, bounds = self._check_targets(y, X.shape[0]), bounds_of(self.C, weights)
+        trainer = self._trainer(X, y, weights, settings.threads)
+        solution, duals = fit_regression(trainer, y, bounds, epsilon, settings)
+        self._adopt(trainer, solution)
+        self.n_iter_ = duals[0].steps
+        self._report(duals, settings)
+        return self
+
+    def predict(self, X: Any) -> Doubles:
+        """Return z = θ₀ + Σ θᵢ k(x, xᵢ) for each row.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (m, n)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (m,)
+            The predicted targets.
+        """
+        return self._decide(X)[:, 0]
+
+
+class OneClassSVM(OutlierDetector, SupportVectorMachine):
+    """One-class support vector machine: a boundary around the region where most rows lie.
+
+    Parameters
+    ----------
+    nu : float, default=0.5
+        At most this share of the training rows lies outside, and at least this share supports.
+    kernel : {"rbf", "linear", "poly", "sigmoid", "precomputed"} or callable, default="rbf"
+        With "precomputed", X holds the kernel against the training rows. A callable takes two
+        matrices of rows and returns their kernel matrix.
+    degree : int, default=3
+        The power of the "poly" kernel, (γ x·y + coef0)^degree.
+    gamma : float, "scale" or "auto", optional
+        γ. With neither `gamma` nor `sigma`, 1 / Σⱼ var(column j).
+    sigma : float, optional
+        The Gaussian's width, for γ = 1 / (2σ²).
+    coef0 : float, default=0.0
+        The constant in the "poly" and "sigmoid" kernels.
+    tol : float, default=1e-3
+        The largest violation of the optimality conditions, on any row.
+    shrinking : bool, default=True
+        Whether to set aside rows that seem settled. All are checked at the end.
+    cache_size : float, default=200
+        The most megabytes to spend on kernel entries that are kept for reuse.
+    max_iter : int, default=-1
+        The most pair updates in one solve. -1 is 20,000,000 and 500 more for each row.
+    max_time : float, optional
+        The most seconds to spend.
+    verbose : bool, default=False
+        Whether to show a progress bar.
+    n_jobs : int, optional
+        The most threads to use; by default, every core. It does not change the result.
+
+    Attributes
+    ----------
+    offset_ : ndarray of shape (1,)
+        -θ₀: the score at the boundary.
+    support_ : ndarray of shape (vectors,)
+        The rows of X that are support vectors.
+    support_vectors_ : ndarray or sparse matrix of shape (vectors, n)
+        Those rows. Empty for a precomputed kernel.
+    n_support_ : ndarray of shape (1,)
+        How many there are.
+    dual_coef_ : ndarray or sparse matrix of shape (1, vectors)
+        θ₁, θ₂, …, in scikit-learn's layout and signs.
+    intercept_ : ndarray of shape (1,)
+        θ₀.
+    coef_ : ndarray or sparse matrix of shape (1, n)
+        The weight of each feature. Only for the linear kernel.
+    gamma_ : float
+        The γ in use.
+    n_iter_ : int
+        The number of pair updates.
+    converged_ : bool
+        Whether every row meets `tol`.
+    fit_status_ : int
+        0 if so, and otherwise 1.
+    shape_fit_ : tuple
+        The shape of the training matrix.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from mlfast import OneClassSVM
+    >>> X = np.random.default_rng(0).normal(size=(200, 2))
+    >>> OneClassSVM(nu=0.2, gamma=0.1).fit(X).predict([[0, 0], [6, 6]])
+    array([ 1, -1])
+    """
+
+    def __init__(
+        self,
+        *,
+        nu: float = 0.5,
+        kernel: str | KernelFunction = "rbf",
+        degree: int = 3,
+        gamma: float | str | None = None,
+        sigma: float | None = None,
+        coef0: float = 0.0,
+        tol: float = 1e-3,
+        shrinking: bool = True,
+        cache_size: float = 200,
+        max_iter: int = -1,
+        max_time: float | None = None,
+        verbose: bool = False,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.nu = nu
+        self.kernel = kernel
+        self.degree = degree
+        self.gamma = gamma
+        self.sigma = sigma
+        self.coef0 = coef0
+        self.tol = tol
+        self.shrinking = shrinking
+        self.cache_size = cache_size
+        self.max_iter = max_iter
+        self.max_time = max_time
+        self.verbose = verbose
+        self.n_jobs = n_jobs
+
+    @atomic_fit
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Find the support vectors.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (m, n)
+            The training rows.
+        y : None
+            Not used.
+        sample_weight : array-like of shape (m,), optional
+            How many times each row counts.
+
+        Returns
+        -------
+        self
+        """
+        settings, nu = self._settings(), check_real(self.nu, "nu", above=0, at_most=1)
+        X, weights = self._check_rows(X, sample_weight)
+        trainer = self._trainer(X, np.zeros(len(weights)), weights, settings.threads, centred=False)
+        solution, duals = fit_one_class(trainer, bounds_of(1, weights), nu, settings)
+        self._adopt(trainer, solution)
+        self.offset_, self.n_iter_ = -solution.intercepts, duals[0].steps
+        self._report(duals, settings)
+        return self
+
+    def decision_function(self, X: Any) -> Doubles:
+        """Return z = θ₀ + Σ θᵢ k(x, xᵢ) for each row.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (m, n)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (m,)
+            Negative outside the boundary.
+        """
+        return self._decide(X)[:, 0]
+
+    def score_samples(self, X: Any) -> Doubles:
+        """Return Σ θᵢ k(x, xᵢ) for each row.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (m, n)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (m,)
+            The lower, the more unusual.
+        """
+        return self.decision_function(X) + self.offset_
+
+    def predict(self, X: Any) -> NDArray[np.intp]:
+        """Tell the usual rows from the unusual.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (m, n)
+            The rows.
+
+        Returns
+        -------
+        ndarray of shape (m,)
+            1 inside the boundary or on it, and -1 outside.
+        """
+        return np.where(self.decision_function(X) >= 0, 1, -1)
