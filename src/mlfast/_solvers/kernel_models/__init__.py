@@ -1,0 +1,1 @@
+"""Kernel ridge and kernel logistic regression, exact or on landmarks."""

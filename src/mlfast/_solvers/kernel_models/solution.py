@@ -1,0 +1,61 @@
+"""What the solvers of the kernel models are given, and what they give back.
+
+A solution's residual is always measured afresh from the kernel, never taken from a recurrence.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mlfast._validation import Doubles
+
+# If rounding keeps the residual above this, the solution is not worth returning.
+TRUSTED_RESIDUAL = 1e-4
+# A change in an objective below this share of it may be rounding.
+ROUNDING = 1e-13
+# A line search wants this share of the gain that the slope promises; a Newton step gets a half.
+ENOUGH_GAIN = 0.25
+# It gives up at this share of a step.
+SHORTEST_STEP = 1e-9
+
+
+class SingularError(ArithmeticError):
+    """The penalty is too weak to make the system solvable in float64."""
+
+
+class Settings(NamedTuple):
+    penalty: float  # alpha, or 1 / C
+    fit_intercept: bool
+    tol: float
+    max_iter: int
+    threads: int
+    watch: Callable[[int, float], bool] | None
+
+    def must_stop(self, n_iter: int, residual: float) -> bool:
+        """Report an iteration, and tell whether it has to be the last."""
+        stopped = self.watch is not None and self.watch(n_iter, residual)
+        return stopped or n_iter >= self.max_iter
+
+
+class Solution(NamedTuple):
+    theta: Doubles  # a column for each score
+    intercept: Doubles
+    n_iter: int
+    residual: float
+
+    def placed(self, members: NDArray[np.intp], count: int) -> Solution:
+        """Return it among `count` landmarks, where all but its `members` have θ = 0."""
+        theta = np.zeros((count, len(self.intercept)))
+        theta[members] = self.theta
+        return self._replace(theta=theta)
+
+
+def stalled(solution: Solution) -> Solution:
+    """Return a solution that rounding keeps from improving, if it can be trusted."""
+    if not solution.residual <= TRUSTED_RESIDUAL:
+        raise SingularError
+    return solution

@@ -1,0 +1,175 @@
+"""Similarity to landmarks as features, and what the `landmarks` parameter means.
+
+A model owns its landmarks: they are always a float64 copy.
+"""
+
+from __future__ import annotations
+
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mlfast._base import Transformer, atomic_fit
+from mlfast._kernel.expansion import Expansion, allocate_matrix
+from mlfast._kernel.formula import Kernel
+from mlfast._kernel.parameters import resolve_kernel
+from mlfast._runtime.threads import thread_count
+from mlfast._solvers.kernel_models.dense import product, substitute
+from mlfast._solvers.kernel_models.pivoting import as_doubles, choose_landmarks, orthonormal_basis
+from mlfast._validation import (
+    FLOAT64,
+    Doubles,
+    Floats,
+    Matrix,
+    check_flag,
+    check_integer,
+    check_matrix,
+    check_matrix_or_sparse,
+    check_random_state,
+    is_sparse,
+)
+
+# Rows whitened at a time, so that only the output grows with their number.
+WHITENED_ROWS = 2304
+
+
+class LandmarkFeatures(Transformer):
+    """Describe each row by its Gaussian similarity to each landmark: fᵢ = k(x, lⁱ).
+
+    Parameters
+    ----------
+    landmarks : "all", int or array of shape (n_landmarks, n_features), default="all"
+        Every training row; that many distinct rows (all, if there are fewer), spread over the
+        data by randomly pivoted Cholesky; or the points themselves.
+    gamma : float, "scale" or "auto", optional
+        γ in exp(-γ ‖x - l‖²). Without `gamma` or `sigma`, 1 / the sum of the column variances.
+    sigma : float, optional
+        The width, in place of `gamma`: γ = 1 / (2σ²).
+    whiten : bool, default=False
+        Give Nyström features, whose inner products approximate the kernel. A plain θᵀθ penalty on
+        them is the kernel penalty θᵀMθ. A landmark that adds nothing gives a column of zeros.
+    random_state : int, Generator or RandomState, optional
+        Makes the choice of landmarks repeatable.
+    n_jobs : int, optional
+        The number of threads. None means every core.
+
+    Attributes
+    ----------
+    landmarks_ : array or sparse matrix of shape (n_landmarks, n_features)
+        The landmarks, in the order of the output's columns.
+    gamma_ : float
+        The γ in use.
+    whitening_ : array of shape (n_landmarks, n_landmarks), or None
+        The matrix that multiplies the similarities, if `whiten` is set.
+    n_features_in_ : int
+        The number of columns at fit.
+    feature_names_in_ : array of str
+        Their names, if X had any.
+
+    Examples
+    --------
+    >>> from mlfast import LandmarkFeatures
+    >>> features = LandmarkFeatures([[0, 0], [3, 0]], sigma=1)
+    >>> features.fit_transform([[0, 0], [2, 0]]).round(3)
+    array([[1.   , 0.011],
+           [0.135, 0.607]])
+    """
+
+    def __init__(
+        self,
+        landmarks: Any = "all",
+        *,
+        gamma: float | str | None = None,
+        sigma: float | None = None,
+        whiten: bool = False,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.landmarks = landmarks
+        self.gamma = gamma
+        self.sigma = sigma
+        self.whiten = whiten
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    @atomic_fit
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Choose γ and the landmarks. X may be sparse, and y is ignored."""
+        whiten, threads = check_flag(self.whiten, "whiten"), thread_count(self.n_jobs)
+        rng = check_random_state(self.random_state)
+        X = self._check_fit_input(X, sparse=True, keep_float32=True)
+        kernel = resolve_kernel("rbf", X, gamma=self.gamma, sigma=self.sigma)
+        self.gamma_ = kernel.gamma
+        self.landmarks_ = resolve_landmarks(self.landmarks, kernel, X, None, rng, threads)
+        self.whitening_ = _whitening(kernel, self.landmarks_, threads) if whiten else None
+        return self
+
+    def transform(self, X: Any) -> Floats:
+        """Return the dense features, a column for each landmark. float32 stays float32."""
+        X = self._check_input(X, sparse=True, keep_float32=True)
+        threads = thread_count(self.n_jobs)
+        if self.whitening_ is None:
+            return self._expansion(X.dtype, threads).matrix(X, threads)
+        # Whitening magnifies the rounding of the similarities, so they are kept in float64.
+        expansion = self._expansion(FLOAT64, threads)
+        whitening = check_matrix(self.whitening_, "whitening_", finite=False)
+        features = allocate_matrix((X.shape[0], len(whitening)), X.dtype)
+        for start in range(0, len(features), WHITENED_ROWS):
+            rows = slice(start, start + WHITENED_ROWS)
+            features[rows] = product(expansion.matrix(X[rows], threads), whitening, threads)
+        return features
+
+    def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
+        """Return "landmarkfeatures0", "landmarkfeatures1" and so on."""
+        self._input_names(input_features)
+        prefix = type(self).__name__.lower()
+        return np.array([f"{prefix}{j}" for j in range(self.landmarks_.shape[0])], dtype=object)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def _expansion(self, dtype: np.dtype[Any], threads: int) -> Expansion:
+        def build() -> Expansion:
+            points = check_matrix_or_sparse(self.landmarks_, "landmarks_")
+            return Expansion(Kernel("rbf", self.gamma_), points, dtype=dtype, threads=threads)
+
+        return self._cached(dtype.name, build)
+
+
+def resolve_landmarks(
+    landmarks: Any,
+    kernel: Kernel,
+    X: Matrix,
+    weights: Doubles | None,
+    rng: np.random.Generator,
+    threads: int,
+) -> Matrix:
+    """Return the points that a `landmarks` parameter stands for, in a fit to X."""
+    if isinstance(landmarks, str) and landmarks == "all":
+        points = X
+    elif isinstance(landmarks, Integral):
+        count = check_integer(landmarks, "landmarks", at_least=1)
+        points = X[choose_landmarks(kernel, X, count, rng, threads, weights)]
+    elif is_sparse(landmarks) or (hasattr(landmarks, "__len__") and not isinstance(landmarks, str)):
+        points = check_matrix_or_sparse(landmarks, "landmarks")
+        if points.shape[1] != X.shape[1]:
+            raise ValueError(f"landmarks has {points.shape[1]} features, but X has {X.shape[1]}.")
+    else:
+        raise ValueError(
+            f"landmarks must be 'all', a whole number or an array of points, not {landmarks!r}."
+        )
+    return as_doubles(points).copy()
+
+
+def _whitening(kernel: Kernel, landmarks: Matrix, threads: int) -> Doubles:
+    members, root = orthonormal_basis(kernel, landmarks, threads)
+    inverse = np.eye(len(members))
+    substitute(root, inverse, threads)
+    whitening = np.zeros((landmarks.shape[0], landmarks.shape[0]))
+    whitening[np.ix_(members, members)] = inverse.T
+    return whitening

@@ -1,0 +1,94 @@
+"""The dense algebra under the kernel solvers, against NumPy."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+from mlfast._solvers.kernel_models import dense
+
+SIZES = st.sampled_from([0, 1, 2, 5, 6, 7, 9, 31, 33, 50, 193, 257, 601])
+ORDERS = st.sampled_from("CF")
+
+
+pytestmark = pytest.mark.usefixtures("isa")
+
+
+def normal(rows, columns, order="C"):
+    return np.asarray(
+        np.random.default_rng([rows, columns]).normal(size=(rows, columns)), order=order
+    )
+
+
+def positive_definite(size):
+    A = normal(size, size + 3)
+    return A @ A.T + np.eye(size)
+
+
+@given(SIZES, SIZES | st.just(8300), SIZES, ORDERS, ORDERS)
+def test_product_adds_to_its_block_alone(rows, terms, columns, left_order, right_order):
+    left, right = normal(rows, terms, left_order), normal(terms, columns, right_order)
+    weights = np.linspace(-1, 2, terms)
+    out = normal(rows + 2, columns + 9)
+    expected, alone = out.copy(), out.copy()
+    expected[1:-1, 1:-8] -= 2 * (left * weights) @ right
+    dense.add_product(left, right, out[1:-1, 1:-8], 3, scale=-2, weights=weights)
+    dense.add_product(left, right, alone[1:-1, 1:-8], 1, scale=-2, weights=weights)
+    assert_allclose(out, expected, atol=1e-10)
+    assert_array_equal(out, alone)
+
+
+@pytest.mark.parametrize("shape", [(2100, 301), (53, 10_003), (1, 600_001), (600_001, 1)])
+@pytest.mark.parametrize("order", "CF")
+def test_a_large_matrix_times_a_vector(shape, order):
+    matrix, vector = normal(*shape, order), normal(shape[1], 2)[:, :1]
+    assert_allclose(dense.product(matrix, vector, 2), matrix @ vector, atol=1e-9)
+    assert_array_equal(dense.product(matrix, vector, 2), dense.product(matrix, vector, 1))
+
+
+@given(SIZES, SIZES, ORDERS, st.booleans())
+def test_substitution_reads_only_the_lower_triangle(size, columns, order, transposed):
+    root = np.linalg.cholesky(positive_definite(size))
+    values = normal(size, columns, order)
+    expected = np.linalg.solve(root.T if transposed else root, values)
+    dense.substitute(
+        root + np.triu(np.full_like(root, np.nan), 1), values, 2, transposed=transposed
+    )
+    assert_allclose(values, expected, atol=1e-11)
+
+
+@given(SIZES)
+def test_cholesky(size):
+    matrix = positive_definite(size)
+    expected, alone = np.linalg.cholesky(matrix), matrix.copy()
+    assert dense.factorise(matrix, np.zeros(size), 3)
+    assert dense.factorise(alone, np.zeros(size), 1)
+    assert_allclose(np.tril(matrix), expected, atol=1e-11)
+    assert_array_equal(np.tril(matrix), np.tril(alone))
+
+
+@pytest.mark.parametrize("fault", [-1.0, np.nan])
+def test_cholesky_gives_up_on_a_bad_pivot(fault):
+    matrix = positive_definite(130)
+    matrix[100, 100] = fault
+    assert not dense.factorise(matrix, np.zeros(130), 2)
+
+
+def test_elimination_skips_dependent_rows():
+    A = normal(4, 6)[[0, 1, 0, 2, 1, 3]]
+    matrix = A @ A.T
+    taken = dense.eliminate(matrix, np.full(6, 1e-10))
+    assert taken.tolist() == [0, 1, 3, 5]
+    assert_allclose(np.tril(matrix[:4, :4]), np.linalg.cholesky(A[taken] @ A[taken].T))
+
+
+def test_mismatched_shapes_are_refused():
+    with pytest.raises(ValueError, match="match"):
+        dense.product(normal(3, 4), normal(5, 2), 1)
+    with pytest.raises(ValueError, match="contiguous"):
+        dense.add_product(normal(3, 4), normal(4, 2), normal(3, 2, "F"), 1)
+    with pytest.raises(ValueError, match="match"):
+        dense.substitute(np.eye(3), normal(4, 2), 1)
+    with pytest.raises(ValueError, match="match"):
+        dense.eliminate(np.eye(3), np.zeros(4))

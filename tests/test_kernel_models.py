@@ -1,0 +1,396 @@
+"""Kernel ridge and kernel logistic regression, against naive NumPy and optimality conditions."""
+
+import pickle
+import signal
+import threading
+import time
+import tracemalloc
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from scipy.special import softmax
+from sklearn import kernel_ridge, linear_model
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics.pairwise import pairwise_kernels
+
+from mlfast import KernelLogisticRegression, KernelRidge
+from mlfast._kernel.expansion import Expansion
+from mlfast._kernel.formula import Kernel
+from mlfast._solvers.kernel_models import exact_ridge, kernel_system, streamed
+
+KERNELS = ["rbf", "linear", "poly"]
+
+
+def data(rows, features=4, classes=2, seed=0):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(rows, features))
+    t = np.sin(X[:, 0]) + X[:, -1] + 0.2 * rng.normal(size=rows)
+    return X, t, (t + X[:, 0] ** 2).argsort().argsort() * classes // rows
+
+
+X, t, y = data(300)
+NEW = data(50, seed=1)[0]
+WEIGHTS = np.random.default_rng(2).integers(0, 4, len(X)) * 0.7
+
+
+def gram(model, A, B):
+    options = {"gamma": model.gamma_, "degree": model.degree, "coef0": model.coef0}
+    return pairwise_kernels(A, B, model.kernel, filter_params=True, **options)
+
+
+def naive_ridge(model, X, y, weights, new):
+    """Predict by least squares on explicit, orthonormal features of the landmarks."""
+    values, vectors = np.linalg.eigh(gram(model, model.landmarks_, model.landmarks_))
+    kept = values > 1e-14 * values[-1]
+
+    def features(A):
+        F = gram(model, A, model.landmarks_) @ (vectors[:, kept] / np.sqrt(values[kept]))
+        return np.c_[F, np.full(len(A), float(model.fit_intercept))]
+
+    roots, rank = np.sqrt(weights)[:, None], kept.sum()
+    rows = np.r_[roots * features(X), np.sqrt(model.alpha) * np.eye(rank, rank + 1)]
+    y = y.reshape(len(y), -1)
+    fit = np.linalg.lstsq(rows, np.r_[roots * y, np.zeros((rank, y.shape[1]))])[0]
+    return (features(new) @ fit).squeeze()
+
+
+def logistic_errors(model, X, y, weights):
+    """Return w (y - p), with a column for each score, from a naive evaluation of the model."""
+    z = gram(model, X, model.landmarks_) @ model.dual_coef_ + model.intercept_
+    p = softmax(z if z.shape[1] > 1 else np.c_[np.zeros(len(z)), z], axis=1)
+    return (weights[:, None] * ((y[:, None] == model.classes_) - p))[:, -z.shape[1] :]
+
+
+@pytest.fixture
+def iterate(monkeypatch):
+    """Make even a small ridge problem take the path of a large one."""
+    monkeypatch.setattr(exact_ridge, "solves_directly", lambda system: False)
+    monkeypatch.setattr(kernel_system, "OVERHEAD", 0)
+    monkeypatch.setattr(kernel_system.KernelSystem, "price_of_factorising", lambda system: np.inf)
+
+
+@pytest.fixture(params=["direct", "iterative", "landmarks"])
+def route(request):
+    """The parameters that send a small problem to each of the ridge solvers."""
+    if request.param == "iterative":
+        request.getfixturevalue("iterate")
+    return {"landmarks": 1000, "random_state": 0} if request.param == "landmarks" else {}
+
+
+@pytest.mark.parametrize("rows", [1025, 1536, 2047, 2600])
+@pytest.mark.parametrize(
+    ("features", "density"), [(3, 1), (20, 1), (300, 1), (60, 0.1), (900, 0.01)]
+)
+@pytest.mark.parametrize("name", ["rbf", "poly"])
+def test_one_triangle_gives_the_whole_product(isa, rows, features, density, name):
+    rng = np.random.default_rng(0)
+    points = rng.normal(size=(rows, features)) * (rng.random((rows, features)) < density)
+    expansion = Expansion(Kernel(name, 1 / features, 2, 1), points, rng.normal(size=(rows, 2)))
+    assert_allclose(expansion.dot(None, 2), expansion.dot(points, 2), atol=1e-10)
+    assert_array_equal(expansion.dot(None, 2), expansion.dot(None, 1))
+
+
+@pytest.mark.parametrize(("rows", "direct"), [(2500, True), (3200, False)])
+def test_ridge_matches_scikit_learn_on_both_sides_of_the_change_of_solver(rows, direct):
+    X, t, _ = data(rows)
+    model = KernelRidge(0.1, gamma=0.5, fit_intercept=False).fit(X, t)
+    peer = kernel_ridge.KernelRidge(0.1, kernel="rbf", gamma=0.5).fit(X, t)
+    assert (model.n_iter_ == 1) == direct
+    assert model.converged_
+    assert_allclose(model.predict(np.r_[X, NEW]), peer.predict(np.r_[X, NEW]), atol=1e-4)
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("fit_intercept", [False, True])
+def test_ridge_with_weights_and_several_targets(route, kernel, fit_intercept):
+    Y = np.c_[t + 5, 1e-9 * y, np.full(len(X), 3.0), 0 * t]
+    model = KernelRidge(0.3, kernel=kernel, fit_intercept=fit_intercept, tol=1e-9, **route)
+    model.fit(X, Y, WEIGHTS)
+    units = [1, 1e-9, 1, 1]
+    expected = naive_ridge(model, X, Y, WEIGHTS, NEW)
+    assert_allclose(model.predict(NEW) / units, expected / units, atol=1e-6)
+    assert model.residual_ <= 1e-9
+
+
+@given(
+    st.integers(1, 120),
+    st.integers(1, 5),
+    st.floats(-3, 3),
+    st.floats(-2, 1),
+    st.sampled_from(["all", 1, 15]),
+)
+def test_ridge_on_any_small_problem(rows, features, log_alpha, log_gamma, landmarks):
+    X, t, _ = data(rows, features)
+    model = KernelRidge(10**log_alpha, gamma=10**log_gamma, landmarks=landmarks, random_state=0)
+    expected = naive_ridge(model.fit(X, t), X, t, np.ones(rows), X)
+    assert_allclose(model.predict(X), expected, atol=2e-5)
+
+
+@pytest.mark.parametrize("convert", [np.asarray, sparse.csr_array])
+def test_ridge_on_a_sketch_of_many_blocks(convert, monkeypatch):
+    monkeypatch.setattr(streamed, "BLOCK_ROWS", 3000)
+    monkeypatch.setattr(streamed, "SKETCH_PASSES", 0.3)
+    X, t, _ = data(10_000)
+    X[-20:] += 8  # a few rows that alone decide their region
+    weights = np.r_[np.zeros(3000), np.ones(7000)]
+    landmarks = np.r_[X[:100], X[:5], X[-5:]]
+    model = KernelRidge(1e-3, gamma=0.3, landmarks=landmarks, tol=1e-8).fit(convert(X), t, weights)
+    assert 1 < model.n_iter_ < 30
+    assert_allclose(model.predict(X), naive_ridge(model, X, t, weights, X), atol=1e-5)
+
+
+@pytest.mark.parametrize(("scale", "shift"), [(1, 1000), (1e200, 0), (1e-200, 0)])
+def test_ridge_ignores_the_units_of_the_target(route, scale, shift):
+    model = KernelRidge(tol=1e-9, **route)
+    expected = model.fit(X, t).predict(NEW)
+    assert_allclose(
+        (model.fit(X, t * scale + shift).predict(NEW) - shift) / scale, expected, atol=1e-7
+    )
+
+
+@pytest.mark.parametrize("alpha", [0, 1e-12, 1e-8])
+@pytest.mark.parametrize("gamma", [0.25, 5])
+@pytest.mark.filterwarnings("ignore:.*Raise alpha")
+def test_contradictory_duplicates_give_their_mean_or_name_alpha(route, alpha, gamma):
+    smooth = np.sin(X[:, 0]) + X[:, 1]
+    try:
+        model = KernelRidge(alpha, gamma=gamma, **route).fit(np.r_[X, X], np.r_[smooth, smooth + 1])
+    except ValueError as error:
+        assert "alpha" in str(error)  # noqa: PT017
+        assert alpha < 1e-8
+    else:
+        assert_allclose(model.predict(X), smooth + 0.5, atol=1e-3)
+
+
+def test_no_penalty_interpolates(route):
+    model = KernelRidge(0, gamma=2, fit_intercept=False, **route).fit(X, t)
+    assert_allclose(model.predict(X), t, atol=1e-4)
+
+
+@pytest.mark.parametrize("size", [1e2, 1e5, 1e7, 1e10])
+@pytest.mark.filterwarnings("ignore:.*scale the columns")
+def test_a_huge_column_hides_no_flag_in_silence(route, size):
+    table = np.c_[size * X[:, 0], y]
+    try:
+        model = KernelRidge(1e-2, kernel="linear", **route).fit(table, X[:, 0] + 20 * y)
+    except ValueError as error:
+        assert "scale the columns" in str(error)  # noqa: PT017
+        assert size > 1e2
+    else:
+        assert np.diff(model.predict([[0, 0], [0, 1]])) == pytest.approx(20, abs=0.02)
+
+
+@pytest.mark.parametrize("model", [KernelRidge, KernelLogisticRegression])
+@pytest.mark.parametrize("landmarks", ["all", 40])
+def test_an_offset_in_the_columns_changes_nothing(model, landmarks):
+    def scores(shift):
+        fitted = model(landmarks=landmarks, random_state=0).fit(X + shift, y)
+        return getattr(fitted, "decision_function", fitted.predict)(NEW + shift)
+
+    assert_allclose(scores(1.7e9), scores(0), atol=1e-4)
+
+
+@pytest.mark.parametrize("model", [KernelRidge, KernelLogisticRegression])
+@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("landmarks", ["all", 5])
+def test_rows_that_are_all_zero_give_the_constant_model(model, kernel, landmarks):
+    fitted = model(kernel=kernel, landmarks=landmarks).fit(np.zeros((8, 2)), [0, 1, 1, 1] * 2)
+    assert getattr(fitted, "predict_proba", fitted.predict)([[0, 0]]).flat[-1] == pytest.approx(
+        0.75
+    )
+
+
+def test_a_weak_preconditioner_grows(iterate, monkeypatch):
+    monkeypatch.setattr(exact_ridge, "PRECONDITIONER_PRODUCTS", 0.01)
+    model = KernelRidge(1e-6, gamma=0.5).fit(X, t)
+    assert exact_ridge.RATE_ITERATIONS < model.n_iter_ < 100
+    assert_allclose(model.predict(X), naive_ridge(model, X, t, np.ones(len(X)), X), atol=1e-4)
+
+
+def test_a_hard_system_that_fits_in_memory_turns_to_cholesky():
+    X, t, _ = data(3200, 8)
+    model = KernelRidge(1e-6, gamma=0.3, fit_intercept=False).fit(X, t)
+    assert 1 < model.n_iter_ < 30
+    assert_allclose(model.predict(X) + 1e-6 * model.dual_coef_, t, atol=1e-6)
+
+
+@pytest.mark.parametrize("landmarks", ["all", 40])
+@pytest.mark.parametrize("classes", [2, 5])
+def test_separable_classes_under_a_weak_penalty(landmarks, classes):
+    y = X[:, 0].argsort().argsort() * classes // len(X)
+    model = KernelLogisticRegression(1e6, gamma=0.05, landmarks=landmarks, random_state=0)
+    assert model.fit(X, y).converged_
+    assert model.score(X, y) > 0.99
+
+
+@pytest.mark.parametrize("limit", [{"max_iter": 2}, {"max_time": 0}])
+def test_an_unfinished_ridge_fit_warns_and_is_usable(iterate, limit):
+    with pytest.warns(ConvergenceWarning, match=next(iter(limit))):
+        model = KernelRidge(0.1, gamma=1, **limit).fit(X, t)
+    assert not model.converged_
+    assert model.tol < model.residual_ < 1
+    assert model.score(X, t) > 0.5
+
+
+@pytest.mark.parametrize("model", [KernelRidge, KernelLogisticRegression])
+def test_an_unreachable_tolerance_ends_with_a_warning(route, model):
+    with pytest.warns(ConvergenceWarning, match="raise tol"):
+        fitted = model(tol=0, **route).fit(X, y)
+    assert fitted.residual_ < 1e-9
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize("fit_intercept", [False, True])
+@pytest.mark.parametrize("landmarks", ["all", 25])
+def test_logistic_optimality(kernel, classes, fit_intercept, landmarks):
+    y = data(len(X), classes=classes)[2]
+    model = KernelLogisticRegression(
+        5, kernel=kernel, class_weight={1: 3}, fit_intercept=fit_intercept, tol=1e-9
+    )
+    model.set_params(landmarks=landmarks, random_state=0).fit(X, y, WEIGHTS)
+    errors = logistic_errors(model, X, y, WEIGHTS * np.where(y == 1, 3, 1))
+    if landmarks == "all":
+        assert_allclose(model.dual_coef_ / 5, errors, atol=1e-6)
+    points = model.landmarks_
+    pull = gram(model, points, points) @ model.dual_coef_ / 5
+    assert_allclose(gram(model, points, X) @ errors, pull, atol=1e-4)
+    assert_allclose(errors.sum(axis=0) if fit_intercept else model.intercept_, 0, atol=1e-5)
+
+
+def test_classes_may_share_a_hessian(monkeypatch):
+    y = data(len(X), classes=5)[2]
+    model = KernelLogisticRegression(10, landmarks=X[:20], tol=1e-9)
+    expected = model.fit(X, y).decision_function(NEW)
+    monkeypatch.setattr(streamed, "HESSIAN_VALUES", 2 * 21**2)
+    assert_allclose(model.fit(X, y).decision_function(NEW), expected, atol=1e-6)
+
+
+@given(st.integers(6, 150), st.integers(2, 5), st.floats(-4, 7), st.floats(-3, 2))
+def test_logistic_on_any_small_problem(rows, classes, log_c, log_gamma):
+    X, _, y = data(rows, 2, classes)
+    model = KernelLogisticRegression(10**log_c, gamma=10**log_gamma).fit(X, y)
+    errors = logistic_errors(model, X, y, np.ones(rows))
+    assert_allclose(model.dual_coef_ / model.C, errors, atol=2e-5)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("landmarks", ["all", 10])
+def test_the_linear_kernel_is_logistic_regression(classes, landmarks):
+    y = data(len(X), classes=classes)[2]
+    options = {"class_weight": "balanced", "tol": 1e-10}
+    model = KernelLogisticRegression(
+        C=2, kernel="linear", landmarks=landmarks, random_state=0, **options
+    ).fit(X, y, WEIGHTS)
+    # scikit-learn 1.10 deprecates C, and twice the weights are the same thing.
+    peer = linear_model.LogisticRegression(solver="newton-cholesky", **options)
+    peer.fit(X, y, 2 * WEIGHTS)
+    for method in ("decision_function", "predict_proba"):
+        ours, theirs = (getattr(m, method)(NEW) for m in (model, peer))
+        assert_allclose(ours, theirs, atol=1e-6)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("scale", [0, 1e-20, 1, 1e4])
+def test_the_outputs_of_a_classifier_agree(classes, scale):
+    y = data(len(X), classes=classes)[2]
+    model = KernelLogisticRegression(kernel="linear", fit_intercept=False).fit(X, y)
+    z, logs = model.decision_function(NEW * scale), model.predict_log_proba(NEW * scale)
+    p, labels = model.predict_proba(NEW * scale), model.predict(NEW * scale)
+    assert np.isfinite(logs).all()
+    assert_allclose(p.sum(axis=1), 1)
+    assert_allclose(np.exp(logs), p)
+    assert_array_equal(labels, z >= 0 if classes == 2 else z.argmax(axis=1))
+    assert_array_equal(labels, p.argmax(axis=1))
+    assert_array_equal(labels, logs.argmax(axis=1))
+
+
+@pytest.mark.parametrize("landmarks", ["all", X[:20]], ids=["exact", "landmarks"])
+def test_a_class_without_weight_is_dropped(landmarks):
+    y = data(len(X), classes=3)[2]
+    model = KernelLogisticRegression(gamma=0.3, landmarks=landmarks, tol=1e-9)
+    expected = model.fit(X[y > 0], y[y > 0]).predict_proba(NEW)
+    assert_allclose(model.fit(X, y, y > 0).predict_proba(NEW), expected, atol=1e-7)
+    model.set_params(class_weight={0: 0}).fit(X, y)
+    assert model.classes_.tolist() == [1, 2]
+    assert_allclose(model.predict_proba(NEW), expected, atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "rows", "cause"),
+    [
+        ({"kernel": "sigmoid"}, X, "kernel"),
+        ({"kernel": "poly", "coef0": -1}, X, "coef0"),
+        ({"kernel": "poly", "degree": 500}, X, "degree"),
+        ({"kernel": "linear"}, X * 1e200, "Rescale X"),
+        ({"alpha": -1}, X, "alpha"),
+        ({"gamma": 1, "sigma": 1}, X, "sigma"),
+    ],
+)
+def test_bad_parameters_are_named(parameters, rows, cause):
+    with pytest.raises(ValueError, match=cause):
+        KernelRidge(**parameters).fit(rows, t)
+
+
+@pytest.mark.parametrize("model", [KernelRidge, KernelLogisticRegression])
+@pytest.mark.parametrize("landmarks", ["all", 350])
+@pytest.mark.parametrize("classes", [2, 3])
+def test_the_same_bits_for_any_number_of_threads(model, landmarks, classes):
+    X, _, y = data(3500, classes=classes)
+    one, two = (model(landmarks=landmarks, random_state=0, n_jobs=n).fit(X, y) for n in (1, 2))
+    assert_array_equal(one.dual_coef_, two.dual_coef_)
+    assert_array_equal(one.intercept_, two.intercept_)
+
+
+@pytest.mark.parametrize("model", [KernelRidge, KernelLogisticRegression])
+def test_a_landmark_fit_needs_only_sums_over_blocks(model):
+    class Elsewhere:
+        def sum(self, *work):
+            total = None
+            for part in np.split(np.arange(len(X)), [0, 7, 200]):
+                block = streamed.Rows(X[part], y[part], WEIGHTS[part])
+                total = streamed.add(total, block.sum(*pickle.loads(pickle.dumps(work))))
+            return total
+
+    whole, split = model(landmarks=X[:30], tol=1e-10), model(landmarks=X[:30], tol=1e-10)
+    whole.fit(X, y, WEIGHTS)
+    split._fit_rows(Elsewhere(), split._resolve_kernel(X, WEIGHTS), X[:30], np.arange(2))
+    assert_allclose(split.dual_coef_, whole.dual_coef_, atol=1e-6)
+
+
+@pytest.mark.resources
+def test_memory_on_landmarks_does_not_grow_with_the_rows():
+    def peak(rows):
+        X, t, _ = data(rows)
+        X = np.asfortranarray(X, np.float32)
+        tracemalloc.start()
+        KernelRidge(gamma=0.25, landmarks=X[:50]).fit(X, t)
+        try:
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak(400_000) < 1.2 * peak(70_000)
+
+
+@pytest.mark.resources
+@pytest.mark.parametrize(
+    "model", [KernelRidge(), KernelLogisticRegression(), KernelRidge(landmarks=3000)]
+)
+def test_ctrl_c_ends_a_fit(model):
+    X, _, y = data(40_000, 20)
+    pressed = []
+
+    def press():
+        pressed.append(time.perf_counter())
+        signal.raise_signal(signal.SIGINT)
+
+    threading.Timer(0.3, press).start()
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(X, y)
+    assert time.perf_counter() - pressed[0] < 1
+    assert not hasattr(model, "dual_coef_")
