@@ -1,0 +1,198 @@
+"""KernelRidgeCV: exact kernel ridge regression that chooses its own alpha and γ.
+
+For one γ, the folds share the kernel matrix or its low-rank factor. Within a fold, the alphas share
+each kernel product. Every candidate is still solved to `tol`, as a fit of its own would be.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from mlfast._base import atomic_fit
+from mlfast._kernel.formula import Kernel
+from mlfast._search import Search, check_gammas, check_grid, record_results
+from mlfast._solvers.kernel_models.exact_ridge import solve_path
+from mlfast._solvers.kernel_models.kernel_system import KernelSystem, Subsystem, rows_that_count
+from mlfast._solvers.kernel_models.pivoting import as_doubles
+from mlfast._solvers.kernel_models.solution import Settings, Solution
+from mlfast._solvers.kernel_models.streamed import Rows
+from mlfast._validation import check_sample_weight
+from mlfast.kernel_models import RidgeModel
+
+SMALLEST_ALPHA, LARGEST_ALPHA = 1e-3, 10.0
+
+
+class KernelRidgeCV(RidgeModel):
+    """`KernelRidge` with alpha and γ chosen by cross-validation, and then fitted to all rows.
+
+    Parameters
+    ----------
+    alphas : int or sequence of float, default=5
+        The positive values of alpha to try. A count spreads that many from 0.001 to 10, evenly in
+        log. One that leaves the system too near singular scores NaN.
+    gammas : int or sequence of float, default=5
+        The values of γ to try. A count spreads that many from 1/16 to 16 times the data's own,
+        which is 1 / Σⱼ var(column j). The linear kernel uses only the first.
+    cv : int, splitter or iterable of index pairs, default=5
+        The folds, as in scikit-learn. A count gives consecutive ones, in the order of the rows.
+    scoring : str or callable, optional
+        A scikit-learn scorer, or its name. By default, R².
+    kernel : "rbf", "linear" or "poly", default="rbf"
+        As in `KernelRidge`.
+    degree : int, default=3
+        As in `KernelRidge`.
+    coef0 : float, default=1.0
+        As in `KernelRidge`.
+    fit_intercept : bool, default=True
+        As in `KernelRidge`.
+    tol : float, default=1e-6
+        As in `KernelRidge`.
+    max_iter : int, default=1000
+        As in `KernelRidge`, for each fit.
+    max_time : float, optional
+        The most seconds to spend. The search gets two thirds, so that the last fit has time.
+        Candidates that it does not finish score NaN.
+    verbose : bool, default=False
+        Show a progress bar.
+    n_jobs : int, optional
+        The number of threads. None means every core.
+
+    Attributes
+    ----------
+    best_params_ : dict
+        The chosen "alpha" and "gamma". A tie goes to the first in `cv_results_`.
+    best_score_ : float
+        Their mean score over the folds.
+    best_index_ : int
+        Their place in `cv_results_`.
+    cv_results_ : dict
+        The parameters, fold scores, mean, deviation and rank of each candidate, under the names
+        that `GridSearchCV` gives them.
+    dual_coef_, intercept_, landmarks_, gamma_, residual_, n_iter_ : array, float or int
+        As in `KernelRidge`, from the fit to all rows.
+    converged_ : bool
+        Whether that fit, and every fit of the search, reached `tol`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from mlfast import KernelRidgeCV
+    >>> X = np.random.default_rng(0).uniform(0, 6, (200, 1))
+    >>> KernelRidgeCV().fit(X, np.sin(3 * X[:, 0])).best_score_ > 0.999
+    True
+    """
+
+    landmarks = "all"
+    _stronger_penalty = "Raise the smallest of alphas"
+
+    def __init__(
+        self,
+        alphas: int | Sequence[float] = 5,
+        gammas: int | Sequence[float] = 5,
+        cv: Any = 5,
+        *,
+        scoring: Any = None,
+        kernel: str = "rbf",
+        degree: int = 3,
+        coef0: float = 1.0,
+        fit_intercept: bool = True,
+        tol: float = 1e-6,
+        max_iter: int = 1000,
+        max_time: float | None = None,
+        verbose: bool = False,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.alphas = alphas
+        self.gammas = gammas
+        self.cv = cv
+        self.scoring = scoring
+        self.kernel = kernel
+        self.degree = degree
+        self.coef0 = coef0
+        self.fit_intercept = fit_intercept
+        self.tol = tol
+        self.max_iter = max_iter
+        self.max_time = max_time
+        self.verbose = verbose
+        self.n_jobs = n_jobs
+
+    @atomic_fit
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Score every candidate on every fold, and fit the best to all rows.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (m, n)
+            The training rows.
+        y : array-like of shape (m,) or (m, n_targets)
+            Their targets. Several share one alpha and one γ.
+        sample_weight : array-like of shape (m,), optional
+            How many times each row counts, in the fits and in the scores.
+        groups : array-like of shape (m,), optional
+            Each row's group, for a splitter that needs it.
+
+        Returns
+        -------
+        self
+        """
+        alphas = check_grid(self.alphas, "alphas", SMALLEST_ALPHA, LARGEST_ALPHA)
+        settings = self._settings(min(alphas))
+        X = as_doubles(self._check_fit_input(X, sparse=True)).copy()
+        y = self._check_targets(y, X.shape[0], multi_output=True)
+        weights = check_sample_weight(sample_weight, len(y))
+        # The default γ needs the data to have a spread; a given grid does not.
+        own = None if isinstance(self.gammas, int | np.integer) else "auto"
+        kernel = self._kernel_with(X, weights, gamma=own)
+        gammas = check_gammas(self.gammas, kernel.gamma)[: 1 if kernel.name == "linear" else None]
+        search, rows = Search(self, X, y, weights, groups), Rows(X, y, weights)
+        loss = self._loss(rows, None, settings.fit_intercept)
+        targets = loss.prepare(y, np.ones(len(y)))[0]
+        scores = np.full((len(alphas), len(gammas), len(search.folds)), np.nan)
+        unfinished = []
+        for g, gamma in enumerate(gammas):
+            candidate = kernel._replace(gamma=gamma)
+            fits = _fold_fits(candidate, rows._replace(y=targets), alphas, search, settings)
+            for a, fold, solution in fits:
+                model = copy.copy(self)
+                model._keep(candidate, X, solution, loss)
+                scores[a, g, fold] = search.score(model, fold)
+                if not solution.residual <= settings.tol:
+                    unfinished = [solution]
+        record_results(self, {"alpha": alphas, "gamma": gammas}, scores)
+        best = kernel._replace(gamma=self.best_params_["gamma"])
+        final = self._solve(rows, best, X, None, self._settings(self._penalty()))
+        self._report([*unfinished, final][0], settings, search.advice)
+        return self
+
+    def _penalty(self) -> float:
+        return float(self.best_params_["alpha"])
+
+
+def _fold_fits(
+    kernel: Kernel, rows: Rows, alphas: list[float], search: Search, settings: Settings
+) -> Iterator[tuple[int, int, Solution]]:
+    """Yield the index of an alpha, a fold and their solution, until the search is stopped."""
+    weights = np.ones(len(rows.y)) if rows.weights is None else rows.weights
+    used, order = rows_that_count(weights), np.argsort(alphas, kind="stable")
+    whole = KernelSystem(kernel, rows.X[used], weights[used], settings.threads)
+    settings = settings._replace(watch=search.watch)
+    for fold in range(len(search.folds)):
+        if search.stopped:
+            return
+        fold_weights = search.training_weights(fold)[used]
+        if not len(members := rows_that_count(fold_weights)):
+            raise ValueError(f"sample_weight is zero for every training row of fold {fold}.")
+        system = Subsystem(whole, members, fold_weights[members])
+        path = solve_path(system, rows.y[used[members]], sorted(alphas), settings)
+        if search.stopped:
+            return
+        for a, solution in zip(order, path, strict=True):
+            if solution is not None:
+                yield a, fold, solution.placed(used[members], len(weights))
+        # A direct solution reports no iterations, so each fold is reported as well.
+        if search.watch and path[-1]:
+            search.watch(path[-1].n_iter, path[-1].residual)

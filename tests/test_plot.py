@@ -1,0 +1,133 @@
+"""What mlfast.plot draws, read back from the axes and compared with NumPy."""
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from matplotlib.collections import QuadMesh
+from matplotlib.contour import ContourSet
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import PolynomialFeatures
+
+import mlfast
+from mlfast import plot
+
+X = np.random.default_rng(0).normal(size=(60, 2))
+target = 1 + 2 * X[:, 0] - X[:, 1] + np.sin(3 * X[:, 0])
+labels = np.where((X**2).sum(axis=1) > 1.4, "far", "near")
+design = np.column_stack([np.ones(len(X)), X])
+
+
+@pytest.fixture(autouse=True)
+def _no_screen():
+    plt.switch_backend("agg")
+    yield
+    for number in plt.get_fignums():
+        plt.figure(number).canvas.draw()
+    plt.close("all")
+
+
+def naive_path(rate, steps):
+    path = [np.zeros(3)]
+    for _ in range(steps):
+        path.append(path[-1] - rate * design.T @ (design @ path[-1] - target) / len(X))
+    return np.array(path)
+
+
+def naive_cost(thetas):
+    return ((thetas @ design.T - target) ** 2).mean(axis=1) / 2
+
+
+def markers(ax):
+    return {
+        label: np.asarray(handle.get_offsets())
+        for handle, label in zip(*ax.get_legend_handles_labels(), strict=True)
+    }
+
+
+def test_cost_curves_are_the_costs_of_textbook_descent():
+    ax = plot.cost_curves(X, target, [0.01, 0.3, 50], max_iter=20)
+    assert [line.get_label() for line in ax.lines] == ["0.01", "0.3", "50 (diverges)"]
+    for line, rate in zip(ax.lines[:2], [0.01, 0.3], strict=True):
+        np.testing.assert_allclose(line.get_ydata(), naive_cost(naive_path(rate, 20)))
+
+
+@pytest.mark.parametrize(("coordinates", "pair"), [(None, [1, 2]), ((2, 0), [2, 0])])
+def test_descent_path_runs_over_level_sets_of_the_cost(coordinates, pair):
+    ax = plot.descent_path(X, target, learning_rate=0.2, max_iter=15, coordinates=coordinates)
+    best = np.linalg.lstsq(design, target)[0]
+    np.testing.assert_allclose(ax.lines[0].get_xydata(), naive_path(0.2, 15)[:, pair])
+    np.testing.assert_allclose(ax.lines[1].get_xydata(), [best[pair]])
+    contour = ax.collections[0].get_paths()[4].vertices
+    thetas = np.tile(best, (len(contour), 1))
+    thetas[:, pair] = contour
+    np.testing.assert_allclose(naive_cost(thetas), naive_cost(thetas).mean(), rtol=1e-3)
+
+
+def test_a_zero_target_or_column_still_draws():
+    assert not plot.cost_curves(X, 0 * target, [0.1]).lines[0].get_ydata().any()
+    assert not plot.descent_path(0 * X, 0 * target, learning_rate=0.1).lines[0].get_xydata().any()
+
+
+def test_the_boundary_is_where_the_decision_changes_sign():
+    model = mlfast.SVC().fit(X, labels)
+    ax = plot.decision_boundary(model, X, labels)
+    contour = next(item for item in ax.collections if isinstance(item, ContourSet))
+    assert np.abs(model.decision_function(contour.get_paths()[0].vertices)).max() < 0.05
+    np.testing.assert_array_equal(markers(ax)["far"], X[labels == "far"])
+    np.testing.assert_array_equal(markers(ax)["support vectors"], X[model.support_])
+
+
+@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+def test_support_vectors_of_a_tuned_pipeline_are_in_the_frames_units(frame):
+    raw = X * [1000, 0.1] + 5
+    table = frame({"mass": raw[:, 0], "height": raw[:, 1]})
+    pipeline = make_pipeline(mlfast.FeatureScaler(), "passthrough", mlfast.SVC())
+    search = GridSearchCV(pipeline, {"svc__C": [1, 10]}, cv=2).fit(table, labels)
+    ax = plot.decision_boundary(search, table, resolution=20)
+    support = search.best_estimator_[-1].support_
+    np.testing.assert_allclose(markers(ax)["support vectors"], raw[support])
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("mass", "height")
+
+
+def test_landmarks_are_drawn_and_points_of_another_space_are_not():
+    svc = mlfast.SVC(kernel="linear")
+    model = make_pipeline(mlfast.LandmarkFeatures(X[:5], sigma=1), svc).fit(X, labels)
+    np.testing.assert_array_equal(markers(plot.decision_boundary(model, X))["landmarks"], X[:5])
+    model = make_pipeline(PolynomialFeatures(), svc).fit(X, labels)
+    assert set(markers(plot.decision_boundary(model, X))) == {"far", "near"}
+
+
+def test_each_class_has_its_own_region():
+    y = np.digitize(X[:, 0], [-0.5, 0.5])
+    ax = plot.decision_boundary(mlfast.SVC(kernel="linear").fit(X, y), X, y, resolution=21)
+    regions = next(item for item in ax.collections if isinstance(item, QuadMesh)).get_array()
+    assert regions[10, [0, 10, 20]].tolist() == [0, 1, 2]
+
+
+def test_each_function_draws_on_the_axes_it_is_given():
+    axes = plt.subplots(1, 3)[1]
+    assert plot.cost_curves(X, target, [0.1], ax=axes[0]) is axes[0]
+    assert plot.descent_path(X, target, learning_rate=0.1, ax=axes[1]) is axes[1]
+    assert plot.decision_boundary(mlfast.OneClassSVM().fit(X), X, ax=axes[2]) is axes[2]
+    assert len(plt.get_fignums()) == 1
+
+
+@pytest.mark.parametrize(
+    ("draw", "message"),
+    [
+        (lambda: plot.cost_curves(X, target, []), "learning_rates"),
+        (lambda: plot.cost_curves(X, target, [-1]), "learning_rate"),
+        (lambda: plot.descent_path(X, target, learning_rate=1, coordinates=(1, 1)), "coordinates"),
+        (lambda: plot.descent_path(X, target, learning_rate=1, coordinates=(1, 3)), "coordinates"),
+        (lambda: plot.decision_boundary(mlfast.SVC().fit(design, labels), design), "2 features"),
+        (lambda: plot.decision_boundary(mlfast.SVC().fit(X, labels), X, labels[:5]), "y has"),
+        (lambda: plot.decision_boundary(mlfast.SVR().fit(X, target), X), "regressor"),
+    ],
+)
+def test_bad_input_is_named_and_opens_no_figure(draw, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        draw()
+    assert not plt.get_fignums()

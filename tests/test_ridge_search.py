@@ -1,0 +1,87 @@
+"""KernelRidgeCV, against a plain grid search."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn import kernel_ridge
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import GridSearchCV, GroupKFold, ShuffleSplit
+
+from mlfast import KernelRidge, KernelRidgeCV
+from mlfast._solvers.kernel_models import exact_ridge, kernel_system
+
+rng = np.random.default_rng(0)
+X = rng.normal(size=(400, 4))
+y = np.sin(2 * X[:, 0]) + X[:, 1] + 0.2 * rng.normal(size=len(X))
+WIDE = np.c_[X, 0.1 * rng.normal(size=(len(X), 60))]
+WEIGHTS = rng.integers(0, 4, len(X)).astype(float)
+ALPHAS, GAMMAS = [1.0, 1e-3, 0.05], [0.05, 0.4]
+GRID = {"alpha": ALPHAS, "gamma": GAMMAS}
+
+
+@pytest.fixture(params=["direct", "iterative", "first iterative"], autouse=True)
+def solver(request, monkeypatch):
+    """Run each test as a small problem and as a large one, whose factor starts too small."""
+    if request.param == "iterative":
+        monkeypatch.setattr(kernel_system.KernelSystem, "price_of_factorising", lambda _: np.inf)
+    if request.param != "direct":
+        monkeypatch.setattr(exact_ridge, "solves_directly", lambda system: False)
+        monkeypatch.setattr(exact_ridge, "PRECONDITIONER_PRODUCTS", 0.1)
+
+
+def assert_same_search(ours, theirs, rows):
+    assert ours.cv_results_["params"] == theirs.cv_results_["params"]
+    for key, column in ours.cv_results_.items():
+        if key.endswith("score"):
+            assert_allclose(column, theirs.cv_results_[key], atol=1e-5)
+    assert ours.best_params_ == theirs.best_params_
+    assert_allclose(ours.predict(rows), theirs.predict(rows), atol=1e-4)
+    assert ours.converged_
+
+
+@pytest.mark.parametrize("rows", [X, WIDE, sparse.csr_array(WIDE)], ids=["narrow", "wide", "csr"])
+def test_fold_scores_match_scikit_learn(rows):
+    ours = KernelRidgeCV(ALPHAS, GAMMAS, 3, fit_intercept=False).fit(rows, y)
+    theirs = GridSearchCV(kernel_ridge.KernelRidge(kernel="rbf"), GRID, cv=3).fit(rows, y)
+    assert_same_search(ours, theirs, rows)
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "poly"])
+def test_groups_weights_a_scorer_and_several_targets(kernel):
+    Y, options = np.c_[y + 100, X[:, 2] ** 2], {"scoring": "neg_mean_absolute_error"}
+    extra = {"sample_weight": WEIGHTS, "groups": np.arange(len(X)) % 7}
+    ours = KernelRidgeCV(ALPHAS, GAMMAS, GroupKFold(3), kernel=kernel, **options)
+    theirs = GridSearchCV(KernelRidge(kernel=kernel), GRID, cv=GroupKFold(3), **options)
+    assert_same_search(ours.fit(X, Y, **extra), theirs.fit(X, Y, **extra), X)
+
+
+def test_the_default_grid_follows_the_units_of_the_data():
+    cv = ShuffleSplit(2, random_state=0)
+    plain, scaled = KernelRidgeCV(cv=cv).fit(X, y), KernelRidgeCV(cv=cv).fit(X * 1e3 + 1e6, y)
+    assert plain.best_score_ > 0.9
+    assert scaled.best_score_ == pytest.approx(plain.best_score_, abs=1e-5)
+    assert np.median(plain.cv_results_["param_gamma"]) == pytest.approx(1 / X.var(axis=0).sum())
+
+
+def test_a_singular_candidate_is_passed_over():
+    rows, targets = np.repeat(X[:150], 2, axis=0), y[:300]
+    model = KernelRidgeCV([1e-15, 1], [0.3], 3).fit(rows, targets)
+    assert np.isnan(model.cv_results_["mean_test_score"]).tolist() == [True, False]
+    assert model.best_params_["alpha"] == 1
+    with pytest.raises(ValueError, match="alphas"):
+        KernelRidgeCV([1e-15], [0.3], 3).fit(rows, targets)
+
+
+def test_a_search_out_of_time_warns_and_still_fits():
+    with pytest.warns(ConvergenceWarning, match="max_time"):
+        model = KernelRidgeCV(max_time=0).fit(X, y)
+    assert not model.converged_
+    assert np.isnan(model.cv_results_["mean_test_score"]).all()
+    assert model.score(X, y) > 0.5
+
+
+def test_the_same_bits_for_any_number_of_threads():
+    one, two = (KernelRidgeCV(ALPHAS, GAMMAS, 3, n_jobs=n).fit(X, y) for n in (1, 2))
+    assert_array_equal(one.cv_results_["mean_test_score"], two.cv_results_["mean_test_score"])
+    assert_array_equal(one.dual_coef_, two.dual_coef_)
