@@ -1,0 +1,207 @@
+"""Save and load models without pickle.
+
+A model becomes a tree of JSON whose leaves may point at arrays. Loading builds only plain data,
+this package's estimators and Pipeline, and checks each estimator before anything can use it.
+"""
+
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.pipeline import Pipeline
+
+from mlfast._archive import ARRAY_KINDS, read_archive, write_archive
+from mlfast._base import Estimator
+from mlfast._consistency import check_consistency, estimator_class
+from mlfast._validation import as_canonical_csr, check_option
+
+# A search's splitter and scorer are code, and have no part in its predictions.
+SEARCH_ONLY = ("cv", "scoring")
+OUTPUTS = ("default", "pandas", "polars")
+
+
+def save(model: Any, path: str | os.PathLike[str]) -> None:
+    """Write a model to one file, atomically: a reader finds the old file or the whole new one.
+
+    Parameters
+    ----------
+    model : estimator or Pipeline
+        An estimator of this package, or a scikit-learn Pipeline of them.
+    path : str or path-like
+        Where to write. No suffix is added.
+
+    Raises
+    ------
+    TypeError
+        If part of the model cannot be stored, such as a callable kernel. Nothing is written.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> import mlfast
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "scaler.mlfast")
+    ...     mlfast.save(mlfast.FeatureScaler().fit([[1.0], [5.0]]), path)
+    ...     mlfast.load(path).center_
+    array([3.])
+    """
+    if not isinstance(model, Estimator | Pipeline):
+        raise TypeError(f"model must be an mlfast estimator or a Pipeline, not {type(model)}.")
+    encoder = _Encoder()
+    write_archive(Path(path), encoder.encode(model, type(model).__name__), encoder.arrays)
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read a model that `save` wrote. No code from the file is run, and nothing is unpickled.
+
+    Parameters
+    ----------
+    path : str or path-like
+        The file.
+
+    Returns
+    -------
+    estimator or Pipeline
+        A model that predicts exactly as the saved one did.
+
+    Raises
+    ------
+    ValueError
+        If the file is truncated, altered, inconsistent or of a newer format.
+    """
+    content = Path(path).read_bytes()
+    try:
+        tree, arrays = read_archive(content)
+        model = _Decoder(arrays).decode(tree)
+        if not isinstance(model, Estimator | Pipeline):
+            raise ValueError("it holds no model")
+    except MemoryError:
+        raise
+    except Exception as error:  # on bad input, the zip, JSON and .npy parsers raise a dozen types
+        cause = str(error) if type(error) is ValueError else f"it is malformed ({error!r})"
+        raise ValueError(f"Cannot load {path}: {cause.rstrip('.')}.") from error
+    return model
+
+
+class _Encoder:
+    """Whatever JSON lacks becomes an object with one key, which names its kind."""
+
+    def __init__(self) -> None:
+        self.arrays: list[NDArray[Any]] = []
+
+    def encode(self, value: Any, where: str) -> Any:
+        kind = type(value)
+        if value is None or kind in (bool, int, str):
+            return value
+        if kind is float:
+            return value if math.isfinite(value) else {"float": str(value)}
+        if kind is bytes:
+            return {"bytes": value.hex()}
+        if kind in (list, tuple, range):
+            items = [self.encode(item, f"{where}[{i}]") for i, item in enumerate(value)]
+            return {"tuple": items} if kind is tuple else items
+        if kind is dict:
+            return {
+                "dict": [self.encode([*pair], f"{where}[{pair[0]!r}]") for pair in value.items()]
+            }
+        if kind is np.ma.MaskedArray:
+            return {"masked": self.encode([value.data, np.ma.getmaskarray(value)], where)}
+        if kind is np.ndarray and value.dtype.kind in "OT" and value.ndim == 1:
+            return {"objects": self.encode(value.tolist(), where)}
+        if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in ARRAY_KINDS:
+            self.arrays.append(np.asarray(value))
+            return {"scalar" if isinstance(value, np.generic) else "array": len(self.arrays) - 1}
+        if sparse.issparse(value):
+            csr = as_canonical_csr(value, where, keep_float32=True)
+            parts = self.encode([csr.data, csr.indices, csr.indptr, [*map(int, csr.shape)]], where)
+            return {"csr_matrix" if sparse.isspmatrix(value) else "csr_array": parts}
+        if kind is Pipeline:
+            steps = [[name, self.encode(step, f"{where}[{name!r}]")] for name, step in value.steps]
+            return {"pipeline": steps}
+        if isinstance(value, Estimator) and kind is estimator_class(kind.__name__):
+            return {"estimator": self._encode_estimator(value, where)}
+        if hasattr(value, "to_numpy"):  # a frame given as a parameter, such as landmarks
+            return self.encode(value.to_numpy(), where)
+        raise TypeError(
+            f"Cannot save {where}, a {kind.__name__}: a saved model holds only plain data and "
+            "mlfast's own estimators. Use pickle for a model that holds code."
+        )
+
+    def _encode_estimator(self, estimator: Estimator, where: str) -> dict[str, Any]:
+        parameters, fitted = estimator.get_params(deep=False), estimator._fitted_state()
+        for name in SEARCH_ONLY:
+            if not isinstance(parameters.get(name), int | np.integer | str | None):
+                del parameters[name]
+        node = {
+            "class": type(estimator).__name__,
+            "parameters": {k: self.encode(v, f"{where}.{k}") for k, v in parameters.items()},
+            "fitted": {k: self.encode(v, f"{where}.{k}") for k, v in fitted.items()},
+            "output": getattr(estimator, "_sklearn_output_config", {}).get("transform"),
+        }
+        check_consistency(type(estimator), fitted)  # now, rather than when the file is needed
+        return node
+
+
+class _Decoder:
+    def __init__(self, arrays: list[NDArray[Any]]) -> None:
+        self._unused = dict(enumerate(arrays))
+
+    def decode(self, node: Any) -> Any:
+        if isinstance(node, list):
+            return [self.decode(item) for item in node]
+        if not isinstance(node, dict):
+            return node
+        ((kind, content),) = node.items()
+        match kind:
+            case "float":
+                return float(content)
+            case "bytes":
+                return bytes.fromhex(content)
+            case "tuple":
+                return tuple(self.decode(content))
+            case "dict":
+                return dict(self.decode(content))
+            case "masked":
+                return np.ma.MaskedArray(*self.decode(content))
+            case "objects":
+                return np.fromiter(self.decode(content), object)
+            case "array":
+                return self._unused.pop(content)
+            case "scalar":
+                return self._unused.pop(content).reshape(())[()]
+            case "csr_array" | "csr_matrix":
+                values, indices, starts, shape = self.decode(content)
+                matrix = getattr(sparse, kind)((values, indices, starts), shape=tuple(shape))
+                return as_canonical_csr(matrix, "a matrix", keep_float32=True)
+            case "pipeline":
+                return self._decode_pipeline(content)
+            case "estimator":
+                return self._decode_estimator(content)
+        raise ValueError(f"it holds an entry of the unknown kind {kind!r}")
+
+    def _decode_pipeline(self, content: Any) -> Any:
+        steps = [(name, self.decode(step)) for name, step in content]
+        for name, step in steps:
+            is_step = isinstance(step, Estimator | Pipeline) or step in (None, "passthrough")
+            if not isinstance(name, str) or not is_step:
+                raise ValueError(f"the Pipeline's step {name!r} is not an estimator")
+        return Pipeline(steps)
+
+    def _decode_estimator(self, content: Any) -> Estimator:
+        kind = estimator_class(content["class"])
+        if kind is None:
+            raise ValueError(f"{content['class']!r} is not an estimator of this package")
+        parameters, fitted = (
+            {name: self.decode(node) for name, node in content[part].items()}
+            for part in ("parameters", "fitted")
+        )
+        check_consistency(kind, fitted)
+        estimator: Estimator = kind(**parameters)
+        estimator._restore(fitted)
+        if content["output"] is not None:
+            estimator.set_output(transform=check_option(content["output"], "output", OUTPUTS))
+        return estimator

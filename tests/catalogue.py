@@ -1,0 +1,80 @@
+"""One small model of each kind, and data for it, for the tests that apply to every estimator."""
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.utils import get_tags
+from sklearn.utils.validation import has_fit_parameter
+
+import mlfast
+
+# Multiples of 1/8 are exact in every floating type, so a change of type changes no value.
+X = np.round(np.random.default_rng(0).normal(size=(120, 4)) * 8) / 8
+LABELS = np.digitize((X[:, :2] ** 2).sum(1), [0.8, 2.2])
+TARGETS = np.round((np.sin(X[:, 0]) + X[:, 1]) * 8) / 8
+WEIGHTS = np.random.default_rng(1).integers(0, 4, len(X)).astype(float)
+
+METHODS = ("transform", "predict", "decision_function", "predict_proba", "score_samples")
+VARIANTS = {
+    "FeatureScaler": {},
+    "FeatureScaler-uncentred": {"center": None, "scale": "max"},
+    "LinearRegression": {},
+    "Ridge": {},
+    "GradientDescentRegressor": {},
+    "LandmarkFeatures": {},
+    "LandmarkFeatures-whitened": {"landmarks": 8, "whiten": True},
+    "SVC": {},
+    "SVC-linear": {"kernel": "linear"},
+    "SVC-probability": {"probability": True},
+    "SVR": {},
+    "SVR-poly": {"kernel": "poly", "degree": 2, "coef0": 1.0},
+    "OneClassSVM": {},
+    "KernelRidge": {},
+    "KernelRidge-landmarks": {"landmarks": 20},
+    "KernelLogisticRegression": {},
+    "KernelLogisticRegression-landmarks": {"landmarks": 20},
+    "SVCCV": {"Cs": [1.0, 10.0], "gammas": [0.05, 0.5], "cv": 2},
+    "KernelRidgeCV": {"alphas": [0.01, 1.0], "gammas": [0.05, 0.5], "cv": 2},
+}
+NAMES = list(VARIANTS)
+
+
+def make(name, **parameters):
+    """Return the named model, unfitted and seeded, with those of the parameters that it takes."""
+    model = getattr(mlfast, name.partition("-")[0])(**VARIANTS[name])
+    parameters = {"random_state": 0} | parameters
+    return clone(model.set_params(**{k: v for k, v in parameters.items() if takes(model, k)}))
+
+
+def takes(model, parameter):
+    return parameter in model.get_params()
+
+
+def names_taking(parameter):
+    return [name for name in NAMES if takes(make(name), parameter)]
+
+
+def draws_rows(name):
+    """Tell whether the model picks landmarks or folds, which depend on the rows' positions."""
+    return name.endswith(("CV", "landmarks", "whitened", "probability"))
+
+
+def target_for(model):
+    return LABELS if is_classifier(model) else TARGETS if is_regressor(model) else None
+
+
+def fitted(name, X=X, **parameters):
+    model = make(name, **parameters)
+    return model.fit(X, target_for(model))
+
+
+def outputs(model, X=X):
+    """Return everything that the model says about X, as one array."""
+    results = [getattr(model, method)(X) for method in METHODS if hasattr(model, method)]
+    return np.column_stack([r.toarray() if sparse.issparse(r) else r for r in results])
+
+
+SUPERVISED = [name for name in NAMES if target_for(make(name)) is not None]
+CLASSIFIERS = [name for name in NAMES if is_classifier(make(name))]
+WEIGHTED = [name for name in NAMES if has_fit_parameter(make(name), "sample_weight")]
+SPARSE = [name for name in NAMES if get_tags(make(name)).input_tags.sparse]
