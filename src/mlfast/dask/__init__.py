@@ -1,0 +1,10 @@
+"""Fit and apply models on Dask arrays and data frames, with or without a cluster.
+
+Workers reduce their rows to sums that merge, and the ordinary solvers take those. So a fit gives
+the single-machine model, and no row but a landmark reaches the client.
+"""
+
+from mlfast.dask._apply import gaussian_kernel, predict, transform
+from mlfast.dask._fit import fit
+
+__all__ = ["fit", "gaussian_kernel", "predict", "transform"]

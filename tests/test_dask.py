@@ -1,0 +1,255 @@
+"""mlfast.dask against the single-machine models, on local threads and on worker processes."""
+
+import os
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.pipeline import make_pipeline
+
+import mlfast
+
+dask = pytest.importorskip("dask")
+da = pytest.importorskip("dask.array")
+dd = pytest.importorskip("dask.dataframe")
+distributed = pytest.importorskip("distributed")
+pd = pytest.importorskip("pandas")
+
+from mlfast.dask import fit, gaussian_kernel, predict, transform  # noqa: E402
+
+RNG = np.random.default_rng(0)
+X = RNG.normal([0, 0, 0, 1000], size=(3000, 4))
+T = np.sin(X[:, 0]) + X[:, 1] + 0.1 * RNG.normal(size=3000)
+LABELS = np.array(["low", "middle", "high"])[np.digitize(T, [-1, 1])]
+WEIGHTS = RNG.integers(0, 3, 3000) * (np.arange(3000) >= 40.0)
+# Uneven, with empty blocks, a single row, and a first block whose weights are all 0.
+CHUNKS = (40, 0, 1, 700, 59, 0, 300, 400, 200, 100, 1200)
+POINTS = X[100:140]
+
+MODELS = [
+    (mlfast.FeatureScaler(), None, 1e-12),
+    (mlfast.LinearRegression(), T, 1e-9),
+    (mlfast.Ridge(30, fit_intercept=False), np.column_stack([T, T**2]), 1e-9),
+    (mlfast.GradientDescentRegressor(alpha=30), T, 1e-9),
+    (mlfast.KernelRidge(landmarks=POINTS), T, 1e-6),
+    (
+        mlfast.KernelLogisticRegression(landmarks=POINTS, C=0.1, class_weight="balanced"),
+        LABELS,
+        1e-6,
+    ),
+]
+every_model = pytest.mark.parametrize(
+    ("model", "y", "tolerance"), MODELS, ids=[type(case[0]).__name__ for case in MODELS]
+)
+
+
+@pytest.fixture(scope="module")
+def remote():
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1"}
+    health_page = {"dashboard_address": "127.0.0.1:0"}  # served even without a dashboard
+    with (
+        patch.dict(os.environ),  # Dask sets OMP_NUM_THREADS=1 in this process too
+        dask.config.set({"distributed.comm.timeouts.connect": "5s"}),  # the wait on a dead worker
+        distributed.LocalCluster(
+            dashboard_address=None, scheduler_kwargs=health_page, **options
+        ) as cluster,
+        distributed.Client(cluster, set_as_default=False, timeout=60) as client,
+    ):
+        yield client
+
+
+@pytest.fixture
+def client(remote):
+    with remote.as_current():
+        yield remote
+
+
+def lazy(array, chunks=CHUNKS):
+    return None if array is None else da.from_array(array, (chunks, *array.shape[1:]))
+
+
+def outputs(model, rows=X):
+    method = next(m for m in ("predict_proba", "predict", "transform") if hasattr(model, m))
+    return getattr(model, method)(rows)
+
+
+def assert_same(model, expected, tolerance, rows=X):
+    wanted = outputs(expected, rows)
+    assert_allclose(outputs(model, rows), wanted, rtol=0, atol=tolerance * wanted.std())
+
+
+@every_model
+def test_a_cluster_gives_the_single_machine_model(client, tmp_path, model, y, tolerance):
+    fitted = fit(clone(model), lazy(X), lazy(y), lazy(WEIGHTS))
+    assert_same(fitted, clone(model).fit(X, y, WEIGHTS), tolerance)
+    mlfast.save(fitted, tmp_path / "model")
+    assert_array_equal(outputs(mlfast.load(tmp_path / "model")), outputs(fitted))
+
+
+@every_model
+def test_filtered_parquet_on_local_threads(tmp_path, model, y, tolerance):
+    frame = pd.DataFrame(X, columns=list("abcd"))
+    targets = pd.DataFrame(T if y is None else y).add_prefix("y")
+    table = frame.join(targets).assign(w=WEIGHTS)
+    dd.from_pandas(table, npartitions=6).to_parquet(tmp_path)
+    kept = (table.index >= 600) & (table.a < 1)
+    stored = dd.read_parquet(tmp_path).map_partitions(lambda p: p[(p.index >= 600) & (p.a < 1)])
+    column = list(targets) if targets.shape[1] > 1 else "y0"
+    fitted = fit(clone(model), stored[list("abcd")], stored[column], stored["w"])
+    expected = clone(model).fit(frame[kept], table[kept][column], WEIGHTS[kept])
+    assert_same(fitted, expected, tolerance, frame)
+    assert fitted.feature_names_in_.tolist() == list("abcd")
+
+
+def test_rows_are_matched_by_position_however_they_are_cut():
+    expected = mlfast.Ridge().fit(X, T, WEIGHTS)
+    unknown = lazy(X)[lazy(np.ones(3000, bool))]
+    series = dd.from_pandas(pd.Series(T), npartitions=7)
+    for rows in (
+        lazy(X),
+        da.from_array(X, (999, 3)),
+        unknown,
+        lazy(X).map_blocks(sparse.csr_array),
+    ):
+        for y in (T.tolist(), lazy(T, 450), lazy(T, CHUNKS[::-1])[:], series):
+            if rows is unknown and getattr(y, "npartitions", 0) == len(CHUNKS):
+                with pytest.raises(ValueError, match="known chunk sizes"):
+                    fit(mlfast.Ridge(), rows, y)
+            else:
+                assert_same(fit(mlfast.Ridge(), rows, y, WEIGHTS), expected, 1e-9)
+
+
+def test_ill_conditioned_and_dependent_columns():
+    powers = np.abs(X[:, :1]) ** np.arange(1, 10)
+    table = np.column_stack([powers, pd.get_dummies(LABELS).to_numpy(float)])
+    model, expected = (
+        fit(mlfast.LinearRegression(), lazy(table), lazy(T)),
+        mlfast.LinearRegression(),
+    )
+    assert_same(model, expected.fit(table, T), 1e-9, table)
+    assert model.rank_ == expected.rank_ == 11
+
+
+@pytest.mark.parametrize("gamma", [None, "scale"])
+def test_a_count_of_landmarks_is_drawn_from_the_weighted_rows(gamma):
+    rows = X - [0, 0, 0, 999]
+    model = mlfast.KernelRidge(0.01, landmarks=60, gamma=gamma, random_state=1)
+    first, second = (fit(clone(model), lazy(rows), lazy(T), lazy(WEIGHTS)) for _ in range(2))
+    assert_array_equal(first.dual_coef_, second.dual_coef_)
+    assert len({*map(tuple, first.landmarks_)} & {*map(tuple, rows[WEIGHTS > 0])}) == 60
+    assert first.gamma_ == pytest.approx(model.fit(rows, T, WEIGHTS).gamma_, rel=1e-12)
+    assert first.score(rows, T) > model.score(rows, T) - 0.01
+
+
+@pytest.mark.parametrize(("model", "y"), [MODELS[1][:2], MODELS[4][:2]], ids=["linear", "kernel"])
+def test_losing_a_worker_changes_no_bit(client, tmp_path, model, y):
+    def die_once(block, block_id=None):
+        if block_id[0] == 7:
+            with (tmp_path / "reads").open("a") as reads:
+                reads.write(".")
+            if (tmp_path / "reads").stat().st_size == fatal_read:
+                os._exit(1)
+        return block
+
+    fatal_read = 1 if isinstance(model, mlfast.LinearRegression) else 7
+    expected = fit(clone(model), lazy(X), lazy(y))
+    before = set(client.run(os.getpid).values())
+    survivor = fit(clone(model), lazy(X).map_blocks(die_once, meta=X[:0, :0]), lazy(y))
+    client.wait_for_workers(2, timeout=60)
+    assert len(before - set(client.run(os.getpid).values())) == 1
+    assert_array_equal(survivor.predict(X), expected.predict(X))
+
+
+@pytest.mark.parametrize("frame", [False, True])
+def test_each_worker_receives_the_model_once(client, tmp_path, frame):
+    class Counted(mlfast.LinearRegression):
+        def __setstate__(self, state):
+            vars(self).update(state)
+            with (tmp_path / str(os.getpid())).open("a") as arrivals:
+                arrivals.write(".")
+
+    model = Counted().fit(X, T)
+    rows = dd.from_pandas(pd.DataFrame(X), npartitions=30) if frame else lazy(X, 100)
+    assert_allclose(predict(model, rows).compute(), model.predict(X), atol=1e-12)
+    files = [tmp_path / str(pid) for pid in client.run(os.getpid).values()]
+    assert {file.read_text() for file in files if file.exists()} == {"."}
+
+
+def test_predict_and_transform_are_lazy_and_keep_the_index():
+    def unreadable(block):
+        raise OSError("The block was read.")
+
+    scaler = mlfast.FeatureScaler().fit(X)
+    model = make_pipeline(mlfast.FeatureScaler(), MODELS[5][0].__class__(landmarks=20)).fit(
+        X, LABELS
+    )
+    assert predict(model, lazy(X).map_blocks(unreadable, meta=X[:0, :0])).shape == (3000,)
+    unknown = lazy(X)[lazy(T > 0)]
+    assert_array_equal(predict(model, unknown).compute(), model.predict(X[T > 0]))
+    probabilities = predict(model, da.from_array(X, (500, 3)), method="predict_proba")
+    assert probabilities.shape == (3000, 3)
+    assert_allclose(probabilities.compute(), model.predict_proba(X), atol=1e-9)
+    scaled, expected = transform(scaler, lazy(X)), scaler.transform(X)
+    scaler.fit(2 * X)
+    assert_array_equal(scaled.compute(), expected)
+
+    frame = pd.DataFrame(X, np.arange(3000) * 2, list("abcd"))
+    rows = dd.from_pandas(frame, npartitions=5)
+    scaler, ridge = scaler.fit(frame).set_output(transform="pandas"), mlfast.Ridge().fit(frame, T)
+    pd.testing.assert_frame_equal(transform(scaler, rows).compute(), scaler.transform(frame))
+    assert_allclose(
+        rows.assign(p=predict(ridge, rows)).compute().p, ridge.predict(frame), atol=1e-12
+    )
+    with pytest.raises(ValueError, match="same order"):
+        predict(ridge, rows[list("bacd")])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_gaussian_kernel(dtype):
+    A, B = X[:90].astype(dtype), POINTS.astype(dtype)
+    rows, frame = da.from_array(A, ((30, 0, 60), 2)), dd.from_pandas(pd.DataFrame(A), npartitions=4)
+    for left in (rows, frame):
+        for right, points in ((B, B), (lazy(B, 15), B), (None, A)):
+            result = gaussian_kernel(left, right, sigma=2)
+            direct = np.exp(-((A[:, None] - points) ** 2).sum(2, float) / 8)
+            assert result.dtype == dtype
+            assert_allclose(result.compute(), direct, atol=1e-5 if dtype is np.float32 else 1e-12)
+    with pytest.raises(ValueError, match="gamma and sigma"):
+        gaussian_kernel(rows, B)
+
+
+def test_errors_name_the_cause_and_leave_the_model_alone():
+    model = mlfast.Ridge().fit(X, T)
+    coef, holed = model.coef_, X.copy()
+    holed[45, 2] = np.nan
+    kernel, classifier = clone(MODELS[4][0]), clone(MODELS[5][0])
+    cases = [
+        (
+            make_pipeline(model),
+            lazy(X),
+            T,
+            None,
+            "Pipeline cannot be fitted on Dask.*use KernelRidge",
+        ),
+        (mlfast.KernelRidge(), lazy(X), T, None, "needs landmarks="),
+        (model, X, T, None, "X must be a Dask array"),
+        (model, lazy(T), T, None, "two dimensions"),
+        (model, lazy(X), None, None, "requires y"),
+        (model, lazy(X), T[1:], None, "y has 2999 rows"),
+        (model, lazy(holed), T, None, r"block 3 .*NaN.*X\[4, 2\]"),
+        (kernel, lazy(holed), T, None, "block 3 .*NaN"),
+        (model, lazy(X), T, -WEIGHTS, "sample_weight must not be negative"),
+        (model, lazy(X), T, 0, "zero for every"),
+        (kernel, lazy(X), T, 0, "zero for every"),
+        (model, lazy(X)[:0], T[:0], None, "no rows"),
+        (classifier, lazy(X), T, None, "continuous"),
+        (classifier, lazy(X), np.ones(3000), None, "one class"),
+        (classifier, lazy(X), np.where(T > 2, None, LABELS), None, "missing"),
+    ]
+    for estimator, rows, y, weights, message in cases:
+        with pytest.raises((TypeError, ValueError), match=message):
+            fit(estimator, rows, y, weights)
+    assert model.coef_ is coef
