@@ -1,0 +1,71 @@
+"""The public data sets: where they come from, and how a benchmark reads them.
+
+None is distributed with mlfast. Rows are always shuffled by ``default_rng(0)``, because several
+sets are ordered by class or by time.
+"""
+
+import numpy as np
+from sklearn.datasets import load_svmlight_file
+
+LIBSVM = "the LIBSVM data collection"
+UCI = "the UCI Machine Learning Repository"
+SOURCES = {
+    "a9a.npz": f"32,561 × 123, training part, from {LIBSVM}",
+    "california_housing.npz": "20,640 × 8, original columns, from StatLib (Pace and Barry)",
+    "cod_rna_scaled.npz": f"59,535 × 8, training part of cod-rna, standardised, from {LIBSVM}",
+    "electricity.npz": "45,312 × 6, Harries's normalised Elec2 without date and day",
+    "htru2.npz": f"17,898 × 8, HTRU2, from {UCI}",
+    "ijcnn1.npz": f"49,990 × 22, training part, from {LIBSVM}",
+    "letter.npz": f"16,000 × 16, first rows of Letter Recognition, from {UCI}",
+    "magic.npz": f"19,020 × 10, MAGIC Gamma Telescope, from {UCI}",
+    "mnist_10k.npz": "10,000 × 784, test part of MNIST (LeCun, Cortes and Burges), pixels 0-255",
+    "protein_casp.npz": f"45,730 × 9, Protein Tertiary Structure (CASP), from {UCI}",
+    "reuters_moneyfx.train.svmlight.gz": "7,770 × 8,315, Reuters-21578 as in the LASVM paper",
+    "skin.npz": f"245,057 × 3, Skin Segmentation, from {UCI}",
+    "svmguide1.npz": f"3,089 × 4, training part, from {LIBSVM}",
+    "usps.npz": "7,291 × 256, training part of the USPS digits (LeCun et al.), pixels in [-1, 1]",
+    "w8a.npz": f"49,749 × 300, training part, from {LIBSVM}",
+}
+_FILE_OF = {file.partition(".")[0]: file for file in SOURCES}
+
+
+def describe(name):
+    """Return the file name and the origin of a set."""
+    return f"{_FILE_OF[name]}: {SOURCES[_FILE_OF[name]]}"
+
+
+def path(directory, name):
+    """Return the file of a set, or None if it is not there."""
+    file = directory and directory / _FILE_OF[name]
+    return file if file and file.exists() else None
+
+
+def load(file, *, standardise=False, rows=None):
+    """Return the first `rows` of the shuffled X, in float64, and y."""
+    if file.suffix == ".npz":
+        with np.load(file) as arrays:
+            X, y = arrays["X"].astype(float), arrays["y"]
+    else:
+        X, y = load_svmlight_file(file)
+    order = np.random.default_rng(0).permutation(len(y))[:rows]
+    return standardised(X[order]) if standardise else X[order], y[order]
+
+
+def standardised(values):
+    """Return `values` with mean 0 and standard deviation 1 in each column."""
+    return (values - values.mean(axis=0)) / values.std(axis=0)
+
+
+def regression(rows, features):
+    """Return normal X, and a y that is linear in it plus noise."""
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((rows, features))
+    return X, X @ rng.standard_normal(features) + rng.standard_normal(rows)
+
+
+def classification(rows, features, separation=2.0):
+    """Return two normal clouds whose centres are `separation` apart, and their labels."""
+    X = np.random.default_rng(0).standard_normal((rows, features))
+    y = np.arange(rows) % 2
+    X[1::2] += separation / np.sqrt(features)
+    return X, y
