@@ -1,0 +1,53 @@
+"""Drive the thread pool through all its states, for ThreadSanitizer to watch.
+
+Workers are met spinning and asleep, by one caller and by several, in jobs that finish, nest and
+fail. Every result must equal the serial one.
+"""
+
+import contextlib
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+import mlfast
+from mlfast._runtime.pool import parallel_map
+
+X = np.random.default_rng(0).normal(size=(1500, 8))
+tall = np.tile(X, (40, 1))
+JOBS = [
+    lambda n_jobs: mlfast.gaussian_kernel(X, gamma=0.1, n_jobs=n_jobs),
+    lambda n_jobs: mlfast.gaussian_kernel_dot(X, X, X[:, 0], gamma=0.1, n_jobs=n_jobs),
+    lambda n_jobs: mlfast.LinearRegression(n_jobs=n_jobs).fit(tall, tall[:, 0] ** 2).coef_,
+    lambda n_jobs: mlfast.SVC(n_jobs=n_jobs).fit(X, X[:, 0] * X[:, 1] > 0).dual_coef_,
+    lambda n_jobs: mlfast.SVC(n_jobs=n_jobs).fit(X, X[:, :3].argmax(axis=1)).dual_coef_,
+]
+SERIAL = [job(1) for job in JOBS]
+
+
+def check(index):
+    time.sleep(0.002 * (index % 2))
+    assert np.array_equal(JOBS[index % len(JOBS)](None), SERIAL[index % len(JOBS)])
+
+
+def fail_midway(index):
+    check(index)
+    if index == 2:
+        raise ZeroDivisionError
+
+
+def exercise(_):
+    for index in range(2 * len(JOBS)):
+        check(index)
+    # More threads than cores, so that several workers take part on any machine.
+    parallel_map(check, range(len(JOBS)), 4)
+    for count in range(300):
+        assert parallel_map(abs, range(count % 9), 4) == list(range(count % 9))
+    with contextlib.suppress(ZeroDivisionError):
+        parallel_map(fail_midway, range(8), 4)
+
+
+exercise(None)
+with ThreadPoolExecutor(3) as callers:
+    list(callers.map(exercise, range(3)))
+print("Every result equals the serial one.")

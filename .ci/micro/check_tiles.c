@@ -1,0 +1,139 @@
+#include "micro_tiles.c"
+
+#include "check.h"
+
+enum { PANELS = 9, COLUMNS = PANELS * PANEL_WIDTH, DEPTH = 7 };
+static const TileKernels *const kernels = &TABLE(tile_kernels);
+static real x[TILE_ROWS][DEPTH], panels[PANELS][DEPTH][PANEL_WIDTH], strip[TILE_ROWS][COLUMNS];
+static real in[COLUMNS], out[COLUMNS + 1];
+
+static double y(int column, int feature) {
+    return panels[column / PANEL_WIDTH][feature][column % PANEL_WIDTH];
+}
+
+static void check_dense(const TileBlock *block, int count, int differences) {
+    const void *rows[TILE_ROWS];
+    for (int r = 0; r < count; r++) rows[r] = x[r];
+    for (int add = 0; add < 2; add++) {
+        kernels->dense_products(block, rows, count, DEPTH, differences, add);
+        for (int r = 0; r < count; r++)
+            for (int j = 0; j < block->columns; j++) {
+                double sum = 0;
+                for (int k = 0; k < DEPTH; k++)
+                    sum += differences ? pow(x[r][k] - y(j, k), 2) : x[r][k] * y(j, k);
+                EXPECT_NEAR(strip[r][j], (1 + add) * sum, 100 * EPSILON);
+            }
+    }
+}
+
+static void check_sparse(const TileBlock *block) {
+    const int32_t features[] = {0, 3, 6};
+    kernels->sparse_products(block, features, x[0], LENGTH(features));
+    for (int j = 0; j < block->columns; j++) {
+        double sum = 0;
+        for (int k = 0; k < LENGTH(features); k++) sum += x[0][k] * y(j, features[k]);
+        EXPECT_NEAR(strip[0][j], sum, 8 * EPSILON);
+    }
+}
+
+static void check_sums(const TileBlock *block, int count) {
+    real weights[COLUMNS] = {0};
+    double sums[TILE_ROWS][2];
+    fill(weights, block->columns, -1, 1);
+    for (int r = 0; r < count; r++) fill(strip[r], COLUMNS, -1, 1), sums[r][0] = r;
+    kernels->weighted_sums(block, count, weights, *sums, 2);
+    for (int r = 0; r < count; r++) {
+        double sum = r;
+        for (int j = 0; j < block->columns; j++) sum += (double)strip[r][j] * weights[j];
+        EXPECT_NEAR(sums[r][0], sum, 4 * (block->columns + r) * EPSILON);
+    }
+
+    for (int j = 0; j < COLUMNS; j++) in[j] = 1;
+    kernels->column_sums(block, count, weights, in);
+    for (int j = 0; j < block->columns; j++) {
+        double sum = 1;
+        for (int r = 0; r < count; r++) sum += (double)strip[r][j] * weights[r];
+        EXPECT_NEAR(in[j], sum, 16 * EPSILON);
+    }
+}
+
+static void check_gaussians(int count) {
+    const double floor = -100;
+    fill(in, COLUMNS, 0, 60);
+    in[0] = 0;
+    kernels->gaussian_of_distances(in, out, count, -2, floor);
+    EXPECT(out[0] == 1);
+    for (int j = 0; j < count; j++) {
+        const double truth = -2 * in[j] < floor ? 0 : exp2(-2 * in[j]);
+        EXPECT_NEAR(out[j], truth, 8 * EPSILON * truth);
+    }
+
+    real terms[COLUMNS], products[COLUMNS];
+    int32_t doubtful[COLUMNS];
+    fill(terms, COLUMNS, -4, 0);
+    fill(in, COLUMNS, -1, 1);
+    in[count / 2] = NAN;
+    memcpy(products, in, sizeof in);
+    const ptrdiff_t found =
+        kernels->gaussian_of_products(products, out, count, 2, floor, -1, terms, -0.5, doubtful);
+    ptrdiff_t listed = 0;
+    for (int j = 0; j < count; j++) {
+        if (products[j] <= -0.5) EXPECT_NEAR(out[j], exp2(2.0 * in[j] - 1 + terms[j]), 8 * EPSILON);
+        else EXPECT(listed < found && doubtful[listed++] == j);
+    }
+    EXPECT(found > 0 && listed == found);
+}
+
+static void check_gaussian_sums(const TileBlock *block, int products) {
+    real weights[COLUMNS] = {0}, terms[COLUMNS];
+    double row_terms[TILE_ROWS], limits[TILE_ROWS] = {0}, sums[TILE_ROWS] = {0};
+    fill(weights, block->columns, -1, 1);
+    fill(terms, COLUMNS, -1, 0);
+    fill((real *)strip, TILE_ROWS * COLUMNS, 0, 1);
+    for (int r = 0; r < TILE_ROWS; r++) row_terms[r] = -0.25 * (r + 1);
+    const real *column_terms = products ? terms : NULL;
+    EXPECT(kernels->gaussian_sums(block, -2, -100, row_terms, column_terms, limits, weights, sums));
+    if (products) {
+        limits[TILE_ROWS - 1] = -50;
+        EXPECT(!kernels->gaussian_sums(block, -2, -100, row_terms, terms, limits, weights, sums));
+    }
+    for (int r = 0; r < TILE_ROWS; r++) {
+        double sum = 0;
+        for (int j = 0; j < block->columns; j++)
+            sum += weights[j] * exp2(-2.0 * strip[r][j] + products * (row_terms[r] + terms[j]));
+        EXPECT_NEAR(sums[r], sum, 8 * block->columns * EPSILON);
+    }
+}
+
+static void check_other_formulas(int count) {
+    fill(in, COLUMNS, -1, 1);
+    for (int degree = 0; degree < 6; degree++) {
+        kernels->polynomial(in, out, count, 0.5, 0.25, degree);
+        for (int j = 0; j < count; j++)
+            EXPECT_NEAR(out[j], pow(0.5 * in[j] + 0.25, degree), 4 * EPSILON);
+    }
+    in[0] = count % 2 ? 1e6 : -1e6;
+    kernels->sigmoid(in, out, count, 3, 0.5);
+    for (int j = 0; j < count; j++) EXPECT_NEAR(out[j], tanh(3.0 * in[j] + 0.5), 8 * EPSILON);
+}
+
+int main(void) {
+    for (int columns = 1; columns <= COLUMNS; columns++) {
+        const TileBlock block = {panels, DEPTH * PANEL_WIDTH, columns, strip, COLUMNS};
+        fill((real *)x, TILE_ROWS * DEPTH, -1, 1);
+        fill((real *)panels, COLUMNS * DEPTH, -1, 1);
+        for (int count = 1; count <= TILE_ROWS; count++) {
+            check_dense(&block, count, 0);
+            check_dense(&block, count, 1);
+            check_sums(&block, count);
+        }
+        check_sparse(&block);
+        check_gaussian_sums(&block, 0);
+        check_gaussian_sums(&block, 1);
+        out[columns] = 42;
+        check_gaussians(columns);
+        check_other_formulas(columns);
+        EXPECT(out[columns] == 42);
+    }
+    return report();
+}

@@ -1,0 +1,13 @@
+/* Uses the headers that only Cython modules include, so that their branches get compiled too. */
+#include "atomics.h"
+#include "cpu_features.h"
+
+static THREAD_LOCAL atomic_word word;
+
+const char *const names[] = {BASELINE_NAME, COMPILER_NAME};
+
+long long use_everything(void) {
+    spin_pause();
+    const long long old = word_add(&word, best_isa()) + word_swap(&word, 1);
+    return word_replace(&word, 1, old) + word_load(&word);
+}
