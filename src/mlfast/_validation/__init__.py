@@ -1,0 +1,47 @@
+"""Turn whatever a caller passes into what native code may trust, or say what is wrong with it.
+
+Every array that leaves this package is aligned, in native byte order and of the stated type. It may
+be the caller's own array, so it is never written to, and is copied before a model keeps it. Only
+NumPy is imported. Several messages contain a phrase that scikit-learn's estimator checks look for.
+"""
+
+from mlfast._validation.arrays import (
+    check_matrix,
+    check_matrix_or_sparse,
+    check_sample_weight,
+    check_vector,
+    require_finite,
+)
+from mlfast._validation.conversion import FLOAT32, FLOAT64, Doubles, Floats, Matrix, is_sparse
+from mlfast._validation.labels import MAX_CLASSES, check_class_weight, check_labels
+from mlfast._validation.parameters import (
+    check_flag,
+    check_integer,
+    check_option,
+    check_random_state,
+    check_real,
+)
+from mlfast._validation.sparse import as_canonical_csr
+
+__all__ = [
+    "FLOAT32",
+    "FLOAT64",
+    "MAX_CLASSES",
+    "Doubles",
+    "Floats",
+    "Matrix",
+    "as_canonical_csr",
+    "check_class_weight",
+    "check_flag",
+    "check_integer",
+    "check_labels",
+    "check_matrix",
+    "check_matrix_or_sparse",
+    "check_option",
+    "check_random_state",
+    "check_real",
+    "check_sample_weight",
+    "check_vector",
+    "is_sparse",
+    "require_finite",
+]

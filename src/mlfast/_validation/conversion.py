@@ -1,0 +1,108 @@
+"""Read any dense container (array, list, frame or masked array) as a NumPy array of floats."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+Floats: TypeAlias = NDArray[Any]  # float64, or float32 where the caller asked to keep it
+Doubles: TypeAlias = NDArray[np.float64]
+Matrix: TypeAlias = "Floats | csr_array[Any, tuple[int, int]]"
+
+FLOAT64 = np.dtype(np.float64)
+FLOAT32 = np.dtype(np.float32)
+
+
+def is_sparse(X: object) -> bool:
+    """Tell whether X is a SciPy sparse matrix or array."""
+    return hasattr(type(X), "tocsr")
+
+
+def refuse_sparse(values: Any, name: str) -> None:
+    if is_sparse(values):
+        raise TypeError(f"{name} is sparse, but dense data is needed here: pass {name}.toarray().")
+
+
+def as_floats(values: Any, name: str, keep_float32: bool, any_strides: bool) -> Floats:
+    if type(values) is np.ndarray and (
+        values.dtype == FLOAT64 or (keep_float32 and values.dtype == FLOAT32)
+    ):
+        flags = values.flags
+        if flags.aligned and (flags.c_contiguous or any_strides):
+            return values
+    if values is None:
+        raise ValueError(f"{name} must be an array, not None.")
+    refuse_sparse(values, name)
+    array = _frame_values(values, name) if hasattr(values, "dtypes") else as_array(values, name)
+    if array.dtype.kind == "O":
+        array = _objects_as_floats(array, name)
+    check_kind(array.dtype, name)
+    single = keep_float32 and array.dtype.type is np.float32
+    with np.errstate(over="ignore"):  # a long double beyond float64 is reported as infinity
+        array = np.asarray(array, FLOAT32 if single else FLOAT64, "K" if any_strides else "C")
+    if not array.flags.aligned:
+        array = array.copy()
+    if has_masked_entries(values):
+        array = array.copy()
+        array[values.mask] = np.nan
+    return array
+
+
+def as_array(values: Any, name: str) -> NDArray[Any]:
+    try:
+        return np.asarray(values)
+    except ValueError as error:
+        raise ValueError(f"{name} is not a rectangular array: {error}") from error
+
+
+def has_masked_entries(values: Any) -> bool:
+    return isinstance(values, np.ndarray) and bool(np.any(getattr(values, "mask", False)))
+
+
+def check_kind(dtype: np.dtype[Any], name: str) -> None:
+    if dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {name} holds complex numbers.")
+    if dtype.kind in "UST":
+        raise ValueError(f"{name} holds text; encode it as numbers.")
+    if dtype.kind in "mM":
+        raise TypeError(f"{name} holds dates or durations; convert them to numbers.")
+    if dtype.kind not in "biuf":
+        raise TypeError(f"{name} must hold numbers, not {dtype}.")
+
+
+def _frame_values(frame: Any, name: str) -> NDArray[Any]:
+    """Return the values of a pandas or polars frame, with NaN for what is missing."""
+    dtypes = list(frame.dtypes) if hasattr(frame, "columns") else [frame.dtypes]
+    if hasattr(frame, "iloc") and hasattr(frame, "to_numpy"):
+        # Mixed or nullable columns would otherwise come as Python objects, a hundred times slower.
+        if all(dtype.kind in "biuf" for dtype in dtypes):
+            single = all(dtype.type is np.float32 for dtype in dtypes)
+            return np.asarray(frame.to_numpy(FLOAT32 if single else FLOAT64))
+    elif any(hasattr(dtype, "is_temporal") and dtype.is_temporal() for dtype in dtypes):
+        raise TypeError(f"{name} holds dates or durations; convert them to numbers.")
+    return as_array(frame, name)
+
+
+def _objects_as_floats(array: NDArray[Any], name: str) -> Doubles:
+    types = set(map(type, array.flat))
+    if any(issubclass(kind, str | bytes) for kind in types):
+        text = next(value for value in array.flat if isinstance(value, str | bytes))
+        raise ValueError(f"{name} holds text, such as {text!r}; encode it as numbers.")
+    for kind in types:
+        if issubclass(kind, complex | np.complexfloating | np.datetime64 | np.timedelta64):
+            check_kind(np.dtype(kind), name)
+    missing = {kind for kind in types if kind.__name__ == "NAType"}
+    if missing:
+        is_missing = np.reshape([type(value) in missing for value in array.flat], array.shape)
+        array = np.where(is_missing, np.nan, array)
+    try:
+        return array.astype(np.float64)
+    except TypeError as error:
+        raise TypeError(f"{name} holds something other than numbers: {error}") from error
+    except (ValueError, OverflowError) as error:
+        raise ValueError(f"{name} cannot be read as float64: {error}") from error

@@ -1,0 +1,98 @@
+"""Check a classifier's labels, and the weights of its classes."""
+
+import math
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mlfast._validation.arrays import flatten_column, refuse_length, require_finite
+from mlfast._validation.conversion import Doubles, as_array, has_masked_entries, refuse_sparse
+from mlfast._validation.parameters import check_real
+
+# One-against-one training needs half a million models at this many classes.
+MAX_CLASSES = 1024
+# Up to this many, even a class for each row is cheap to fit and may be what the user meant.
+FEW_CLASSES = 100
+
+
+def check_labels(y: Any, n_rows: int) -> tuple[NDArray[Any], NDArray[np.intp]]:
+    """Return the sorted classes in y, of which there are at least two, and each row's index."""
+    refuse_sparse(y, "y")
+    if has_masked_entries(y):
+        raise ValueError("y contains masked entries (missing values).")
+    labels = as_array(y, "y")
+    if labels.dtype.kind in "US" and isinstance(y, list | tuple):
+        _check_object_labels(np.array(y, dtype=object).ravel())  # NumPy would spell NaN "nan"
+    if labels.ndim != 1:
+        labels = flatten_column(labels, "y")
+    if len(labels) != n_rows:
+        refuse_length(labels, "y", n_rows)
+    if labels.dtype.kind == "O":
+        labels = _check_object_labels(labels)
+    if labels.dtype.kind == "c":
+        raise ValueError("Complex data not supported: y holds complex numbers.")
+    if labels.dtype.kind in "mM" and np.isnat(labels).any():
+        raise ValueError("y contains NaT (a missing value).")
+    if labels.dtype.kind == "f":
+        require_finite(labels, "y")
+        if (labels != np.trunc(labels)).any():
+            raise ValueError("y looks continuous: it holds fractions, not class labels.")
+    classes, codes = np.unique(labels, return_inverse=True)
+    if len(classes) < 2:
+        raise ValueError(f"y has only one class, {classes[0]}; a classifier needs at least two.")
+    if len(classes) > min(MAX_CLASSES, max(FEW_CLASSES, n_rows // 2)):
+        raise ValueError(
+            f"y looks continuous: it has {len(classes)} distinct values in {n_rows} rows. A "
+            f"classifier takes at most {MAX_CLASSES} classes, and beyond {FEW_CLASSES} needs two "
+            "rows a class on average. Use a regressor to predict a quantity."
+        )
+    return classes.astype(classes.dtype.newbyteorder("="), copy=False), codes
+
+
+def check_class_weight(
+    class_weight: Any, classes: NDArray[Any], codes: NDArray[np.intp], weights: Doubles | None
+) -> Doubles:
+    """Return the factor for each class. "balanced" gives every class the same total weight."""
+    if class_weight is None:
+        return np.ones(len(classes))
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        totals = np.bincount(codes, weights, len(classes)).astype(np.float64)
+        present = totals > 0
+        factors = np.zeros(len(classes))
+        factors[present] = totals[present].mean() / totals[present]
+        return factors
+    if not isinstance(class_weight, Mapping):
+        raise ValueError(f"class_weight must be None, 'balanced' or a dict, not {class_weight!r}.")
+    labels = classes.tolist()
+    unknown = [label for label in class_weight if label not in labels]
+    # A fold of a cross-validation may lack a class, so spare keys alone are no fault.
+    if unknown and any(label not in class_weight for label in labels):
+        raise ValueError(f"class_weight names {unknown}, but the classes in y are {labels}.")
+    return np.array(
+        [
+            check_real(class_weight.get(label, 1.0), f"class_weight[{label!r}]", at_least=0)
+            for label in labels
+        ]
+    )
+
+
+def _check_object_labels(labels: NDArray[Any]) -> NDArray[Any]:
+    """Return text labels as they are, and numbers in a numeric array; refuse any mixture."""
+    types = set(map(type, labels))
+    if any(all(issubclass(kind, text) for kind in types) for text in (str, bytes)):
+        return labels
+    if all(issubclass(kind, Real | np.bool_) for kind in types):
+        return np.array(labels.tolist())
+    for row, label in enumerate(labels):
+        is_nan = isinstance(label, float | np.floating) and math.isnan(label)
+        if label is None or is_nan or type(label).__name__ in ("NAType", "NaTType"):
+            raise ValueError(f"y contains NaN (a missing value), first at y[{row}].")
+    try:
+        np.unique(labels)
+    except (TypeError, ValueError) as error:
+        names = ", ".join(sorted(kind.__name__ for kind in types))
+        raise ValueError(f"Unknown label type: y holds {names}, which cannot be sorted.") from error
+    return labels
