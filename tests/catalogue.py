@@ -31,6 +31,7 @@ VARIANTS = {
     "OneClassSVM": {},
     "KernelRidge": {},
     "KernelRidge-landmarks": {"landmarks": 20},
+    "KernelRidge-linear": {"kernel": "linear"},
     "KernelLogisticRegression": {},
     "KernelLogisticRegression-landmarks": {"landmarks": 20},
     "SVCCV": {"Cs": [1.0, 10.0], "gammas": [0.05, 0.5], "cv": 2},

@@ -130,6 +130,12 @@ def test_float32_gives_the_same_model(name):
     assert not hasattr(model, "transform") or model.transform(single).dtype == np.float32
 
 
+@pytest.mark.parametrize("name", sorted({*NAMES} - {"FeatureScaler-uncentred", "SVR-poly"}))
+def test_timestamps_give_the_same_model(name):
+    shifted = outputs(fitted(name, X + 1.7e9, tol=1e-8), X + 1.7e9 + 2**-6)
+    assert_allclose(shifted, outputs(fitted(name, tol=1e-8), X + 2**-6), atol=1e-5)
+
+
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("layout", ["fortran", "reversed", "unaligned", "big-endian", "read-only"])
 def test_fitted_arrays_take_any_layout(name, layout):

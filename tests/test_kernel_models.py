@@ -184,6 +184,32 @@ def test_a_huge_column_hides_no_flag_in_silence(route, size):
         assert np.diff(model.predict([[0, 0], [0, 1]])) == pytest.approx(20, abs=0.02)
 
 
+@pytest.mark.parametrize("convert", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("landmarks", ["all", 40])
+def test_the_linear_kernel_on_timestamps_is_the_linear_model(convert, landmarks):
+    table = X + np.array([1.7e9, 0, 1e4, -1.7e9])
+    centred = table - table[0]
+    options = {"kernel": "linear", "landmarks": landmarks, "tol": 1e-9, "random_state": 0}
+    ridge = KernelRidge(2, **options).fit(convert(table), t)
+    expected = linear_model.Ridge(2).fit(centred, t)
+    assert_allclose(ridge.coef_, expected.coef_, atol=1e-8)
+    assert_allclose(ridge.predict(convert(table)), expected.predict(centred), atol=1e-6)
+    logistic = KernelLogisticRegression(**options).fit(convert(table), t > 0)
+    expected = linear_model.LogisticRegression(solver="newton-cholesky", tol=1e-12)
+    assert_allclose(logistic.coef_, expected.fit(centred, t > 0).coef_, atol=1e-6)
+
+
+@pytest.mark.parametrize("offset", [0, 100])
+def test_a_few_linear_landmarks_keep_their_span(offset):
+    landmarks = X[:2] + offset
+    model = KernelRidge(3, kernel="linear", landmarks=landmarks, tol=1e-10).fit(X + offset, t)
+    basis = np.linalg.qr(landmarks.T).Q
+    expected = linear_model.Ridge(3).fit(X @ basis, t)
+    assert_allclose(model.coef_, basis @ expected.coef_, atol=1e-8)
+    assert_allclose(model.dual_coef_ @ landmarks, model.coef_, atol=1e-10)
+    assert_allclose(model.predict(X + offset), expected.predict(X @ basis), atol=1e-8)
+
+
 @pytest.mark.parametrize("model", [KernelRidge, KernelLogisticRegression])
 @pytest.mark.parametrize("landmarks", ["all", 40])
 def test_an_offset_in_the_columns_changes_nothing(model, landmarks):

@@ -97,11 +97,15 @@ def exact_solution(X, y, weights, alpha):
     system = (A.T * np.vectorize(Fraction)(weights))[:-1] @ A
     for i in range(len(system)):
         system[i, i] += Fraction(alpha) * (i > 0)
+    return solve_exactly(system).astype(float)
+
+
+def solve_exactly(system):
     for i in range(len(system)):
         system[i] /= system[i, i]
         others = np.arange(len(system)) != i
         system[others] -= np.outer(system[others, i], system[i])
-    return system[:, -1].astype(float)
+    return system[:, -1]
 
 
 @pytest.mark.parametrize("alpha", [0, 1e-9])
@@ -159,6 +163,21 @@ def test_wide_tables_with_repeated_rows_and_unlike_scales(model):
     coef, intercept = naive(model, X, y)
     assert_allclose(model.predict(X), X @ coef + intercept, atol=1e-6)
     assert_allclose(model.coef_, coef, atol=1e-6)
+
+
+@pytest.mark.parametrize("alpha", [10, 1e-9])
+@pytest.mark.parametrize("size", [1e7, 1e16, 1e200])
+@pytest.mark.parametrize("huge", [1, 3, 12])
+def test_wide_ridge_beside_huge_columns_equals_exact_arithmetic(huge, size, alpha):
+    X, y = problem(7, 66)
+    X[:, :huge] *= size
+    X[:, 1], X[0] = 2 * X[:, 2], X[1]
+    A, target = np.vectorize(Fraction)(X), np.vectorize(Fraction)(y)
+    A -= A.sum(0) / 7
+    system = np.column_stack([A @ A.T + Fraction(alpha) * np.eye(7, dtype=int), target])
+    coef = (solve_exactly(system) @ A).astype(float)
+    spreads = np.ptp(X, axis=0)
+    assert_allclose(Ridge(alpha).fit(X, y).coef_ * spreads, coef * spreads, atol=1e-9)
 
 
 @every_model

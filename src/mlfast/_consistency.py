@@ -210,7 +210,8 @@ def _one_class(state: _State) -> None:
 
 
 def _expansion(state: _State, scores: tuple[int, ...]) -> None:
-    state.kernel(FORMULAS)
+    if state.kernel(FORMULAS) == "linear":
+        state.array("coef_", *scores, state.n)
     count = state.array("landmarks_", None, state.n, sparse=True).shape[0]
     state.require("landmarks_", count)
     state.array("dual_coef_", count, *scores)

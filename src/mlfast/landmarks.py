@@ -1,11 +1,7 @@
-"""Similarity to landmarks as features, and what the `landmarks` parameter means.
-
-A model owns its landmarks: they are always a float64 copy.
-"""
+"""Similarity to landmarks as features."""
 
 from __future__ import annotations
 
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -16,19 +12,18 @@ from mlfast._kernel.expansion import Expansion, allocate_matrix
 from mlfast._kernel.formula import Kernel
 from mlfast._kernel.parameters import resolve_kernel
 from mlfast._runtime.threads import thread_count
-from mlfast._solvers.kernel_models.dense import product, substitute
-from mlfast._solvers.kernel_models.pivoting import as_doubles, choose_landmarks, orthonormal_basis
+from mlfast._solvers.dense import product, substitute
+from mlfast._solvers.kernel_models.landmark_choice import resolve_landmarks
+from mlfast._solvers.kernel_models.pivoting import orthonormal_basis
 from mlfast._validation import (
     FLOAT64,
     Doubles,
     Floats,
     Matrix,
     check_flag,
-    check_integer,
     check_matrix,
     check_matrix_or_sparse,
     check_random_state,
-    is_sparse,
 )
 
 # Rows whitened at a time, so that only the output grows with their number.
@@ -139,31 +134,6 @@ class LandmarkFeatures(Transformer):
             return Expansion(Kernel("rbf", self.gamma_), points, dtype=dtype, threads=threads)
 
         return self._cached(dtype.name, build)
-
-
-def resolve_landmarks(
-    landmarks: Any,
-    kernel: Kernel,
-    X: Matrix,
-    weights: Doubles | None,
-    rng: np.random.Generator,
-    threads: int,
-) -> Matrix:
-    """Return the points that a `landmarks` parameter stands for, in a fit to X."""
-    if isinstance(landmarks, str) and landmarks == "all":
-        points = X
-    elif isinstance(landmarks, Integral):
-        count = check_integer(landmarks, "landmarks", at_least=1)
-        points = X[choose_landmarks(kernel, X, count, rng, threads, weights)]
-    elif is_sparse(landmarks) or (hasattr(landmarks, "__len__") and not isinstance(landmarks, str)):
-        points = check_matrix_or_sparse(landmarks, "landmarks")
-        if points.shape[1] != X.shape[1]:
-            raise ValueError(f"landmarks has {points.shape[1]} features, but X has {X.shape[1]}.")
-    else:
-        raise ValueError(
-            f"landmarks must be 'all', a whole number or an array of points, not {landmarks!r}."
-        )
-    return as_doubles(points).copy()
 
 
 def _whitening(kernel: Kernel, landmarks: Matrix, threads: int) -> Doubles:

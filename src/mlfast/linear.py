@@ -189,7 +189,8 @@ class _DirectModel(_LinearModel):
         return outcome.solution
 
     def _fit_moments(self, moments: Moments, vector: bool) -> Self:
-        solution = solve_moments(moments, self.n_features_in_, *self._objective())
+        threads = thread_count(self.n_jobs)
+        solution = solve_moments(moments, self.n_features_in_, *self._objective(), threads)
         self._adopt(solution, vector)
         self._moments, self.rank_ = moments[:], solution.rank
         return self

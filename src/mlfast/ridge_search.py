@@ -14,14 +14,15 @@ import numpy as np
 
 from mlfast._base import atomic_fit
 from mlfast._kernel.formula import Kernel
+from mlfast._kernel_model import RidgeModel
 from mlfast._search import Search, check_gammas, check_grid, record_results
+from mlfast._solvers.kernel_models.coordinates import exact_coordinates
 from mlfast._solvers.kernel_models.exact_ridge import solve_path
 from mlfast._solvers.kernel_models.kernel_system import KernelSystem, Subsystem, rows_that_count
 from mlfast._solvers.kernel_models.pivoting import as_doubles
 from mlfast._solvers.kernel_models.solution import Settings, Solution
 from mlfast._solvers.kernel_models.streamed import Rows
 from mlfast._validation import check_sample_weight
-from mlfast.kernel_models import RidgeModel
 
 SMALLEST_ALPHA, LARGEST_ALPHA = 1e-3, 10.0
 
@@ -72,7 +73,7 @@ class KernelRidgeCV(RidgeModel):
     cv_results_ : dict
         The parameters, fold scores, mean, deviation and rank of each candidate, under the names
         that `GridSearchCV` gives them.
-    dual_coef_, intercept_, landmarks_, gamma_, residual_, n_iter_ : array, float or int
+    dual_coef_, intercept_, coef_, landmarks_, gamma_, residual_, n_iter_ : array, float or int
         As in `KernelRidge`, from the fit to all rows.
     converged_ : bool
         Whether that fit, and every fit of the search, reached `tol`.
@@ -178,7 +179,8 @@ def _fold_fits(
     """Yield the index of an alpha, a fold and their solution, until the search is stopped."""
     weights = np.ones(len(rows.y)) if rows.weights is None else rows.weights
     used, order = rows_that_count(weights), np.argsort(alphas, kind="stable")
-    whole = KernelSystem(kernel, rows.X[used], weights[used], settings.threads)
+    coordinates = exact_coordinates(kernel, rows.X[used], settings.fit_intercept)
+    whole = KernelSystem(kernel, coordinates.points, weights[used], settings.threads)
     settings = settings._replace(watch=search.watch)
     for fold in range(len(search.folds)):
         if search.stopped:
@@ -192,7 +194,8 @@ def _fold_fits(
             return
         for a, solution in zip(order, path, strict=True):
             if solution is not None:
-                yield a, fold, solution.placed(used[members], len(weights))
+                solution = coordinates.restore(solution.placed(members, len(used)), whole.threads)
+                yield a, fold, solution.placed(used, len(weights))
         # A direct solution reports no iterations, so each fold is reported as well.
         if search.watch and path[-1]:
             search.watch(path[-1].n_iter, path[-1].residual)

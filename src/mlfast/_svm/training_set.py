@@ -12,6 +12,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from mlfast._blas import blas_call
+from mlfast._kernel.centring import about, central_row
 from mlfast._kernel.compress import Compressed
 from mlfast._kernel.formula import Kernel
 from mlfast._kernel.planning import prefers_sparse, stored_as
@@ -19,8 +20,6 @@ from mlfast._kernel.repeats import group_repeats
 from mlfast._kernel.training import PrecomputedKernel, TrainingKernel
 from mlfast._svm.machine import Indices, KernelFunction, Solution, call_kernel
 from mlfast._validation import FLOAT64, Doubles, Matrix
-
-CENTRE_ROWS = 255
 
 
 class TrainingSet:
@@ -111,7 +110,7 @@ class Trainer:
             self.matrix = PrecomputedKernel(call_kernel(function, X, X), "kernel(X, X)")
         else:
             if centred and kernel.name == "linear":
-                self._centre = _centre_of(X)
+                self._centre = central_row(X)
                 X = self._about_centre(X)
             self.matrix = TrainingKernel(kernel, X, threads)
 
@@ -130,23 +129,8 @@ class Trainer:
                     intercepts = intercepts - coef @ self._centre
         return Solution(support, vectors, counts, dual, intercepts, coef)
 
-    def _about_centre(self, X: Any) -> Any:
-        if self._centre is None:
-            return X
-        if isinstance(X, np.ndarray) or isinstance(self.rows.distinct, np.ndarray):
-            return (X if isinstance(X, np.ndarray) else X.toarray()) - self._centre
-        return csr_array((X.data - self._centre[X.indices], X.indices, X.indptr), shape=X.shape)
-
-
-def _centre_of(X: Any) -> Doubles:
-    """Return a median of the rows, which are shuffled. A sparse column keeps its zeros."""
-    some = X[:CENTRE_ROWS]
-    if isinstance(X, np.ndarray):
-        return np.asarray(np.median(some, axis=0), FLOAT64)
-    centre = np.zeros(X.shape[1])
-    full = np.flatnonzero(np.bincount(X.indices) == X.shape[0])
-    centre[full] = np.median(some[:, full].toarray(), axis=0)
-    return centre
+    def _about_centre(self, X: Matrix) -> Matrix:
+        return X if self._centre is None else about(X, self._centre)
 
 
 def _primal_weights(vectors: Matrix, counts: Indices, dual: Doubles) -> Doubles:

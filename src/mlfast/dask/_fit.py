@@ -14,7 +14,7 @@ from mlfast._base import Estimator, atomic_fit
 from mlfast._column_statistics import ColumnStatistics, column_statistics, merge_statistics
 from mlfast._runtime.threads import thread_count
 from mlfast._solvers.kernel_models import streamed
-from mlfast._solvers.kernel_models.pivoting import sample_size
+from mlfast._solvers.kernel_models.landmark_choice import resolve_landmarks, sample_size
 from mlfast._solvers.linear import moments
 from mlfast._solvers.linear.scaled_descent import descend_on_moments
 from mlfast._solvers.linear.table import Table
@@ -32,7 +32,6 @@ from mlfast._validation import (
 )
 from mlfast.dask._blocks import Blocks, shared
 from mlfast.kernel_models import KernelLogisticRegression, KernelRidge
-from mlfast.landmarks import resolve_landmarks
 from mlfast.linear import GradientDescentRegressor, LinearRegression, Ridge, check_streamed_width
 from mlfast.scaler import FeatureScaler
 

@@ -76,7 +76,7 @@ def solve_path(
         except SingularError:
             skipped += 1
             continue
-        theta, intercept, n_iter, residual = solution
+        theta, intercept, n_iter, residual, _ = solution
         parts = zip(np.hsplit(theta, count), np.split(intercept, count), strict=True)
         return [*[None] * skipped, *(Solution(*part, n_iter, residual) for part in parts)]
     at_once = min(settings.threads, FACTOR_VALUES // system.rows**2)
@@ -127,7 +127,7 @@ class _Problem:
 
     def _run(self) -> tuple[str, Iterate, int]:
         """Iterate on the residual until that is "done" or "stopped", or another way is quicker."""
-        system, settings, (_, _, n_iter, start) = self.system, self.settings, self.solution
+        system, settings, (_, _, n_iter, start, _) = self.system, self.settings, self.solution
         precondition = low_rank_preconditioner(system, self.weights, self.alphas, settings)
         steps = conjugate_gradients(
             system, self.weights, self.penalties, precondition, self.residual

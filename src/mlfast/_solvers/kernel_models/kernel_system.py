@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from mlfast._kernel.expansion import Expansion
 from mlfast._kernel.formula import Kernel
 from mlfast._runtime.pool import parallel_map
-from mlfast._solvers.kernel_models.dense import add_product, factorise, product, solve_factorised
+from mlfast._solvers.dense import add_product, factorise, product, solve_factorised
 from mlfast._solvers.kernel_models.pivoting import (
     LowRank,
     entry_cost,

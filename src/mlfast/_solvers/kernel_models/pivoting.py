@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from mlfast._kernel.expansion import Expansion, allocate_matrix
 from mlfast._kernel.formula import Kernel
-from mlfast._solvers.kernel_models.dense import add_product, eliminate, substitute
+from mlfast._solvers.dense import add_product, eliminate, substitute
 from mlfast._solvers.kernel_models.solution import TRUSTED_RESIDUAL, SingularError
 from mlfast._validation import FLOAT64, Doubles, Matrix
 
@@ -22,9 +22,6 @@ from mlfast._validation import FLOAT64, Doubles, Matrix
 EXPLAINED = 1e-12
 # Pivots proposed at a time: enough for the updates to run as matrix products.
 CANDIDATES = 160
-# Landmarks are chosen among this many times their number of rows, and never among very few.
-SAMPLE_FACTOR = 5
-SMALLEST_SAMPLE = 2000
 # In multiply-adds: the exponential, and a sparse row's multiply-add.
 FORMULA_COST = 24
 SPARSE_COST = 4
@@ -122,11 +119,14 @@ def kernel_diagonal(kernel: Kernel, X: Matrix) -> Doubles:
     return diagonal
 
 
-def require_visible_columns(kernel: Kernel, X: Matrix, strength: float) -> None:
+def require_visible_columns(kernel: Kernel, X: Matrix, weight: float, penalty: float) -> None:
     """Refuse a column that is lost in the rounding of x·y, unless the penalty would silence it.
 
-    `strength` is the total weight over the penalty.
+    `weight` is that of all the training rows.
     """
+    if kernel.name == "rbf":
+        return
+    strength = float(weight) / max(penalty, 1e-100)
     if isinstance(X, np.ndarray):
         spreads = np.ptp(X, axis=0)
     else:
@@ -135,7 +135,7 @@ def require_visible_columns(kernel: Kernel, X: Matrix, strength: float) -> None:
         np.maximum.at(spreads, positions, abs(X.data))
     entry, norm = (float(np.median(kernel_diagonal(k, X))) for k in (kernel, Kernel("linear")))
     lost = spreads[spreads**2 < 100 * EXPLAINED * norm]
-    if len(lost) and float(lost.max()) ** 2 / norm * entry * float(strength) > TRUSTED_RESIDUAL:
+    if len(lost) and float(lost.max()) ** 2 / norm * entry * strength > TRUSTED_RESIDUAL:
         raise SingularError
 
 
@@ -153,53 +153,8 @@ def as_doubles(X: Matrix) -> Matrix:
     return X.astype(FLOAT64, copy=False)
 
 
-def sample_size(count: int) -> int:
-    """Return the number of rows among which `count` landmarks are chosen."""
-    return max(SAMPLE_FACTOR * count, SMALLEST_SAMPLE)
-
-
-def choose_landmarks(
-    kernel: Kernel,
-    X: Matrix,
-    count: int,
-    rng: np.random.Generator,
-    threads: int,
-    weights: Doubles | None = None,
-) -> NDArray[np.intp]:
-    """Return the indices of `count` distinct rows, or of all if there are fewer.
-
-    Rows of weight 0 are never chosen.
-    """
-    order = rng.permutation(X.shape[0] if weights is None else np.flatnonzero(weights))
-    sample = _distinct_rows(X, order, sample_size(count))
-    if len(sample) <= count:
-        return np.sort(sample)
-    shares = None if weights is None else weights[sample]
-    points = as_doubles(X[sample])
-    pivots = pivoted_cholesky(kernel, points, count, rng, threads, shares).pivots
-    # Once the pivots explain the whole sample, any other rows are as good as the best.
-    spare = np.delete(sample, pivots)[: count - len(pivots)]
-    return np.sort(np.concatenate([sample[pivots], spare]))
-
-
 def orthonormal_basis(kernel: Kernel, landmarks: Matrix, threads: int) -> Basis:
     """Return a basis of the functions k(·, l). It depends on the landmarks alone."""
     rng = np.random.default_rng(0)
     members, factor, _ = pivoted_cholesky(kernel, landmarks, landmarks.shape[0], rng, threads)
     return Basis(members, np.tril(factor.T[members]))
-
-
-def _distinct_rows(X: Matrix, order: NDArray[np.intp], wanted: int) -> NDArray[np.intp]:
-    """Return the first `wanted` rows in `order` that repeat no earlier one."""
-    seen: dict[bytes, int] = {}
-    for row in order:
-        if isinstance(X, np.ndarray):
-            key = (X[row] + 0.0).tobytes()  # -0.0 becomes 0.0
-        else:
-            stored = slice(X.indptr[row], X.indptr[row + 1])
-            values = X.data[stored]
-            key = X.indices[stored][values != 0].tobytes() + values[values != 0].tobytes()
-        seen.setdefault(key, row)
-        if len(seen) == wanted:
-            break
-    return np.fromiter(seen.values(), np.intp)

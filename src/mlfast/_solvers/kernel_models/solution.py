@@ -46,6 +46,7 @@ class Solution(NamedTuple):
     intercept: Doubles
     n_iter: int
     residual: float
+    slopes: Doubles | None = None  # Σ θᵢ lⁱ, for a linear kernel
 
     def placed(self, members: NDArray[np.intp], count: int) -> Solution:
         """Return it among `count` landmarks, where all but its `members` have θ = 0."""

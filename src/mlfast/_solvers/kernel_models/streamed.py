@@ -22,7 +22,7 @@ from mlfast._kernel.expansion import Expansion
 from mlfast._kernel.formula import Kernel
 from mlfast._runtime.pool import parallel_map
 from mlfast._runtime.threads import thread_count
-from mlfast._solvers.kernel_models.dense import add_product, factorise, solve_factorised, substitute
+from mlfast._solvers.dense import add_product, factorise, solve_factorised, substitute
 from mlfast._solvers.kernel_models.losses import Loss, SquaredLoss, inner
 from mlfast._solvers.kernel_models.pivoting import as_doubles, entry_cost, lifted, orthonormal_basis
 from mlfast._solvers.kernel_models.solution import (

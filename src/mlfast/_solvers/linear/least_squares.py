@@ -15,9 +15,12 @@ from typing import NamedTuple
 import numpy as np
 
 from mlfast._blas import blas_call
+from mlfast._solvers.dense import product
 from mlfast._solvers.linear.cholesky import Cholesky
 from mlfast._solvers.linear.exact_gradient import exact_descent_direction
+from mlfast._solvers.linear.householder import PivotedQR
 from mlfast._solvers.linear.moments import Moments, measure
+from mlfast._solvers.linear.pseudoinverse import Pseudoinverse, rounding_floor
 from mlfast._solvers.linear.quadratic import RowCost
 from mlfast._solvers.linear.standard_form import EPSILON, Solution, StandardForm
 from mlfast._solvers.linear.table import Table
@@ -50,26 +53,22 @@ def solve_table(table: Table, intercept: bool, alpha: float) -> tuple[Solution, 
     if solver is None:
         moments = measure(table, rooted=True)
         form = StandardForm.of_moments(moments, n, intercept, alpha)
-        with blas_call():
-            solver = _root_solver(moments.matrix, form)
+        solver = _root_solver(moments.matrix, form, table.threads)
     return _refine(table, form, solver), moments
 
 
-def solve_moments(moments: Moments, n: int, intercept: bool, alpha: float) -> Solution:
+def solve_moments(
+    moments: Moments, n: int, intercept: bool, alpha: float, threads: int
+) -> Solution:
     """Return the solution for rows that cannot be read again, so without refinement."""
-    with blas_call():
-        root = moments.root()
-        plain, system = _factorise(moments._replace(matrix=root.T @ root), n, intercept, alpha)
-        if plain.usable and (found := system.accurate_solution()):
-            return Solution(*found, plain.rank)
-        form = StandardForm.of_moments(moments, n, intercept, alpha)
-        solver = _root_solver(root, form)
-        return form.solution(solver.slopes, solver.rank)
-
-
-def rounding_floor(singular_values: Doubles, size: int) -> float:
-    """Return the singular value that a factorisation's own rounding can make out of 0."""
-    return max(size, 1000) * EPSILON * float(singular_values.max(initial=0))
+    root = moments.root()
+    covariance = product(root.T, root, threads)
+    plain, system = _factorise(moments._replace(matrix=covariance), n, intercept, alpha)
+    if plain.usable and (found := system.accurate_solution()):
+        return Solution(*found, plain.rank)
+    form = StandardForm.of_moments(moments, n, intercept, alpha)
+    solver = _root_solver(root, form, threads)
+    return form.solution(solver.slopes, solver.rank)
 
 
 def _factorise(
@@ -95,60 +94,57 @@ def _covariance_solver(
         dependent = np.flatnonzero(form.live & ~plain.kept)
         combinations = -plain.solve(products[dependent])
         combinations[range(len(dependent)), dependent] = 1
-        with blas_call():
-            null = np.linalg.qr((combinations * form.spread[:n]).T).Q
+        null = PivotedQR((combinations * form.spread[:n]).T, 0.0, table.threads)
         if not _vanish_on_rows(null, table, form):
             return None
         if not form.penalised:
             inverse = partial(_step_of_least_norm, plain, null, form)
-    with blas_call():
-        return _Solver(inverse(products[n:]), plain.rank, inverse, system.condition)
+    return _Solver(inverse(products[n:]), plain.rank, inverse, system.condition)
 
 
-def _vanish_on_rows(null: Doubles, table: Table, form: StandardForm) -> bool:
+def _vanish_on_rows(null: PivotedQR, table: Table, form: StandardForm) -> bool:
     """Tell whether some combinations of the standardised columns are 0, from one blend of them."""
     n, scale = form.n, form.scale(damped=False)
+    blend = null.combine(1 + np.sin(np.arange(null.rank))[None] / 2)[0]
     with blas_call():
-        blend = null @ (2 + np.sin(np.arange(null.shape[1]))) / 2
         level = -form.intercept * (blend * scale) @ form.mean[:n]
     centre, scale = (form.centre * form.unit)[: n + 1], np.append(form.per_user_unit(scale), 0)
     cost = RowCost(table.with_target(0), centre, scale, np.zeros(n), form.intercept)
-    return math.sqrt(2 * cost.at(np.append(level, blend))[0]) <= rounding_floor(np.ones(1), n)
+    return math.sqrt(2 * cost.at(np.append(level, blend))[0]) <= rounding_floor(n)
 
 
 def _step_of_least_norm(
-    system: Cholesky, null: Doubles, form: StandardForm, gradient: Doubles
+    system: Cholesky, null: PivotedQR, form: StandardForm, gradient: Doubles
 ) -> Doubles:
     standardised = system.solve(gradient) * form.spread[: form.n]
-    return (standardised - standardised @ null @ null.T) * form.scale(damped=False)
+    return (standardised - null.combine(null.coordinates(standardised))) * form.scale(damped=False)
 
 
-def _root_solver(root: Doubles, form: StandardForm) -> _Solver:
-    """Solve by the singular value decomposition of a QR factor."""
+def _root_solver(root: Doubles, form: StandardForm, threads: int) -> _Solver:
+    """Solve from a QR factor of the table, which has not squared its condition number."""
     n, live, scale = form.n, form.live, form.scale(damped=False)
     if not form.intercept:
         root = np.vstack([root, form.mean])
-    left, values, right = np.linalg.svd((root[:, :n] * scale)[:, live], full_matrices=False)
     # A combination of columns that is no larger than their last bits is not a feature either.
-    last_bits = EPSILON * np.linalg.norm(right * (form.centre[:n] * scale)[live], axis=1)
-    kept = values > np.maximum(last_bits, rounding_floor(values, n))
-    rank, values, right, targets = (
-        kept.sum(),
-        values[kept],
-        right[kept],
-        root[:, n:].T @ left[:, kept],
-    )
+    noise = np.maximum(EPSILON * abs(form.centre[:n] * scale), rounding_floor(n))
+    system = Pseudoinverse((root[:, :n] * scale)[:, live], noise[live], threads)
+    rank, targets = system.rank, root[:, n:].T
     if form.penalised:
         scale = form.scale(damped=True)
-        rows = values[:, None] * right * (form.spread[:n] * scale)[live]
+        rows = system.rows * (form.spread[:n] * scale)[live]
         stacked = np.vstack([rows, np.diag((form.damping * scale)[live])])
-        left, values, right = np.linalg.svd(stacked, full_matrices=False)
-        kept = values > rounding_floor(values, n)
-        values, right, targets = values[kept], right[kept], targets @ left[:rank, kept]
-    basis = np.zeros((len(values), n))
-    basis[:, live] = right / values[:, None] * scale[live]
-    condition = values[0] / values[-1] if len(values) else 1.0
-    return _Solver(targets @ basis, int(rank), lambda pull: pull @ basis.T @ basis, condition)
+        targets = np.pad(system.reduce(targets), [(0, 0), (0, len(stacked) - rank)])
+        system = Pseudoinverse(stacked, rounding_floor(n), threads)
+
+    def in_units(standardised: Doubles) -> Doubles:
+        slopes = np.zeros((len(standardised), n))
+        slopes[:, live] = standardised * scale[live]
+        return slopes
+
+    def inverse(pull: Doubles) -> Doubles:
+        return in_units(system.solve_normal((pull * scale)[:, live]))
+
+    return _Solver(in_units(system.solve(targets)), rank, inverse, system.condition)
 
 
 def _refine(table: Table, form: StandardForm, solver: _Solver) -> Solution:
@@ -163,8 +159,8 @@ def _refine(table: Table, form: StandardForm, solver: _Solver) -> Solution:
         theta += step
         pull = exact_descent_direction(table, 1 / form.unit, form.centre, theta) / form.weight
         penalty = form.damping * (form.damping * theta[:, 1:])
+        step[:, 1:] = inverse(pull[:, 1:] - pull[:, :1] * mean - penalty)
         with blas_call():
-            step[:, 1:] = inverse(pull[:, 1:] - pull[:, :1] * mean - penalty)
             step[:, 0] = form.intercept * (pull[:, 0] - step[:, 1:] @ mean)
         sizes = np.abs(theta[:, 1:] * spread).max(axis=1)
         change = (np.abs(step[:, 1:] * spread).max(axis=1) / np.where(sizes, sizes, 1)).max()

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mlfast._blas import blas_call
+from mlfast._solvers.linear.householder import triangular_root
 from mlfast._solvers.linear.moment_pass import sum_moments
 from mlfast._solvers.linear.table import Table
 from mlfast._validation import Doubles, require_finite
@@ -37,13 +38,19 @@ class Moments(NamedTuple):
         """Return R. One that is derived from a covariance is only as accurate as that was."""
         if self.rooted:
             return self.matrix
-        std = self.std
+        std, size = self.std, len(self.matrix)
         divisor = np.where(std > 0, std, 1)
-        with blas_call():
-            values, vectors = np.linalg.eigh(self.matrix / divisor / divisor[:, None])
-        values[values < np.finfo(float).eps * 16 * len(values)] = 0  # these are only rounding
-        root: Doubles = np.sqrt(values)[:, None] * vectors.T * std
-        return root
+        correlation = self.matrix / divisor / divisor[:, None]
+        root, left = np.zeros((size, size)), correlation.diagonal().copy()
+        # Cholesky, with the largest pivot first, so that it can stop once only rounding is left.
+        for k in range(size):
+            pivot = left.argmax()
+            if left[pivot] < np.finfo(float).eps * 16 * size:
+                break
+            with blas_call():
+                root[k] = (correlation[pivot] - root[:k, pivot] @ root[:k]) / np.sqrt(left[pivot])
+            left -= root[k] ** 2
+        return root * std
 
 
 def measure(table: Table, *, rooted: bool) -> Moments:
@@ -78,10 +85,9 @@ def merge(parts: Sequence[Moments]) -> Moments:
     between = np.sqrt(shares)[:, None] * (means - offset)
     factors = zip(parts, shrinks * np.sqrt(shares)[:, None], strict=True)
     rooted = any(part.rooted for part in parts)
-    with blas_call():
-        if rooted:
-            stacked = np.vstack([*(p.root() * f for p, f in factors), between])
-            matrix = np.asarray(np.linalg.qr(stacked, "r"))
-        else:
+    if rooted:
+        matrix = triangular_root([*(p.root() * f for p, f in factors), between], len(unit))
+    else:
+        with blas_call():
             matrix = sum((p.matrix * f * f[:, None] for p, f in factors), between.T @ between)
     return Moments(float(weights.sum()), np.array([unit, origin, offset]), matrix, rooted)

@@ -1,7 +1,8 @@
 """Direct least squares for more columns than rows, in the space of the rows.
 
 With Z the weighted, centred table, the slopes are Zᵀa, where (ZZᵀ + λI) a = y. Z is formed a block
-of columns at a time, so working memory is a few matrices of rows by rows.
+of columns at a time, so working memory is a few matrices of rows by rows. Only a penalised problem
+that is too ill-conditioned for that is held whole.
 """
 
 import math
@@ -9,18 +10,18 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack
 
-from mlfast._blas import blas_call
-from mlfast._solvers.kernel_models.dense import add_product
+from mlfast._solvers.dense import add_product, product
 from mlfast._solvers.linear.cholesky import Cholesky
-from mlfast._solvers.linear.least_squares import rounding_floor
+from mlfast._solvers.linear.householder import triangular_root
+from mlfast._solvers.linear.pseudoinverse import Pseudoinverse, rounding_floor, solve_graded
 from mlfast._solvers.linear.standard_form import Solution, StandardForm
 from mlfast._solvers.linear.table import Table
 from mlfast._validation import Doubles
 
-# Wide enough for a matrix product's full rate.
+# A block is wide enough for a matrix product's full rate, and with few rows it fills L2.
 BLOCK_COLUMNS = 512
+BLOCK_VALUES = 1 << 16
 # The first, and two that mend what forming ZZᵀ lost.
 SOLVES = 3
 
@@ -30,36 +31,19 @@ Solver = Callable[[Doubles], Doubles]
 def solve_wide(table: Table, intercept: bool, alpha: float) -> Solution:
     """Return the solution of least norm: in standardised columns, or in the user's if penalised."""
     form = StandardForm.of_table(table, intercept, alpha)
-    n, live = form.n, form.live
-    if not live.any():
-        return form.solution(np.zeros((table.n_targets, n)), 0)
-    Z = _Columns(table, form, form.scale(damped=False))
-    if form.penalised:
-        largest = max(form.spread[:n][live].max(), form.damping.max())
-        standardised, Z = Z, _Columns(table, form, live / largest)
-        ridge = float(form.damping.max() / largest) ** 2
-        gram = Z.gram()
-        full = _cholesky(gram, 0) or _cholesky(standardised.gram(), 0)
-        rank = Z.full_rank if full else standardised.rank_by_svd()[0]
-        solve = _cholesky(gram, ridge) or _filtered(*Z.singular_vectors(), rank, ridge)
-    elif found := _cholesky(Z.gram(), 0):
-        ridge, rank, solve = 0.0, Z.full_rank, found
-    else:
-        ridge, (rank, values, vectors) = 0.0, Z.rank_by_svd()
-        solve = _filtered(values, vectors, rank, ridge)
-
-    residual = Z.targets()
-    slopes = np.zeros((n, table.n_targets))
-    for _ in range(SOLVES):
-        with blas_call():
-            step = solve(residual)
-        residual -= ridge * step
-        for columns, block in Z.blocks():
-            with blas_call():
-                change = block.T @ step
-                slopes[columns] += change
-                residual -= block @ change
-    return form.solution(slopes.T * Z.scale, rank)
+    if not form.live.any():
+        return form.solution(np.zeros((table.n_targets, form.n)), 0)
+    standardised = _Columns(table, form, form.scale(damped=False))
+    if not form.penalised:
+        solve, rank = standardised.inverse()
+        return form.solution(standardised.slopes(solve, 0.0), rank)
+    largest = max(form.spread[: form.n][form.live].max(), form.damping.max())
+    Z, damping = _Columns(table, form, form.live / largest), float(form.damping.max() / largest)
+    gram = Z.gram()
+    # Only standardised columns can show that the rank is not full.
+    rank = Z.full_rank if _cholesky(gram, 0.0) else standardised.inverse()[1]
+    damped = _cholesky(gram, damping)
+    return form.solution(Z.slopes(damped, damping) if damped else Z.graded_slopes(damping), rank)
 
 
 class _Columns:
@@ -75,8 +59,9 @@ class _Columns:
     def blocks(self) -> Iterator[tuple[slice, Doubles]]:
         X: Any = self.table.X
         X = X.tocsc() if self.table.sparse else X
-        for start in range(0, self.form.n, BLOCK_COLUMNS):
-            columns = slice(start, min(start + BLOCK_COLUMNS, self.form.n))
+        width = max(BLOCK_COLUMNS, BLOCK_VALUES // len(self.roots))
+        for start in range(0, self.form.n, width):
+            columns = slice(start, min(start + width, self.form.n))
             values = X[:, columns].toarray() if self.table.sparse else X[:, columns]
             block = self._centred(values, columns)
             block *= self.scale[columns]
@@ -103,33 +88,46 @@ class _Columns:
             gram += self.roots * (self.roots.T * gram.diagonal().mean())
         return gram
 
-    def singular_vectors(self) -> tuple[Doubles, Doubles]:
-        """Return Z's singular values and left vectors, as rows, from a QR factor of Zᵀ."""
-        size = len(self.roots)
-        root = np.zeros((size, size), order="F")
-        for _, block in self.blocks():
-            with blas_call():
-                root = lapack.dtpqrt(0, min(size, 32), root, block.T, overwrite_a=True)[0]
-        with blas_call():
-            _, values, vectors = np.linalg.svd(root)
-        return values, vectors
+    def inverse(self) -> tuple[Solver, int]:
+        """Return what solves with ZZᵀ, by Cholesky or else from a QR factor of Zᵀ, and the rank."""
+        if solve := _cholesky(self.gram(), 0.0):
+            return solve, self.full_rank
+        root = triangular_root((block.T for _, block in self.blocks()), len(self.roots))
+        longest = math.sqrt(np.einsum("ij,ij->j", root, root).max())
+        system = Pseudoinverse(root, rounding_floor(self.form.n) * longest, self.table.threads)
+        return system.solve_normal, min(system.rank, self.full_rank)
 
-    def rank_by_svd(self) -> tuple[int, Doubles, Doubles]:
-        values, vectors = self.singular_vectors()
-        floor = rounding_floor(values, self.form.n)
-        return min(int((values > floor).sum()), self.full_rank), values, vectors
+    def slopes(self, solve: Solver, damping: float) -> Doubles:
+        """Return the slopes, in units, given what solves with ZZᵀ + damping² I."""
+        residual, threads = self.targets(), self.table.threads
+        slopes = np.zeros((self.form.n, self.table.n_targets))
+        for _ in range(SOLVES):
+            step = solve(residual.T).T
+            residual -= damping**2 * step
+            for columns, block in self.blocks():
+                change = product(block.T, step, threads)
+                slopes[columns] += change
+                residual -= product(block, change, threads)
+        return slopes.T * self.scale
+
+    def graded_slopes(self, damping: float) -> Doubles:
+        """Return them from the solution of least norm to Z slopes + damping rest = y."""
+        live = self.form.live
+        # Z is at most 1. Raised this far, even a column that is 1e-280 of that has a square.
+        lift, rest = 1e140, max(damping, 1e-280) * np.eye(len(self.roots))
+        whole = np.hstack([*(block[:, live[at]] for at, block in self.blocks()), rest])
+        whole *= lift
+        solution = solve_graded(whole, self.targets().T, self.table.threads)
+        slopes = np.zeros((self.table.n_targets, self.form.n))
+        slopes[:, live] = solution[:, : -len(rest)] * lift * self.scale[live]
+        return slopes
 
 
-def _cholesky(gram: Doubles, ridge: float) -> Solver | None:
-    """Return what solves with gram + ridge I, or None if that is ill-conditioned."""
+def _cholesky(gram: Doubles, damping: float) -> Solver | None:
+    """Return what solves with gram + damping² I, or None if that is ill-conditioned."""
     size = len(gram)
     frame = np.repeat([[1.0], [0.0], [0.0]], size, axis=1)
-    system = Cholesky(frame, gram, size, False, math.sqrt(ridge))
+    system = Cholesky(frame, gram, size, False, damping)
     if not system.usable or system.rank < size:
         return None
-    return lambda residual: system.solve(residual.T).T
-
-
-def _filtered(values: Doubles, vectors: Doubles, rank: int, ridge: float) -> Solver:
-    basis = vectors[:rank] / np.sqrt(values[:rank, None] ** 2 + ridge)
-    return lambda residual: basis.T @ (basis @ residual)
+    return system.solve

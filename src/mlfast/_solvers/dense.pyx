@@ -1,7 +1,7 @@
 # distutils: sources = src/mlfast/_runtime/micro_tiles.c
 """Dense products, triangular solves and Cholesky, on the kernel's register tile and on the pool.
 
-The kernel solvers alternate these with kernel products. BLAS's threads would spin through those
+The solvers alternate these with other work on the pool. BLAS's threads would spin through that
 on the same cores, ignore `n_jobs` and Ctrl-C, and change the last bits with their number. Here the
 order of every sum depends on the shapes alone. Inputs may have any strides, so a transpose is free.
 """

@@ -1,0 +1,32 @@
+"""Take a linear kernel about a central row, so that an offset in the columns costs no digits.
+
+A model with a free intercept is the same about any point.
+"""
+
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from mlfast._validation import FLOAT64, Doubles, Matrix
+
+SAMPLE_ROWS = 255
+
+
+def central_row(X: Any) -> Doubles:
+    """Return the median of a sample of the rows. A sparse column with any zero gets 0."""
+    sample = X[:: X.shape[0] // SAMPLE_ROWS + 1]
+    if isinstance(X, np.ndarray):
+        return np.asarray(np.median(sample, axis=0), FLOAT64)
+    centre = np.zeros(X.shape[1])
+    full = np.flatnonzero(np.bincount(X.indices) == X.shape[0])
+    centre[full] = np.median(sample[:, full].toarray(), axis=0)
+    return centre
+
+
+def about(X: Matrix, centre: Doubles) -> Matrix:
+    """Return X - centre. A sparse X stays sparse."""
+    if isinstance(X, np.ndarray):
+        return np.asarray(np.subtract(X, centre, order="C"))
+    shift = csr_array(centre[None])[np.zeros(X.shape[0], np.intp)]
+    return csr_array(X) - shift

@@ -1,0 +1,91 @@
+"""The coordinates in which a kernel model is solved, and the way back to the user's.
+
+They differ only for a linear kernel with an intercept, where x·l would lose its digits to an offset
+in the columns. Rows are then taken about a central one, which moves only the intercept. In an exact
+model Σ θ = 0, so the landmarks move with them. Other landmarks must keep their span: they are taken
+about the most central of them, which itself is only brought to the length of the others.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from mlfast._kernel.centring import about, central_row
+from mlfast._kernel.formula import Kernel
+from mlfast._solvers.dense import product
+from mlfast._solvers.kernel_models.pivoting import kernel_diagonal
+from mlfast._solvers.kernel_models.solution import Solution
+from mlfast._solvers.kernel_models.streamed import Summable, Sums
+from mlfast._validation import Doubles, Matrix
+
+
+class Coordinates(NamedTuple):
+    """`points` are the landmarks as the solver sees them. A `centre` of None moves nothing."""
+
+    kernel: Kernel
+    points: Matrix
+    centre: Doubles | None = None
+    anchor: int | None = None  # the landmark that the others are taken about
+    shrink: float = 1.0  # the factor on that one
+
+    def rows(self, rows: Summable) -> Summable:
+        """Return the rows as the solver is to see them."""
+        return rows if self.centre is None else _CentredRows(rows, self.centre)
+
+    def restore(self, solution: Solution, threads: int) -> Solution:
+        """Return a solution for the user's rows and landmarks, with a linear kernel's slopes."""
+        if self.kernel.name != "linear":
+            return solution
+        theta, intercept = solution.theta.copy(), solution.intercept
+        if isinstance(self.points, np.ndarray):
+            slopes = product(self.points.T, theta, threads)
+        else:
+            slopes = self.points.T @ theta
+        if self.centre is not None:
+            intercept = intercept - np.einsum("j,jk->k", self.centre, slopes)
+        if self.anchor is not None:
+            others = np.delete(theta, self.anchor, axis=0).sum(axis=0)
+            theta[self.anchor] = self.shrink * theta[self.anchor] - others
+        return solution._replace(theta=theta, intercept=intercept, slopes=slopes)
+
+
+def exact_coordinates(kernel: Kernel, X: Matrix, fit_intercept: bool) -> Coordinates:
+    """Return the coordinates for a model whose landmarks are its rows."""
+    if kernel.name != "linear" or not fit_intercept:
+        return Coordinates(kernel, X)
+    centre = central_row(X)
+    return Coordinates(kernel, about(X, centre), centre)
+
+
+def landmark_coordinates(kernel: Kernel, landmarks: Any, fit_intercept: bool) -> Coordinates:
+    """Return the coordinates for a model on other landmarks than its rows."""
+    centred = exact_coordinates(kernel, landmarks, fit_intercept)
+    if centred.centre is None:
+        return centred
+    distances = kernel_diagonal(kernel, centred.points)
+    anchor, dense = int(distances.argmin()), isinstance(landmarks, np.ndarray)
+    own = landmarks[[anchor]]
+    others = about(landmarks, (own if dense else own.toarray())[0])
+    length, usual = kernel_diagonal(kernel, own)[0], np.median(distances)
+    shrink = math.sqrt(usual / length) if 0 < usual < length else 1.0
+    parts: Any = [others[:anchor], own * shrink, others[anchor + 1 :]]
+    points = np.vstack(parts) if dense else sparse.vstack(parts, "csr")
+    return Coordinates(kernel, points, centred.centre, anchor, shrink)
+
+
+class _CentredRows(NamedTuple):
+    rows: Summable
+    centre: Doubles
+
+    def sum(self, function: Callable[..., Sums], /, *args: Any) -> Any:
+        return self.rows.sum(partial(_on_centred, function, self.centre), *args)
+
+
+def _on_centred(function: Callable[..., Sums], centre: Doubles, X: Matrix, *rest: Any) -> Sums:
+    return function(about(X, centre), *rest)

@@ -1,0 +1,87 @@
+"""What the `landmarks` parameter means. A model owns its landmarks: they are a float64 copy."""
+
+from __future__ import annotations
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mlfast._kernel.formula import Kernel
+from mlfast._solvers.kernel_models.pivoting import as_doubles, pivoted_cholesky
+from mlfast._validation import Doubles, Matrix, check_integer, check_matrix_or_sparse, is_sparse
+
+# Landmarks are chosen among this many times their number of rows, and never among very few.
+SAMPLE_FACTOR = 5
+SMALLEST_SAMPLE = 2000
+
+
+def resolve_landmarks(
+    landmarks: Any,
+    kernel: Kernel,
+    X: Matrix,
+    weights: Doubles | None,
+    rng: np.random.Generator,
+    threads: int,
+) -> Matrix:
+    """Return the points that a `landmarks` parameter stands for, in a fit to X."""
+    if isinstance(landmarks, str) and landmarks == "all":
+        points = X
+    elif isinstance(landmarks, Integral):
+        count = check_integer(landmarks, "landmarks", at_least=1)
+        points = X[choose_landmarks(kernel, X, count, rng, threads, weights)]
+    elif is_sparse(landmarks) or (hasattr(landmarks, "__len__") and not isinstance(landmarks, str)):
+        points = check_matrix_or_sparse(landmarks, "landmarks")
+        if points.shape[1] != X.shape[1]:
+            raise ValueError(f"landmarks has {points.shape[1]} features, but X has {X.shape[1]}.")
+    else:
+        raise ValueError(
+            f"landmarks must be 'all', a whole number or an array of points, not {landmarks!r}."
+        )
+    return as_doubles(points).copy()
+
+
+def sample_size(count: int) -> int:
+    """Return the number of rows among which `count` landmarks are chosen."""
+    return max(SAMPLE_FACTOR * count, SMALLEST_SAMPLE)
+
+
+def choose_landmarks(
+    kernel: Kernel,
+    X: Matrix,
+    count: int,
+    rng: np.random.Generator,
+    threads: int,
+    weights: Doubles | None = None,
+) -> NDArray[np.intp]:
+    """Return the indices of `count` distinct rows, or of all if there are fewer.
+
+    Rows of weight 0 are never chosen.
+    """
+    order = rng.permutation(X.shape[0] if weights is None else np.flatnonzero(weights))
+    sample = _distinct_rows(X, order, sample_size(count))
+    if len(sample) <= count:
+        return np.sort(sample)
+    shares = None if weights is None else weights[sample]
+    points = as_doubles(X[sample])
+    pivots = pivoted_cholesky(kernel, points, count, rng, threads, shares).pivots
+    # Once the pivots explain the whole sample, any other rows are as good as the best.
+    spare = np.delete(sample, pivots)[: count - len(pivots)]
+    return np.sort(np.concatenate([sample[pivots], spare]))
+
+
+def _distinct_rows(X: Matrix, order: NDArray[np.intp], wanted: int) -> NDArray[np.intp]:
+    """Return the first `wanted` rows in `order` that repeat no earlier one."""
+    seen: dict[bytes, int] = {}
+    for row in order:
+        if isinstance(X, np.ndarray):
+            key = (X[row] + 0.0).tobytes()  # -0.0 becomes 0.0
+        else:
+            stored = slice(X.indptr[row], X.indptr[row + 1])
+            values = X.data[stored]
+            key = X.indices[stored][values != 0].tobytes() + values[values != 0].tobytes()
+        seen.setdefault(key, row)
+        if len(seen) == wanted:
+            break
+    return np.fromiter(seen.values(), np.intp)
