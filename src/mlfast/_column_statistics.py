@@ -7,6 +7,7 @@ no accuracy. Blocks and the order of merging depend only on the shape of the dat
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,10 +16,10 @@ from numpy.typing import NDArray
 from mlfast._runtime.pool import parallel_map
 from mlfast._validation import Doubles, Floats, Matrix, require_finite
 
-# Entries in a block: with its one temporary, it fills a 2 MB L2 cache.
-BLOCK_ENTRIES = 1 << 17
-# With fewer rows than this, a block's statistics would be as large as the block.
-FEWEST_BLOCK_ROWS = 32
+# Entries in a block. Half as many would fit L2, and lose more than that gains to Python's overhead.
+BLOCK_ENTRIES = 1 << 18
+# With fewer rows than this, a block's statistics would cost as much as the block.
+FEWEST_BLOCK_ROWS = 64
 # Blocks summarised between merges, which bounds the memory that their statistics take.
 BLOCKS_PER_MERGE = 128
 # NumPy pays for each row of a loop, so rows are laid side by side to about this many entries.
@@ -81,9 +82,13 @@ def row_blocks(X: Matrix) -> list[slice]:
     if isinstance(X, np.ndarray):
         step = max(BLOCK_ENTRIES // n_columns, FEWEST_BLOCK_ROWS)
         step -= step % _widest_fold(n_columns)
+        # A long last block would fold badly, so it leaves its odd rows to a block of their own.
+        odd = n_rows % _widest_fold(n_columns) * (n_rows % step > FOLDED_WIDTH)
     else:
         step = max(BLOCK_ENTRIES, FEWEST_BLOCK_ROWS * n_columns) * n_rows // max(X.nnz, 1) + 1
-    return [slice(start, start + step) for start in range(0, n_rows, step)]
+        odd = 0
+    edges = sorted({*range(0, n_rows, step), n_rows - odd, n_rows})
+    return [slice(*bounds) for bounds in pairwise(edges)]
 
 
 class FoldedColumns:
@@ -98,12 +103,16 @@ class FoldedColumns:
 
     def repeat(self, by_column: Doubles) -> Doubles:
         """Return what broadcasts one value for each column over a folded block."""
-        return by_column[None].repeat(self.folds, axis=0).ravel()
+        return by_column[None].repeat(self.folds, axis=0).ravel() if self.folds > 1 else by_column
 
     def reduce(self, operation: np.ufunc, folded: Doubles, initial: float = 0.0) -> Doubles:
-        partial = operation.reduce(folded, axis=0).reshape(self.folds, self.count)
-        by_column: Doubles = operation.reduce(partial, axis=0, initial=initial)
-        return by_column
+        return self._unfold(operation, operation.reduce(folded, axis=0))
+
+    def sum_products(self, a: Doubles, b: Doubles) -> Doubles:
+        return self._unfold(np.add, np.einsum("ij,ij->j", a, b))
+
+    def _unfold(self, operation: np.ufunc, partial: Doubles) -> Doubles:
+        return operation.reduce(partial.reshape(self.folds, -1)) if self.folds > 1 else partial
 
 
 class _SparseColumns:
@@ -120,6 +129,9 @@ class _SparseColumns:
         by_column = np.full(self.count, initial)
         operation.at(by_column, self.indices, values)
         return by_column
+
+    def sum_products(self, a: Doubles, b: Doubles) -> Doubles:
+        return self.reduce(np.add, a * b)
 
 
 class _InfiniteEntry(Exception):
@@ -182,25 +194,25 @@ def _complete(
 ) -> ColumnStatistics:
     """Add the mean and standard deviation, by the corrected two-pass formula."""
 
-    def average(terms: Doubles) -> Doubles:
-        if shares is None:
-            return columns.reduce(np.add, terms) / weight
-        return columns.reduce(np.add, terms * shares)
-
     unit = _safe_unit(low, high)
     if (unit != 1).any():
         values = values / columns.repeat(unit)
-    anchor = average(values)
+    total = weight if shares is None else 1.0
+    anchor = columns.reduce(np.add, values if shares is None else values * shares) / total
     deviations = values - columns.repeat(anchor)
-    offset = average(deviations)
-    variance = np.maximum(average(np.square(deviations, out=deviations)) - offset**2, 0)
+    weighted = deviations if shares is None else deviations * shares
+    offset = columns.reduce(np.add, weighted) / total
+    variance = np.maximum(columns.sum_products(weighted, deviations) / total - offset**2, 0)
     moments = anchor * unit, offset * unit, np.sqrt(variance) * unit
     return ColumnStatistics(weight, low, high, *moments, np.full_like(low, np.finfo(dtype).eps))
 
 
 def _safe_unit(low: Doubles, high: Doubles) -> Doubles:
     """Return a power of two, mostly 1, in units of which a column can be squared."""
-    exponent = np.frexp(np.maximum(np.maximum(-low, high), 0))[1]
+    size = np.maximum(np.maximum(-low, high), 0)
+    if size.max() < 2.0**SAFE_EXPONENT and size.min() > 2.0**-SAFE_EXPONENT:
+        return np.ones_like(size)
+    exponent = np.frexp(size)[1]
     unit: Doubles = np.ldexp(1.0, np.where(abs(exponent) > SAFE_EXPONENT, exponent - 1, 0))
     return unit
 
@@ -211,4 +223,6 @@ def _nothing(n_columns: int) -> ColumnStatistics:
 
 
 def _widest_fold(n_columns: int) -> int:
+    if n_columns == 1:  # NumPy already reads it as one long row
+        return 1
     return 1 << max((FOLDED_WIDTH // n_columns).bit_length() - 1, 0)

@@ -49,7 +49,8 @@ def prefers_sparse(kernel: Kernel, Y: Matrix, dtype: DTypeLike) -> bool:
         return False
     # Sparse rows cannot be centred.
     layout = Layout(kernel, Form.SPARSE_ROWS, dtype, features, TOLERANCE[np.dtype(dtype).itemsize])
-    return kernel.name != "rbf" or _expansion_serves(layout, sample, nonzeros // len(sample))
+    terms = nonzeros // len(sample)
+    return kernel.name != "rbf" or layout.doubtful_share(sample, terms) <= DOUBTFUL_SHARE
 
 
 def choose_layout(
@@ -82,8 +83,9 @@ def choose_layout(
     if may_expand:
         layout = Layout(kernel, Form.PRODUCTS, dtype, features, tolerance, centre)
         with np.errstate(over="ignore"):
-            if _expansion_serves(layout, sample if centre is None else sample - centre, features):
-                return layout
+            centred = sample if centre is None else sample - centre
+        if layout.doubtful_share(centred, features) <= DOUBTFUL_SHARE:
+            return layout
     centre = centre if narrowed else None
     return Layout(kernel, Form.DIFFERENCES, dtype, features, tolerance, centre)
 
@@ -111,10 +113,3 @@ def _centre_of(sample: Doubles) -> Doubles | None:
             return None
     middle = len(sample) // 2
     return np.array(np.partition(sample, middle, axis=0)[middle])
-
-
-def _expansion_serves(layout: Layout, sample: Doubles, terms: int) -> bool:
-    # Not `@`: BLAS would wake its threads, which then spin beside ours.
-    with np.errstate(all="ignore"):
-        gram = np.einsum("ik,jk->ij", sample, sample)
-    return layout.doubtful_share(gram, terms) <= DOUBTFUL_SHARE

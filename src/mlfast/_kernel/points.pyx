@@ -70,15 +70,19 @@ cdef class Layout:
         cdef double margin = 2 * error * M_LOG2E
         return log2(allowed / error) - margin if error > allowed else margin
 
-    def doubtful_share(self, const double[:, ::1] gram not None, Py_ssize_t terms):
-        """Return the share of pairs that would be computed twice, among rows with this X Xᵀ."""
-        cdef Py_ssize_t i, j, doubtful = 0, count = gram.shape[0]
-        cdef double limit, distance
+    def doubtful_share(self, const double[:, ::1] rows not None, Py_ssize_t terms):
+        """Return the share of the pairs of these rows that would be computed twice."""
+        cdef Py_ssize_t i, j, k, doubtful = 0, count = rows.shape[0], features = rows.shape[1]
+        cdef double near, distance
         for i in range(count):
-            limit = -fabs(self.limit_at(self.gamma * gram[i, i], terms))
+            near = fabs(self.limit_at(scaled_norm(&rows[i, 0], features, sqrt(self.gamma)), terms))
+            near /= self.gamma * M_LOG2E
             for j in range(count):
-                distance = gram[i, i] + gram[j, j] - 2 * gram[i, j]
-                doubtful += i != j and not -self.gamma * M_LOG2E * distance <= limit
+                k, distance = 0, 0
+                while i != j and k < features and distance < near:  # a few features mostly tell
+                    distance += (rows[i, k] - rows[j, k]) * (rows[i, k] - rows[j, k])
+                    k += 1
+                doubtful += i != j and not distance >= near
         return doubtful / <double>max(count * (count - 1), 1)
 
 
@@ -108,6 +112,21 @@ cdef inline double scaled_norm(const floating* row, Py_ssize_t count, double sca
             sums[k] += (scale * row[4 * group + k]) * (scale * row[4 * group + k])
     for k in range(count - count % 4, count):
         sums[0] += (scale * row[k]) * (scale * row[k])
+    return (sums[0] + sums[1]) + (sums[2] + sums[3])
+
+
+cdef inline double dense_distance(const floating* x, const floating* y,
+                                  Py_ssize_t count) noexcept nogil:
+    cdef double[4] sums = [0, 0, 0, 0]
+    cdef double difference
+    cdef Py_ssize_t group, k
+    for group in range(count // 4):
+        for k in range(4):
+            difference = <double>x[4 * group + k] - y[4 * group + k]
+            sums[k] += difference * difference
+    for k in range(count - count % 4, count):
+        difference = <double>x[k] - y[k]
+        sums[0] += difference * difference
     return (sums[0] + sums[1]) + (sums[2] + sums[3])
 
 
@@ -199,6 +218,12 @@ cdef class Points:
         cdef double difference, total = 0
         if other is self and i == j:
             return 0
+        if self.starts == NULL and self.source_single and other.source_single:
+            return dense_distance(<const float*>self.source + a, <const float*>other.source + b,
+                                  a_end - a)
+        if self.starts == NULL and not (self.source_single or other.source_single):
+            return dense_distance(<const double*>self.source + a, <const double*>other.source + b,
+                                  a_end - a)
         while a < a_end or b < b_end:
             if self.starts == NULL or (
                 a < a_end and b < b_end and self.features[a] == other.features[b]

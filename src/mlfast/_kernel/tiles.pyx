@@ -91,7 +91,8 @@ cdef void sweep_band(const Sweep* job, Points points, Columns columns, Py_ssize_
 
 cdef void band_task(void* context, Py_ssize_t task, int slot) noexcept nogil:
     cdef Sweep* job = <Sweep*>context
-    cdef Py_ssize_t first = task // job.parts * job.band_rows
+    # The last band of a triangle is the longest, so it goes first.
+    cdef Py_ssize_t first = ((job.count - 1) // job.band_rows - task // job.parts) * job.band_rows
     cdef Py_ssize_t last = min(first + job.band_rows, job.count)
     cdef Py_ssize_t begin = task % job.parts * job.part_size
     sweep_band(job, <Points>job.points, <Columns>job.columns, first, last, begin,

@@ -7,7 +7,7 @@
 INLINE void dense_tile(const real *const *rows, const real *panel, ptrdiff_t depth, real *strip,
                        ptrdiff_t stride, int add, int height, int width, int differences) {
     vec sums[TILE_ROWS][TILE_VECTORS];
-    for (int r = 0; r < height; r++)
+    UNROLL for (int r = 0; r < height; r++)
         for (int v = 0; v < width; v++) sums[r][v] = v_set(0);
     for (ptrdiff_t k = 0; k < depth; k++, panel += PANEL_WIDTH) {
         vec y[TILE_VECTORS];
@@ -20,8 +20,8 @@ INLINE void dense_tile(const real *const *rows, const real *panel, ptrdiff_t dep
             }
         }
     }
-    for (int r = 0; r < height; r++)
-        for (int v = 0; v < width; v++) {
+    UNROLL for (int r = 0; r < height; r++)
+        UNROLL for (int v = 0; v < width; v++) {
             real *to = strip + r * stride + v * LANES;
             v_store(to, add ? v_add(v_load(to), sums[r][v]) : sums[r][v]);
         }
@@ -88,9 +88,14 @@ static void sparse_products(const TileBlock *block, const int32_t *features, con
         sparse_tile(features, values, count, panels + p * stride, stride, strip + p * PANEL_WIDTH, 1);
 }
 
+/* The formulas take up to this many vectors in step, because one polynomial alone is a long chain of
+ * dependent operations, and a processor looks ahead over too few of them to overlap enough chains. */
+enum { GROUP = 6 };
+#define EACH(v) UNROLL for (int v = 0; v < count; v++)
+
 /* 2^t, for t within the exponent range. With t = n + f and |f| <= 1/2, 2^f = 1 + f q(f), where q is
  * a Chebyshev fit that is good to about 2 ulp. So 2^0 is exactly 1, and t < 0 never gives more. */
-INLINE vec exp2_of(vec t) {
+INLINE void exp2_of(const vec *t, vec *out, int count) {
 #if REAL_BITS == 32
     static const real q[] = {0.0013381302537320797f, 0.009666368515385448f, 0.05550381013796457f,
                              0.2402234903802036f, 0.6931471805599453f};
@@ -100,31 +105,36 @@ INLINE vec exp2_of(vec t) {
                              0.009618129107618665,   0.05550410866465167,    0.24022650695910075,
                              0.6931471805599462};
 #endif
-    const vec rounded = v_add(t, v_set(ROUNDER));
-    const vec f = v_sub(t, v_sub(rounded, v_set(ROUNDER)));
-    vec sum = v_set(q[0]);
-    for (int i = 1; i < (int)(sizeof q / sizeof *q); i++) sum = v_fma(sum, f, v_set(q[i]));
-    return v_ldexp(v_fma(sum, f, v_set(1)), rounded);
+    vec rounded[GROUP], f[GROUP];
+    EACH(v) {
+        rounded[v] = v_add(t[v], v_set(ROUNDER));
+        f[v] = v_sub(t[v], v_sub(rounded[v], v_set(ROUNDER)));
+        out[v] = v_set(q[0]);
+    }
+    for (int i = 1; i < (int)(sizeof q / sizeof *q); i++)
+        EACH(v) out[v] = v_fma(out[v], f[v], v_set(q[i]));
+    EACH(v) out[v] = v_ldexp(v_fma(out[v], f[v], v_set(1)), rounded[v]);
 }
 
-/* Sets out[j] to `formula`, an expression in the vector `x` = in[j...], for j below count. Four
- * vectors go together, because one polynomial alone is a long chain of dependent operations. */
-#define MAP_STRIP(formula)                                                           \
-    ptrdiff_t start = 0;                                                             \
-    for (; start + 4 * LANES <= count; start += 4 * LANES) {                         \
-        vec results[4];                                                              \
-        for (int v = 0; v < 4; v++) {                                                \
-            const ptrdiff_t j = start + v * LANES;                                   \
-            const vec x = v_load((const real *)in + j);                              \
-            results[v] = formula;                                                    \
-        }                                                                            \
-        for (int v = 0; v < 4; v++) v_store((real *)out + start + v * LANES, results[v]); \
-    }                                                                                \
-    for (ptrdiff_t j = start; j < count; j += LANES) {                               \
-        const vec x = v_load((const real *)in + j);                                  \
-        const vec result = formula;                                                  \
-        if (in == out || j + LANES <= count) v_store((real *)out + j, result);       \
-        else store_first((real *)out + j, result, count - j);                        \
+/* Sets out[j] to the `formula` of `argument`, an expression in the vector `x` = in[j...], for j
+ * below count. A formula takes its arguments, its results, their number and then `extra`. */
+#define MAP_VECTORS(vectors, formula, argument, extra)            \
+    vec t[vectors], results[vectors];                             \
+    UNROLL for (int v = 0; v < vectors; v++) {                    \
+        const vec x = v_load((const real *)in + j + v * LANES);   \
+        t[v] = argument;                                          \
+    }                                                             \
+    formula(t, results, vectors, extra)
+#define MAP_STRIP(formula, argument, extra)                                              \
+    ptrdiff_t j = 0;                                                                     \
+    for (; j + 4 * LANES <= count; j += 4 * LANES) {                                     \
+        MAP_VECTORS(4, formula, argument, extra);                                        \
+        UNROLL for (int v = 0; v < 4; v++) v_store((real *)out + j + v * LANES, results[v]); \
+    }                                                                                    \
+    for (; j < count; j += LANES) {                                                      \
+        MAP_VECTORS(1, formula, argument, extra);                                        \
+        if (in == out || j + LANES <= count) v_store((real *)out + j, results[0]);       \
+        else store_first((real *)out + j, results[0], count - j);                        \
     }
 
 static void store_first(real *to, vec x, ptrdiff_t count) {
@@ -133,12 +143,15 @@ static void store_first(real *to, vec x, ptrdiff_t count) {
     for (ptrdiff_t i = 0; i < count; i++) to[i] = lanes[i];
 }
 
-INLINE vec gaussian(vec t, vec floor) { return v_keep_at_least(exp2_of(t), t, floor); }
+INLINE void gaussian(const vec *t, vec *out, int count, vec floor) {
+    exp2_of(t, out, count);
+    EACH(v) out[v] = v_keep_at_least(out[v], t[v], floor);
+}
 
 static void gaussian_of_distances(const void *in, void *out, ptrdiff_t count, double scale,
                                   double floor) {
     const vec scales = v_set((real)scale), floors = v_set((real)floor);
-    MAP_STRIP(gaussian(v_mul(x, scales), floors))
+    MAP_STRIP(gaussian, v_mul(x, scales), floors)
 }
 
 static ptrdiff_t gaussian_of_products(void *in, void *out, ptrdiff_t count, double scale,
@@ -155,35 +168,36 @@ static ptrdiff_t gaussian_of_products(void *in, void *out, ptrdiff_t count, doub
         for (ptrdiff_t at = j; lanes && at < count; at++, lanes >>= 1)
             if (lanes & 1) doubtful[found++] = (int32_t)at;
     }
-    MAP_STRIP(gaussian(x, floors))
+    MAP_STRIP(gaussian, x, floors)
     return found;
 }
 
-INLINE vec power(vec base, int degree) {
-    vec result = degree & 1 ? base : v_set(1);
-    while (degree >>= 1) {
-        base = v_mul(base, base);
-        if (degree & 1) result = v_mul(result, base);
-    }
-    return result;
+INLINE void power(vec *base, vec *out, int count, int degree) {
+    EACH(v) out[v] = degree & 1 ? base[v] : v_set(1);
+    while (degree >>= 1)
+        EACH(v) {
+            base[v] = v_mul(base[v], base[v]);
+            if (degree & 1) out[v] = v_mul(out[v], base[v]);
+        }
 }
 
 static void polynomial(const void *in, void *out, ptrdiff_t count, double scale, double offset,
                        int degree) {
     const vec scales = v_set((real)scale), offsets = v_set((real)offset);
-    MAP_STRIP(power(v_fma(x, scales, offsets), degree))
+    MAP_STRIP(power, v_fma(x, scales, offsets), degree)
 }
 
-/* tanh z = (e - 1) / (e + 1) with e = exp(2z) = 2^t. Beyond |t| = 60 it rounds to 1 or -1. */
-INLINE vec tanh_of(vec t) {
-    const vec e = exp2_of(v_min(v_max(t, v_set(-60)), v_set(60)));
-    return v_div(v_sub(e, v_set(1)), v_add(e, v_set(1)));
+/* tanh z = (e - 1) / (e + 1) with e = exp(2z) = 2^t. Beyond |t| = `flat` it rounds to 1 or -1. */
+INLINE void tanh_of(vec *t, vec *out, int count, real flat) {
+    EACH(v) t[v] = v_min(v_max(t[v], v_set(-flat)), v_set(flat));
+    exp2_of(t, out, count);
+    EACH(v) out[v] = v_div(v_sub(out[v], v_set(1)), v_add(out[v], v_set(1)));
 }
 
 static void sigmoid(const void *in, void *out, ptrdiff_t count, double scale, double offset) {
     const double to_t = 2.8853900817779268; /* 2 log2(e) */
     const vec scales = v_set((real)(scale * to_t)), offsets = v_set((real)(offset * to_t));
-    MAP_STRIP(tanh_of(v_fma(x, scales, offsets)))
+    MAP_STRIP(tanh_of, v_fma(x, scales, offsets), 60)
 }
 
 INLINE void sum_rows(const real *strip, ptrdiff_t stride, ptrdiff_t columns, const real *weights,
@@ -221,14 +235,16 @@ INLINE int sum_gaussians(const TileBlock *block, vec scale, vec floor, const dou
         limit[r] = v_set(products ? (real)limits[r] : 0);
     }
     for (ptrdiff_t j = 0; j < block->columns; j += LANES) {
-        const vec w = v_load(weights + j);
+        vec t[TILE_ROWS], entries[TILE_ROWS];
         UNROLL for (int r = 0; r < height; r++) {
             const vec x = v_load(strip + r * stride + j);
-            const vec t = products ? v_fma(x, scale, v_add(row[r], v_load(column_terms + j)))
-                                   : v_mul(x, scale);
-            if (products) doubtful |= v_not_at_most(t, limit[r]);
-            partial[r] = v_fma(gaussian(t, floor), w, partial[r]);
+            t[r] = products ? v_fma(x, scale, v_add(row[r], v_load(column_terms + j)))
+                            : v_mul(x, scale);
+            if (products) doubtful |= v_not_at_most(t[r], limit[r]);
         }
+        gaussian(t, entries, height, floor);
+        UNROLL for (int r = 0; r < height; r++)
+            partial[r] = v_fma(entries[r], v_load(weights + j), partial[r]);
     }
     if (doubtful) return 0;
     UNROLL for (int r = 0; r < height; r++) sums[r] += v_sum(partial[r]);

@@ -27,6 +27,7 @@ cdef extern from "pythread.h" nogil:
 cdef extern from "atomics.h" nogil:
     """
     static THREAD_LOCAL atomic_word* enclosing_cancelled;
+    static THREAD_LOCAL int occupations;
     """
     ctypedef long long atomic_word
     long long word_load(atomic_word*)
@@ -36,6 +37,7 @@ cdef extern from "atomics.h" nogil:
     void spin_pause()
     # The flag of the pooled job that this thread is working on, so that nested work stops with it.
     atomic_word* enclosing_cancelled
+    int occupations  # this thread's calls of `occupy` that have yet to end
 
 
 cdef enum:
@@ -190,11 +192,24 @@ cdef int run_on_pool(Job* job, int helpers) except -1 nogil:
     return 0
 
 
+cdef long long occupy() noexcept nogil:
+    """Count this thread as using a core until `vacate`. Return how many other callers are."""
+    global occupations
+    occupations += 1
+    return word_add(&callers, 1) if occupations == 1 else word_load(&callers) - 1
+
+
+cdef void vacate() noexcept nogil:
+    global occupations
+    occupations -= 1
+    if occupations == 0:
+        word_add(&callers, -1)
+
+
 cdef int parallel_for(Task task, void* context, Py_ssize_t chunks, int threads) except -1 nogil:
     """Call `task` once for each chunk, on at most `threads` threads."""
     cdef Job job = Job(task, context, chunks, 0, 0)
-    # Every other thread that is inside a job has a core of its own already.
-    cdef int helpers = <int>min(threads - 1 - word_add(&callers, 1), chunks - 1)
+    cdef int helpers = <int>min(threads - 1 - occupy(), chunks - 1)
     try:
         if helpers > 0 and word_replace(&taken, 0, 1):
             run_on_pool(&job, helpers)
@@ -202,7 +217,7 @@ cdef int parallel_for(Task task, void* context, Py_ssize_t chunks, int threads) 
             while run_chunk(&job, 0):
                 checkpoint()
     finally:
-        word_add(&callers, -1)
+        vacate()
     return 0
 
 
@@ -254,7 +269,8 @@ def parallel_map(function, items, int threads):
 def _forget_workers():
     """Only the forking thread lives on in a child, and it becomes the main thread."""
     global started, taken, callers, main_thread
-    started = taken = callers = 0
+    started = taken = 0
+    callers = occupations > 0
     main_thread = PyThread_get_thread_ident()
 
 
