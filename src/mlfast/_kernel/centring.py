@@ -29,4 +29,5 @@ def about(X: Matrix, centre: Doubles) -> Matrix:
     if isinstance(X, np.ndarray):
         return np.asarray(np.subtract(X, centre, order="C"))
     shift = csr_array(centre[None])[np.zeros(X.shape[0], np.intp)]
-    return csr_array(X) - shift
+    centred: Matrix = csr_array(X) - shift
+    return centred

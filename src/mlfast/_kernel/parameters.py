@@ -7,10 +7,8 @@ from typing import Any
 import numpy as np
 
 from mlfast._kernel.formula import Kernel, checked_gamma, explicit_gamma
+from mlfast._kernel.spread import dense_moments
 from mlfast._validation import Doubles, Matrix, check_integer, check_option, check_real
-
-# The deviations of a block of rows stay in L2.
-BLOCK_VALUES = 1 << 15
 
 
 def resolve_kernel(
@@ -35,11 +33,9 @@ def resolve_kernel(
     rule = check_option(gamma, "gamma", (None, "scale", "auto"))
     if rule == "auto" or name not in ("rbf", "poly", "sigmoid"):
         return Kernel(name, 1 / X.shape[1], power, offset)
-    shares = np.ones(X.shape[0]) if weights is None else weights / weights.max()
-    shares /= shares.sum()
     with np.errstate(all="ignore"):
-        moments = _dense_moments if isinstance(X, np.ndarray) else _sparse_moments
-        means, spread, varies = moments(X, shares)
+        moments: Any = dense_moments if isinstance(X, np.ndarray) else _sparse_moments
+        means, spread, varies = moments(X, weights)
         if rule == "scale":
             grand = means.sum() / X.shape[1]
             spread += ((means - grand) ** 2).sum() + (X.shape[1] - len(means)) * grand**2
@@ -47,24 +43,9 @@ def resolve_kernel(
     return Kernel(name, checked_gamma(value, "The spread of X"), power, offset)
 
 
-def _dense_moments(X: Any, shares: Doubles) -> tuple[Doubles, float, bool]:
-    """Return the column means, the sum of the column variances, and whether any two rows differ."""
-    # Deviations from a row of the data lose nothing to an offset.
-    origin = X[shares.argmax()].astype(np.float64)
-    means, squares, varies = np.zeros_like(origin), 0.0, False
-    step = BLOCK_VALUES // X.shape[1] + 1
-    for start in range(0, len(X), step):
-        deviations, share = X[start : start + step] - origin, shares[start : start + step]
-        deviations[share == 0] = 0
-        weighted = deviations * share[:, None]
-        means += np.einsum("ij->j", weighted)
-        squares += np.einsum("ij,ij->", weighted, deviations)
-        varies = varies or bool(deviations.any())
-    return origin + means, squares - (means**2).sum(), varies
-
-
-def _sparse_moments(X: Any, shares: Doubles) -> tuple[Doubles, float, bool]:
-    """Do the same for CSR. The means of columns that hold only zeros may be left out."""
+def _sparse_moments(X: Any, weights: Doubles | None) -> tuple[Doubles, float, bool]:
+    """Do as `dense_moments`. The means of columns that hold only zeros may be left out."""
+    shares = np.full(X.shape[0], 1 / X.shape[0]) if weights is None else weights / weights.sum()
     if not shares.all():
         X, shares = X[shares > 0], shares[shares > 0]
     columns = X.indices if X.shape[1] <= X.nnz else np.unique(X.indices, return_inverse=True)[1]

@@ -36,7 +36,7 @@ def calibrate(
     `machine` is the fit to all rows. Copies of a row are held out together.
     """
     rows = trainer.rows
-    labels = codes[rows.first]
+    labels = codes[rows.repeats.first]
     shuffled = np.random.default_rng(seed).permutation(len(labels))
     folds = np.empty_like(labels)
     folds[shuffled[labels[shuffled].argsort(kind="stable")]] = np.arange(len(labels)) % FOLDS
@@ -51,14 +51,14 @@ def calibrate(
         held, scorer = folds == fold, machine
         duals: list[Dual] = []
         if fold < FOLDS and held.any():
-            rest = np.where(rows.to_copies(folds) == fold, 0, bounds)
+            rest = np.where(held[rows.repeats.group], 0, bounds)
             solution, duals = fit_classes(trainer, codes, rest, settings)
             scorer = Machine(trainer.kernel, trainer.function, solution)
-        held_out[held] = scorer.decide(rows.X[rows.first[held]], settings.threads, margins)
+        held_out[held] = scorer.decide(rows.X[rows.repeats.first[held]], settings.threads, margins)
         return duals
 
     solves = parallel_map(score, used, at_once)
-    weights = rows.totals(bounds) / bounds.max()
+    weights = rows.repeats.totals(bounds) / bounds.max()
     weights *= np.count_nonzero(bounds) / weights.sum()
     classes = np.unique(labels, return_inverse=True)[1]
     scored = np.isin(folds, used)

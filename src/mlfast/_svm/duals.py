@@ -15,6 +15,7 @@ import numpy as np
 from mlfast._runtime.pool import parallel_map
 from mlfast._solvers.svm.decomposition import Decomposition
 from mlfast._svm.machine import Indices, Solution
+from mlfast._svm.pairs import members_by_class, pose_pair
 from mlfast._svm.training_set import Trainer
 from mlfast._validation import Doubles
 
@@ -73,38 +74,33 @@ def fit_classes(
     start: Start | None = None,
 ) -> Fit:
     """Separate each pair of the classes that have weight. `bounds` is C times each row's weight."""
-    labels, totals = codes[trainer.rows.first], trainer.rows.totals(bounds)
-    used = np.flatnonzero(totals)
-    used = used[labels[used].argsort(kind="stable")]
-    members = np.split(used, np.flatnonzero(np.diff(labels[used])) + 1)
+    labels, totals = codes[trainer.rows.repeats.first], trainer.rows.repeats.totals(bounds)
+    present, members = members_by_class(labels, totals)
     pairs = list(combinations(range(len(members)), 2))
     dual = np.zeros((len(members) - 1, len(labels)))
     at_once, settings = settings.shared_by(len(pairs))
 
     def separate(index: int) -> Dual:
         i, j = pairs[index]
-        rows = np.sort(np.concatenate([members[i], members[j]]))
-        in_first = labels[rows] == labels[members[i][0]]
         # scikit-learn's signs: the first class is positive, unless there are only two.
-        sign = np.where(in_first == (len(pairs) > 1), 1.0, -1.0)
-        limit = sign * totals[rows]
+        positive, negative = (i, j) if len(pairs) > 1 else (j, i)
+        rows, sign, lower, upper = pose_pair(members[positive], members[negative], totals)
         coefs, residuals = np.zeros(len(rows)), None
         if start is not None and (earlier := start.duals[index]).converged:
             # Scaling β keeps the rows that were at a bound there, and scales Kβ with it.
             coefs = earlier.coefs * start.growth
-            coefs = np.where(abs(coefs) < totals[rows] * (1 - 1e-14), coefs, limit)
+            coefs = np.where(abs(coefs) < totals[rows] * (1 - 1e-14), coefs, lower + upper)
             residuals = sign - (sign - earlier.residuals) * start.growth
-        box = np.minimum(limit, 0), np.maximum(limit, 0)
-        result = _solve(trainer, rows, sign, *box, coefs, 0.0, settings, residuals)
-        dual[np.where(in_first, j - 1, i), rows] = result.coefs
+        result = _solve(trainer, rows, sign, lower, upper, coefs, 0.0, settings, residuals)
+        dual[i if j - 1 == i else np.where(sign > 0, j - 1, i), rows] = result.coefs
         return result
 
     duals = parallel_map(separate, range(len(pairs)), at_once)
-    support, dual = trainer.rows.spread(dual, bounds)
-    by_class = codes[support].argsort(kind="stable")
-    counts = np.bincount(codes[support], minlength=labels.max() + 1)[
-        [labels[m[0]] for m in members]
-    ]
+    support, dual = trainer.rows.repeats.spread(dual, bounds)
+    found, groups = members_by_class(codes[support], bounds[support])
+    sizes = dict(zip(found, map(len, groups), strict=True))
+    counts = np.array([sizes.get(label, 0) for label in present])
+    by_class = np.concatenate([support[:0], *groups])
     intercepts = np.array([result.intercept for result in duals])
     return Fit(trainer.solution(support[by_class], counts, dual[:, by_class], intercepts), duals)
 
@@ -113,7 +109,7 @@ def fit_regression(
     trainer: Trainer, y: Doubles, bounds: Doubles, epsilon: float, settings: Settings
 ) -> Fit:
     """Fit y, with no loss on errors up to `epsilon`. `bounds` is C times each row's weight."""
-    totals, target = trainer.rows.totals(bounds), y[trainer.rows.first]
+    totals, target = trainer.rows.repeats.totals(bounds), y[trainer.rows.repeats.first]
     rows, start = np.arange(len(totals)), np.zeros(len(totals))
     # As Σβ = 0, this moves only the intercept. The median, so that an outlier costs no digits.
     offset = float(np.partition(target, len(target) // 2)[len(target) // 2])
@@ -125,7 +121,7 @@ def fit_regression(
 
 def fit_one_class(trainer: Trainer, weights: Doubles, nu: float, settings: Settings) -> Fit:
     """Enclose all but a share `nu` of the weight."""
-    totals = trainer.rows.totals(weights)
+    totals = trainer.rows.repeats.totals(weights)
     rows, zeros = np.arange(len(totals)), np.zeros(len(totals))
     running = np.cumsum(totals)
     # The decisions are in proportion to Σβ, so where that is small, tol must be too.
@@ -138,7 +134,7 @@ def fit_one_class(trainer: Trainer, weights: Doubles, nu: float, settings: Setti
 
 
 def _single(trainer: Trainer, result: Dual, bounds: Doubles) -> Fit:
-    support, dual = trainer.rows.spread(result.coefs[None], bounds)
+    support, dual = trainer.rows.repeats.spread(result.coefs[None], bounds)
     counts, intercepts = np.array([len(support)]), np.array([result.intercept])
     return Fit(trainer.solution(support, counts, dual, intercepts), [result])
 
@@ -165,11 +161,6 @@ def _solve(
 ) -> Dual:
     """Improve `coefs` in place. Their `residuals`, if known, save a pass over the kernel."""
     count, matrix = len(rows), trainer.matrix
-    bound = float(max(upper.max(), -lower.min()))
-    if not matrix.largest * bound * count + float(abs(target).max()) < 1e300:
-        raise ValueError(
-            "The problem overflows float64. Scale X and y, or lower C and the weights."
-        )
     budget = settings.max_iter if settings.max_iter >= 0 else BUDGET + BUDGET_PER_ROW * count
     width, fresh = _working_set(count)
     solver = Decomposition(
@@ -185,7 +176,11 @@ def _solve(
         budget,
         settings.watch,
     )
-    operators = matrix.operators(bound, width, settings.cache_bytes, settings.threads)
+    if not matrix.largest * solver.bound * count + solver.largest_target < 1e300:
+        raise ValueError(
+            "The problem overflows float64. Scale X and y, or lower C and the weights."
+        )
+    operators = matrix.operators(solver.bound, width, settings.cache_bytes, settings.threads)
     known = residuals is not None
     residuals = np.empty(count) if residuals is None else residuals
     intercept, rounding = solver.run(*operators, settings.tol, residuals, known)

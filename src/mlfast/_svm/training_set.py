@@ -16,9 +16,9 @@ from mlfast._kernel.centring import about, central_row
 from mlfast._kernel.compress import Compressed
 from mlfast._kernel.formula import Kernel
 from mlfast._kernel.planning import prefers_sparse, stored_as
-from mlfast._kernel.repeats import group_repeats
 from mlfast._kernel.training import PrecomputedKernel, TrainingKernel
 from mlfast._svm.machine import Indices, KernelFunction, Solution, call_kernel
+from mlfast._svm.repeats import Repeats
 from mlfast._validation import FLOAT64, Doubles, Matrix
 
 
@@ -29,59 +29,24 @@ class TrainingSet:
     ----------
     distinct : matrix
         Those rows, in the storage that suits them. Not for a precomputed kernel.
-    first : ndarray
-        The row of X at which each first occurs.
+    repeats : Repeats
+        Where they are in X.
     """
 
     def __init__(
         self, X: Matrix, labels: Doubles, weights: Doubles, kernel: Kernel, threads: int
     ) -> None:
-        self.X = X
-        used = np.flatnonzero(weights)
+        self.X = self.distinct = X
         if kernel.name == "precomputed":
-            self._order, self._starts = used, np.arange(len(used))
-            self.first, self.distinct = used, X
-        else:
-            stored: Any = X
-            if kernel.name != "callable":
-                stored = stored_as(X, prefers_sparse(kernel, X, FLOAT64), threads)
-            self._order, self._starts = group_repeats(stored, labels, used, threads)
-            self.first = self._order[self._starts]
-            if isinstance(stored, Compressed):
-                stored = csr_array(stored[:3], shape=stored.shape)
-            dense = isinstance(stored, np.ndarray)
-            self.distinct = stored.take(self.first, axis=0) if dense else stored[self.first]
-        self._copies = np.concatenate([self._starts[1:], [len(self._order)]]) - self._starts
-
-    def totals(self, weights: Doubles) -> Doubles:
-        """Return the total of `weights` over the copies of each distinct row."""
-        return np.add.reduceat(weights[self._order], self._starts)
-
-    def to_copies(self, values: Indices) -> Indices:
-        """Give each row of X the value of its distinct row, or -1 if it has no weight."""
-        spread = np.full(self.X.shape[0], -1)
-        spread[self._order] = np.repeat(values, self._copies)
-        return spread
-
-    def spread(self, coefs: Doubles, bounds: Doubles) -> tuple[Indices, Doubles]:
-        """Share out coefficients, a column for each distinct row, among the rows of X.
-
-        Earlier copies fill up to their `bounds` first, which keeps the support small. Return the
-        rows that get any, ascending, and their columns.
-        """
-        kept = coefs.any(axis=0)
-        copies = self._copies[kept]
-        rows = self._order[np.repeat(kept, self._copies)]
-        coefs = np.repeat(coefs[:, kept], copies, axis=1)
-        if len(rows) > len(copies):
-            own, total = bounds[rows], np.repeat(self.totals(bounds)[kept], copies)
-            before = np.cumsum(own / total) - own / total
-            before -= np.repeat(before[np.cumsum(copies) - copies], copies)
-            share = np.clip(abs(coefs) - before * total, 0, own)
-            coefs = np.copysign(np.where(abs(coefs) < total, share, own), coefs)
-        ascending = np.flatnonzero(coefs.any(axis=0))
-        ascending = ascending[rows[ascending].argsort()]
-        return rows[ascending], coefs[:, ascending]
+            self.repeats = Repeats(None, labels, weights, threads)
+            return
+        stored: Any = X
+        if kernel.name != "callable":
+            stored = stored_as(X, prefers_sparse(kernel, X, FLOAT64), threads)
+        self.repeats = Repeats(stored, labels, weights, threads)
+        if isinstance(stored, Compressed):
+            stored = csr_array(stored[:3], shape=stored.shape)
+        self.distinct = _take(stored, self.repeats.first)
 
 
 class Trainer:
@@ -101,8 +66,8 @@ class Trainer:
     ) -> None:
         self.rows, self.kernel, self.function = rows, kernel, function
         self._centre: Doubles | None = None
-        X = rows.distinct
-        self.places = rows.first if kernel.name == "precomputed" else np.arange(len(rows.first))
+        X, first = rows.distinct, rows.repeats.first
+        self.places = first if kernel.name == "precomputed" else np.arange(len(first))
         self.matrix: TrainingKernel | PrecomputedKernel
         if kernel.name == "precomputed":
             self.matrix = PrecomputedKernel(X, "X")  # type: ignore[arg-type]
@@ -120,7 +85,7 @@ class Trainer:
         """Complete the arrays of a machine with its support vectors and primal weights."""
         if self.kernel.name == "precomputed":
             return Solution(support, np.empty((0, 0)), counts, dual, intercepts, None)
-        vectors = self.rows.X[support].astype(FLOAT64, copy=False)
+        vectors = _take(self.rows.X, support).astype(FLOAT64, copy=False)
         coef = None
         if self.kernel.name == "linear":
             with blas_call():
@@ -131,6 +96,11 @@ class Trainer:
 
     def _about_centre(self, X: Matrix) -> Matrix:
         return X if self._centre is None else about(X, self._centre)
+
+
+def _take(X: Matrix, rows: Indices) -> Matrix:
+    """Return X[rows]. For short dense rows, `take` is several times as quick."""
+    return X.take(rows, axis=0) if isinstance(X, np.ndarray) else X[rows]
 
 
 def _primal_weights(vectors: Matrix, counts: Indices, dual: Doubles) -> Doubles:

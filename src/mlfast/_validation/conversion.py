@@ -61,7 +61,7 @@ def as_array(values: Any, name: str) -> NDArray[Any]:
 
 
 def has_masked_entries(values: Any) -> bool:
-    return isinstance(values, np.ndarray) and bool(np.any(getattr(values, "mask", False)))
+    return isinstance(values, np.ndarray) and hasattr(values, "mask") and bool(np.any(values.mask))
 
 
 def check_kind(dtype: np.dtype[Any], name: str) -> None:

@@ -40,7 +40,7 @@ def check_labels(y: Any, n_rows: int) -> tuple[NDArray[Any], NDArray[np.intp]]:
         require_finite(labels, "y")
         if (labels != np.trunc(labels)).any():
             raise ValueError("y looks continuous: it holds fractions, not class labels.")
-    classes, codes = np.unique(labels, return_inverse=True)
+    classes = np.unique(labels)
     if len(classes) < 2:
         raise ValueError(f"y has only one class, {classes[0]}; a classifier needs at least two.")
     if len(classes) > min(MAX_CLASSES, max(FEW_CLASSES, n_rows // 2)):
@@ -49,7 +49,7 @@ def check_labels(y: Any, n_rows: int) -> tuple[NDArray[Any], NDArray[np.intp]]:
             f"classifier takes at most {MAX_CLASSES} classes, and beyond {FEW_CLASSES} needs two "
             "rows a class on average. Use a regressor to predict a quantity."
         )
-    return classes.astype(classes.dtype.newbyteorder("="), copy=False), codes
+    return classes.astype(classes.dtype.newbyteorder("="), copy=False), classes.searchsorted(labels)
 
 
 def check_class_weight(

@@ -9,6 +9,8 @@ from mlfast._validation import Doubles
 
 @final
 class Decomposition:
+    bound: float
+    largest_target: float
     steps: int
     stopped: bool
     stalled: bool

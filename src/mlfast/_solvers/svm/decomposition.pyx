@@ -44,6 +44,7 @@ cdef class Decomposition:
     A working set has up to `width` rows, of which `fresh` are new in each round.
     """
 
+    cdef readonly double bound, largest_target  # in magnitude
     cdef readonly long long steps
     cdef readonly bint stopped  # by the budget or the watcher
     cdef readonly bint stalled  # no step can be represented in this precision
@@ -79,6 +80,8 @@ cdef class Decomposition:
         self.weights = <double*>allocate(self.arrays, count * sizeof(double))
         for i in range(count):
             self.set.set_state(i, coefs[i], lower[i], upper[i])
+            self.bound = max(self.bound, upper[i], -lower[i])
+            self.largest_target = max(self.largest_target, fabs(target[i]))
 
     def run(self, Gram rough, Gram exact not None, double tolerance,
             double[::1] residuals not None, bint known):

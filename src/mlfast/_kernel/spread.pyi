@@ -1,0 +1,3 @@
+from mlfast._validation import Doubles, Floats
+
+def dense_moments(X: Floats, weights: Doubles | None) -> tuple[Doubles, float, bool]: ...

@@ -1,0 +1,176 @@
+"""Merge the rows that repeat, and share a merged row's coefficient out among its copies again.
+
+Rows are found by a hash that is the same for a dense row and its sparse form.
+"""
+
+import numpy as np
+
+cimport cython
+from cython cimport floating
+from libc.math cimport copysign, fabs
+from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.string cimport memcmp, memcpy
+
+from mlfast._runtime.memory cimport address
+from mlfast._runtime.pool cimport parallel_for
+
+cdef enum:
+    CHUNK_VALUES = 1 << 16  # a chunk of rows takes about 50 µs
+
+cdef struct Table:
+    const char* values
+    const int32_t* indices
+    const int64_t* starts  # NULL for dense rows
+    Py_ssize_t rows, features, itemsize, rows_per_chunk
+    const double* labels
+    uint64_t* hashes
+
+
+cdef inline uint64_t scramble(double value, uint64_t place) noexcept nogil:
+    """Hash one entry. A zero gives 0, so that it does not matter whether it is stored."""
+    cdef uint64_t bits
+    value += 0.0  # -0 becomes 0
+    memcpy(&bits, &value, sizeof(bits))
+    bits = (bits ^ bits >> 32) * ((2 * place + 1) * 0x9E3779B97F4A7C15ULL)
+    return bits ^ bits >> 29
+
+
+cdef inline Py_ssize_t start_of(const Table* table, Py_ssize_t row) noexcept nogil:
+    return row * table.features if table.starts == NULL else table.starts[row]
+
+
+cdef void hash_rows(const Table* table, Py_ssize_t first, const floating* values) noexcept nogil:
+    cdef Py_ssize_t i, k, start
+    cdef uint64_t total
+    for i in range(first, min(first + table.rows_per_chunk, table.rows)):
+        start, total = start_of(table, i), scramble(table.labels[i], table.features)
+        for k in range(start, start_of(table, i + 1)):
+            total += scramble(values[k], k - start if table.starts == NULL else table.indices[k])
+        table.hashes[i] = (total ^ total >> 31) * 0xD6E8FEB86659FD93ULL
+
+
+cdef void hash_task(void* context, Py_ssize_t chunk, int slot) noexcept nogil:
+    cdef Table* table = <Table*>context
+    if table.itemsize == 4:
+        hash_rows(table, chunk * table.rows_per_chunk, <const float*>table.values)
+    else:
+        hash_rows(table, chunk * table.rows_per_chunk, <const double*>table.values)
+
+
+cdef bint same(const Table* table, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
+    cdef Py_ssize_t a = start_of(table, i), b = start_of(table, j)
+    cdef Py_ssize_t count = start_of(table, i + 1) - a, size = table.itemsize
+    return (
+        table.hashes[i] == table.hashes[j] and table.labels[i] == table.labels[j]
+        and count == start_of(table, j + 1) - b
+        and memcmp(table.values + a * size, table.values + b * size, count * size) == 0
+        and (table.starts == NULL or memcmp(table.indices + a, table.indices + b, count * 4) == 0)
+    )
+
+
+@cython.final
+cdef class Repeats:
+    """The distinct (row, label) pairs among the rows of X that have weight, by their hashes.
+
+    That order looks random, and depends neither on the order of the rows in X nor on how often
+    each occurs. With None for X, every row is distinct and keeps its place.
+
+    `first` is the row at which each first occurs, and `group` gives each row's index in it, or -1.
+    """
+
+    cdef readonly object first, group
+    cdef Py_ssize_t[::1] firsts, groups
+    cdef Py_ssize_t count
+
+    def __cinit__(self, X, const double[::1] labels not None, const double[::1] weights not None,
+                  int threads):
+        cdef Py_ssize_t i, row, used = 0, size = labels.shape[0]
+        if not 0 < size == weights.shape[0] == (size if X is None else X.shape[0]):
+            raise ValueError("There must be one label and one weight for each row.")
+        self.firsts = self.first = np.empty(size, np.intp)
+        self.groups = self.group = np.empty(size, np.intp)
+        sortable = np.empty(size, np.uint64)
+        cdef uint64_t[::1] keys = sortable, hashes = np.zeros(size, np.uint64)
+        cdef bint merges = X is not None
+        cdef list arrays = []
+        cdef Table table
+        if merges:
+            table = table_of(X, &labels[0], &hashes[0], arrays)
+        # With the row number in the low bits, a plain sort does the work of a stable argsort.
+        cdef uint64_t low_bits = (1 << (<object>size).bit_length()) - 1
+        with nogil:
+            if merges:
+                parallel_for(hash_task, &table, (size - 1) // table.rows_per_chunk + 1, threads)
+            for i in range(size):
+                self.groups[i], keys[used] = -1, hashes[i] & ~low_bits | i
+                used += weights[i] != 0
+        sortable[:used].sort()
+        with nogil:
+            for i in range(used):
+                row = keys[i] & low_bits
+                if not (merges and i and same(&table, keys[i - 1] & low_bits, row)):
+                    self.firsts[self.count] = row
+                    self.count += 1
+                self.groups[row] = self.count - 1
+        self.first = self.first[: self.count]
+
+    def totals(self, const double[::1] weights not None):
+        """Return the total of `weights` over the copies of each distinct row."""
+        if weights.shape[0] != self.groups.shape[0]:
+            raise ValueError("There must be one weight for each row.")
+        result = np.zeros(self.count + 1)
+        cdef double[::1] sums = result
+        cdef Py_ssize_t i
+        for i in range(weights.shape[0]):
+            sums[self.groups[i] + 1] += weights[i]
+        return result[1:]
+
+    def spread(self, const double[:, ::1] coefs not None, const double[::1] bounds not None):
+        """Share out coefficients, a column for each distinct row, among the rows of X.
+
+        Earlier copies fill up to their `bounds` first, which keeps the support small. Return the
+        rows that get any, ascending, and their columns.
+        """
+        if coefs.shape[1] != self.count:
+            raise ValueError("There must be one column for each distinct row.")
+        cdef const double[::1] totals = self.totals(bounds)
+        cdef double[::1] largest = np.zeros(self.count), given = np.zeros(self.count)
+        cdef double[::1] before = np.empty(bounds.shape[0])
+        support = np.empty(bounds.shape[0], np.intp)
+        cdef Py_ssize_t[::1] rows = support
+        cdef Py_ssize_t i, j, k, found = 0
+        cdef double size, own
+        with nogil:
+            for k in range(coefs.shape[0]):
+                for j in range(self.count):
+                    largest[j] = max(largest[j], fabs(coefs[k, j]))
+            for i in range(bounds.shape[0]):
+                j = self.groups[i]
+                if j >= 0 and bounds[i] > 0 and (given[j] < largest[j] or largest[j] >= totals[j]):
+                    rows[found], before[found] = i, given[j]
+                    given[j] += bounds[i]
+                    found += 1
+        result = np.empty((coefs.shape[0], found))
+        cdef double[:, ::1] shares = result
+        with nogil:
+            for k in range(coefs.shape[0]):
+                for i in range(found):
+                    j, own = self.groups[rows[i]], bounds[rows[i]]
+                    size = fabs(coefs[k, j])
+                    size = min(max(size - before[i], 0), own) if size < totals[j] else own
+                    shares[k, i] = copysign(size, coefs[k, j])
+        return support[:found], result
+
+
+cdef Table table_of(X, const double* labels, uint64_t* hashes, list arrays):
+    """Point at X, which is dense or CSR, and at copies of its indices that `arrays` keeps alive."""
+    cdef Table table
+    values = X if isinstance(X, np.ndarray) else X.data
+    table.rows, table.features = X.shape
+    table.values, table.itemsize, table.starts = address(values), values.itemsize, NULL
+    table.labels, table.hashes = labels, hashes
+    if values is not X:
+        arrays.extend([X.indices.astype(np.int32, copy=False), X.indptr.astype(np.int64)])
+        table.indices, table.starts = <int32_t*>address(arrays[0]), <int64_t*>address(arrays[1])
+    table.rows_per_chunk = CHUNK_VALUES * table.rows // (values.size + table.rows) + 1
+    return table
