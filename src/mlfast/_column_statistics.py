@@ -11,9 +11,9 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from mlfast._runtime.pool import parallel_map
+from mlfast._sparse_statistics import sparse_statistics
 from mlfast._validation import Doubles, Floats, Matrix, require_finite
 
 # Entries in a block. Half as many would fit L2, and lose more than that gains to Python's overhead.
@@ -105,7 +105,7 @@ class FoldedColumns:
         """Return what broadcasts one value for each column over a folded block."""
         return by_column[None].repeat(self.folds, axis=0).ravel() if self.folds > 1 else by_column
 
-    def reduce(self, operation: np.ufunc, folded: Doubles, initial: float = 0.0) -> Doubles:
+    def reduce(self, operation: np.ufunc, folded: Doubles) -> Doubles:
         return self._unfold(operation, operation.reduce(folded, axis=0))
 
     def sum_products(self, a: Doubles, b: Doubles) -> Doubles:
@@ -113,25 +113,6 @@ class FoldedColumns:
 
     def _unfold(self, operation: np.ufunc, partial: Doubles) -> Doubles:
         return operation.reduce(partial.reshape(self.folds, -1)) if self.folds > 1 else partial
-
-
-class _SparseColumns:
-    """The columns of the stored entries of a CSR block."""
-
-    def __init__(self, indices: NDArray[Any], count: int) -> None:
-        self.indices, self.count = indices, count
-
-    def repeat(self, by_column: Doubles) -> Doubles:
-        repeated: Doubles = by_column[self.indices]
-        return repeated
-
-    def reduce(self, operation: np.ufunc, values: Doubles, initial: float = 0.0) -> Doubles:
-        by_column = np.full(self.count, initial)
-        operation.at(by_column, self.indices, values)
-        return by_column
-
-    def sum_products(self, a: Doubles, b: Doubles) -> Doubles:
-        return self.reduce(np.add, a * b)
 
 
 class _InfiniteEntry(Exception):
@@ -142,8 +123,8 @@ def _dense_block(block: Any, weights: Doubles | None) -> ColumnStatistics:
     columns = FoldedColumns(block.shape)
     values = columns.fold(np.ascontiguousarray(block, np.float64))
     if weights is None:
-        low = columns.reduce(np.minimum, values, np.inf)
-        high = columns.reduce(np.maximum, values, -np.inf)
+        low = columns.reduce(np.minimum, values)
+        high = columns.reduce(np.maximum, values)
         if np.isfinite(low).all() and np.isfinite(high).all():
             weight = np.full(columns.count, float(len(block)))
             return _complete(weight, low, high, values, None, columns, block.dtype)
@@ -154,28 +135,23 @@ def _dense_block(block: Any, weights: Doubles | None) -> ColumnStatistics:
 def _sparse_block(block: Any, weights: Doubles | None) -> ColumnStatistics:
     n_rows, n_columns = block.shape
     weights = np.ones(n_rows) if weights is None else weights
-    columns = _SparseColumns(block.indices, n_columns)
-    entry_weights = weights.repeat(np.diff(block.indptr))
-    stored = _weighted(block.data.astype(np.float64), entry_weights, columns, block.dtype)
-    # Counts say exactly which columns have implicit zeros; a difference of weights does not.
-    counts = np.bincount(block.indices[entry_weights > 0], minlength=n_columns)
-    has_zeros = counts < np.count_nonzero(weights)
-    weight = np.maximum(weights.sum() - columns.reduce(np.add, entry_weights), 0) * has_zeros
-    low = np.where(has_zeros, 0, np.inf)
-    return merge_statistics(
-        [stored, _nothing(n_columns)._replace(weight=weight, low=low, high=-low)]
-    )
+    structure = block.indices.astype(np.intp), block.indptr.astype(np.intp)
+    rows = sparse_statistics(block.data, *structure, weights, n_columns)
+    if rows is None:
+        raise _InfiniteEntry
+    return ColumnStatistics._make([*rows, np.full(n_columns, np.finfo(block.dtype).eps)])
 
 
 def _weighted(
-    values: Doubles, weights: Doubles, columns: FoldedColumns | _SparseColumns, dtype: Any
+    values: Doubles, weights: Doubles, columns: FoldedColumns, dtype: Any
 ) -> ColumnStatistics:
     if np.isinf(values).any():
         raise _InfiniteEntry
     ignored = np.isnan(values) | (weights == 0)
     if ignored.any():
         values, weights = np.where(ignored, np.nan, values), np.where(ignored, 0, weights)
-    low, high = columns.reduce(np.fmin, values, np.inf), columns.reduce(np.fmax, values, -np.inf)
+    low = np.fmin(columns.reduce(np.fmin, values), np.inf)
+    high = np.fmax(columns.reduce(np.fmax, values), -np.inf)
     if ignored.any():
         values[ignored] = 0
     weight = columns.reduce(np.add, weights)
@@ -189,7 +165,7 @@ def _complete(
     high: Doubles,
     values: Doubles,
     shares: Doubles | None,
-    columns: FoldedColumns | _SparseColumns,
+    columns: FoldedColumns,
     dtype: Any,
 ) -> ColumnStatistics:
     """Add the mean and standard deviation, by the corrected two-pass formula."""

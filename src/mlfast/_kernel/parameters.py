@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from mlfast._column_statistics import column_statistics
 from mlfast._kernel.formula import Kernel, checked_gamma, explicit_gamma
 from mlfast._kernel.spread import dense_moments
 from mlfast._validation import Doubles, Matrix, check_integer, check_option, check_real
@@ -45,17 +46,9 @@ def resolve_kernel(
 
 def _sparse_moments(X: Any, weights: Doubles | None) -> tuple[Doubles, float, bool]:
     """Do as `dense_moments`. The means of columns that hold only zeros may be left out."""
-    shares = np.full(X.shape[0], 1 / X.shape[0]) if weights is None else weights / weights.sum()
-    if not shares.all():
-        X, shares = X[shares > 0], shares[shares > 0]
-    columns = X.indices if X.shape[1] <= X.nnz else np.unique(X.indices, return_inverse=True)[1]
-    share = np.repeat(shares, np.diff(X.indptr))
-    full = np.bincount(columns) == X.shape[0]
-    # A column with no zeros may have an offset, so one of its own values is its origin.
-    origin = np.zeros(len(full))
-    origin[columns] = X.data
-    origin[~full] = 0
-    deviations = X.data - origin[columns]
-    means = np.bincount(columns, share * deviations)
-    spread = (share * deviations * deviations).sum() - (means**2).sum()
-    return origin + means, spread, bool(deviations.any())
+    if X.shape[1] > X.nnz:  # so that memory follows the entries, and not the features
+        stored, columns = np.unique(X.indices, return_inverse=True)
+        X = type(X)((X.data, columns, X.indptr), shape=(X.shape[0], len(stored) + 1))
+    statistics = column_statistics(X, weights, 1)
+    varies = statistics.low < statistics.high
+    return statistics.anchor, np.square(statistics.std[varies]).sum(), bool(varies.any())

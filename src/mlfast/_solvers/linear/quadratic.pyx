@@ -6,6 +6,7 @@ The vectors that their methods take are padded, with zeros.
 
 import numpy as np
 
+from cython cimport floating
 from libc.float cimport DBL_EPSILON
 from libc.string cimport memcpy, memset
 
@@ -63,6 +64,32 @@ cdef Scratch with_spare(const double[::1] vector, Py_ssize_t size):
     return vectors
 
 
+cdef void add_sparse(
+    Table table, const floating* values, const Hypothesis* h, Py_ssize_t first, Py_ssize_t count,
+    const double* targets, double* sums,
+) noexcept nogil:
+    """Add sparse rows to a lane. x is not centred: `RowCost` allows for that after the pass."""
+    cdef const Py_ssize_t* starts = &table.starts[0]
+    cdef const Py_ssize_t* indices = &table.indices[0] if starts[table.n_rows] else NULL
+    cdef const double* slopes = h.slopes
+    cdef double weight, residual, pull, pulls = 0, squares = 0, weights = 0
+    cdef Py_ssize_t i, j
+    for i in range(first, first + count):
+        weight = table.weight(i) if table.weighted else 1
+        if weight == 0:
+            continue
+        residual = h.intercept - targets[i - first]
+        for j in range(starts[i], starts[i + 1]):
+            residual += values[j] * slopes[indices[j]]
+        pull = weight * residual
+        for j in range(starts[i], starts[i + 1]):
+            sums[PADDING + indices[j]] += pull * values[j]
+        pulls, squares, weights = pulls + pull, squares + pull * residual, weights + weight
+    sums[0] += pulls
+    sums[1] += squares
+    sums[2] += weights
+
+
 cdef class GradientPass(Pass):
     """A lane holds Σ w r, Σ w r², Σ w and then Σ w r (x − centre), where r = h(x) − y."""
 
@@ -96,7 +123,12 @@ cdef class GradientPass(Pass):
             for i in range(count):
                 targets[i] = (targets[i] - self.target_centre) * self.target_scale
             if self.table.sparse:
-                self.add_sparse(first, count, targets, sums)
+                if self.table.single:
+                    add_sparse(self.table, <const float*>self.table.values.buf, &self.h, first,
+                               count, targets, sums)
+                else:
+                    add_sparse(self.table, <const double*>self.table.values.buf, &self.h, first,
+                               count, targets, sums)
                 return
             rows.stride = self.table.values.strides[0] // <Py_ssize_t>sizeof(double)
             rows.values = <double*>self.table.values.buf + first * rows.stride
@@ -110,26 +142,6 @@ cdef class GradientPass(Pass):
                 sums[2] += weights[i]
         if rows.count:
             self.table.kernels.add_gradient(&rows, &self.h, targets, weights, sums + PADDING, sums)
-
-    cdef void add_sparse(
-        self, Py_ssize_t first, Py_ssize_t count, const double* targets, double* sums
-    ) noexcept nogil:
-        """Here x is not centred: `RowCost` allows for that once, outside the pass."""
-        cdef const Py_ssize_t* starts = &self.table.starts[0]
-        cdef double weight, residual
-        cdef Py_ssize_t i, j
-        for i in range(first, first + count):
-            weight = self.table.weight(i)
-            if weight == 0:
-                continue
-            residual = self.h.intercept - targets[i - first]
-            for j in range(starts[i], starts[i + 1]):
-                residual += self.table.entry(j) * self.h.slopes[self.table.indices[j]]
-            for j in range(starts[i], starts[i + 1]):
-                sums[PADDING + self.table.indices[j]] += weight * residual * self.table.entry(j)
-            sums[0] += weight * residual
-            sums[1] += weight * residual * residual
-            sums[2] += weight
 
 
 cdef class RowCost(Cost):
