@@ -130,7 +130,10 @@ def test_float32_gives_the_same_model(name):
     assert not hasattr(model, "transform") or model.transform(single).dtype == np.float32
 
 
-@pytest.mark.parametrize("name", sorted({*NAMES} - {"FeatureScaler-uncentred", "SVR-poly"}))
+# Two are not meant to ignore an offset, and calibration draws its folds by the rows' hashes.
+@pytest.mark.parametrize(
+    "name", sorted({*NAMES} - {"FeatureScaler-uncentred", "SVR-poly", "SVC-probability"})
+)
 def test_timestamps_give_the_same_model(name):
     shifted = outputs(fitted(name, X + 1.7e9, tol=1e-8), X + 1.7e9 + 2**-6)
     assert_allclose(shifted, outputs(fitted(name, tol=1e-8), X + 2**-6), atol=1e-5)

@@ -48,12 +48,13 @@ static void check_sums(const TileBlock *block, int count) {
         EXPECT_NEAR(sums[r][0], sum, 4 * (block->columns + r) * EPSILON);
     }
 
-    for (int j = 0; j < COLUMNS; j++) in[j] = 1;
-    kernels->column_sums(block, count, weights, in);
+    double column_sums[COLUMNS];
+    for (int j = 0; j < COLUMNS; j++) column_sums[j] = 1;
+    kernels->column_sums(block, count, weights, column_sums);
     for (int j = 0; j < block->columns; j++) {
         double sum = 1;
         for (int r = 0; r < count; r++) sum += (double)strip[r][j] * weights[r];
-        EXPECT_NEAR(in[j], sum, 16 * EPSILON);
+        EXPECT_NEAR(column_sums[j], sum, 16 * EPSILON);
     }
 }
 

@@ -206,8 +206,8 @@ def add_symmetric_product(Columns columns not None, double[:, ::1] out not None,
     one turn no two squares share rows or columns, so no sum depends on the threads.
     """
     cdef Points points = columns.points
-    # Column sums are kept in the entries' precision, and lists of entries cannot be cut in parts.
-    if points.count <= 2 * PART_ROWS or points.layout.single or points.layout.form == INVERTED:
+    # Lists of entries cannot be cut in parts.
+    if points.count <= 2 * PART_ROWS or points.layout.form == INVERTED:
         return add_product(points, columns, out, threads)
     check_sides(points, columns, out.shape[0] == columns.count == points.count
                 and out.shape[1] == columns.targets > 0)

@@ -164,35 +164,36 @@ static void add_root(const RowTile *tile, double *root, double *reflector) {
 
 /* ---- Gradients ---- */
 
-/* Measured on 5,000 by 20,000: 512 bytes is a third slower, and more than this gains nothing. */
-enum { PREFETCH_BYTES = 4096 };
+/* Measured on 5,000 by 20,000: two rows at a time are a quarter slower, and eight no faster. */
+enum { SWEEP_ROWS = 4, PREFETCH_BYTES = 2048 };
 
-/* Each sweep takes the products of the next two rows, which come from memory, while it adds the last
- * two to the gradient from cache. So the reading never pauses. */
+/* Each sweep takes the products of the next few rows, which come from memory, while it adds the last
+ * few to the gradient from cache. So the reading never pauses. */
 static void add_gradient(const RowTile *rows, const Hypothesis *h, const double *targets,
                          const double *weights, double *gradient, double *sums) {
     const ptrdiff_t n = h->width, whole = n / LANES * LANES, last = rows->count - 1;
     const double *centre = h->centre, *slopes = h->slopes;
-    const double *old[2] = {rows->values, rows->values};
-    double pull[2] = {0, 0}, total = 0, squares = 0;
-    for (ptrdiff_t i = 0; i < rows->count + 2; i += 2) {
-        const double *next[2];
-        vec products[2];
-        for (int r = 0; r < 2; r++) {
+    const double *old[SWEEP_ROWS];
+    double pull[SWEEP_ROWS] = {0}, total = 0, squares = 0;
+    for (int r = 0; r < SWEEP_ROWS; r++) old[r] = rows->values;
+    for (ptrdiff_t i = 0; i < rows->count + SWEEP_ROWS; i += SWEEP_ROWS) {
+        const double *next[SWEEP_ROWS];
+        vec products[SWEEP_ROWS];
+        UNROLL for (int r = 0; r < SWEEP_ROWS; r++) {
             next[r] = rows->values + (i + r < last ? i + r : last) * rows->stride;
             products[r] = v_set(0);
         }
         for (ptrdiff_t j = 0; j < whole; j += LANES) {
             const vec middle = v_load(centre + j), slope = v_load(slopes + j);
             vec sum = v_load(gradient + j);
-            for (int r = 0; r < 2; r++) {
+            UNROLL for (int r = 0; r < SWEEP_ROWS; r++) {
                 v_prefetch(next[r] + j, PREFETCH_BYTES);
                 products[r] = v_fma(v_sub(v_load(next[r] + j), middle), slope, products[r]);
                 sum = v_fma(v_sub(v_load(old[r] + j), middle), v_set(pull[r]), sum);
             }
             v_store(gradient + j, sum);
         }
-        for (int r = 0; r < 2; r++) {
+        UNROLL for (int r = 0; r < SWEEP_ROWS; r++) {
             double residual = v_sum(products[r]);
             for (ptrdiff_t j = whole; j < n; j++) {
                 residual += (next[r][j] - centre[j]) * slopes[j];

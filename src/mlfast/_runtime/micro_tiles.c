@@ -262,17 +262,19 @@ static int gaussian_sums(const TileBlock *block, double scale, double floor,
 }
 
 INLINE void sum_columns(const real *strip, ptrdiff_t stride, ptrdiff_t columns, const real *weights,
-                        real *sums, int height) {
+                        double *sums, int height) {
     vec w[TILE_ROWS];
     for (int r = 0; r < height; r++) w[r] = v_set(weights[r]);
     for (ptrdiff_t j = 0; j < columns; j += LANES) {
-        vec sum = v_load(sums + j);
+        vec sum = v_set(0);
         for (int r = 0; r < height; r++) sum = v_fma(v_load(strip + r * stride + j), w[r], sum);
-        v_store(sums + j, sum);
+        real lanes[LANES];
+        v_store(lanes, sum);
+        for (int lane = 0; lane < LANES; lane++) sums[j + lane] += lanes[lane];
     }
 }
 
-static void column_sums(const TileBlock *block, int count, const void *weights, void *sums) {
+static void column_sums(const TileBlock *block, int count, const void *weights, double *sums) {
     const real *strip = block->strip;
     const ptrdiff_t stride = block->strip_stride;
     if (count == TILE_ROWS) sum_columns(strip, stride, block->columns, weights, sums, TILE_ROWS);

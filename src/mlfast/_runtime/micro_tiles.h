@@ -54,7 +54,7 @@ typedef struct {
                          const double *row_terms, const void *column_terms, const double *limits,
                          const void *weights, double *sums);
     /* sums += the `count` rows of the strip, each times its weight. It writes whole vectors. */
-    void (*column_sums)(const TileBlock *block, int count, const void *weights, void *sums);
+    void (*column_sums)(const TileBlock *block, int count, const void *weights, double *sums);
 } TileKernels;
 
 DECLARE_TABLES(TileKernels, tile_kernels)

@@ -37,6 +37,6 @@ cdef extern from "micro_tiles.h" nogil:
             const void* column_terms, const double* limits, const void* weights,
             double* sums) noexcept nogil
         void column_sums(
-            const TileBlock* block, int count, const void* weights, void* sums) noexcept nogil
+            const TileBlock* block, int count, const void* weights, double* sums) noexcept nogil
 
     const TileKernels* tile_kernels(int isa, bint single)

@@ -5,7 +5,7 @@
  * the register tile (TILE_ROWS by TILE_VECTORS), and:
  *
  *   v_load, v_store           unaligned
- *   v_prefetch(from, bytes)   a hint that what lies `bytes` further on will soon be read
+ *   v_prefetch(from, bytes)   a hint that what lies `bytes` further on should come to L2
  *   v_set, v_set_bits         one value, or one bit pattern, in every lane
  *   v_add, v_sub, v_mul, v_div, v_min, v_max, v_and, v_or
  *   v_fma(a, b, c)            a * b + c; rounded once if FUSED_FMA is 1, and twice on SSE2

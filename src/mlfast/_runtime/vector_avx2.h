@@ -12,7 +12,7 @@ typedef BY_PRECISION(__m256, __m256d) vec;
 INLINE vec v_load(const real *from) { return OP(loadu)(from); }
 INLINE void v_store(real *to, vec x) { OP(storeu)(to, x); }
 INLINE void v_prefetch(const real *from, size_t bytes) {
-    _mm_prefetch((const char *)((uintptr_t)from + bytes), _MM_HINT_T0);
+    _mm_prefetch((const char *)((uintptr_t)from + bytes), _MM_HINT_T1);
 }
 INLINE vec v_set(real x) { return OP(set1)(x); }
 INLINE vec v_set_bits(real_bits bits) {

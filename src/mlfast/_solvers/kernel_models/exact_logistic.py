@@ -2,6 +2,7 @@
 
 gᵀD⁻¹g / 2 is the duality gap to second order. The residual is the square root of its ratio to the
 objective. It bounds the error of the function, and holds θ to C w (y - p) even where K is singular.
+The steps may be found with float32 entries, but the residual that ends a fit never is.
 """
 
 from __future__ import annotations
@@ -38,6 +39,8 @@ LOOSEST_SOLVE = 0.3
 CURVATURE_FLOOR = 1e-8
 # A step that takes more iterations than this, and than a better factor costs, earns the next one.
 FEW_ITERATIONS = 8
+# Rough steps leave an error in K θ, which is cleared each time the residual shrinks this much.
+ROUGH_GAIN = 3e-3
 
 
 class Point:
@@ -66,7 +69,7 @@ class Problem:
         trace = max(system.diagonal.sum(), 1e-150)
         self.negligible = np.minimum(system.weights, settings.penalty / trace)[:, None]
         self.n_iter = self.last_count = 0
-        self.stopped = False
+        self.stopped = self.rough = False
 
     def newton_step(self, point: Point) -> Iterate:
         """Iterate until the error is small beside the step, which makes it one of descent."""
@@ -76,7 +79,7 @@ class Problem:
         penalty = np.array([settings.penalty])
         precondition = low_rank_preconditioner(system, point.curvature, penalty, settings)
         steps = conjugate_gradients(
-            system, point.curvature, penalty, precondition, point.right_side
+            system, point.curvature, penalty, precondition, point.right_side, self.rough
         )
         share = min(LOOSEST_SOLVE, point.residual)
         enough = max(settings.tol**2 * point.objective / 2, ROUNDING * point.gap)
@@ -121,17 +124,23 @@ def solve_logistic(
     system.plan(PRECONDITIONER_PRODUCTS, len(intercept), classes=len(intercept))
     zeros = np.zeros((system.rows, len(intercept)))
     point, earlier = Point(problem, zeros, intercept, zeros), math.inf
+    problem.rough, measured = system.gains_by_rough_products(settings.penalty), point.residual
     while True:
         last, point = point, problem.descend(point, problem.newton_step(point))
         progressed = (
             point.objective < (1 - ROUNDING) * last.objective or point.residual < last.residual / 2
         )
-        if progressed and point.residual > settings.tol and not problem.stopped:
+        unfinished = progressed and point.residual > settings.tol and not problem.stopped
+        if unfinished and not (problem.rough and point.residual < ROUGH_GAIN * measured):
             continue
         point = Point(problem, point.theta, point.intercept, system.dot(point.theta))
         solution = Solution(point.theta, point.intercept, problem.n_iter, point.residual)
         if point.residual <= settings.tol or problem.stopped:
             return solution
-        if not point.residual < earlier / 2:
+        if problem.rough:  # it stays so for as long as it serves
+            problem.rough = unfinished and point.residual < measured / 10
+            measured = point.residual
+        elif point.residual < earlier / 2:
+            earlier = point.residual
+        else:
             return stalled(solution)
-        earlier = point.residual

@@ -28,7 +28,7 @@ from mlfast._solvers.kernel_models.pivoting import (
     pivoted_cholesky,
 )
 from mlfast._solvers.kernel_models.solution import Settings, SingularError
-from mlfast._validation import Doubles, Matrix
+from mlfast._validation import FLOAT32, FLOAT64, Doubles, Matrix
 
 # From a residual to an approximate θ and b.
 Preconditioner: TypeAlias = Callable[[Doubles], tuple[Doubles, Doubles]]
@@ -40,6 +40,10 @@ STORED_VALUES = 8192**2
 READ_COST = 48
 # An iteration's Python takes about 0.1 ms, in the units of `plan`.
 OVERHEAD = 1e7
+# Below this many rows, products are too small a part of a fit for float32 to pay.
+ROUGH_ROWS = 2000
+# A hundred times a float32 entry's usual error. Those of a row add up as the root of their number.
+ROUGH_NOISE = 1e-5
 # A preconditioner's condition number is held below this, which leaves it three digits.
 CONDITION = 1e13
 # A column rests once its squared residual has shrunk this much, before it can turn subnormal.
@@ -90,12 +94,19 @@ class KernelSystem:
         if self.entry_cost > READ_COST and self.rows**2 <= STORED_VALUES:
             self._stored, self.entry_cost = self.matrix(), READ_COST
 
-    def dot(self, theta: Doubles) -> Doubles:
-        """Return K θ."""
+    def dot(self, theta: Doubles, rough: bool = False) -> Doubles:
+        """Return K θ; if `rough`, perhaps from float32 entries, which takes half the time."""
         if self._stored is not None:
             return product(self._stored, theta, self.threads)
-        theta = np.ascontiguousarray(theta)
-        return Expansion(self.kernel, self.X, theta, threads=self.threads).dot(None, self.threads)
+        theta, dtype = np.ascontiguousarray(theta), FLOAT32 if rough else FLOAT64
+        expansion = Expansion(self.kernel, self.X, theta, dtype=dtype, threads=self.threads)
+        return expansion.dot(None, self.threads)
+
+    def gains_by_rough_products(self, penalty: float) -> bool:
+        """Tell whether they would save time, and their error be small beside the penalty."""
+        if self.kernel.name != "rbf" or self._stored is not None or self.rows < ROUGH_ROWS:
+            return False
+        return bool(ROUGH_NOISE * math.sqrt(self.rows) * self.weights.max() < penalty)
 
     def plan(self, products: float, columns: int, classes: int = 1) -> None:
         """Prepare to iterate, with a normal matrix that costs about as much as `products`."""
@@ -256,6 +267,7 @@ def conjugate_gradients(
     penalties: Doubles,
     precondition: Preconditioner,
     residual: Doubles,
+    rough: bool = False,
 ) -> Iterator[Iterate]:
     """Yield ever better solutions for the right-hand side `residual`, one for each product K·v.
 
@@ -281,7 +293,7 @@ def conjugate_gradients(
         # Conjugate to the last direction by construction, however inexact the preconditioner.
         direction = guess - ratio(inner(guess, image), energy) * direction
         direction *= norms > SOLVED * first
-        moved = system.dot(direction)
+        moved = system.dot(direction, rough)
         image = moved + penalties / curvature * direction
         energy = inner(direction, image)
         step = ratio(inner(direction, residual), energy)

@@ -17,7 +17,7 @@ from mlfast._solvers.linear.table cimport Pass, Scratch, Table, active_kernels, 
 cdef enum:
     VALUE_WORK = 16  # reading a value from memory takes about as long as this many multiply-adds
     TILE_VALUES = 4096  # a copied tile stays in L1
-    MIN_TILE_ROWS = 80  # enough that the sweep that ends a tile, and reads nothing, costs little
+    MIN_TILE_ROWS = 128  # enough that the sweep that ends a tile, and reads nothing, costs little
     # Each gains six digits of the cost, and a perfect fit has 32 to lose.
     MAX_ANCHORS = 5
 
