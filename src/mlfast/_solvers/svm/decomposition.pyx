@@ -20,6 +20,10 @@ from mlfast._solvers.svm.smo cimport Smo, Variable
 
 # A round narrows its own gap by this factor. More would be undone by the rows outside it.
 cdef double REDUCTION = 0.3
+# When the free rows do not all fit in the working set, the rounds creep along a valley. They then
+# solve more closely, and move this much too far, as in successive over-relaxation.
+cdef double CROWDED_REDUCTION = 0.2
+cdef double OVERSHOOT = 1.35
 # Shrinking must leave at most this share of the rows, which also bounds the recursion.
 cdef double SHRINK_TO = 0.7
 # float32 residuals are good to about this.
@@ -52,7 +56,7 @@ cdef class Decomposition:
     cdef const double[::1] target, lower, upper
     cdef double[::1] coefs
     cdef double epsilon, next_watch
-    cdef bint shrinking
+    cdef bint shrinking, crowded
     cdef long long budget, rounds
     cdef object watch
     cdef Smo smo
@@ -143,17 +147,19 @@ cdef class Decomposition:
         cdef Py_ssize_t i, variable, count = self.set.working_count
         cdef const Py_ssize_t* working = self.set.working
         cdef double gap = self.set.top - self.set.bottom, middle = self.set.bottom + gap / 2
+        cdef bint alone = count == active, crowded = self.crowded and not alone
+        cdef double scale = OVERSHOOT if crowded else 1  # of the slopes that SMO is shown
+        cdef double goal = (max(0.9 * tolerance, 1e-3 * gap) if alone else
+                            max(tolerance / 2, (CROWDED_REDUCTION if crowded else REDUCTION) * gap))
         cdef Variable* local = self.smo.variables
         for i in range(count):
             variable = self.set.variables[working[i]]
             self.columns[i] = self.row_of[variable]
             local[i] = Variable(self.coefs[variable], self.lower[variable], self.upper[variable],
-                                self.set.residuals[working[i]] - middle)
+                                scale * (self.set.residuals[working[i]] - middle))
         gram.block(self.columns, count, self.smo.block, self.smo.stride)
-        cdef bint alone = count == active
         self.steps += self.smo.solve(
-            count, gram.single, self.epsilon, gap,
-            max(0.9 * tolerance, 1e-3 * gap) if alone else max(tolerance / 2, REDUCTION * gap),
+            count, gram.single, scale * self.epsilon, scale * gap, scale * goal,
             min(self.budget - self.steps,
                 count * (STEPS_PER_ROW_ALONE if alone else STEPS_PER_ROW)))
         self.rounds += 1
@@ -166,6 +172,7 @@ cdef class Decomposition:
         self.apply_terms(gram, 0, active)
         # Without the free rows of the last set, the rounds zigzag and take several times as long.
         self.set.release(self.set.capacity - self.set.fresh)
+        self.crowded = self.set.working_count == self.set.capacity - self.set.fresh
         return 0
 
     cdef int descend_on_front(self, Gram gram, Py_ssize_t front, Py_ssize_t active,
