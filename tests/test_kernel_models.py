@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from scipy.spatial.distance import cdist
 from scipy.special import softmax
 from sklearn import kernel_ridge, linear_model
 from sklearn.exceptions import ConvergenceWarning
@@ -81,16 +82,19 @@ def route(request):
     return {"landmarks": 1000, "random_state": 0} if request.param == "landmarks" else {}
 
 
+@pytest.mark.parametrize(("dtype", "error"), [(np.float64, 1e-10), (np.float32, 1e-3)])
 @pytest.mark.parametrize("rows", [1025, 1536, 2047, 2600])
 @pytest.mark.parametrize(
     ("features", "density"), [(3, 1), (20, 1), (300, 1), (60, 0.1), (900, 0.01)]
 )
 @pytest.mark.parametrize("name", ["rbf", "poly"])
-def test_one_triangle_gives_the_whole_product(isa, rows, features, density, name):
+def test_one_triangle_gives_the_whole_product(isa, rows, features, density, name, dtype, error):
     rng = np.random.default_rng(0)
     points = rng.normal(size=(rows, features)) * (rng.random((rows, features)) < density)
-    expansion = Expansion(Kernel(name, 1 / features, 2, 1), points, rng.normal(size=(rows, 2)))
-    assert_allclose(expansion.dot(None, 2), expansion.dot(points, 2), atol=1e-10)
+    kernel, weights = Kernel(name, 1 / features, 2, 1), rng.normal(size=(rows, 2))
+    expansion = Expansion(kernel, points, weights, dtype=np.dtype(dtype))
+    whole = Expansion(kernel, points, weights).dot(points, 2)
+    assert_allclose(expansion.dot(None, 2), whole, atol=error)
     assert_array_equal(expansion.dot(None, 2), expansion.dot(None, 1))
 
 
@@ -286,6 +290,28 @@ def test_logistic_optimality(kernel, classes, fit_intercept, landmarks):
     pull = gram(model, points, points) @ model.dual_coef_ / 5
     assert_allclose(gram(model, points, X) @ errors, pull, atol=1e-4)
     assert_allclose(errors.sum(axis=0) if fit_intercept else model.intercept_, 0, atol=1e-5)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("C", [0.1, 1000])
+@pytest.mark.parametrize("apart", [0, 1e4])
+def test_steps_in_float32_end_at_the_float64_optimum(classes, C, apart, monkeypatch):
+    products, dot = [], kernel_system.KernelSystem.dot
+
+    def recorded(system, theta, rough=False):
+        products.append(rough)
+        return dot(system, theta, rough)
+
+    monkeypatch.setattr(kernel_system.KernelSystem, "dot", recorded)
+    X, _, y = data(kernel_system.ROUGH_ROWS, classes=classes)
+    X[::2] += apart
+    model = KernelLogisticRegression(C, gamma=0.3, tol=1e-9).fit(X, y)
+    assert any(products)
+    assert not products[-1]
+    z = np.exp(-0.3 * cdist(X, X, "sqeuclidean")) @ model.dual_coef_ + model.intercept_
+    p = softmax(z if classes > 2 else np.c_[np.zeros(len(z)), z], axis=1)
+    errors = (y[:, None] == model.classes_) - p
+    assert_allclose(model.dual_coef_ / C, errors[:, -z.shape[1] :], atol=1e-7)
 
 
 def test_classes_may_share_a_hessian(monkeypatch):
