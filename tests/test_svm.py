@@ -10,6 +10,7 @@ from scipy.spatial.distance import cdist
 from sklearn import svm
 from sklearn.datasets import load_svmlight_file
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics.pairwise import rbf_kernel
 
 import mlfast
 from mlfast import SVC, SVR, FeatureScaler, OneClassSVM
@@ -94,6 +95,21 @@ def test_the_cache_changes_no_optimum(features, density, cache_size):
     margins = (2 * labels - 1) * (K @ model.dual_coef_[0] + model.intercept_)
     assert np.delete(margins, model.support_[abs(model.dual_coef_[0]) == 5]).min() >= 1 - 1e-3
     assert margins[model.support_].max() <= 1 + 1e-3
+
+
+@pytest.mark.parametrize("rows", [250, 1000, 2400])  # a pair is one working set, or several
+@pytest.mark.parametrize("cache_size", [1.5, 200])
+@pytest.mark.parametrize(("features", "density"), [(300, 1), (400, 0.1), (5000, 0.008)])
+def test_each_pair_of_classes_has_a_cache_of_its_own(rows, features, density, cache_size):
+    rng = np.random.default_rng(rows)
+    A = rng.normal(size=(rows, features)) * (rng.random((rows, features)) < density)
+    labels = (A @ rng.normal(size=(features, 3))).argmax(axis=1)
+    options = {"C": 5, "decision_function_shape": "ovo", "cache_size": cache_size}
+    model = SVC(**options).fit(A, labels)
+    assert (model.dual_coef_ == SVC(n_jobs=1, **options).fit(A, labels).dual_coef_).all()
+    K = rbf_kernel(A, gamma=model.gamma_)
+    peer = svm.SVC(kernel="precomputed", tol=1e-7, **options).fit(K, labels)
+    assert abs(model.decision_function(A) - peer.decision_function(K)).max() < 5e-3
 
 
 @given(

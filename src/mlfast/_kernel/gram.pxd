@@ -1,3 +1,7 @@
+from mlfast._kernel.columns cimport Columns
+from mlfast._kernel.points cimport Points
+
+
 cdef class Gram:
     cdef readonly Py_ssize_t count
     cdef readonly bint single  # whether blocks are float32
@@ -7,3 +11,12 @@ cdef class Gram:
                    Py_ssize_t stride) except -1 nogil
     cdef int add_product(self, const Py_ssize_t* rows, Py_ssize_t count, const Py_ssize_t* columns,
                          const double* weights, Py_ssize_t terms, double* out) except -1 nogil
+    cdef bint gains_by_symmetry(self, Py_ssize_t count) noexcept nogil
+    cdef int add_own_product(self, const Py_ssize_t* rows, Py_ssize_t count, const double* weights,
+                             double* out) except -1 nogil
+
+
+cdef class ComputedGram(Gram):
+    cdef Points points
+    cdef Columns columns
+    cdef int threads

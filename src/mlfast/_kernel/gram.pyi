@@ -12,11 +12,5 @@ class ComputedGram(Gram):
     def __init__(self, points: Points, error: float, width: int, threads: int) -> None: ...
 
 @final
-class CachedGram(ComputedGram):
-    def __init__(
-        self, points: Points, error: float, width: int, threads: int, capacity: int
-    ) -> None: ...
-
-@final
 class StoredGram(Gram):
     def __init__(self, matrix: Doubles, error: float) -> None: ...

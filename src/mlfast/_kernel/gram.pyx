@@ -4,17 +4,15 @@ A `Gram` has scratch of its own, so each solve takes its own one. The data behin
 """
 
 cimport cython
-from libc.string cimport memset
 
 from mlfast._kernel.columns cimport Columns
 from mlfast._kernel.points cimport Points
 from mlfast._kernel.strips cimport STORE_FOR_SOLVER, SUM, Request
-from mlfast._kernel.tiles cimport sweep
-from mlfast._runtime.memory cimport allocate
-from mlfast._runtime.pool cimport checkpoint, parallel_for
+from mlfast._kernel.tiles cimport square_rows, sweep, sweep_symmetric
+from mlfast._runtime.pool cimport checkpoint
 
 cdef enum:
-    RUN_ROWS = 1024  # their sums stay in L1
+    PACKED_VALUES = 1 << 23  # the most that sparse rows may take as dense panels: 64 MB
 
 
 cdef class Gram:
@@ -28,13 +26,18 @@ cdef class Gram:
         """Add K[rows, columns] @ weights to `out`. The columns are distinct."""
         raise NotImplementedError
 
+    cdef bint gains_by_symmetry(self, Py_ssize_t count) noexcept nogil:
+        """Tell whether `add_own_product` takes about half the time of `add_product`."""
+        return False
+
+    cdef int add_own_product(self, const Py_ssize_t* rows, Py_ssize_t count, const double* weights,
+                             double* out) except -1 nogil:
+        """Add K[rows, rows] @ weights to `out`."""
+        return self.add_product(rows, count, rows, weights, count, out)
+
 
 cdef class ComputedGram(Gram):
     """Entries computed from the points when they are needed. A block has at most `width` rows."""
-
-    cdef Points points
-    cdef Columns columns
-    cdef int threads
 
     def __init__(self, Points points not None, double error, Py_ssize_t width, int threads):
         self.count, self.single, self.error = points.count, points.layout.single, error
@@ -61,88 +64,22 @@ cdef class ComputedGram(Gram):
             start += self.columns.count
         return 0
 
+    cdef bint gains_by_symmetry(self, Py_ssize_t count) noexcept nogil:
+        return square_rows(self.points, count) and (
+            not self.points.layout.sparse or count * self.points.layout.features <= PACKED_VALUES)
 
-@cython.final
-cdef class CachedGram(ComputedGram):
-    """A float32 operator that keeps whole columns, for kernels that are dear to compute.
-
-    The first `capacity` columns that are asked for stay. Those are mostly support vectors, which
-    come up again and again, and a solver that cycles through more would defeat any eviction.
-    """
-
-    cdef list arrays
-    cdef Columns everything
-    cdef Py_ssize_t capacity, filled, hits
-    cdef float* kept
-    cdef Py_ssize_t* slots  # where each column is kept, or -1
-    cdef Py_ssize_t* picked  # the slots of a product's hits, or the columns of its misses
-    cdef double* weights
-    cdef double* sums
-
-    def __init__(self, Points points not None, double error, Py_ssize_t width, int threads,
-                 Py_ssize_t capacity):
-        super().__init__(points, error, width, threads)
-        if not self.single:
-            raise ValueError("Only float32 columns are cached.")
-        self.capacity, self.arrays = capacity, []
-        self.everything = Columns.of_all(points, None, threads)
-        self.kept = <float*>allocate(self.arrays, capacity * self.count * sizeof(float))
-        self.slots = <Py_ssize_t*>allocate(self.arrays, 2 * self.count * sizeof(Py_ssize_t))
-        self.weights = <double*>allocate(self.arrays, 2 * self.count * sizeof(double))
-        self.picked, self.sums = self.slots + self.count, self.weights + self.count
-        memset(self.slots, -1, self.count * sizeof(Py_ssize_t))
-
-    cdef int keep(self, const Py_ssize_t* columns, Py_ssize_t count) except -1 nogil:
-        """Compute these columns, as rows: K is symmetric."""
-        cdef char* out = <char*>(self.kept + self.filled * self.count)
-        cdef Py_ssize_t j
-        sweep(self.points, count, self.everything,
-              Request(columns, STORE_FOR_SOLVER, out, self.count, NULL), False, self.threads)
-        for j in range(count):
-            self.slots[columns[j]] = self.filled + j
-        self.filled += count
-        return 0
-
-    cdef Py_ssize_t pick(self, const Py_ssize_t* columns, const double* weights, Py_ssize_t terms,
-                         bint hits) noexcept nogil:
-        cdef Py_ssize_t j, count = 0
-        for j in range(terms):
-            if (self.slots[columns[j]] >= 0) == hits:
-                self.picked[count] = self.slots[columns[j]] if hits else columns[j]
-                self.weights[count] = weights[j]
-                count += 1
-        return count
-
-    cdef int add_product(self, const Py_ssize_t* rows, Py_ssize_t count, const Py_ssize_t* columns,
-                         const double* weights, Py_ssize_t terms, double* out) except -1 nogil:
-        cdef Py_ssize_t i, misses = self.pick(columns, weights, terms, False)
-        self.keep(self.picked, min(misses, self.capacity - self.filled))
-        misses = self.pick(columns, weights, terms, False)
-        ComputedGram.add_product(self, rows, count, self.picked, self.weights, misses, out)
-        self.hits = self.pick(columns, weights, terms, True)
-        parallel_for(sum_kept, <void*>self, (self.count + RUN_ROWS - 1) // RUN_ROWS, self.threads)
-        for i in range(count):
-            out[i] += self.sums[rows[i]]
-        return 0
-
-    cdef void sum_run(self, Py_ssize_t first) noexcept nogil:
-        """Sum the hits for a run of rows, four columns at a time so that memory keeps up."""
-        cdef Py_ssize_t group, i, k, count = min(RUN_ROWS, self.count - first)
-        cdef double* sums = self.sums + first
-        cdef const float* x[4]
-        cdef float w[4]
-        memset(sums, 0, count * sizeof(double))
-        for group in range((self.hits + 3) // 4):
-            for k in range(4):
-                i = min(4 * group + k, self.hits - 1)
-                x[k] = self.kept + self.picked[i] * self.count + first
-                w[k] = <float>self.weights[i] if i == 4 * group + k else 0
-            for i in range(count):
-                sums[i] += (w[0] * x[0][i] + w[1] * x[1][i]) + (w[2] * x[2][i] + w[3] * x[3][i])
+    cdef int add_own_product(self, const Py_ssize_t* rows, Py_ssize_t count, const double* weights,
+                             double* out) except -1 nogil:
+        with gil:
+            return own_product(Columns(self.points, count, 1), rows, weights, out, self.threads)
 
 
-cdef void sum_kept(void* context, Py_ssize_t run, int slot) noexcept nogil:
-    (<CachedGram>context).sum_run(run * RUN_ROWS)
+cdef int own_product(Columns columns, const Py_ssize_t* rows, const double* weights, double* out,
+                     int threads) except -1:
+    with nogil:
+        columns.pack(rows, columns.capacity, threads)
+        columns.weigh(weights)
+    return sweep_symmetric(columns, out, threads)
 
 
 @cython.final

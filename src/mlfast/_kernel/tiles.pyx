@@ -8,6 +8,7 @@ import numpy as np
 
 from cpython.mem cimport PyMem_RawFree, PyMem_RawMalloc
 from cython cimport floating
+from libc.math cimport sqrt
 from libc.stdint cimport int32_t
 
 from mlfast._kernel.points cimport DIFFERENCES, INVERTED, Layout, row_start
@@ -24,7 +25,8 @@ cdef enum:
     BAND_COST = 1 << 20  # about 10 µs: less than this does not pay for handing out a task
     LONGEST_TASK_COST = 1 << 29  # Ctrl-C waits for a task to end
     FEWEST_TASKS = 16  # so that the threads finish together
-    PART_ROWS = 512  # a square of a symmetric product takes at least 0.1 ms
+    SQUARE_COST = 6 << 20  # a square of a symmetric product takes at least 0.1 ms
+    SQUARE_ROWS = 512  # at most
     MIRROR_FEATURES = 64  # with fewer, computing an entry is quicker than copying it
 
 
@@ -199,32 +201,50 @@ def add_product(Points points not None, Columns columns not None, double[:, ::1]
                   Request(NULL, SUM, <char*>&out[0, 0], columns.targets, NULL), False, threads)
 
 
-def add_symmetric_product(Columns columns not None, double[:, ::1] out not None, int threads):
-    """Add K @ weights to `out`, where the columns are all their points, and the rows too.
+cdef Py_ssize_t square_rows(Points points, Py_ssize_t count) noexcept nogil:
+    """Return the side of a square in a symmetric product, or 0 if symmetry would save nothing."""
+    cdef Py_ssize_t cost = row_start(points, points.count) // max(points.count, 1) + FORMULA_COST
+    cdef Py_ssize_t rows = min(max(<Py_ssize_t>sqrt(SQUARE_COST // cost), count // 8), SQUARE_ROWS)
+    # Lists of entries cannot be cut in parts.
+    return rows if 0 < 2 * rows < count and points.layout.form != INVERTED else 0
+
+
+cdef int sweep_symmetric(Columns columns, double* out, int threads) except -1:
+    """Add K(columns, columns) @ weights to `out`.
 
     A square off the diagonal is computed once, and summed along both its rows and its columns. In
     one turn no two squares share rows or columns, so no sum depends on the threads.
     """
     cdef Points points = columns.points
-    # Lists of entries cannot be cut in parts.
-    if points.count <= 2 * PART_ROWS or points.layout.form == INVERTED:
-        return add_product(points, columns, out, threads)
-    check_sides(points, columns, out.shape[0] == columns.count == points.count
-                and out.shape[1] == columns.targets > 0)
+    cdef Py_ssize_t i, target, turn, side = square_rows(points, columns.count)
     cdef Sweep job
-    job.points, job.columns, job.count = <void*>points, <void*>columns, points.count
-    job.request, job.mirrored = Request(NULL, SUM, <char*>&out[0, 0], columns.targets, NULL), False
-    divide_work(&job, points, points.layout, PART_ROWS, False)
-    job.part_size = round_up(PART_ROWS, job.block_columns)
-    job.parts = (points.count + job.part_size - 1) // job.part_size
+    job.request = Request(columns.members, SUM, <char*>out, columns.targets, NULL)
+    if side == 0:
+        with nogil:
+            return sweep(points, columns.count, columns, job.request, False, threads)
+    job.points, job.columns, job.count = <void*>points, <void*>columns, columns.count
+    job.mirrored = False
+    divide_work(&job, points, points.layout, side, False)
+    job.part_size = round_up(side, job.block_columns)
+    job.parts = (job.count + job.part_size - 1) // job.part_size
     cdef list memory = []
     job.scratch = <char*>allocate(memory, threads * job.scratch_bytes)
     cdef double[:, ::1] column_sums = np.zeros((columns.targets, columns.padded))
-    cdef Py_ssize_t turn
     with nogil:
         for turn in range(job.parts // 2 + 1):
             job.turn = turn
             # Half way round, the second half of the parts would meet the first half again.
             parallel_for(square_task, &job, turn if 2 * turn == job.parts else job.parts, threads)
             job.request.column_sums = &column_sums[0, 0]
-    np.add(out, np.asarray(column_sums).T[: points.count], out=np.asarray(out))
+        for i in range(job.count):
+            for target in range(columns.targets):
+                out[i * columns.targets + target] += column_sums[target, i]
+    return 0
+
+
+def add_symmetric_product(Columns columns not None, double[:, ::1] out not None, int threads):
+    """Add K(columns, columns) @ weights to `out`."""
+    check_sides(columns.points, columns,
+                out.shape[0] == columns.count and out.shape[1] == columns.targets)
+    if columns.count and columns.targets:
+        sweep_symmetric(columns, &out[0, 0], threads)

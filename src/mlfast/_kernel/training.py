@@ -6,9 +6,11 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from mlfast._kernel.cache import CachedGram
 from mlfast._kernel.formula import Kernel
-from mlfast._kernel.gram import CachedGram, ComputedGram, Gram, StoredGram
+from mlfast._kernel.gram import ComputedGram, Gram, StoredGram
 from mlfast._kernel.planning import SPARSE_DENSITY, choose_layout, holds_float32
 from mlfast._kernel.points import Points
 from mlfast._validation import FLOAT32, FLOAT64, Doubles, Matrix
@@ -24,6 +26,8 @@ ROUGH_ROWS = 200
 WIDEST_BLOCK = 1024
 # With fewer multiply-adds than this, computing an entry is nearly as quick as fetching it.
 DEAR_TERMS = 128
+# Fewer columns than this would not pay for packing every row.
+FEWEST_KEPT = 64
 
 
 class TrainingKernel:
@@ -47,7 +51,7 @@ class TrainingKernel:
             )
 
     def operators(
-        self, bound: float, width: int, cache_bytes: int, threads: int
+        self, rows: NDArray[np.intp], bound: float, width: int, cache_bytes: int, threads: int
     ) -> tuple[Gram | None, Gram]:
         """Return a quick operator, if it serves coefficients up to `bound`, and an exact one."""
         exact = ComputedGram(self._exact, EXACT_ERROR * self.largest, width, threads)
@@ -58,10 +62,9 @@ class TrainingKernel:
             or not 1e-12 < bound < ROUGH_NOISE / error
         ):
             return None, exact
-        count = self._rough.count
-        capacity = min(cache_bytes // (4 * count), count)
-        if self._is_dear and capacity >= width and count > 2 * width:
-            return CachedGram(self._rough, error, width, threads, capacity), exact
+        capacity = min(cache_bytes // (4 * len(rows)), len(rows))
+        if self._is_dear and capacity >= min(FEWEST_KEPT, len(rows)):
+            return CachedGram(self._rough, error, width, threads, rows, capacity), exact
         return ComputedGram(self._rough, error, width, threads), exact
 
 
@@ -82,7 +85,7 @@ class PrecomputedKernel:
                 raise ValueError(f"{name} must be a kernel matrix, but is not symmetric.")
 
     def operators(
-        self, bound: float, width: int, cache_bytes: int, threads: int
+        self, rows: NDArray[np.intp], bound: float, width: int, cache_bytes: int, threads: int
     ) -> tuple[Gram | None, Gram]:
         return None, StoredGram(self._matrix, EXACT_ERROR * self.largest)
 

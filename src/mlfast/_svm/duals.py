@@ -160,11 +160,11 @@ def _solve(
     residuals: Doubles | None = None,
 ) -> Dual:
     """Improve `coefs` in place. Their `residuals`, if known, save a pass over the kernel."""
-    count, matrix = len(rows), trainer.matrix
+    count, matrix, rows = len(rows), trainer.matrix, trainer.places[rows]
     budget = settings.max_iter if settings.max_iter >= 0 else BUDGET + BUDGET_PER_ROW * count
     width, fresh = _working_set(count)
     solver = Decomposition(
-        trainer.places[rows],
+        rows,
         target,
         lower,
         upper,
@@ -180,7 +180,7 @@ def _solve(
         raise ValueError(
             "The problem overflows float64. Scale X and y, or lower C and the weights."
         )
-    operators = matrix.operators(solver.bound, width, settings.cache_bytes, settings.threads)
+    operators = matrix.operators(rows, solver.bound, width, settings.cache_bytes, settings.threads)
     known = residuals is not None
     residuals = np.empty(count) if residuals is None else residuals
     intercept, rounding = solver.run(*operators, settings.tol, residuals, known)

@@ -26,6 +26,8 @@ cdef double CROWDED_REDUCTION = 0.2
 cdef double OVERSHOOT = 1.35
 # Shrinking must leave at most this share of the rows, which also bounds the recursion.
 cdef double SHRINK_TO = 0.7
+# Among rows of which this share support, half of the square is less than their columns.
+cdef double SYMMETRIC_SHARE = 0.7
 # float32 residuals are good to about this.
 cdef double ROUGH_GAP = 1e-4
 # A watcher needs the GIL, so after the first rounds it is called only this often.
@@ -230,11 +232,16 @@ cdef class Decomposition:
 
     cdef int recompute(self, Gram gram, Py_ssize_t count) except -1 nogil:
         """Set the first `count` residuals to target - Kβ."""
-        cdef Py_ssize_t i
-        for i in range(self.set.count):
-            self.add_term(i, -self.coefs[i])
+        cdef Py_ssize_t i, done = 0, supporting = 0
         for i in range(count):
             self.set.residuals[i] = self.target[self.set.variables[i]]
+            self.weights[i] = -self.coefs[self.set.variables[i]]
+            supporting += self.weights[i] != 0
+        if supporting > SYMMETRIC_SHARE * count and gram.gains_by_symmetry(count):
+            gram.add_own_product(self.set.rows, count, self.weights, self.set.residuals)
+            done = count
+        for i in range(done, self.set.count):
+            self.add_term(self.set.variables[i], -self.coefs[self.set.variables[i]])
         return self.apply_terms(gram, 0, count)
 
     cdef inline void add_term(self, Py_ssize_t variable, double weight) noexcept nogil:
