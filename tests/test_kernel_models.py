@@ -98,6 +98,24 @@ def test_one_triangle_gives_the_whole_product(isa, rows, features, density, name
     assert_array_equal(expansion.dot(None, 2), expansion.dot(None, 1))
 
 
+@given(
+    st.sampled_from([(1, 1), (8, 1), (30, 1), (400, 1), (60, 0.1), (900, 0.01)]),
+    st.floats(-3, 2),
+    st.sampled_from([0, 10, 1e3]),
+    st.booleans(),
+)
+def test_a_float32_product_is_within_its_bound(shape, log_gamma, apart, one_sign):
+    (features, density), rng = shape, np.random.default_rng(0)
+    points = rng.normal(size=(700, features)) * (rng.random((700, features)) < density)
+    points[::2, 0] += apart
+    gamma, rows = 10**log_gamma / (features * density), points[:40] * 1.001
+    weights = np.full((700, 1), 0.7) if one_sign else rng.normal(size=(700, 1))
+    expansion = Expansion(Kernel("rbf", gamma, 1, 0), points, weights, dtype=np.float32)
+    expected = np.exp(-gamma * cdist(rows, points, "sqeuclidean")) @ weights
+    error = abs(expansion.dot(rows, 1) - expected).max()
+    assert error <= expansion.dot_error() * abs(weights).sum()
+
+
 @pytest.mark.parametrize(("rows", "direct"), [(2500, True), (3200, False)])
 def test_ridge_matches_scikit_learn_on_both_sides_of_the_change_of_solver(rows, direct):
     X, t, _ = data(rows)

@@ -112,6 +112,34 @@ def test_each_pair_of_classes_has_a_cache_of_its_own(rows, features, density, ca
     assert abs(model.decision_function(A) - peer.decision_function(K)).max() < 5e-3
 
 
+@pytest.mark.parametrize(("features", "density"), [(3, 1), (40, 1), (60, 0.1), (600, 0.01)])
+@pytest.mark.parametrize("classes", [1, 2, 4])
+@pytest.mark.parametrize("apart", [0, 300])
+def test_a_batch_gets_the_labels_of_float64_even_at_the_boundary(
+    isa, features, density, classes, apart
+):
+    rng = np.random.default_rng(features)
+    A = rng.normal(size=(1200, features)) * (rng.random((1200, features)) < density)
+    labels = (A @ rng.normal(size=(features, 4)) + rng.normal(size=(1200, 4))).argmax(axis=1)
+    A[:600, 0] += apart
+    model = (SVC if classes > 1 else OneClassSVM)(gamma=1 / (features * density))
+    model.fit(A, labels % classes)
+
+    def few_at_a_time(rows):
+        return np.concatenate([model.predict(part) for part in np.array_split(rows, 12)])
+
+    own = few_at_a_time(A)
+    here, there = A[:-1][own[:-1] != own[1:]][:100], A[1:][own[:-1] != own[1:]][:100]
+    side = model.predict(here)
+    for _ in range(32):  # far closer than float32 can tell apart
+        middle = (here + there) / 2
+        same = (model.predict(middle) == side)[:, None]
+        here, there = np.where(same, middle, here), np.where(same, there, middle)
+    rows = np.r_[here, there, A, 1e30 * A[:5], 1e200 * A[:5]]
+    assert (model.predict(rows) == few_at_a_time(rows)).all()
+    assert model._cache["machine"]._rough[0]
+
+
 @given(
     seed=st.integers(0, 2**32),
     rows=st.integers(4, 900),

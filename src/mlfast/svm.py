@@ -482,4 +482,4 @@ class OneClassSVM(OutlierDetector, SupportVectorMachine):
         ndarray of shape (m,)
             1 inside the boundary or on it, and -1 outside.
         """
-        return np.where(self.decision_function(X) >= 0, 1, -1)
+        return np.where(self._decide(X, signs=True)[:, 0] >= 0, 1, -1)

@@ -16,7 +16,7 @@ from mlfast._kernel.columns import Columns
 from mlfast._kernel.formula import Kernel
 from mlfast._kernel.planning import choose_layout, holds_float32, prefers_sparse, stored_as
 from mlfast._kernel.points import Points
-from mlfast._kernel.tiles import add_product, add_symmetric_product, store_kernel
+from mlfast._kernel.tiles import add_product, add_symmetric_product, store_kernel, sum_error
 from mlfast._validation import FLOAT32, FLOAT64, Doubles, Floats, Matrix
 
 # Rows are prepared in batches of this many values, so memory does not grow with their number.
@@ -78,6 +78,10 @@ class Expansion:
             for rows, points in self._batches(X, threads):
                 add_product(points, self._columns, out[rows], threads)
         return out if self._scales is None else out * self._scales
+
+    def dot_error(self) -> float:
+        """Bound the error of a Gaussian `dot`, as a share of Σ |weights|. It holds up to 0.01."""
+        return sum_error(self._columns)
 
     def _batches(self, X: Matrix | None, threads: int) -> Iterator[tuple[slice, Points]]:
         if X is None:

@@ -201,6 +201,19 @@ def add_product(Points points not None, Columns columns not None, double[:, ::1]
                   Request(NULL, SUM, <char*>&out[0, 0], columns.targets, NULL), False, threads)
 
 
+def sum_error(Columns columns not None):
+    """Bound the error of a Gaussian `add_product` from any rows, as a share of Σ |weights|."""
+    layout = columns.points.layout
+    cdef double rounding = 2.0 ** -24 if layout.single else 2.0 ** -53, entry = layout.tolerance
+    cdef Py_ssize_t terms = columns.count
+    if layout.form != INVERTED:  # the blocks' sums are added in float64
+        terms = min(terms, STRIP_BYTES // layout.itemsize)
+    if not layout.expands:  # an error of a share δ in t moves exp(-t) by less than δ / 2
+        entry = columns.points.rounding_error()
+        entry += rounding * (layout.depth + layout.features // layout.depth + 12) / 2
+    return entry + rounding * (terms // layout.micro.lanes + 8)
+
+
 cdef Py_ssize_t square_rows(Points points, Py_ssize_t count) noexcept nogil:
     """Return the side of a square in a symmetric product, or 0 if symmetry would save nothing."""
     cdef Py_ssize_t cost = row_start(points, points.count) // max(points.count, 1) + FORMULA_COST

@@ -75,14 +75,14 @@ class SupportVectorClassifier(Classifier, SupportVectorMachine):
             wins the most pairs.
         """
         self._require_fitted()
-        if len(self.classes_) == 2:
-            picks = (self.decision_function(X) >= 0).astype(np.intp)
-        elif self._calibration is not None:
+        if self._calibration is not None:
             picks = self._log_probabilities(X).argmax(axis=1)
+        elif len(self.classes_) == 2:
+            picks = (self._decide(X, signs=True)[:, 0] >= 0).astype(np.intp)
         else:
             self._shape()
             score = voting.one_against_rest if self.break_ties else voting.votes
-            picks = self._decide(X, lambda z: score(z).argmax(axis=1))
+            picks = self._decide(X, lambda z: score(z).argmax(axis=1), not self.break_ties)
         return self.classes_[picks]
 
     @available_if(_has_probabilities)  # type: ignore[untyped-decorator]

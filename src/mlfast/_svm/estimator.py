@@ -125,11 +125,12 @@ class SupportVectorMachine(Estimator):
         )
         return Machine(Kernel(*self._formula), self._function, solution)
 
-    def _decide(self, X: Any, reduce: Any = None) -> NDArray[Any]:
+    def _decide(self, X: Any, reduce: Any = None, signs: bool = False) -> NDArray[Any]:
         self._require_fitted()
         name = self._formula[0]
         X = self._check_input(X, sparse=name != "precomputed", keep_float32=name != "callable")
-        return self._cached("machine", self._machine).decide(X, thread_count(self.n_jobs), reduce)
+        machine = self._cached("machine", self._machine)
+        return machine.decide(X, thread_count(self.n_jobs), reduce, signs)
 
 
 def bounds_of(C: object, weights: Doubles) -> Doubles:

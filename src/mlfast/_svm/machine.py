@@ -12,13 +12,20 @@ from numpy.typing import NDArray
 from mlfast._blas import blas_call
 from mlfast._kernel.expansion import Expansion
 from mlfast._kernel.formula import Kernel
-from mlfast._validation import Doubles, Matrix, check_matrix, is_sparse
+from mlfast._validation import FLOAT32, FLOAT64, Doubles, Matrix, check_matrix, is_sparse
 
 Indices: TypeAlias = NDArray[np.intp]
 KernelFunction: TypeAlias = Callable[[Any, Any], Any]
+Rough: TypeAlias = tuple[list[Expansion], Doubles]
 
 # Many classes give many sums for each row. Rows go in batches that hold this many.
 BATCH_SUMS = 1 << 19
+# Signs are tried in float32 if there are rows and kernel entries enough to pay for preparing that,
+ROUGH_ROWS, ROUGH_ENTRIES = 256, 1 << 19
+# and if few rows will be in doubt: the bounds on its error must add up to less than this. The
+# decisions of the rows nearest to a boundary lie between -1 and 1.
+ROUGH_DOUBT = 0.5
+NO_ROUGH: Rough = [], np.empty(0)
 
 
 class Solution(NamedTuple):
@@ -46,30 +53,56 @@ class Machine:
         ends = np.cumsum(solution.counts) if self.classes > 2 else [len(solution.support)]
         self._groups = [slice(*bounds) for bounds in pairwise([0, *ends])]
         self._weights = [np.ascontiguousarray(solution.dual[:, group].T) for group in self._groups]
-        self._expansions = [
-            Expansion(kernel, solution.vectors[group], weights)
-            for group, weights in zip(self._groups, self._weights, strict=True)
-            if kernel.name in ("rbf", "poly", "sigmoid")
-        ]
+        self._exact = self._expansions(FLOAT64)
+        self._rough: Rough | None = None
 
     def decide(
-        self, X: Matrix, threads: int, reduce: Callable[[Doubles], NDArray[Any]] | None = None
+        self,
+        X: Matrix,
+        threads: int,
+        reduce: Callable[[Doubles], NDArray[Any]] | None = None,
+        signs: bool = False,
     ) -> NDArray[Any]:
-        """Return a column of z for each decision, or what `reduce` makes of each batch of them."""
+        """Return a column of z for each decision, or what `reduce` makes of each batch of them.
+
+        With `signs`, nothing but the sign of each z need be right.
+        """
         step = BATCH_SUMS // self.classes**2 + 1
         if X.shape[0] > step:
-            starts = range(0, X.shape[0], step)
-            return np.concatenate([self.decide(X[i : i + step], threads, reduce) for i in starts])
-        z = self._sums(X, threads)
+            batches = (X[start : start + step] for start in range(0, X.shape[0], step))
+            return np.concatenate([self.decide(batch, threads, reduce, signs) for batch in batches])
+        rough, doubt = self._in_float32(X.shape[0]) if signs else NO_ROUGH
+        z = self._sums(X, rough or self._exact, threads)
         z += self._solution.intercepts
+        if rough and len(doubtful := np.flatnonzero(~(abs(z) > doubt).all(axis=1))):
+            z[doubtful] = self.decide(X[doubtful], threads)
         if self._kernel.name != "rbf" and not np.isfinite(z).all():
             raise ValueError("The kernel overflows on X: its values are too large for this model.")
         return z if reduce is None else reduce(z)
 
-    def _sums(self, X: Matrix, threads: int) -> Doubles:
+    def _expansions(self, dtype: np.dtype[Any]) -> list[Expansion]:
+        return [
+            Expansion(self._kernel, self._solution.vectors[group], weights, dtype=dtype)
+            for group, weights in zip(self._groups, self._weights, strict=True)
+            if self._kernel.name in ("rbf", "poly", "sigmoid")
+        ]
+
+    def _in_float32(self, rows: int) -> Rough:
+        """Return the expansions, or none if they would not pay, and each decision's error bound."""
+        if rows < ROUGH_ROWS or rows * len(self._solution.support) < ROUGH_ENTRIES:
+            return NO_ROUGH
+        if self._rough is None and self._kernel.name == "rbf":
+            rough = self._expansions(FLOAT32)
+            error = max(expansion.dot_error() for expansion in rough)
+            totals = self._by_pair([abs(weights).sum(axis=0)[None] for weights in self._weights])
+            pays = error < 0.01 and error * totals.sum() < ROUGH_DOUBT
+            self._rough = (rough, error * totals[0]) if pays else NO_ROUGH
+        return self._rough or NO_ROUGH
+
+    def _sums(self, X: Matrix, expansions: list[Expansion], threads: int) -> Doubles:
         solution = self._solution
-        if self._expansions:
-            sums = [expansion.dot(X, threads) for expansion in self._expansions]
+        if expansions:
+            sums = [expansion.dot(X, threads) for expansion in expansions]
         elif solution.coef is not None:
             with np.errstate(over="ignore", invalid="ignore"), blas_call():
                 return np.asarray(X @ solution.coef.T)
@@ -80,6 +113,10 @@ class Machine:
                 K = call_kernel(self._function, X, solution.vectors)
             with blas_call():
                 sums = [K[:, at] @ w for at, w in zip(self._groups, self._weights, strict=True)]
+        return self._by_pair(sums)
+
+    def _by_pair(self, sums: list[Doubles]) -> Doubles:
+        """Turn each group's sums against the other classes into one for each pair."""
         if self.classes == 2:
             return sums[0]
         first, second = np.triu_indices(self.classes, 1)
