@@ -26,6 +26,7 @@ from sklearn.callback import CallbackSupportMixin
 from sklearn.exceptions import DataConversionWarning, NotFittedError
 
 from mlfast._progress import UNWATCHED, Progress, WatchedProgress, caller_level
+from mlfast._runtime.pool import on_own_core
 from mlfast._validation import (
     Floats,
     Matrix,
@@ -71,11 +72,11 @@ def _on_draft(method: Method, resume: bool) -> Method:
             state.update(earlier)
         unwatched = state.get("max_time") is None and state.get("verbose", 0) == 0
         if unwatched and "_skl_callbacks" not in state:
-            method(draft, *args, **kwargs)
+            on_own_core(method, (draft, *args), kwargs)
         else:
             arguments = inspect.signature(method).bind(draft, *args, **kwargs).arguments
             progress = draft._progress = WatchedProgress(draft, arguments)
-            progress.run(lambda: method(draft, *args, **kwargs))
+            progress.run(lambda: on_own_core(method, (draft, *args), kwargs))
             del draft._progress
         state["_learned"] = tuple(state)[settings:]  # a dict keeps the order of insertion
         self.__dict__ = state

@@ -3,5 +3,3 @@ ctypedef void (*Task)(void* context, Py_ssize_t chunk, int slot) noexcept nogil
 
 cdef int parallel_for(Task task, void* context, Py_ssize_t chunks, int threads) except -1 nogil
 cdef int checkpoint() except -1 nogil
-cdef long long occupy() noexcept nogil
-cdef void vacate() noexcept nogil

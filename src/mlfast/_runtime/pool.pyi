@@ -4,6 +4,9 @@ from typing import TypeVar
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
+def on_own_core(
+    function: Callable[..., _Result], args: tuple[object, ...], kwargs: dict[str, object]
+) -> _Result: ...
 def parallel_map(
     function: Callable[[_Item], _Result], items: Iterable[_Item], threads: int
 ) -> list[_Result]: ...

@@ -206,6 +206,18 @@ cdef void vacate() noexcept nogil:
         word_add(&callers, -1)
 
 
+def on_own_core(function, tuple args, dict kwargs):
+    """Return `function(*args, **kwargs)`. Meanwhile the pool leaves this thread its core.
+
+    Much of a small fit is serial, and a worker that helped another caller would only displace it.
+    """
+    occupy()
+    try:
+        return function(*args, **kwargs)
+    finally:
+        vacate()
+
+
 cdef int parallel_for(Task task, void* context, Py_ssize_t chunks, int threads) except -1 nogil:
     """Call `task` once for each chunk, on at most `threads` threads."""
     cdef Job job = Job(task, context, chunks, 0, 0)

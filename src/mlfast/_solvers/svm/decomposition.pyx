@@ -14,7 +14,7 @@ from libc.string cimport memcpy
 
 from mlfast._kernel.gram cimport Gram
 from mlfast._runtime.memory cimport allocate
-from mlfast._runtime.pool cimport checkpoint, occupy, vacate
+from mlfast._runtime.pool cimport checkpoint
 from mlfast._solvers.svm.active_set cimport VERIFIED, ActiveSet
 from mlfast._solvers.svm.smo cimport Smo, Variable
 
@@ -106,19 +106,15 @@ cdef class Decomposition:
             if not 0 <= self.row_of[i] < size:
                 raise ValueError("The problem's rows are not those of its kernel matrix.")
         with nogil:
-            occupy()  # most of a small solve is serial, and other callers must leave it its core
-            try:
-                if twice:
-                    if not known:
-                        self.recompute(rough, count)
-                    # The margin lets most problems pass the check without another step.
-                    self.descend(rough, count, max(0.9 * tolerance, ROUGH_GAP))
-                    self.verify(exact, self.rounding(rough), tolerance)
-                else:
-                    self.recompute(exact, count)
-                    self.descend(exact, count, tolerance)
-            finally:
-                vacate()
+            if twice:
+                if not known:
+                    self.recompute(rough, count)
+                # The margin lets most problems pass the check without another step.
+                self.descend(rough, count, max(0.9 * tolerance, ROUGH_GAP))
+                self.verify(exact, self.rounding(rough), tolerance)
+            else:
+                self.recompute(exact, count)
+                self.descend(exact, count, tolerance)
             for i in range(count):
                 residuals[self.set.variables[i]] = self.set.residuals[i]
         return self.set.intercept(), self.rounding(exact)
