@@ -22,6 +22,8 @@ from mlfast._validation import Doubles
 # The automatic bound on pair updates: a few seconds of them, and far more for each row than any
 # problem that converges was seen to need.
 BUDGET, BUDGET_PER_ROW = 20_000_000, 500
+# As a share of the support vectors. Around this, the two ways to start take about as long.
+FEW_FREE = 0.25
 
 
 class Settings(NamedTuple):
@@ -87,10 +89,7 @@ def fit_classes(
         rows, sign, lower, upper = pose_pair(members[positive], members[negative], totals)
         coefs, residuals = np.zeros(len(rows)), None
         if start is not None and (earlier := start.duals[index]).converged:
-            # Scaling β keeps the rows that were at a bound there, and scales Kβ with it.
-            coefs = earlier.coefs * start.growth
-            coefs = np.where(abs(coefs) < totals[rows] * (1 - 1e-14), coefs, lower + upper)
-            residuals = sign - (sign - earlier.residuals) * start.growth
+            coefs, residuals = _grown(earlier, start.growth, sign, totals[rows])
         result = _solve(trainer, rows, sign, lower, upper, coefs, 0.0, settings, residuals)
         dual[i if j - 1 == i else np.where(sign > 0, j - 1, i), rows] = result.coefs
         return result
@@ -103,6 +102,19 @@ def fit_classes(
     by_class = np.concatenate([support[:0], *groups])
     intercepts = np.array([result.intercept for result in duals])
     return Fit(trainer.solution(support[by_class], counts, dual[:, by_class], intercepts), duals)
+
+
+def _grown(earlier: Dual, growth: float, sign: Doubles, limits: Doubles) -> tuple[Doubles, Doubles]:
+    """Return β and its residuals to start from, now that the bounds have grown to `limits`.
+
+    Scaling β keeps the rows that were at a bound there. It throws the others far from their
+    margins, so it is done only if they are few.
+    """
+    scaled = earlier.coefs * growth
+    is_within = abs(scaled) < limits * (1 - 1e-14)
+    if np.count_nonzero(scaled[is_within]) > FEW_FREE * np.count_nonzero(scaled):
+        return np.clip(earlier.coefs, -limits, limits), earlier.residuals.copy()
+    return np.where(is_within, scaled, sign * limits), sign - (sign - earlier.residuals) * growth
 
 
 def fit_regression(
