@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+from scipy import sparse
 
 import mlfast
 from bench import data
@@ -18,6 +19,8 @@ def main(run):
     _least_squares(run, 2_000_000, 20, target=1.5)
     _least_squares(run, 200_000, 200, target=1.2)
     _scaler(run, 2_000_000, 20, target=3)
+    _sparse_ridge(run, 200_000, 2000, per_row=20)
+    _sparse_ridge(run, 20_000, 100_000, per_row=100)
 
 
 def _row(run, case, ours, peer, theirs, target, sklearn="-"):
@@ -69,6 +72,30 @@ def _least_squares(run, rows, features, target):
 
     ours = measure(partial(mlfast.LinearRegression().fit, X, y), check=check)
     _row(run, case, ours, "intelex", peer("intelex"), target, duration(peer("scikit-learn")))
+
+
+def _sparse_ridge(run, rows, features, per_row):
+    """The error is the gradient at the answer, as a share of the gradient at 0."""
+    case = f"Sparse Ridge, {rows:,} × {features:,}, {per_row} values a row"
+    if not run.wants(case):
+        return
+    rng = np.random.default_rng(0)
+    # A feature's frequency falls with its rank, as a word's does.
+    columns = (features ** rng.random(rows * per_row)).astype(np.int32) - 1
+    places = np.arange(rows, dtype=np.int32).repeat(per_row), columns
+    X = sparse.csr_array((rng.random(len(columns)), places), shape=(rows, features))
+    y = X @ rng.standard_normal(features) + rng.standard_normal(rows)
+
+    def check(model):
+        gradient = (y - model.predict(X)) @ X - model.coef_
+        return np.linalg.norm(gradient) / np.linalg.norm((y - y.mean()) @ X)
+
+    ours = measure(partial(mlfast.Ridge().fit, X, y), check=check)
+    module = run.library("scikit-learn", ".linear_model")
+    for tol in (1e-4, 1e-13):
+        theirs = run.peer(module and partial(module.Ridge(tol=tol).fit, X, y), check=check)
+        cells = run.versus(case, ours, f"scikit-learn, tol {tol:g}", theirs)
+        run.row(cells | {"Error": error(ours.value, 1e-9), "Its error": f"{theirs.value:.1e}"})
 
 
 def _scaler(run, rows, features, target):

@@ -75,6 +75,7 @@ class SupportVectorClassifier(Classifier, SupportVectorMachine):
             wins the most pairs.
         """
         self._require_fitted()
+        picks: Indices
         if self._calibration is not None:
             picks = self._log_probabilities(X).argmax(axis=1)
         elif len(self.classes_) == 2:

@@ -1,7 +1,10 @@
+from typing import final
+
 from mlfast._kernel.compress import Compressed
 from mlfast._svm.machine import Indices
 from mlfast._validation import Doubles, Matrix
 
+@final
 class Repeats:
     first: Indices
     group: Indices
