@@ -180,6 +180,17 @@ def test_wide_ridge_beside_huge_columns_equals_exact_arithmetic(huge, size, alph
     assert_allclose(Ridge(alpha).fit(X, y).coef_ * spreads, coef * spreads, atol=1e-9)
 
 
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+@pytest.mark.parametrize("power", [10, 30, 40, 200])
+@pytest.mark.parametrize("alpha", [1e-8, 1])
+def test_ridge_shares_out_dependent_columns_of_any_size(method, power, alpha):
+    rng = np.random.default_rng(0)
+    x, z = rng.integers(-99, 100, (2, 60)) * 1.0
+    X, y = np.c_[x * 2.0**power, z, x * 2.0 ** (power - 4), z / 8], x + z + rng.normal(size=60)
+    expected = exact_solution(X, y, np.ones(60), alpha)[1:]
+    assert_allclose(getattr(Ridge(alpha), method)(X, y).coef_, expected, rtol=1e-6)
+
+
 @every_model
 def test_whole_weights_are_repeats_and_zero_drops_a_row(model):
     X, y = problem(400, 5)

@@ -20,7 +20,7 @@ from mlfast._solvers.linear.cholesky import Cholesky
 from mlfast._solvers.linear.exact_gradient import exact_descent_direction
 from mlfast._solvers.linear.householder import PivotedQR
 from mlfast._solvers.linear.moments import Moments, measure
-from mlfast._solvers.linear.pseudoinverse import Pseudoinverse, rounding_floor
+from mlfast._solvers.linear.pseudoinverse import Pseudoinverse, rounding_floor, solve_damped
 from mlfast._solvers.linear.quadratic import RowCost
 from mlfast._solvers.linear.standard_form import EPSILON, Solution, StandardForm
 from mlfast._solvers.linear.table import Table
@@ -129,12 +129,18 @@ def _root_solver(root: Doubles, form: StandardForm, threads: int) -> _Solver:
     noise = np.maximum(EPSILON * abs(form.centre[:n] * scale), rounding_floor(n))
     system = Pseudoinverse((root[:, :n] * scale)[:, live], noise[live], threads)
     rank, targets = system.rank, root[:, n:].T
-    if form.penalised:
-        scale = form.scale(damped=True)
-        rows = system.rows * (form.spread[:n] * scale)[live]
-        stacked = np.vstack([rows, np.diag((form.damping * scale)[live])])
-        targets = np.pad(system.reduce(targets), [(0, 0), (0, len(stacked) - rank)])
-        system = Pseudoinverse(stacked, rounding_floor(n), threads)
+    if not form.penalised:
+        first = system.solve(targets)
+    else:
+        plain, targets, scale = system.rows, system.reduce(targets), form.scale(damped=True)
+        shrink, damping = (form.spread[:n] * scale)[live], (form.damping * scale)[live]
+        system = Pseudoinverse(
+            np.vstack([plain * shrink, np.diag(damping)]), rounding_floor(n), threads
+        )
+        if rank == len(shrink):
+            first = system.solve(np.pad(targets, [(0, 0), (0, rank)]))
+        else:  # the penalty alone shares out dependent columns, even if it is below their rounding
+            first = solve_damped(plain * shrink, damping, targets, threads)
 
     def in_units(standardised: Doubles) -> Doubles:
         slopes = np.zeros((len(standardised), n))
@@ -144,7 +150,7 @@ def _root_solver(root: Doubles, form: StandardForm, threads: int) -> _Solver:
     def inverse(pull: Doubles) -> Doubles:
         return in_units(system.solve_normal((pull * scale)[:, live]))
 
-    return _Solver(in_units(system.solve(targets)), rank, inverse, system.condition)
+    return _Solver(in_units(first), rank, inverse, system.condition)
 
 
 def _refine(table: Table, form: StandardForm, solver: _Solver) -> Solution:

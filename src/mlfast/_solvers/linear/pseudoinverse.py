@@ -61,6 +61,19 @@ class Pseudoinverse:
         return self._right.combine(reduced)
 
 
+def solve_damped(matrix: Doubles, damping: Doubles, targets: Doubles, threads: int) -> Doubles:
+    """Return the x that minimises ‖A x - y‖² + ‖damping x‖², for each row y of `targets`.
+
+    With u = damping x, that is the solution of least norm to (A / damping) u + rest = y. No entry
+    of A or `damping` is much above 1.
+    """
+    damping = np.maximum(damping, 1e-280)
+    # Raised this far, even a column that is 1e-280 of the largest has a square.
+    lift = 1e140 * min(damping.min(), 1)
+    whole = np.hstack([matrix * (lift / damping), lift * np.eye(len(matrix))])
+    return solve_graded(whole, targets, threads)[:, : len(damping)] * (lift / damping)
+
+
 def solve_graded(matrix: Doubles, targets: Doubles, threads: int) -> Doubles:
     """Return A⁺ y for rows y that A can reach, where its columns differ in size by any factor.
 

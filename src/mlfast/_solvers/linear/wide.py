@@ -14,7 +14,7 @@ import numpy as np
 from mlfast._solvers.dense import add_product, product
 from mlfast._solvers.linear.cholesky import Cholesky
 from mlfast._solvers.linear.householder import triangular_root
-from mlfast._solvers.linear.pseudoinverse import Pseudoinverse, rounding_floor, solve_graded
+from mlfast._solvers.linear.pseudoinverse import Pseudoinverse, rounding_floor, solve_damped
 from mlfast._solvers.linear.standard_form import Solution, StandardForm
 from mlfast._solvers.linear.table import Table
 from mlfast._validation import Doubles
@@ -111,15 +111,14 @@ class _Columns:
         return slopes.T * self.scale
 
     def graded_slopes(self, damping: float) -> Doubles:
-        """Return them from the solution of least norm to Z slopes + damping rest = y."""
+        """Return them from the whole of Z, however its columns differ in size."""
         live = self.form.live
-        # Z is at most 1. Raised this far, even a column that is 1e-280 of that has a square.
-        lift, rest = 1e140, max(damping, 1e-280) * np.eye(len(self.roots))
-        whole = np.hstack([*(block[:, live[at]] for at, block in self.blocks()), rest])
-        whole *= lift
-        solution = solve_graded(whole, self.targets().T, self.table.threads)
+        Z = np.hstack([block[:, live[at]] for at, block in self.blocks()])
+        solution = solve_damped(
+            Z, np.full(Z.shape[1], damping), self.targets().T, self.table.threads
+        )
         slopes = np.zeros((self.table.n_targets, self.form.n))
-        slopes[:, live] = solution[:, : -len(rest)] * lift * self.scale[live]
+        slopes[:, live] = solution * self.scale[live]
         return slopes
 
 
