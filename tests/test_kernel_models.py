@@ -221,6 +221,27 @@ def test_the_linear_kernel_on_timestamps_is_the_linear_model(convert, landmarks)
     assert_allclose(logistic.coef_, expected.fit(centred, t > 0).coef_, atol=1e-6)
 
 
+def test_a_sparse_column_is_centred_despite_a_zero():
+    table = X + np.array([1e6, 0, 0, 0])
+    table[0, 0] = 0
+    model = KernelRidge(kernel="linear").fit(sparse.csr_array(table), t)
+    assert_allclose(
+        model.predict(table), linear_model.Ridge().fit(table, t).predict(table), atol=1e-4
+    )
+
+
+@pytest.mark.resources
+def test_dense_landmarks_do_not_fill_in_sparse_rows():
+    table = sparse.random_array((6000, 3000), density=0.003, format="csr", random_state=0)
+    centroids = np.vstack([table[start::2].mean(axis=0) for start in range(2)])
+    tracemalloc.start()
+    try:
+        KernelRidge(kernel="linear", landmarks=centroids).fit(table, np.arange(6000) % 2)
+        assert tracemalloc.get_traced_memory()[1] < 50e6  # dense, it is 144 MB
+    finally:
+        tracemalloc.stop()
+
+
 @pytest.mark.parametrize("offset", [0, 100])
 def test_a_few_linear_landmarks_keep_their_span(offset):
     landmarks = X[:2] + offset

@@ -177,7 +177,7 @@ def _solve_on_landmarks(
     settings: Settings,
     n_jobs: int | None,
 ) -> Solution:
-    coordinates = landmark_coordinates(kernel, landmarks, settings.fit_intercept)
+    coordinates = landmark_coordinates(kernel, rows, landmarks, settings.fit_intercept)
     points = coordinates.points
     if kernel.name != "rbf":  # the weight takes a pass over the rows
         require_visible_columns(kernel, points, rows.sum(_total_weight)[0], settings.penalty)

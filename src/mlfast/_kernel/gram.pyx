@@ -27,13 +27,13 @@ cdef class Gram:
         raise NotImplementedError
 
     cdef bint gains_by_symmetry(self, Py_ssize_t count) noexcept nogil:
-        """Tell whether `add_own_product` takes about half the time of `add_product`."""
+        """Tell whether there is an `add_own_product`, in about half the time of `add_product`."""
         return False
 
     cdef int add_own_product(self, const Py_ssize_t* rows, Py_ssize_t count, const double* weights,
                              double* out) except -1 nogil:
         """Add K[rows, rows] @ weights to `out`."""
-        return self.add_product(rows, count, rows, weights, count, out)
+        raise NotImplementedError
 
 
 cdef class ComputedGram(Gram):

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from mlfast._kernel.centring import about, central_row
+from mlfast._kernel.centring import about, central_row, stored_majority
 from mlfast._kernel.formula import Kernel
 from mlfast._solvers.dense import product
 from mlfast._solvers.kernel_models.pivoting import kernel_diagonal
@@ -63,7 +63,9 @@ def exact_coordinates(kernel: Kernel, X: Matrix, fit_intercept: bool) -> Coordin
     return Coordinates(kernel, about(X, centre), centre)
 
 
-def landmark_coordinates(kernel: Kernel, landmarks: Any, fit_intercept: bool) -> Coordinates:
+def landmark_coordinates(
+    kernel: Kernel, rows: Summable, landmarks: Any, fit_intercept: bool
+) -> Coordinates:
     """Return the coordinates for a model on other landmarks than its rows."""
     centred = exact_coordinates(kernel, landmarks, fit_intercept)
     if centred.centre is None:
@@ -76,7 +78,8 @@ def landmark_coordinates(kernel: Kernel, landmarks: Any, fit_intercept: bool) ->
     shrink = math.sqrt(usual / length) if 0 < usual < length else 1.0
     parts: Any = [others[:anchor], own * shrink, others[anchor + 1 :]]
     points = np.vstack(parts) if dense else sparse.vstack(parts, "csr")
-    return Coordinates(kernel, points, centred.centre, anchor, shrink)
+    centre = np.where(rows.sum(_stored_majority)[0] > 0, centred.centre, 0)
+    return Coordinates(kernel, points, centre, anchor, shrink)
 
 
 class _CentredRows(NamedTuple):
@@ -85,6 +88,10 @@ class _CentredRows(NamedTuple):
 
     def sum(self, function: Callable[..., Sums], /, *args: Any) -> Any:
         return self.rows.sum(partial(_on_centred, function, self.centre), *args)
+
+
+def _stored_majority(X: Matrix, *rest: Any) -> Sums:
+    return (stored_majority(X),)
 
 
 def _on_centred(function: Callable[..., Sums], centre: Doubles, X: Matrix, *rest: Any) -> Sums:
