@@ -9,7 +9,7 @@ import mlfast
 from bench import data
 from bench.measure import measure
 from bench.oracles import relative_error
-from bench.run import duration, error, memory
+from bench.run import duration, error, memory, speedup
 
 
 def main(run):
@@ -19,8 +19,9 @@ def main(run):
     _least_squares(run, 2_000_000, 20, target=1.5)
     _least_squares(run, 200_000, 200, target=1.2)
     _scaler(run, 2_000_000, 20, target=3)
-    _sparse_ridge(run, 200_000, 2000, per_row=20)
-    _sparse_ridge(run, 20_000, 100_000, per_row=100)
+    for spread in ("Zipf", "even"):
+        _sparse_ridge(run, 200_000, 2000, 20, spread)
+        _sparse_ridge(run, 20_000, 100_000, 100, spread)
 
 
 def _row(run, case, ours, peer, theirs, target, sklearn="-"):
@@ -74,14 +75,15 @@ def _least_squares(run, rows, features, target):
     _row(run, case, ours, "intelex", peer("intelex"), target, duration(peer("scikit-learn")))
 
 
-def _sparse_ridge(run, rows, features, per_row):
+def _sparse_ridge(run, rows, features, per_row, spread):
     """The error is the gradient at the answer, as a share of the gradient at 0."""
-    case = f"Sparse Ridge, {rows:,} × {features:,}, {per_row} values a row"
+    case = f"Sparse Ridge, {rows:,} × {features:,}, {per_row} values a row, {spread}"
     if not run.wants(case):
         return
     rng = np.random.default_rng(0)
-    # A feature's frequency falls with its rank, as a word's does.
-    columns = (features ** rng.random(rows * per_row)).astype(np.int32) - 1
+    draws = rng.random(rows * per_row)
+    # Under Zipf's law a feature's frequency falls with its rank, as a word's does.
+    columns = (features**draws - 1 if spread == "Zipf" else features * draws).astype(np.int32)
     places = np.arange(rows, dtype=np.int32).repeat(per_row), columns
     X = sparse.csr_array((rng.random(len(columns)), places), shape=(rows, features))
     y = X @ rng.standard_normal(features) + rng.standard_normal(rows)
@@ -92,10 +94,11 @@ def _sparse_ridge(run, rows, features, per_row):
 
     ours = measure(partial(mlfast.Ridge().fit, X, y), check=check)
     module = run.library("scikit-learn", ".linear_model")
-    for tol in (1e-4, 1e-13):
-        theirs = run.peer(module and partial(module.Ridge(tol=tol).fit, X, y), check=check)
-        cells = run.versus(case, ours, f"scikit-learn, tol {tol:g}", theirs)
-        run.row(cells | {"Error": error(ours.value, 1e-9), "Its error": f"{theirs.value:.1e}"})
+    row = {"Case": case, "mlfast": duration(ours), "Error": error(ours.value, 1e-9)}
+    for name, options in (("scikit-learn", {}), ("At tol=1e-13", {"tol": 1e-13})):
+        theirs = run.peer(module and partial(module.Ridge(**options).fit, X, y), check=check)
+        row[name] = f"{duration(theirs)}, {speedup(ours, theirs)}, error {theirs.value:.1e}"
+    run.row(row)
 
 
 def _scaler(run, rows, features, target):

@@ -6,6 +6,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from operator import attrgetter
 
 import numpy as np
 from joblib import cpu_count
@@ -49,23 +50,27 @@ def _small_fit(run):
 def _threads(run):
     X, y = data.classification(2000, 10)
 
-    def batch(threads, n_jobs):
-        def fit_all():
-            with ThreadPoolExecutor(threads) as pool:
-                list(pool.map(lambda _: mlfast.SVC(n_jobs=n_jobs).fit(X, y), range(48)))
+    def fit_all(threads, n_jobs):
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(lambda _: mlfast.SVC(n_jobs=n_jobs).fit(X, y), range(48)))
 
-        return measure(fit_all, repeat_for=2)
+    def batches(*choices):
+        """Take the choices in turns, because a machine's speed drifts by more than they differ."""
+        turns = [[measure(partial(fit_all, *choice)) for choice in choices] for _ in range(8)]
+        return [min(times, key=attrgetter("seconds")) for times in zip(*turns, strict=True)]
 
     case = "48 fits of 2,000 rows, n_jobs=1, 2 threads"
     if run.wants(case):
-        _row(run, case, batch(2, 1), "1 thread", batch(1, 1), 1.8)
+        two, one = batches((2, 1), (1, 1))
+        _row(run, case, two, "1 thread", one, 1.8)
     case = "48 fits of 2,000 rows, default n_jobs, 8 threads"
     if run.wants(case):
-        choices = {(1, cpu_count()), (cpu_count(), 1), (8, 1)}
-        times = {choice: batch(*choice) for choice in choices}
+        choices = [(1, cpu_count()), (cpu_count(), 1), (8, 1)]
+        ours, *by_hand = batches((8, None), *choices)
+        times = dict(zip(choices, by_hand, strict=True))
         best = min(times, key=lambda choice: times[choice].seconds)
         peer = "best by hand: {} threads, n_jobs={}".format(*best)
-        _row(run, case, batch(8, None), peer, times[best], 1 / 1.15)
+        _row(run, case, ours, peer, times[best], 1 / 1.15)
 
 
 def _search(run, name):
