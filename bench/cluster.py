@@ -103,6 +103,7 @@ def second_worker(run, rows, landmarks=1000):
             mlfast.dask.fit(mlfast.KernelRidge(landmarks=points[:2]), X, y)
             return timed(lambda: mlfast.dask.fit(mlfast.KernelRidge(landmarks=points), X, y))
 
+    most = second_core(points)
     (one, first), (two, second) = fit_on(1), fit_on(2)
     run.row(
         {
@@ -111,7 +112,7 @@ def second_worker(run, rows, landmarks=1000):
             "2 workers": seconds(two),
             "Ratio": number(one / two, "×"),
             "Target": at_least(one / two, 1.6),
-            "2 threads, bare product": number(second_core(points), "×"),
+            "2 threads, bare product": number(most, "×"),
             "Iterations": str(second.n_iter_),
             "Difference": error(abs(first.predict(points) - second.predict(points)).max(), 1e-9),
         }
@@ -124,10 +125,11 @@ def main():
     parser.add_argument("--rows", type=int, default=1_000_000, help="of the landmark fit; 0 skips")
     options, run = parser.parse_args(), Run()
     run.heading("Dask")
-    if options.gigabytes:
-        beyond_memory(run, options.gigabytes)
+    # mlfast heeds a cluster's OMP_NUM_THREADS=1 for up to a second more, so the threads go first.
     if options.rows:
         second_worker(run, options.rows)
+    if options.gigabytes:
+        beyond_memory(run, options.gigabytes)
 
 
 if __name__ == "__main__":

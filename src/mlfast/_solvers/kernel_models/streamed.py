@@ -165,15 +165,20 @@ def _sketch(
     sketches = np.empty((len(factors), len(groups), size))
     sketches[..., -1] = factors.sum(axis=2)
     step = max(PIECE_VALUES // size, 96) // groups.shape[1] + 1
+    starts = range(0, len(groups), step)
 
-    def fill(start: int) -> None:
-        piece = slice(start, start + step)
-        entries = columns.matrix(X[groups[piece].ravel()], 1)
-        entries = entries.reshape(*groups[piece].shape, size - 1)
-        for sketch, factor in zip(sketches, factors, strict=True):
-            np.einsum("gi,gil->gl", factor[piece], entries, out=sketch[piece, :-1])
+    def fill(task: int) -> None:
+        # One buffer for many pieces: in a Dask worker, every fresh one is mapped page by page.
+        buffer = np.empty((groups[:step].size, size - 1))
+        for start in starts[task::threads]:
+            piece = slice(start, start + step)
+            members = groups[piece]
+            entries = columns.matrix(X[members.ravel()], 1, buffer[: members.size])
+            entries = entries.reshape(*members.shape, size - 1)
+            for sketch, factor in zip(sketches, factors, strict=True):
+                np.einsum("gi,gil->gl", factor[piece], entries, out=sketch[piece, :-1])
 
-    parallel_map(fill, range(0, len(groups), step), threads)
+    parallel_map(fill, range(min(threads, len(starts))), threads)
     return sketches
 
 
