@@ -17,7 +17,7 @@ from sklearn.base import is_classifier
 from sklearn.metrics import get_scorer
 from sklearn.model_selection import check_cv
 
-from mlfast._kernel.formula import checked_gamma
+from mlfast._kernel.formula import Kernel, checked_gamma
 from mlfast._validation import Doubles, Matrix, check_integer, check_vector
 
 # The default grid of γ spans this factor on each side of the data's own.
@@ -38,10 +38,19 @@ def check_grid(values: Any, name: str, low: float, high: float) -> list[float]:
     return [float(value) for value in grid]
 
 
-def check_gammas(gammas: Any, centre: float) -> list[float]:
-    """Return the grid of γ. A count spreads that many around `centre`, the data's own."""
-    grid = check_grid(gammas, "gammas", centre / GAMMA_SPAN, centre * GAMMA_SPAN)
-    return [checked_gamma(gamma, "gammas") for gamma in grid]
+def central_gamma(gammas: Any) -> str | None:
+    """Return the `gamma` that resolves a search's kernel.
+
+    A count needs the data's own γ, and so data with a spread. A given grid does not.
+    """
+    return None if isinstance(gammas, int | np.integer) else "auto"
+
+
+def check_gammas(gammas: Any, kernel: Kernel) -> list[float]:
+    """Return the grid of γ. A count spreads that many around the kernel's. "linear" needs one."""
+    grid = check_grid(gammas, "gammas", kernel.gamma / GAMMA_SPAN, kernel.gamma * GAMMA_SPAN)
+    grid = [checked_gamma(gamma, "gammas") for gamma in grid]
+    return grid[:1] if kernel.name == "linear" else grid
 
 
 class Search:

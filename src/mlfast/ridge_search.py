@@ -15,7 +15,7 @@ import numpy as np
 from mlfast._base import atomic_fit
 from mlfast._kernel.formula import Kernel
 from mlfast._kernel_model import RidgeModel
-from mlfast._search import Search, check_gammas, check_grid, record_results
+from mlfast._search import Search, central_gamma, check_gammas, check_grid, record_results
 from mlfast._solvers.kernel_models.coordinates import exact_coordinates
 from mlfast._solvers.kernel_models.exact_ridge import solve_path
 from mlfast._solvers.kernel_models.kernel_system import KernelSystem, Subsystem, rows_that_count
@@ -145,10 +145,8 @@ class KernelRidgeCV(RidgeModel):
         X = as_doubles(self._check_fit_input(X, sparse=True)).copy()
         y = self._check_targets(y, X.shape[0], multi_output=True)
         weights = check_sample_weight(sample_weight, len(y))
-        # The default γ needs the data to have a spread; a given grid does not.
-        own = None if isinstance(self.gammas, int | np.integer) else "auto"
-        kernel = self._kernel_with(X, weights, gamma=own)
-        gammas = check_gammas(self.gammas, kernel.gamma)[: 1 if kernel.name == "linear" else None]
+        kernel = self._kernel_with(X, weights, gamma=central_gamma(self.gammas))
+        gammas = check_gammas(self.gammas, kernel)
         search, rows = Search(self, X, y, weights, groups), Rows(X, y, weights)
         loss = self._loss(rows, None, settings.fit_intercept)
         targets = loss.prepare(y, np.ones(len(y)))[0]

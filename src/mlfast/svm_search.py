@@ -11,7 +11,7 @@ import numpy as np
 
 from mlfast._base import atomic_fit
 from mlfast._runtime.pool import parallel_map
-from mlfast._search import Search, check_gammas, check_grid, record_results
+from mlfast._search import Search, central_gamma, check_gammas, check_grid, record_results
 from mlfast._svm.classifier import SupportVectorClassifier
 from mlfast._svm.duals import Dual, Start
 from mlfast._svm.estimator import bounds_of
@@ -160,11 +160,9 @@ class SVCCV(SupportVectorClassifier):
         X, weights = self._check_rows(X, sample_weight)
         classes, codes = self._check_labels(y, X.shape[0])
         whole = self._weigh_classes(classes, codes, weights)
-        # The default γ needs the data to have a spread; a given grid does not.
-        own = {"gamma": None if isinstance(self.gammas, int | np.integer) else "auto"}
-        used = np.where(whole > 0, weights, 0)
-        rows, kernel = self._training_set(X, codes, used, settings.threads, **own)
-        gammas = check_gammas(self.gammas, kernel.gamma)[: 1 if kernel.name == "linear" else None]
+        used, gamma = np.where(whole > 0, weights, 0), central_gamma(self.gammas)
+        rows, kernel = self._training_set(X, codes, used, settings.threads, gamma=gamma)
+        gammas = check_gammas(self.gammas, kernel)
         search = Search(self, X, classes[codes], None if sample_weight is None else weights, groups)
         seed = self._calibration_seed()
         scores = np.full((len(Cs), len(gammas), len(search.folds)), np.nan)
