@@ -61,8 +61,9 @@ class BuildWithMicroKernels(build_ext):
 
 
 def extensions():
-    headers = [header.as_posix() for header in RUNTIME.glob("*.h")]
-    modules = Extension("*", ["src/**/*.pyx"], include_dirs=[str(RUNTIME)], depends=headers)
+    headers = [header.as_posix() for header in RUNTIME.rglob("*.h")]
+    folders = [str(RUNTIME), str(RUNTIME / "simd")]
+    modules = Extension("*", ["src/**/*.pyx"], include_dirs=folders, depends=headers)
     messages = io.StringIO()
     try:
         with contextlib.redirect_stderr(messages):

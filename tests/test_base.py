@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
-from mlfast._base import Regressor, atomic_fit
+from mlfast._estimator.base import Regressor, atomic_fit
 
 X = np.arange(12.0).reshape(4, 3)
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from mlfast._solvers import dense
+from mlfast._linalg import dense
 
 SIZES = st.sampled_from([0, 1, 2, 5, 6, 7, 9, 31, 33, 50, 193, 257, 601])
 ORDERS = st.sampled_from("CF")

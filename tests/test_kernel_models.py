@@ -20,7 +20,7 @@ from sklearn.metrics.pairwise import pairwise_kernels
 
 from mlfast import KernelLogisticRegression, KernelRidge
 from mlfast._kernel.expansion import Expansion
-from mlfast._kernel.formula import Kernel
+from mlfast._kernel.formula import FORMULAS, Gaussian
 from mlfast._solvers.kernel_models import exact_ridge, kernel_system, streamed
 
 KERNELS = ["rbf", "linear", "poly"]
@@ -91,7 +91,7 @@ def route(request):
 def test_one_triangle_gives_the_whole_product(isa, rows, features, density, name, dtype, error):
     rng = np.random.default_rng(0)
     points = rng.normal(size=(rows, features)) * (rng.random((rows, features)) < density)
-    kernel, weights = Kernel(name, 1 / features, 2, 1), rng.normal(size=(rows, 2))
+    kernel, weights = FORMULAS[name](1 / features, 2, 1), rng.normal(size=(rows, 2))
     expansion = Expansion(kernel, points, weights, dtype=np.dtype(dtype))
     whole = Expansion(kernel, points, weights).dot(points, 2)
     assert_allclose(expansion.dot(None, 2), whole, atol=error)
@@ -110,7 +110,7 @@ def test_a_float32_product_is_within_its_bound(shape, log_gamma, apart, one_sign
     points[::2, 0] += apart
     gamma, rows = 10**log_gamma / (features * density), points[:40] * 1.001
     weights = np.full((700, 1), 0.7) if one_sign else rng.normal(size=(700, 1))
-    expansion = Expansion(Kernel("rbf", gamma, 1, 0), points, weights, dtype=np.float32)
+    expansion = Expansion(Gaussian(gamma, 1, 0), points, weights, dtype=np.float32)
     expected = np.exp(-gamma * cdist(rows, points, "sqeuclidean")) @ weights
     error = abs(expansion.dot(rows, 1) - expected).max()
     assert error <= expansion.dot_error() * abs(weights).sum()

@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from mlfast import gaussian_kernel, gaussian_kernel_dot
-from mlfast._kernel.columns import Columns
 from mlfast._kernel.expansion import Expansion
-from mlfast._kernel.formula import Kernel
-from mlfast._kernel.planning import TOLERANCE, stored_as
-from mlfast._kernel.points import Form, Layout, Points
-from mlfast._kernel.tiles import add_product, store_kernel
+from mlfast._kernel.formula import Gaussian, Linear, Polynomial, Sigmoid
+from mlfast._kernel.tiles.columns import Columns
+from mlfast._kernel.tiles.planning import TOLERANCE, stored_as
+from mlfast._kernel.tiles.points import Form, Layout, Points
+from mlfast._kernel.tiles.sweep import add_product, store_kernel
 
 BOUND = {np.float32: 1e-5, np.float64: 1e-12}
 dtypes = pytest.mark.parametrize("dtype", BOUND)
@@ -78,7 +78,7 @@ def test_every_layout_keeps_the_bound_even_where_it_would_not_be_chosen(isa, nam
     if dtype is np.float32 and name in ("tiny", "huge"):
         X, gamma = X * np.sqrt(gamma) * 1e-9, 1e18
     X = X.astype(dtype)
-    layout = Layout(Kernel("rbf", gamma), form, dtype, 50, TOLERANCE[X.itemsize])
+    layout = Layout(Gaussian(gamma), form, dtype, 50, TOLERANCE[X.itemsize])
     points = Points(stored_as(X, layout.sparse, 1), layout, 1)
     columns = Columns.of_all(points, np.ones((100, 1)), 1)
     K, sums = np.empty((100, 100), dtype), np.zeros((100, 1))
@@ -113,10 +113,10 @@ def test_ragged_sizes(isa, dtype, features, density):
 @pytest.mark.parametrize(
     ("kernel", "formula"),
     [
-        (Kernel("linear", 0.3, 3, 2.0), lambda G: G),
-        (Kernel("poly", 0.3, 5, 2.0), lambda G: (0.3 * G + 2) ** 5),
-        (Kernel("poly", 0.3, 0, 2.0), np.ones_like),
-        (Kernel("sigmoid", 30.0, 3, -1.0), lambda G: np.tanh(30 * G - 1)),
+        (Linear(0.3, 3, 2.0), lambda G: G),
+        (Polynomial(0.3, 5, 2.0), lambda G: (0.3 * G + 2) ** 5),
+        (Polynomial(0.3, 0, 2.0), np.ones_like),
+        (Sigmoid(30.0, 3, -1.0), lambda G: np.tanh(30 * G - 1)),
     ],
 )
 def test_other_kernels(isa, kernel, formula, store):

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from mlfast._solvers.linear.householder import PivotedQR, triangular_root
-from mlfast._solvers.linear.pseudoinverse import Pseudoinverse
+from mlfast._linalg.householder import PivotedQR, triangular_root
+from mlfast._linalg.pseudoinverse import Pseudoinverse
 
 sizes = st.integers(1, 40)
 

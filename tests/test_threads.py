@@ -126,7 +126,7 @@ def test_fork_waits_for_blas():
     code = """
         import os, threading, time
         import numpy as np
-        from mlfast._blas import blas_call
+        from mlfast._runtime.blas import blas_call
         A, done = np.ones((500, 500)), threading.Event()
 
         def multiply():

@@ -7,7 +7,7 @@ neither SciPy nor scikit-learn.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from mlfast._version import __version__ as __version__
+from mlfast._runtime.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from mlfast.config import show_config as show_config

@@ -2,7 +2,7 @@
 
 from mlfast._runtime import cpu
 from mlfast._runtime.threads import thread_count
-from mlfast._version import __version__
+from mlfast._runtime.version import __version__
 
 
 def show_config() -> None:

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
+from mlfast._data.table import Table
+from mlfast._data.types import Doubles
 from mlfast._runtime.threads import thread_count
 from mlfast._solvers.linear.descent import DivergenceError as DivergenceError
 from mlfast._solvers.linear.descent import descend, moments_are_cheaper
@@ -17,9 +19,7 @@ from mlfast._solvers.linear.descent_loop import TextbookDescent
 from mlfast._solvers.linear.hypothesis import hypothesis
 from mlfast._solvers.linear.moments import measure, require_finite_table
 from mlfast._solvers.linear.quadratic import Cost, MomentCost, RowCost
-from mlfast._solvers.linear.table import Table
 from mlfast._validation import (
-    Doubles,
     check_flag,
     check_integer,
     check_matrix_or_sparse,

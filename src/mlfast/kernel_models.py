@@ -10,16 +10,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from mlfast._base import Classifier, atomic_fit
-from mlfast._kernel_model import KernelModel, RidgeModel
+from mlfast._data.types import Doubles, Matrix
+from mlfast._estimator.base import Classifier, atomic_fit
+from mlfast._estimator.kernel_model import KernelModel, RidgeModel
 from mlfast._solvers.kernel_models.losses import LogisticLoss, log_probabilities
 from mlfast._solvers.kernel_models.streamed import Summable, Sums
-from mlfast._validation import (
-    Doubles,
-    Matrix,
-    check_class_weight,
-    check_real,
-)
+from mlfast._storage.state import State
+from mlfast._validation import check_class_weight, check_real
 
 
 class KernelRidge(RidgeModel):
@@ -274,6 +271,11 @@ class KernelLogisticRegression(Classifier, KernelModel):
         """Return the probability of each class, in the order of `classes_`."""
         scores = self._scores(X)
         return _without_ties(np.exp(log_probabilities(scores)), _winners(scores))
+
+    @classmethod
+    def _check_state(cls, state: State) -> None:
+        classes = state.classes()
+        cls._check_expansion(state, state.array("intercept_", 1 if classes == 2 else classes).shape)
 
     def _penalty(self) -> float:
         return 1 / check_real(self.C, "C", above=0, at_least=1e-100, at_most=1e100)

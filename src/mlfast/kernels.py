@@ -7,17 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mlfast._data.types import FLOAT64, Floats, Matrix, is_sparse
 from mlfast._kernel.expansion import Expansion, allocate_matrix
-from mlfast._kernel.formula import Kernel, explicit_gamma
+from mlfast._kernel.formula import Gaussian, explicit_gamma
 from mlfast._runtime.threads import thread_count
-from mlfast._validation import (
-    FLOAT64,
-    Floats,
-    Matrix,
-    check_matrix_or_sparse,
-    check_vector,
-    is_sparse,
-)
+from mlfast._validation import check_matrix_or_sparse, check_vector
 
 
 def gaussian_kernel(
@@ -61,7 +55,7 @@ def gaussian_kernel(
     array([[1.   , 0.607],
            [0.607, 1.   ]])
     """
-    kernel, threads = Kernel("rbf", explicit_gamma(gamma, sigma)), thread_count(n_jobs)
+    kernel, threads = Gaussian(explicit_gamma(gamma, sigma)), thread_count(n_jobs)
     rows, columns, dtype = _check_sides(X, X if Y is None else Y)
     shape = (rows.shape[0], columns.shape[0])
     if out is None:
@@ -111,7 +105,7 @@ def gaussian_kernel_dot(
     >>> gaussian_kernel_dot([[0, 0]], [[0, 0], [3, 4]], [1, -1], sigma=5).round(3)
     array([0.393])
     """
-    kernel, threads = Kernel("rbf", explicit_gamma(gamma, sigma)), thread_count(n_jobs)
+    kernel, threads = Gaussian(explicit_gamma(gamma, sigma)), thread_count(n_jobs)
     rows, columns, dtype = _check_sides(X, Y)
     checked = check_vector(weights, "weights", columns.shape[0], allow_matrix=True)
     matrix = checked[:, None] if checked.ndim == 1 else checked

@@ -7,24 +7,17 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from mlfast._base import Transformer, atomic_fit
+from mlfast._data.types import FLOAT64, Doubles, Floats, Matrix
+from mlfast._estimator.base import Transformer, atomic_fit
+from mlfast._estimator.kernel_parameters import resolve_kernel
 from mlfast._kernel.expansion import Expansion, allocate_matrix
-from mlfast._kernel.formula import Kernel
-from mlfast._kernel.parameters import resolve_kernel
+from mlfast._kernel.formula import Formula, Gaussian, checked_gamma
+from mlfast._kernel.low_rank import orthonormal_basis
+from mlfast._linalg.dense import product, substitute
 from mlfast._runtime.threads import thread_count
-from mlfast._solvers.dense import product, substitute
 from mlfast._solvers.kernel_models.landmark_choice import resolve_landmarks
-from mlfast._solvers.kernel_models.pivoting import orthonormal_basis
-from mlfast._validation import (
-    FLOAT64,
-    Doubles,
-    Floats,
-    Matrix,
-    check_flag,
-    check_matrix,
-    check_matrix_or_sparse,
-    check_random_state,
-)
+from mlfast._storage.state import State
+from mlfast._validation import check_flag, check_matrix, check_matrix_or_sparse, check_random_state
 
 # Rows whitened at a time, so that only the output grows with their number.
 WHITENED_ROWS = 2304
@@ -95,7 +88,7 @@ class LandmarkFeatures(Transformer):
         whiten, threads = check_flag(self.whiten, "whiten"), thread_count(self.n_jobs)
         rng = check_random_state(self.random_state)
         X = self._check_fit_input(X, sparse=True, keep_float32=True)
-        kernel = resolve_kernel("rbf", X, gamma=self.gamma, sigma=self.sigma)
+        kernel = resolve_kernel(Gaussian, X, gamma=self.gamma, sigma=self.sigma)
         self.gamma_ = kernel.gamma
         self.landmarks_ = resolve_landmarks(self.landmarks, kernel, X, None, rng, threads)
         self.whitening_ = _whitening(kernel, self.landmarks_, threads) if whiten else None
@@ -128,15 +121,23 @@ class LandmarkFeatures(Transformer):
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
+    @classmethod
+    def _check_state(cls, state: State) -> None:
+        checked_gamma(state.number("gamma_"), "the model")
+        count = state.array("landmarks_", None, state.n, sparse=True).shape[0]
+        state.require("landmarks_", count)
+        if not state.is_none("whitening_"):
+            state.array("whitening_", count, count)
+
     def _expansion(self, dtype: np.dtype[Any], threads: int) -> Expansion:
         def build() -> Expansion:
             points = check_matrix_or_sparse(self.landmarks_, "landmarks_")
-            return Expansion(Kernel("rbf", self.gamma_), points, dtype=dtype, threads=threads)
+            return Expansion(Gaussian(self.gamma_), points, dtype=dtype, threads=threads)
 
         return self._cached(dtype.name, build)
 
 
-def _whitening(kernel: Kernel, landmarks: Matrix, threads: int) -> Doubles:
+def _whitening(kernel: Formula, landmarks: Matrix, threads: int) -> Doubles:
     members, root = orthonormal_basis(kernel, landmarks, threads)
     inverse = np.eye(len(members))
     substitute(root, inverse, threads)

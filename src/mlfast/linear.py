@@ -4,21 +4,23 @@ All minimise Σ w (y − h(x))² + alpha ‖coef‖², with the intercept unpena
 solutions, all return the one of least norm in weighted, standardised columns.
 """
 
+import math
 from typing import Any, Literal, Self
 
 import numpy as np
 
-from mlfast._base import Regressor, atomic_fit, atomic_update
+from mlfast._data.table import Table
+from mlfast._data.types import Doubles
+from mlfast._estimator.base import Regressor, atomic_fit, atomic_update
 from mlfast._runtime.threads import thread_count
 from mlfast._solvers.linear.hypothesis import hypothesis
 from mlfast._solvers.linear.least_squares import solve_moments, solve_table
 from mlfast._solvers.linear.moments import Moments, measure, merge, require_finite_table
 from mlfast._solvers.linear.scaled_descent import USUAL_STEPS, Outcome, Settings, descend_on_table
 from mlfast._solvers.linear.standard_form import Solution
-from mlfast._solvers.linear.table import Table
 from mlfast._solvers.linear.wide import solve_wide
+from mlfast._storage.state import State
 from mlfast._validation import (
-    Doubles,
     check_flag,
     check_integer,
     check_option,
@@ -84,9 +86,9 @@ class _LinearModel(Regressor):
 
 
 class _DirectModel(_LinearModel):
-    """`_moments` is the `Moments` of the rows so far as a tuple, or None if none were measured."""
+    """`_moments` holds the `Moments` of the rows so far, or None if none were measured."""
 
-    _moments: tuple[float, Doubles, Doubles, bool] | None
+    _moments: dict[str, Any] | None
     rank_: int | None
 
     def _objective(self) -> tuple[bool, float]:
@@ -120,7 +122,7 @@ class _DirectModel(_LinearModel):
             solution = solve_wide(table, intercept, alpha)
         if solution is None:
             solution, moments = solve_table(table, intercept, alpha)
-            self._moments = moments[:]
+            self._moments = moments.as_state()
         self._adopt(solution, table.y.ndim == 1)
         self.rank_ = solution.rank
         return self
@@ -168,8 +170,24 @@ class _DirectModel(_LinearModel):
                 f"y has {table.n_targets} target(s), but earlier y had {np.size(self.intercept_)}."
             )
         assert self._moments is not None
-        moments = merge([Moments(*self._moments), measure(table, rooted=True)])
+        moments = merge([Moments.from_state(**self._moments), measure(table, rooted=True)])
         return self._fit_moments(moments, self.coef_.ndim == 1)
+
+    @classmethod
+    def _check_state(cls, state: State) -> None:
+        targets = state.intercept()
+        state.array("coef_", *targets, state.n)
+        if not state.is_none("rank_"):
+            state.require("rank_", state.count("rank_") <= state.n)
+        if not state.is_none("_moments"):
+            width = state.n + math.prod(targets)
+            state.fields("_moments")
+            state.require("_moments", state.number("_moments.weight") > 0)
+            state.require("_moments", (state.array("_moments.unit", width) > 0).all())
+            state.array("_moments.origin", width)
+            state.array("_moments.offset", width)
+            state.array("_moments.matrix", width, width)
+            state.instance("_moments.rooted", bool)
 
     def _iterate_if_cheaper(self, table: Table, intercept: bool, alpha: float) -> Solution | None:
         """Solve a large sparse table by descent. Return None if it should be solved directly."""
@@ -192,7 +210,7 @@ class _DirectModel(_LinearModel):
         threads = thread_count(self.n_jobs)
         solution = solve_moments(moments, self.n_features_in_, *self._objective(), threads)
         self._adopt(solution, vector)
-        self._moments, self.rank_ = moments[:], solution.rank
+        self._moments, self.rank_ = moments.as_state(), solution.rank
         return self
 
 
@@ -379,6 +397,12 @@ class GradientDescentRegressor(_LinearModel):
         table = self._table(check(X, sparse=True, **IN_PLACE), y, sample_weight)
         outcome = descend_on_table(table, self._settings(table.n_targets))
         return self._finish(outcome, table.y.ndim == 1)
+
+    @classmethod
+    def _check_state(cls, state: State) -> None:
+        state.array("coef_", *state.intercept(), state.n)
+        state.array("cost_history_", state.count("n_iter_") + 1, finite=False)
+        state.instance("converged_", bool)
 
     def _resumes(self) -> bool:
         return check_flag(self.warm_start, "warm_start") and "coef_" in vars(self)

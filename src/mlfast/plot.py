@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from mlfast._validation import Doubles, check_integer, check_matrix, check_vector
+from mlfast._data.types import Doubles
+from mlfast._validation import check_integer, check_matrix, check_vector
 from mlfast.descent import DivergenceError, gradient_descent
 
 try:

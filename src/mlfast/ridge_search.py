@@ -12,16 +12,24 @@ from typing import Any, Self
 
 import numpy as np
 
-from mlfast._base import atomic_fit
-from mlfast._kernel.formula import Kernel
-from mlfast._kernel_model import RidgeModel
-from mlfast._search import Search, central_gamma, check_gammas, check_grid, record_results
+from mlfast._estimator.base import atomic_fit
+from mlfast._estimator.kernel_model import RidgeModel
+from mlfast._estimator.search import (
+    Search,
+    central_gamma,
+    check_gammas,
+    check_grid,
+    check_results,
+    record_results,
+)
+from mlfast._kernel.formula import Formula
+from mlfast._kernel.low_rank import as_doubles
 from mlfast._solvers.kernel_models.coordinates import exact_coordinates
 from mlfast._solvers.kernel_models.exact_ridge import solve_path
 from mlfast._solvers.kernel_models.kernel_system import KernelSystem, Subsystem, rows_that_count
-from mlfast._solvers.kernel_models.pivoting import as_doubles
-from mlfast._solvers.kernel_models.solution import Settings, Solution
+from mlfast._solvers.kernel_models.solution import KernelSolution, SolverSettings
 from mlfast._solvers.kernel_models.streamed import Rows
+from mlfast._storage.state import State
 from mlfast._validation import check_sample_weight
 
 SMALLEST_ALPHA, LARGEST_ALPHA = 1e-3, 10.0
@@ -153,7 +161,7 @@ class KernelRidgeCV(RidgeModel):
         scores = np.full((len(alphas), len(gammas), len(search.folds)), np.nan)
         unfinished = []
         for g, gamma in enumerate(gammas):
-            candidate = kernel._replace(gamma=gamma)
+            candidate = kernel.with_gamma(gamma)
             fits = _fold_fits(candidate, rows._replace(y=targets), alphas, search, settings)
             for a, fold, solution in fits:
                 model = copy.copy(self)
@@ -162,18 +170,23 @@ class KernelRidgeCV(RidgeModel):
                 if not solution.residual <= settings.tol:
                     unfinished = [solution]
         record_results(self, {"alpha": alphas, "gamma": gammas}, scores)
-        best = kernel._replace(gamma=self.best_params_["gamma"])
+        best = kernel.with_gamma(self.best_params_["gamma"])
         final = self._solve(rows, best, X, None, self._settings(self._penalty()))
         self._report([*unfinished, final][0], settings, search.advice)
         return self
+
+    @classmethod
+    def _check_state(cls, state: State) -> None:
+        super()._check_state(state)
+        check_results(state)
 
     def _penalty(self) -> float:
         return float(self.best_params_["alpha"])
 
 
 def _fold_fits(
-    kernel: Kernel, rows: Rows, alphas: list[float], search: Search, settings: Settings
-) -> Iterator[tuple[int, int, Solution]]:
+    kernel: Formula, rows: Rows, alphas: list[float], search: Search, settings: SolverSettings
+) -> Iterator[tuple[int, int, KernelSolution]]:
     """Yield the index of an alpha, a fold and their solution, until the search is stopped."""
     weights = np.ones(len(rows.y)) if rows.weights is None else rows.weights
     used, order = rows_that_count(weights), np.argsort(alphas, kind="stable")

@@ -9,25 +9,20 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from mlfast._base import Transformer, atomic_fit, atomic_update
-from mlfast._column_statistics import (
+from mlfast._data.finite import require_finite
+from mlfast._data.statistics import (
     ColumnStatistics,
     FoldedColumns,
     column_statistics,
     merge_statistics,
     row_blocks,
 )
+from mlfast._data.types import Doubles, Floats, Matrix, is_sparse
+from mlfast._estimator.base import Transformer, atomic_fit, atomic_update
 from mlfast._runtime.pool import parallel_map
 from mlfast._runtime.threads import thread_count
-from mlfast._validation import (
-    Doubles,
-    Floats,
-    Matrix,
-    check_option,
-    check_sample_weight,
-    is_sparse,
-    require_finite,
-)
+from mlfast._storage.state import State
+from mlfast._validation import check_option, check_sample_weight
 
 # A range within this many epsilons of a column's magnitude, two to four neighbouring floats, is
 # rounding noise.
@@ -116,7 +111,7 @@ class FeatureScaler(Transformer):
         self
         """
         if self.__sklearn_is_fitted__():
-            X, seen = self._check_input(X, **IN_PLACE), [ColumnStatistics(*self._statistics)]
+            X, seen = self._check_input(X, **IN_PLACE), [ColumnStatistics(**self._statistics)]
         else:
             X, seen = self._check_fit_input(X, **IN_PLACE), []
         weights = check_sample_weight(sample_weight, X.shape[0], allow_all_zero=True)
@@ -173,6 +168,15 @@ class FeatureScaler(Transformer):
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
+    @classmethod
+    def _check_state(cls, state: State) -> None:
+        state.array("center_", state.n)
+        state.require("scale_", (state.array("scale_", state.n) > 0).all())
+        state.fields("_statistics")
+        for field in ColumnStatistics._fields:
+            values = state.array(f"_statistics.{field}", state.n, finite=False)
+            state.require("_statistics", not np.isnan(values).any())
+
     def _summarise(self, X: Matrix, weights: Doubles | None) -> ColumnStatistics:
         check_option(self.center, "center", ("mean", "min", None))
         check_option(self.scale, "scale", ("std", "range", "max", None))
@@ -194,7 +198,7 @@ class FeatureScaler(Transformer):
         varies = span > NOISE_EPSILONS * statistics.epsilon * np.maximum(-low, high)
         self.center_: Doubles = center
         self.scale_: Doubles = np.where(varies & (np.asarray(scale) > 0), scale, 1.0)
-        self._statistics: Doubles = np.array(statistics)
+        self._statistics: dict[str, Doubles] = statistics._asdict()
         return self
 
     def _apply(

@@ -14,9 +14,11 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.pipeline import Pipeline
 
-from mlfast._archive import ARRAY_KINDS, read_archive, write_archive
-from mlfast._base import Estimator
-from mlfast._consistency import check_consistency, estimator_class
+import mlfast
+from mlfast._estimator.base import Estimator
+from mlfast._storage.archive import ARRAY_KINDS, read_archive, write_archive
+from mlfast._storage.migrations import migrate
+from mlfast._storage.state import State
 from mlfast._validation import as_canonical_csr, check_option
 
 # A search's splitter and scorer are code, and have no part in its predictions.
@@ -75,8 +77,8 @@ def load(path: str | os.PathLike[str]) -> Any:
     """
     content = Path(path).read_bytes()
     try:
-        tree, arrays = read_archive(content)
-        model = _Decoder(arrays).decode(tree)
+        tree, arrays, version = read_archive(content)
+        model = _Decoder(arrays, version).decode(tree)
         if not isinstance(model, Estimator | Pipeline):
             raise ValueError("it holds no model")
     except MemoryError:
@@ -85,6 +87,20 @@ def load(path: str | os.PathLike[str]) -> Any:
         cause = str(error) if type(error) is ValueError else f"it is malformed ({error!r})"
         raise ValueError(f"Cannot load {path}: {cause.rstrip('.')}.") from error
     return model
+
+
+def _estimator_class(name: str) -> type[Estimator] | None:
+    """Return the public estimator of that name, if there is one."""
+    kind = getattr(mlfast, name) if name in mlfast.__all__ else None
+    return kind if isinstance(kind, type) and issubclass(kind, Estimator) else None
+
+
+def _check_fitted(kind: type[Estimator], fitted: dict[str, Any]) -> None:
+    """Raise ValueError unless `fitted` is empty, or what a fit of that estimator leaves."""
+    if fitted:
+        state = State(kind.__name__, fitted)
+        kind._check_state(state)
+        state.finish()
 
 
 class _Encoder:
@@ -122,7 +138,7 @@ class _Encoder:
         if kind is Pipeline:
             steps = [[name, self.encode(step, f"{where}[{name!r}]")] for name, step in value.steps]
             return {"pipeline": steps}
-        if isinstance(value, Estimator) and kind is estimator_class(kind.__name__):
+        if isinstance(value, Estimator) and kind is _estimator_class(kind.__name__):
             return {"estimator": self._encode_estimator(value, where)}
         if hasattr(value, "to_numpy"):  # a frame given as a parameter, such as landmarks
             return self.encode(value.to_numpy(), where)
@@ -142,13 +158,13 @@ class _Encoder:
             "fitted": {k: self.encode(v, f"{where}.{k}") for k, v in fitted.items()},
             "output": getattr(estimator, "_sklearn_output_config", {}).get("transform"),
         }
-        check_consistency(type(estimator), fitted)  # now, rather than when the file is needed
+        _check_fitted(type(estimator), fitted)  # now, rather than when the file is needed
         return node
 
 
 class _Decoder:
-    def __init__(self, arrays: list[NDArray[Any]]) -> None:
-        self._unused = dict(enumerate(arrays))
+    def __init__(self, arrays: list[NDArray[Any]], version: int) -> None:
+        self._unused, self._version = dict(enumerate(arrays)), version
 
     def decode(self, node: Any) -> Any:
         if isinstance(node, list):
@@ -192,14 +208,15 @@ class _Decoder:
         return Pipeline(steps)
 
     def _decode_estimator(self, content: Any) -> Estimator:
-        kind = estimator_class(content["class"])
+        kind = _estimator_class(content["class"])
         if kind is None:
             raise ValueError(f"{content['class']!r} is not an estimator of this package")
         parameters, fitted = (
             {name: self.decode(node) for name, node in content[part].items()}
             for part in ("parameters", "fitted")
         )
-        check_consistency(kind, fitted)
+        fitted = migrate(fitted, self._version)
+        _check_fitted(kind, fitted)
         estimator: Estimator = kind(**parameters)
         estimator._restore(fitted)
         if content["output"] is not None:

@@ -7,12 +7,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from mlfast._base import OutlierDetector, Regressor, atomic_fit
-from mlfast._svm.classifier import SupportVectorClassifier
-from mlfast._svm.duals import fit_one_class, fit_regression
-from mlfast._svm.estimator import SupportVectorMachine, bounds_of
-from mlfast._svm.machine import KernelFunction
-from mlfast._validation import Doubles, check_real
+from mlfast._data.types import Doubles
+from mlfast._estimator.base import OutlierDetector, Regressor, atomic_fit
+from mlfast._estimator.svm import SupportVectorMachine, bounds_of
+from mlfast._estimator.svm_classifier import SupportVectorClassifier
+from mlfast._kernel.formula import KernelFunction
+from mlfast._solvers.svm.duals import fit_one_class, fit_regression
+from mlfast._storage.state import State
+from mlfast._validation import check_real
 
 
 class SVC(SupportVectorClassifier):
@@ -312,6 +314,11 @@ class SVR(Regressor, SupportVectorMachine):
         """
         return self._decide(X)[:, 0]
 
+    @classmethod
+    def _check_state(cls, state: State) -> None:
+        cls._check_machine(state)
+        state.count("n_iter_")
+
 
 class OneClassSVM(OutlierDetector, SupportVectorMachine):
     """One-class support vector machine: a boundary around the region where most rows lie.
@@ -483,3 +490,9 @@ class OneClassSVM(OutlierDetector, SupportVectorMachine):
             1 inside the boundary or on it, and -1 outside.
         """
         return np.where(self._decide(X, signs=True)[:, 0] >= 0, 1, -1)
+
+    @classmethod
+    def _check_state(cls, state: State) -> None:
+        cls._check_machine(state)
+        state.count("n_iter_")
+        state.array("offset_", 1)

@@ -9,13 +9,22 @@ from typing import Any, Self
 
 import numpy as np
 
-from mlfast._base import atomic_fit
+from mlfast._estimator.base import atomic_fit
+from mlfast._estimator.search import (
+    Search,
+    central_gamma,
+    check_gammas,
+    check_grid,
+    check_results,
+    record_results,
+)
+from mlfast._estimator.svm import bounds_of
+from mlfast._estimator.svm_classifier import SupportVectorClassifier
+from mlfast._kernel.formula import FORMULAS
 from mlfast._runtime.pool import parallel_map
-from mlfast._search import Search, central_gamma, check_gammas, check_grid, record_results
-from mlfast._svm.classifier import SupportVectorClassifier
-from mlfast._svm.duals import Dual, Start
-from mlfast._svm.estimator import bounds_of
-from mlfast._svm.training_set import Trainer
+from mlfast._solvers.svm.duals import Dual, Start
+from mlfast._solvers.svm.training_set import Trainer
+from mlfast._storage.state import State
 from mlfast._validation import check_option
 
 SMALLEST_C, LARGEST_C = 0.1, 1000.0
@@ -155,7 +164,7 @@ class SVCCV(SupportVectorClassifier):
         -------
         self
         """
-        check_option(self.kernel, "kernel", ("rbf", "linear", "poly", "sigmoid"))
+        check_option(self.kernel, "kernel", FORMULAS)
         settings, Cs = self._settings(), check_grid(self.Cs, "Cs", SMALLEST_C, LARGEST_C)
         X, weights = self._check_rows(X, sample_weight)
         classes, codes = self._check_labels(y, X.shape[0])
@@ -175,7 +184,7 @@ class SVCCV(SupportVectorClassifier):
             if search.stopped:
                 return []
             g, fold = path
-            trainer = Trainer(rows, kernel._replace(gamma=gammas[g]), None, True, shared.threads)
+            trainer = Trainer(rows, kernel.with_gamma(gammas[g]), shared.threads)
             model = copy.copy(self)
             fold_weights = model._weigh_classes(classes, codes, search.training_weights(fold))
             duals: list[Dual] = []
@@ -193,9 +202,14 @@ class SVCCV(SupportVectorClassifier):
 
         failed = [dual for duals in parallel_map(walk, paths, at_once) for dual in duals]
         record_results(self, {"C": Cs, "gamma": gammas}, scores)
-        best = kernel._replace(gamma=self.best_params_["gamma"])
-        trainer = Trainer(rows, best, None, True, settings.threads)
+        best = kernel.with_gamma(self.best_params_["gamma"])
+        trainer = Trainer(rows, best, settings.threads)
         bounds = bounds_of(self.best_params_["C"], whole)
         duals = failed + self._fit_classes(trainer, codes, bounds, settings, seed)
         self._report(duals, settings, search.advice)
         return self
+
+    @classmethod
+    def _check_state(cls, state: State) -> None:
+        super()._check_state(state)
+        check_results(state)

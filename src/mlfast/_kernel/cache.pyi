@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mlfast._kernel.gram import ComputedGram
-from mlfast._kernel.points import Points
+from mlfast._kernel.tiles.points import Points
 
 @final
 class CachedGram(ComputedGram):

@@ -9,11 +9,11 @@ import numpy as np
 cimport cython
 from libc.string cimport memset
 
-from mlfast._kernel.columns cimport Columns
+from mlfast._kernel.tiles.columns cimport Columns
 from mlfast._kernel.gram cimport ComputedGram
-from mlfast._kernel.points cimport Points
-from mlfast._kernel.strips cimport STORE_FOR_SOLVER, Request
-from mlfast._kernel.tiles cimport sweep
+from mlfast._kernel.tiles.points cimport Points
+from mlfast._kernel.tiles.strips cimport STORE_FOR_SOLVER, Request
+from mlfast._kernel.tiles.sweep cimport sweep
 from mlfast._runtime.memory cimport address, allocate
 from mlfast._runtime.pool cimport parallel_for
 

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mlfast._kernel.columns import Columns
-from mlfast._kernel.formula import Kernel
-from mlfast._kernel.planning import choose_layout, holds_float32, prefers_sparse, stored_as
-from mlfast._kernel.points import Points
-from mlfast._kernel.tiles import add_product, add_symmetric_product, store_kernel, sum_error
-from mlfast._validation import FLOAT32, FLOAT64, Doubles, Floats, Matrix
+from mlfast._data.types import FLOAT32, FLOAT64, Doubles, Floats, Matrix
+from mlfast._kernel.formula import Formula
+from mlfast._kernel.tiles.columns import Columns
+from mlfast._kernel.tiles.planning import choose_layout, holds_float32, prefers_sparse, stored_as
+from mlfast._kernel.tiles.points import Points
+from mlfast._kernel.tiles.sweep import add_product, add_symmetric_product, store_kernel, sum_error
 
 # Rows are prepared in batches of this many values, so memory does not grow with their number.
 BATCH_VALUES = 1 << 21
@@ -34,7 +34,7 @@ class Expansion:
 
     def __init__(
         self,
-        kernel: Kernel,
+        kernel: Formula,
         Y: Matrix,
         weights: Doubles | None = None,
         *,

@@ -1,5 +1,5 @@
-from mlfast._kernel.columns cimport Columns
-from mlfast._kernel.points cimport Points
+from mlfast._kernel.tiles.columns cimport Columns
+from mlfast._kernel.tiles.points cimport Points
 
 
 cdef class Gram:

@@ -1,7 +1,7 @@
 from typing import final
 
-from mlfast._kernel.points import Points
-from mlfast._validation import Doubles
+from mlfast._data.types import Doubles
+from mlfast._kernel.tiles.points import Points
 
 class Gram:
     count: int

@@ -5,10 +5,10 @@ A `Gram` has scratch of its own, so each solve takes its own one. The data behin
 
 cimport cython
 
-from mlfast._kernel.columns cimport Columns
-from mlfast._kernel.points cimport Points
-from mlfast._kernel.strips cimport STORE_FOR_SOLVER, SUM, Request
-from mlfast._kernel.tiles cimport square_rows, sweep, sweep_symmetric
+from mlfast._kernel.tiles.columns cimport Columns
+from mlfast._kernel.tiles.points cimport Points
+from mlfast._kernel.tiles.strips cimport STORE_FOR_SOLVER, SUM, Request
+from mlfast._kernel.tiles.sweep cimport square_rows, sweep, sweep_symmetric
 from mlfast._runtime.pool cimport checkpoint
 
 cdef enum:

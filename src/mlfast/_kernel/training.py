@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from mlfast._data.types import FLOAT32, FLOAT64, Doubles, Matrix
 from mlfast._kernel.cache import CachedGram
-from mlfast._kernel.formula import Kernel
+from mlfast._kernel.formula import Formula
 from mlfast._kernel.gram import ComputedGram, Gram, StoredGram
-from mlfast._kernel.planning import SPARSE_DENSITY, choose_layout, holds_float32
-from mlfast._kernel.points import Points
-from mlfast._validation import FLOAT32, FLOAT64, Doubles, Matrix
+from mlfast._kernel.tiles.planning import SPARSE_DENSITY, choose_layout, holds_float32
+from mlfast._kernel.tiles.points import Points
 
 # Ample for a first solve, which is then checked in float64.
 ROUGH_TOLERANCE = 1e-4
@@ -33,9 +32,9 @@ FEWEST_KEPT = 64
 class TrainingKernel:
     """What the solves on one set of rows share. X is dense or CSR, as it is to be held."""
 
-    def __init__(self, kernel: Kernel, X: Matrix, threads: int) -> None:
+    def __init__(self, kernel: Formula, X: Matrix, threads: int) -> None:
         width = min(X.shape[0], WIDEST_BLOCK)
-        self.largest = _largest_entry(kernel, X)
+        self.largest = kernel.magnitude(X)
         self._exact = Points(X, choose_layout(kernel, X, FLOAT64, width), threads)
         terms = X.shape[1] if isinstance(X, np.ndarray) else X.nnz / X.shape[0] / SPARSE_DENSITY
         self._is_dear = terms >= DEAR_TERMS
@@ -46,7 +45,7 @@ class TrainingKernel:
             self._rough = Points(X, layout, threads)
             self._rough_error = (
                 self._rough.rounding_error()
-                if kernel.name == "rbf"
+                if kernel.is_radial
                 else 1e-6 * max(kernel.degree, 1) * self.largest
             )
 
@@ -88,17 +87,3 @@ class PrecomputedKernel:
         self, rows: NDArray[np.intp], bound: float, width: int, cache_bytes: int, threads: int
     ) -> tuple[Gram | None, Gram]:
         return None, StoredGram(self._matrix, EXACT_ERROR * self.largest)
-
-
-def _largest_entry(kernel: Kernel, X: Any) -> float:
-    """Bound |k(x, y)|; for the sigmoid, also what an error in x·y is magnified by."""
-    if kernel.name == "rbf":
-        return 1.0
-    with np.errstate(over="ignore"):
-        if isinstance(X, np.ndarray):
-            square = np.einsum("ij,ij->i", X, X, dtype=np.float64).max()
-        else:
-            square = X.astype(np.float64).power(2).sum(axis=1).max()
-        inner = kernel.gamma * square + abs(kernel.coef0)
-        bounds = {"linear": square, "poly": inner**kernel.degree, "sigmoid": np.maximum(inner, 1)}
-    return float(bounds[kernel.name] if np.isfinite(inner) else math.inf)

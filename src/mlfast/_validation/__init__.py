@@ -10,9 +10,7 @@ from mlfast._validation.arrays import (
     check_matrix_or_sparse,
     check_sample_weight,
     check_vector,
-    require_finite,
 )
-from mlfast._validation.conversion import FLOAT32, FLOAT64, Doubles, Floats, Matrix, is_sparse
 from mlfast._validation.labels import MAX_CLASSES, check_class_weight, check_labels
 from mlfast._validation.parameters import (
     check_flag,
@@ -24,12 +22,7 @@ from mlfast._validation.parameters import (
 from mlfast._validation.sparse import as_canonical_csr
 
 __all__ = [
-    "FLOAT32",
-    "FLOAT64",
     "MAX_CLASSES",
-    "Doubles",
-    "Floats",
-    "Matrix",
     "as_canonical_csr",
     "check_class_weight",
     "check_flag",
@@ -42,6 +35,4 @@ __all__ = [
     "check_real",
     "check_sample_weight",
     "check_vector",
-    "is_sparse",
-    "require_finite",
 ]

@@ -7,11 +7,10 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from mlfast._validation.conversion import Doubles, Floats, Matrix, as_floats, is_sparse
+from mlfast._data.finite import require_finite
+from mlfast._data.types import Doubles, Floats, Matrix, is_sparse
+from mlfast._validation.conversion import as_floats
 from mlfast._validation.sparse import as_canonical_csr
-
-# Entries tested for finiteness at a time: the mask of a block stays in L2.
-FINITE_BLOCK = 1 << 17
 
 
 def check_matrix(
@@ -89,29 +88,6 @@ def check_vector(
     if finite:
         require_finite(array, name)
     return array
-
-
-def require_finite(X: Matrix, name: str = "X", *, allow_nan: bool = False) -> None:
-    """Raise a ValueError that locates the first NaN or inf in X; return if there is none."""
-    values = X if isinstance(X, np.ndarray) else X.data
-    if values.size <= FINITE_BLOCK and b"\0" not in np.isfinite(values).tobytes():
-        return
-    step = max(1, FINITE_BLOCK * len(values) // values.size)
-    for start in range(0, len(values), step):
-        block = values[start : start + step]
-        good = ~np.isinf(block) if allow_nan else np.isfinite(block)
-        if good.all():
-            continue
-        first = np.argwhere(~good)[0]
-        cause = "NaN (a missing value)" if np.isnan(block[tuple(first)]) else "infinity"
-        first[0] += start
-        where = first.tolist()
-        if not isinstance(X, np.ndarray):
-            where = [
-                int(np.searchsorted(X.indptr, where[0], "right")) - 1,
-                int(X.indices[where[0]]),
-            ]
-        raise ValueError(f"{name} contains {cause}, first at {name}{where}.")
 
 
 def check_sample_weight(

@@ -2,25 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
-
-Floats: TypeAlias = NDArray[Any]  # float64, or float32 where the caller asked to keep it
-Doubles: TypeAlias = NDArray[np.float64]
-Matrix: TypeAlias = "Floats | csr_array[Any, tuple[int, int]]"
-
-FLOAT64 = np.dtype(np.float64)
-FLOAT32 = np.dtype(np.float32)
-
-
-def is_sparse(X: object) -> bool:
-    """Tell whether X is a SciPy sparse matrix or array."""
-    return hasattr(type(X), "tocsr")
+from mlfast._data.types import FLOAT32, FLOAT64, Doubles, Floats, is_sparse
 
 
 def refuse_sparse(values: Any, name: str) -> None:

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mlfast._validation.arrays import flatten_column, refuse_length, require_finite
-from mlfast._validation.conversion import Doubles, as_array, has_masked_entries, refuse_sparse
+from mlfast._data.finite import require_finite
+from mlfast._data.types import Doubles
+from mlfast._validation.arrays import flatten_column, refuse_length
+from mlfast._validation.conversion import as_array, has_masked_entries, refuse_sparse
 from mlfast._validation.parameters import check_real
 
 # One-against-one training needs half a million models at this many classes.

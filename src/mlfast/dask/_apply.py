@@ -11,7 +11,8 @@ from dask.array.blockwise import blockwise
 from dask.base import is_dask_collection
 
 from mlfast import kernels
-from mlfast._validation import check_matrix_or_sparse, is_sparse
+from mlfast._data.types import is_sparse
+from mlfast._validation import check_matrix_or_sparse
 from mlfast.dask._blocks import check_rows, is_frame, shared
 
 

@@ -10,25 +10,23 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.base import clone
 
-from mlfast._base import Estimator, atomic_fit
-from mlfast._column_statistics import ColumnStatistics, column_statistics, merge_statistics
+from mlfast._data.statistics import ColumnStatistics, column_statistics, merge_statistics
+from mlfast._data.table import Table
+from mlfast._data.types import Doubles, Matrix, is_sparse
+from mlfast._estimator.base import Estimator, atomic_fit
 from mlfast._runtime.threads import thread_count
 from mlfast._solvers.kernel_models import streamed
 from mlfast._solvers.kernel_models.landmark_choice import resolve_landmarks, sample_size
 from mlfast._solvers.linear import moments
 from mlfast._solvers.linear.scaled_descent import descend_on_moments
-from mlfast._solvers.linear.table import Table
 from mlfast._validation import (
     MAX_CLASSES,
-    Doubles,
-    Matrix,
     check_integer,
     check_labels,
     check_matrix_or_sparse,
     check_random_state,
     check_sample_weight,
     check_vector,
-    is_sparse,
 )
 from mlfast.dask._blocks import Blocks, shared
 from mlfast.kernel_models import KernelLogisticRegression, KernelRidge

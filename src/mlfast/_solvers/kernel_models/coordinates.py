@@ -16,19 +16,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from mlfast._kernel.centring import about, central_row, stored_majority
-from mlfast._kernel.formula import Kernel
-from mlfast._solvers.dense import product
-from mlfast._solvers.kernel_models.pivoting import kernel_diagonal
-from mlfast._solvers.kernel_models.solution import Solution
+from mlfast._data.centring import about, central_row, stored_majority
+from mlfast._data.types import Doubles, Matrix
+from mlfast._kernel.formula import Formula
+from mlfast._kernel.low_rank import kernel_diagonal
+from mlfast._linalg.dense import product
+from mlfast._solvers.kernel_models.solution import KernelSolution
 from mlfast._solvers.kernel_models.streamed import Summable, Sums
-from mlfast._validation import Doubles, Matrix
 
 
 class Coordinates(NamedTuple):
     """`points` are the landmarks as the solver sees them. A `centre` of None moves nothing."""
 
-    kernel: Kernel
+    kernel: Formula
     points: Matrix
     centre: Doubles | None = None
     anchor: int | None = None  # the landmark that the others are taken about
@@ -38,9 +38,9 @@ class Coordinates(NamedTuple):
         """Return the rows as the solver is to see them."""
         return rows if self.centre is None else _CentredRows(rows, self.centre)
 
-    def restore(self, solution: Solution, threads: int) -> Solution:
+    def restore(self, solution: KernelSolution, threads: int) -> KernelSolution:
         """Return a solution for the user's rows and landmarks, with a linear kernel's slopes."""
-        if self.kernel.name != "linear":
+        if not self.kernel.is_linear:
             return solution
         theta, intercept = solution.theta.copy(), solution.intercept
         if isinstance(self.points, np.ndarray):
@@ -55,16 +55,16 @@ class Coordinates(NamedTuple):
         return solution._replace(theta=theta, intercept=intercept, slopes=slopes)
 
 
-def exact_coordinates(kernel: Kernel, X: Matrix, fit_intercept: bool) -> Coordinates:
+def exact_coordinates(kernel: Formula, X: Matrix, fit_intercept: bool) -> Coordinates:
     """Return the coordinates for a model whose landmarks are its rows."""
-    if kernel.name != "linear" or not fit_intercept:
+    if not kernel.is_linear or not fit_intercept:
         return Coordinates(kernel, X)
     centre = central_row(X)
     return Coordinates(kernel, about(X, centre), centre)
 
 
 def landmark_coordinates(
-    kernel: Kernel, rows: Summable, landmarks: Any, fit_intercept: bool
+    kernel: Formula, rows: Summable, landmarks: Any, fit_intercept: bool
 ) -> Coordinates:
     """Return the coordinates for a model on other landmarks than its rows."""
     centred = exact_coordinates(kernel, landmarks, fit_intercept)

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from mlfast._data.types import Doubles
 from mlfast._solvers.kernel_models.kernel_system import (
     Iterate,
     KernelSystem,
@@ -25,11 +26,10 @@ from mlfast._solvers.kernel_models.solution import (
     ENOUGH_GAIN,
     ROUNDING,
     SHORTEST_STEP,
-    Settings,
-    Solution,
+    KernelSolution,
+    SolverSettings,
     stalled,
 )
-from mlfast._validation import Doubles
 
 # Every Newton step builds a preconditioner, so each costs about as much as this many products.
 PRECONDITIONER_PRODUCTS = 0.5
@@ -62,7 +62,11 @@ class Point:
 
 class Problem:
     def __init__(
-        self, system: KernelSystem, loss: LogisticLoss, codes: NDArray[Any], settings: Settings
+        self,
+        system: KernelSystem,
+        loss: LogisticLoss,
+        codes: NDArray[Any],
+        settings: SolverSettings,
     ) -> None:
         self.system, self.loss, self.codes, self.settings = system, loss, codes, settings
         # With less curvature than this, all the rows together are nothing beside the penalty.
@@ -116,8 +120,8 @@ class Problem:
 
 
 def solve_logistic(
-    system: KernelSystem, loss: LogisticLoss, codes: NDArray[Any], settings: Settings
-) -> Solution:
+    system: KernelSystem, loss: LogisticLoss, codes: NDArray[Any], settings: SolverSettings
+) -> KernelSolution:
     """Fit the classes `codes`, from the best constant model."""
     problem = Problem(system, loss, codes, settings)
     intercept = loss.start() * settings.fit_intercept
@@ -134,7 +138,7 @@ def solve_logistic(
         if unfinished and not (problem.rough and point.residual < ROUGH_GAIN * measured):
             continue
         point = Point(problem, point.theta, point.intercept, system.dot(point.theta))
-        solution = Solution(point.theta, point.intercept, problem.n_iter, point.residual)
+        solution = KernelSolution(point.theta, point.intercept, problem.n_iter, point.residual)
         if point.residual <= settings.tol or problem.stopped:
             return solution
         if problem.rough:  # it stays so for as long as it serves

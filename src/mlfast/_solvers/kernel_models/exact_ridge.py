@@ -11,6 +11,8 @@ import sys
 
 import numpy as np
 
+from mlfast._data.types import Doubles
+from mlfast._kernel.low_rank import entry_cost
 from mlfast._runtime.pool import parallel_map
 from mlfast._solvers.kernel_models.kernel_system import (
     FACTOR_VALUES,
@@ -21,15 +23,13 @@ from mlfast._solvers.kernel_models.kernel_system import (
     conjugate_gradients,
     low_rank_preconditioner,
 )
-from mlfast._solvers.kernel_models.pivoting import entry_cost
 from mlfast._solvers.kernel_models.solution import (
     TRUSTED_RESIDUAL,
-    Settings,
+    KernelSolution,
     SingularError,
-    Solution,
+    SolverSettings,
     stalled,
 )
-from mlfast._validation import Doubles
 
 # The first preconditioner costs as much as this many products, and leaves about ten to do.
 PRECONDITIONER_PRODUCTS = 3
@@ -45,7 +45,7 @@ def solves_directly(system: KernelSystem) -> bool:
     return system.rows <= rows and system.rows**2 <= STORED_VALUES
 
 
-def solve_ridge(system: KernelSystem, targets: Doubles, settings: Settings) -> Solution:
+def solve_ridge(system: KernelSystem, targets: Doubles, settings: SolverSettings) -> KernelSolution:
     """Fit each column of `targets`. They are centred, if there is an intercept."""
     problem = _Problem(system, targets, np.array([settings.penalty]), settings)
     system.store_if_cheaper()
@@ -53,14 +53,14 @@ def solve_ridge(system: KernelSystem, targets: Doubles, settings: Settings) -> S
 
 
 def solve_path(
-    system: KernelSystem, targets: Doubles, alphas: list[float], settings: Settings
-) -> list[Solution | None]:
+    system: KernelSystem, targets: Doubles, alphas: list[float], settings: SolverSettings
+) -> list[KernelSolution | None]:
     """Fit for each of the ascending `alphas`. None marks one that is too small to solve for.
 
     When they iterate, all the alphas share each kernel product and the normal matrix.
     """
 
-    def directly(alpha: float) -> Solution | None:
+    def directly(alpha: float) -> KernelSolution | None:
         try:
             return _Problem(system, targets, np.array([alpha]), settings).factorise()
         except SingularError:
@@ -78,7 +78,7 @@ def solve_path(
             continue
         theta, intercept, n_iter, residual, _ = solution
         parts = zip(np.hsplit(theta, count), np.split(intercept, count), strict=True)
-        return [*[None] * skipped, *(Solution(*part, n_iter, residual) for part in parts)]
+        return [*[None] * skipped, *(KernelSolution(*part, n_iter, residual) for part in parts)]
     at_once = min(settings.threads, FACTOR_VALUES // system.rows**2)
     return [*[None] * skipped, *parallel_map(directly, alphas[skipped:], at_once)]
 
@@ -90,7 +90,7 @@ class _Problem:
     """
 
     def __init__(
-        self, system: KernelSystem, targets: Doubles, alphas: Doubles, settings: Settings
+        self, system: KernelSystem, targets: Doubles, alphas: Doubles, settings: SolverSettings
     ) -> None:
         self.system, self.targets, self.alphas, self.settings = system, targets, alphas, settings
         self.weights = system.weights[:, None]
@@ -98,9 +98,9 @@ class _Problem:
         self.sizes = np.einsum("ik,ik->k", self.weights * targets, targets)
         self.sizes[self.sizes == 0] = 1
         self.residual = targets
-        self.solution = Solution(np.zeros_like(targets), np.zeros(targets.shape[1]), 0, 1.0)
+        self.solution = KernelSolution(np.zeros_like(targets), np.zeros(targets.shape[1]), 0, 1.0)
 
-    def factorise(self) -> Solution:
+    def factorise(self) -> KernelSolution:
         solve = cholesky_preconditioner(self.system, self.weights, self.alphas[0], self.settings)
         n_iter = self.solution.n_iter + 1
         while True:
@@ -110,7 +110,7 @@ class _Problem:
             if not halved:
                 return stalled(self.solution)
 
-    def iterate(self) -> Solution | None:
+    def iterate(self) -> KernelSolution | None:
         """Return the solution, or None on finding that `factorise` is the quicker way to it."""
         self.system.plan(PRECONDITIONER_PRODUCTS, self.targets.shape[1])
         while True:
@@ -163,7 +163,7 @@ class _Problem:
         scores = self.system.dot(theta) + intercept
         self.residual = self.targets - scores - self.penalties / weights * theta
         error = self._relative(np.einsum("ik,ik->k", weights * self.residual, self.residual))
-        self.solution = Solution(theta, intercept, n_iter, error)
+        self.solution = KernelSolution(theta, intercept, n_iter, error)
         return error < earlier.residual / 2
 
     def _rounding(self, theta: Doubles) -> float:

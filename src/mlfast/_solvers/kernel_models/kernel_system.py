@@ -16,19 +16,19 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from mlfast._data.types import FLOAT32, FLOAT64, Doubles, Matrix
 from mlfast._kernel.expansion import Expansion
-from mlfast._kernel.formula import Kernel
-from mlfast._runtime.pool import parallel_map
-from mlfast._solvers.dense import add_product, factorise, product, solve_factorised
-from mlfast._solvers.kernel_models.pivoting import (
+from mlfast._kernel.formula import Formula
+from mlfast._kernel.low_rank import (
     LowRank,
     entry_cost,
     kernel_diagonal,
     lifted,
     pivoted_cholesky,
 )
-from mlfast._solvers.kernel_models.solution import Settings, SingularError
-from mlfast._validation import FLOAT32, FLOAT64, Doubles, Matrix
+from mlfast._linalg.dense import add_product, factorise, product, solve_factorised
+from mlfast._runtime.pool import parallel_map
+from mlfast._solvers.kernel_models.solution import SingularError, SolverSettings
 
 # From a residual to an approximate θ and b.
 Preconditioner: TypeAlias = Callable[[Doubles], tuple[Doubles, Doubles]]
@@ -73,7 +73,7 @@ def rows_that_count(weights: Doubles) -> NDArray[np.intp]:
 class KernelSystem:
     """K(X, X) as an operator, with positive weights for its rows and a low-rank factor."""
 
-    def __init__(self, kernel: Kernel, X: Matrix, weights: Doubles, threads: int) -> None:
+    def __init__(self, kernel: Formula, X: Matrix, weights: Doubles, threads: int) -> None:
         self.kernel, self.X, self.weights, self.threads = kernel, X, weights, threads
         self.diagonal = kernel_diagonal(kernel, X)
         self.rows = len(self.diagonal)
@@ -104,7 +104,7 @@ class KernelSystem:
 
     def gains_by_rough_products(self, penalty: float) -> bool:
         """Tell whether they would save time, and their error be small beside the penalty."""
-        if self.kernel.name != "rbf" or self._stored is not None or self.rows < ROUGH_ROWS:
+        if not self.kernel.is_radial or self._stored is not None or self.rows < ROUGH_ROWS:
             return False
         return bool(ROUGH_NOISE * math.sqrt(self.rows) * self.weights.max() < penalty)
 
@@ -177,7 +177,7 @@ class Subsystem(KernelSystem):
 
 
 def cholesky_preconditioner(
-    system: KernelSystem, curvature: Doubles, penalty: float, settings: Settings
+    system: KernelSystem, curvature: Doubles, penalty: float, settings: SolverSettings
 ) -> Preconditioner:
     """Solve the system itself, by a factorisation of its matrix."""
     root, threads = system.matrix(), settings.threads
@@ -195,7 +195,7 @@ def cholesky_preconditioner(
 
 
 def low_rank_preconditioner(
-    system: KernelSystem, curvature: Doubles, penalties: Doubles, settings: Settings
+    system: KernelSystem, curvature: Doubles, penalties: Doubles, settings: SolverSettings
 ) -> Preconditioner:
     """Solve with K ≈ FᵀF, by Woodbury's identity: a ridge regression on the columns of F.
 
@@ -230,7 +230,7 @@ def low_rank_preconditioner(
     return solve
 
 
-def _normal_matrix(factor: Doubles, curvature: Doubles, settings: Settings) -> Doubles:
+def _normal_matrix(factor: Doubles, curvature: Doubles, settings: SolverSettings) -> Doubles:
     """Return the lower triangle of F D Fᵀ, class after class, with a row of ones below F."""
     size, classes = len(factor) + 1, curvature.shape[1]
     matrix = np.zeros((size * classes, size * classes))

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mlfast._kernel.formula import Kernel
-from mlfast._solvers.kernel_models.pivoting import as_doubles, pivoted_cholesky
-from mlfast._validation import Doubles, Matrix, check_integer, check_matrix_or_sparse, is_sparse
+from mlfast._data.types import Doubles, Matrix, is_sparse
+from mlfast._kernel.formula import Formula
+from mlfast._kernel.low_rank import as_doubles, pivoted_cholesky
+from mlfast._validation import check_integer, check_matrix_or_sparse
 
 # Landmarks are chosen among this many times their number of rows, and never among very few.
 SAMPLE_FACTOR = 5
@@ -19,7 +20,7 @@ SMALLEST_SAMPLE = 2000
 
 def resolve_landmarks(
     landmarks: Any,
-    kernel: Kernel,
+    kernel: Formula,
     X: Matrix,
     weights: Doubles | None,
     rng: np.random.Generator,
@@ -48,7 +49,7 @@ def sample_size(count: int) -> int:
 
 
 def choose_landmarks(
-    kernel: Kernel,
+    kernel: Formula,
     X: Matrix,
     count: int,
     rng: np.random.Generator,

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from mlfast._validation import Doubles
+from mlfast._data.types import Doubles
 
 
 class Evaluation(NamedTuple):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mlfast._validation import Doubles
+from mlfast._data.types import Doubles
 
 # If rounding keeps the residual above this, the solution is not worth returning.
 TRUSTED_RESIDUAL = 1e-4
@@ -27,7 +27,7 @@ class SingularError(ArithmeticError):
     """The penalty is too weak to make the system solvable in float64."""
 
 
-class Settings(NamedTuple):
+class SolverSettings(NamedTuple):
     penalty: float  # alpha, or 1 / C
     fit_intercept: bool
     tol: float
@@ -41,21 +41,21 @@ class Settings(NamedTuple):
         return stopped or n_iter >= self.max_iter
 
 
-class Solution(NamedTuple):
+class KernelSolution(NamedTuple):
     theta: Doubles  # a column for each score
     intercept: Doubles
     n_iter: int
     residual: float
     slopes: Doubles | None = None  # Σ θᵢ lⁱ, for a linear kernel
 
-    def placed(self, members: NDArray[np.intp], count: int) -> Solution:
+    def placed(self, members: NDArray[np.intp], count: int) -> KernelSolution:
         """Return it among `count` landmarks, where all but its `members` have θ = 0."""
         theta = np.zeros((count, len(self.intercept)))
         theta[members] = self.theta
         return self._replace(theta=theta)
 
 
-def stalled(solution: Solution) -> Solution:
+def stalled(solution: KernelSolution) -> KernelSolution:
     """Return a solution that rounding keeps from improving, if it can be trusted."""
     if not solution.residual <= TRUSTED_RESIDUAL:
         raise SingularError

@@ -18,23 +18,23 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from mlfast._data.types import Doubles, Matrix
 from mlfast._kernel.expansion import Expansion
-from mlfast._kernel.formula import Kernel
+from mlfast._kernel.formula import Formula
+from mlfast._kernel.low_rank import as_doubles, entry_cost, lifted, orthonormal_basis
+from mlfast._linalg.dense import add_product, factorise, solve_factorised, substitute
 from mlfast._runtime.pool import parallel_map
 from mlfast._runtime.threads import thread_count
-from mlfast._solvers.dense import add_product, factorise, solve_factorised, substitute
 from mlfast._solvers.kernel_models.losses import Loss, SquaredLoss, inner
-from mlfast._solvers.kernel_models.pivoting import as_doubles, entry_cost, lifted, orthonormal_basis
 from mlfast._solvers.kernel_models.solution import (
     ENOUGH_GAIN,
     ROUNDING,
     SHORTEST_STEP,
-    Settings,
+    KernelSolution,
     SingularError,
-    Solution,
+    SolverSettings,
     stalled,
 )
-from mlfast._validation import Doubles, Matrix
 
 Sums: TypeAlias = tuple[Any, ...]
 # Each step, the change in the gradient over it, and their inner product.
@@ -96,7 +96,7 @@ def add(a: Sums | None, b: Sums | None) -> Sums | None:
 class Model(NamedTuple):
     """All that a block needs to know: z = K(X, landmarks) θ + intercept, and its loss."""
 
-    kernel: Kernel
+    kernel: Formula
     landmarks: Matrix
     theta: Doubles
     intercept: Doubles
@@ -193,7 +193,9 @@ class Point(NamedTuple):
 class Problem:
     """The objective in the coordinates Lᵀθ, where the penalty is a plain sum of squares."""
 
-    def __init__(self, rows: Summable, model: Model, root: Doubles, settings: Settings) -> None:
+    def __init__(
+        self, rows: Summable, model: Model, root: Doubles, settings: SolverSettings
+    ) -> None:
         self.rows, self.model, self.root, self.settings = rows, model, root, settings
         self.quadratic = isinstance(model.loss, SquaredLoss)
 
@@ -262,12 +264,12 @@ class Problem:
 
 def solve_on_landmarks(
     rows: Summable,
-    kernel: Kernel,
+    kernel: Formula,
     landmarks: Matrix,
     loss: Loss,
-    settings: Settings,
+    settings: SolverSettings,
     n_jobs: int | None,
-) -> Solution:
+) -> KernelSolution:
     """Minimise over the functions that the landmarks span. A redundant landmark gets θ = 0."""
     members, root = orthonormal_basis(kernel, landmarks, settings.threads)
     intercept = loss.start() * settings.fit_intercept
@@ -289,7 +291,7 @@ def solve_on_landmarks(
         stopped = n_iter > 0 and settings.must_stop(n_iter, residual)
         if residual <= settings.tol or stopped or idle == IDLE_STEPS:
             theta, intercept = point.model.theta, point.model.intercept.copy()
-            solution = Solution(theta, intercept, max(n_iter, 1), float(residual))
+            solution = KernelSolution(theta, intercept, max(n_iter, 1), float(residual))
             solution = solution.placed(members, landmarks.shape[0])
             return solution if residual <= settings.tol or stopped else stalled(solution)
         last, point, n_iter = point, problem.descend(point, direction), n_iter + 1

@@ -1,7 +1,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from mlfast._validation import Doubles
+from mlfast._data.types import Doubles
 
 class Cholesky:
     condition: float

@@ -10,9 +10,9 @@ import numpy as np
 from libc.float cimport DBL_EPSILON
 from libc.math cimport INFINITY, fabs, hypot, isfinite, sin, sqrt
 
-from mlfast._runtime.micro_linear cimport LinearKernels, RowTile
+from mlfast._runtime.simd.micro_linear cimport LinearKernels, RowTile
 from mlfast._runtime.pool cimport checkpoint
-from mlfast._solvers.linear.table cimport Scratch, active_kernels, dot, padded, row_stride, zeros
+from mlfast._data.table cimport Scratch, active_kernels, dot, padded, row_stride, zeros
 
 
 cdef enum:

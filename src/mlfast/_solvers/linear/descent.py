@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlfast._blas import blas_call
+from mlfast._data.table import Table
+from mlfast._data.types import Doubles
+from mlfast._runtime.blas import blas_call
 from mlfast._solvers.linear.descent_loop import Descent, TextbookDescent
 from mlfast._solvers.linear.quadratic import Cost
-from mlfast._solvers.linear.table import Table
-from mlfast._validation import Doubles
 
 # Reading a value from memory takes about as long as this many multiply-adds in registers.
 READ_WORK = 16

@@ -1,5 +1,5 @@
+from mlfast._data.types import Doubles
 from mlfast._solvers.linear.quadratic import Cost
-from mlfast._validation import Doubles
 
 class Descent:
     cost: Cost

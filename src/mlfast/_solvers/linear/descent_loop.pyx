@@ -11,7 +11,7 @@ from libc.string cimport memcpy
 
 from mlfast._runtime.pool cimport checkpoint
 from mlfast._solvers.linear.quadratic cimport Cost
-from mlfast._solvers.linear.table cimport Scratch, dot, padded, zeros
+from mlfast._data.table cimport Scratch, dot, padded, zeros
 
 
 # Multiply-adds between two looks for Ctrl-C, which cost more than a small step.

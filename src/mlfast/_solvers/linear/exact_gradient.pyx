@@ -6,8 +6,8 @@ the end.
 
 import numpy as np
 
-from mlfast._runtime.micro_linear cimport Hypothesis, RowTile
-from mlfast._solvers.linear.table cimport Pass, Scratch, Table, padded, zeros
+from mlfast._runtime.simd.micro_linear cimport Hypothesis, RowTile
+from mlfast._data.table cimport Pass, Scratch, Table, padded, zeros
 
 
 cdef enum:

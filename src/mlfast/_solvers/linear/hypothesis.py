@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from mlfast._blas import blas_call
-from mlfast._validation import Doubles, Matrix, require_finite
+from mlfast._data.finite import require_finite
+from mlfast._data.types import Doubles, Matrix
+from mlfast._runtime.blas import blas_call
 
 # Entries of X brought to contiguous float64 at a time: 8 MB, enough for BLAS to use its threads.
 BLOCK_ENTRIES = 1 << 20

@@ -14,17 +14,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlfast._blas import blas_call
-from mlfast._solvers.dense import product
+from mlfast._data.table import Table
+from mlfast._data.types import EPSILON, Doubles
+from mlfast._linalg.dense import product
+from mlfast._linalg.householder import PivotedQR
+from mlfast._linalg.pseudoinverse import Pseudoinverse, rounding_floor, solve_damped
+from mlfast._runtime.blas import blas_call
 from mlfast._solvers.linear.cholesky import Cholesky
 from mlfast._solvers.linear.exact_gradient import exact_descent_direction
-from mlfast._solvers.linear.householder import PivotedQR
 from mlfast._solvers.linear.moments import Moments, measure
-from mlfast._solvers.linear.pseudoinverse import Pseudoinverse, rounding_floor, solve_damped
 from mlfast._solvers.linear.quadratic import RowCost
-from mlfast._solvers.linear.standard_form import EPSILON, Solution, StandardForm
-from mlfast._solvers.linear.table import Table
-from mlfast._validation import Doubles
+from mlfast._solvers.linear.standard_form import Solution, StandardForm
 
 # Each gains at least three digits, so this many are reached only when rounding has the last word.
 MAX_REFINEMENTS = 6

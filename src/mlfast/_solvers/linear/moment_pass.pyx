@@ -9,9 +9,9 @@ import numpy as np
 from libc.math cimport INFINITY, frexp, isfinite, ldexp, sqrt
 from libc.string cimport memcpy
 
-from mlfast._runtime.micro_linear cimport PADDING, RowTile
+from mlfast._runtime.simd.micro_linear cimport PADDING, RowTile
 from mlfast._runtime.pool cimport checkpoint
-from mlfast._solvers.linear.table cimport Pass, Scratch, Table, padded, row_stride, zeros
+from mlfast._data.table cimport Pass, Scratch, Table, padded, row_stride, zeros
 
 
 cdef enum:

@@ -5,15 +5,16 @@ overflows, and a large offset costs no accuracy.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from mlfast._blas import blas_call
-from mlfast._solvers.linear.householder import triangular_root
+from mlfast._data.finite import require_finite
+from mlfast._data.table import Table
+from mlfast._data.types import Doubles
+from mlfast._linalg.householder import triangular_root
+from mlfast._runtime.blas import blas_call
 from mlfast._solvers.linear.moment_pass import sum_moments
-from mlfast._solvers.linear.table import Table
-from mlfast._validation import Doubles, require_finite
 
 
 class Moments(NamedTuple):
@@ -28,6 +29,15 @@ class Moments(NamedTuple):
     frame: Doubles
     matrix: Doubles
     rooted: bool
+
+    def as_state(self) -> dict[str, Any]:
+        """Return the named fields that a fitted model stores."""
+        fields = self._asdict()
+        return fields | dict(zip(("unit", "origin", "offset"), fields.pop("frame"), strict=True))
+
+    @classmethod
+    def from_state(cls, unit: Doubles, origin: Doubles, offset: Doubles, **rest: Any) -> Self:
+        return cls(frame=np.array([unit, origin, offset]), **rest)
 
     @property
     def std(self) -> Doubles:

@@ -1,5 +1,5 @@
-from mlfast._solvers.linear.table import Pass, Table
-from mlfast._validation import Doubles
+from mlfast._data.table import Pass, Table
+from mlfast._data.types import Doubles
 
 class GradientPass(Pass): ...
 

@@ -10,8 +10,8 @@ from cython cimport floating
 from libc.float cimport DBL_EPSILON
 from libc.string cimport memcpy, memset
 
-from mlfast._runtime.micro_linear cimport PADDING, Hypothesis, LinearKernels, RowTile
-from mlfast._solvers.linear.table cimport Pass, Scratch, Table, active_kernels, padded, zeros
+from mlfast._runtime.simd.micro_linear cimport PADDING, Hypothesis, LinearKernels, RowTile
+from mlfast._data.table cimport Pass, Scratch, Table, active_kernels, padded, zeros
 
 
 cdef enum:

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlfast._blas import blas_call
+from mlfast._data.table import Table
+from mlfast._data.types import Doubles
+from mlfast._runtime.blas import blas_call
 from mlfast._solvers.linear.descent import descend, moments_are_cheaper
 from mlfast._solvers.linear.descent_loop import ConjugateDescent, Descent, TextbookDescent
 from mlfast._solvers.linear.moments import Moments, measure
 from mlfast._solvers.linear.quadratic import Cost, MomentCost, RowCost
 from mlfast._solvers.linear.standard_form import Solution, StandardForm
-from mlfast._solvers.linear.table import Table
-from mlfast._validation import Doubles
 
 # What conjugate directions usually need, for choosing between moments and rows.
 USUAL_STEPS = 100

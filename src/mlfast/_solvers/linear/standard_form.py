@@ -10,13 +10,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from mlfast._blas import blas_call
-from mlfast._column_statistics import column_statistics
+from mlfast._data.statistics import column_statistics
+from mlfast._data.table import Table
+from mlfast._data.types import EPSILON, Doubles
+from mlfast._runtime.blas import blas_call
 from mlfast._solvers.linear.moments import Moments, require_finite_table
-from mlfast._solvers.linear.table import Table
-from mlfast._validation import Doubles
-
-EPSILON = float(np.finfo(np.float64).eps)
 
 
 class Solution(NamedTuple):

@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from mlfast._solvers.dense import add_product, product
+from mlfast._data.table import Table
+from mlfast._data.types import Doubles
+from mlfast._linalg.dense import add_product, product
+from mlfast._linalg.householder import triangular_root
+from mlfast._linalg.pseudoinverse import Pseudoinverse, rounding_floor, solve_damped
 from mlfast._solvers.linear.cholesky import Cholesky
-from mlfast._solvers.linear.householder import triangular_root
-from mlfast._solvers.linear.pseudoinverse import Pseudoinverse, rounding_floor, solve_damped
 from mlfast._solvers.linear.standard_form import Solution, StandardForm
-from mlfast._solvers.linear.table import Table
-from mlfast._validation import Doubles
 
 # A block is wide enough for a matrix product's full rate, and with few rows it fills L2.
 BLOCK_COLUMNS = 512

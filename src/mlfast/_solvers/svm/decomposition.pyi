@@ -4,8 +4,8 @@ from typing import final
 import numpy as np
 from numpy.typing import NDArray
 
+from mlfast._data.types import Doubles
 from mlfast._kernel.gram import Gram
-from mlfast._validation import Doubles
 
 @final
 class Decomposition:

@@ -1,4 +1,4 @@
-from mlfast._runtime.micro_smo cimport SmoArrays
+from mlfast._runtime.simd.micro_smo cimport SmoArrays
 
 
 # One coefficient of the dual problem.

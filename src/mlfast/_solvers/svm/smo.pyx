@@ -1,4 +1,4 @@
-# distutils: sources = src/mlfast/_runtime/micro_smo.c
+# distutils: sources = src/mlfast/_runtime/simd/micro_smo.c
 """The inner level of the SVM solver: second-order SMO on a working set whose matrix is in cache.
 
 Each step raises one coefficient and lowers another by the same amount, so their sum is kept. The
@@ -13,7 +13,7 @@ from libc.string cimport memset
 
 from mlfast._runtime.cpu cimport active_isa
 from mlfast._runtime.memory cimport allocate, round_up
-from mlfast._runtime.micro_smo cimport SMO_MAX_SIZE, SmoKernels, smo_kernels
+from mlfast._runtime.simd.micro_smo cimport SMO_MAX_SIZE, SmoKernels, smo_kernels
 
 cdef enum:
     PADDING = 32  # a multiple of every instruction set's stride

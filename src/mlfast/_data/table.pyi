@@ -1,0 +1,16 @@
+from mlfast._data.types import Doubles, Floats, Matrix
+
+class Scratch: ...
+class Pass: ...
+
+class Table:
+    X: Matrix
+    y: Floats
+    weights: Doubles | None
+    n_rows: int
+    n_features: int
+    n_targets: int
+    threads: int
+    sparse: bool
+    def __init__(self, X: Matrix, y: Floats, weights: Doubles | None, threads: int) -> None: ...
+    def with_target(self, target: int) -> Table: ...

@@ -1,0 +1,271 @@
+"""What every estimator shares: scikit-learn's protocol, at a cost of microseconds.
+
+A fit works on a draft of the estimator, and one assignment publishes it. So a model is always the
+whole result of one fit, whatever fails or is interrupted.
+
+scikit-learn has no type annotations. Its classes are subclassed here and nowhere else.
+"""
+
+import functools
+import inspect
+import warnings
+from collections.abc import Callable
+from itertools import zip_longest
+from typing import Any, TypeVar, cast
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import (
+    BaseEstimator,
+    ClassifierMixin,
+    OutlierMixin,
+    RegressorMixin,
+    TransformerMixin,
+)
+from sklearn.callback import CallbackSupportMixin
+from sklearn.exceptions import DataConversionWarning, NotFittedError
+
+from mlfast._data.types import Floats, Matrix
+from mlfast._estimator.progress import UNWATCHED, Progress, WatchedProgress, caller_level
+from mlfast._runtime.pool import on_own_core
+from mlfast._storage.migrations import FORMAT_VERSION, check_format, migrate
+from mlfast._storage.state import State
+from mlfast._validation import check_labels, check_matrix, check_matrix_or_sparse, check_vector
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+Derived = TypeVar("Derived")
+
+# What belongs to a fit in progress, and so to no copy of the estimator.
+TRANSIENT = ("_progress", "_callback_fit_ctx", "_skl_callbacks_to_teardown")
+# How many column names an error lists.
+NAMES_SHOWN = 5
+
+
+def atomic_fit(fit: Method) -> Method:
+    """Decorate `fit`: it starts unfitted, unless `warm_start` is set, and takes effect at its end.
+
+    The method sets attributes on `self` as usual. `max_time`, `verbose` and callbacks are served
+    here: an iterative fit hands `self._progress.watch` to its solver, and ends with
+    `self._conclude(converged, advice)`.
+    """
+    return _on_draft(fit, resume=False)
+
+
+def atomic_update(partial_fit: Method) -> Method:
+    """Decorate `partial_fit`. It sees the fitted attributes, and must replace, not modify, them."""
+    return _on_draft(partial_fit, resume=True)
+
+
+def _on_draft(method: Method, resume: bool) -> Method:
+    @functools.wraps(method)
+    def publish(self: "Estimator", /, *args: Any, **kwargs: Any) -> "Estimator":
+        draft = object.__new__(type(self))
+        state = draft.__dict__ = self.__dict__.copy()
+        earlier = {name: state.pop(name) for name in state.pop("_learned", ()) if name in state}
+        state["_cache"] = {}
+        settings = len(state)
+        if resume or state.get("warm_start"):
+            state.update(earlier)
+        unwatched = state.get("max_time") is None and state.get("verbose", 0) == 0
+        if unwatched and "_skl_callbacks" not in state:
+            on_own_core(method, (draft, *args), kwargs)
+        else:
+            arguments = inspect.signature(method).bind(draft, *args, **kwargs).arguments
+            progress = draft._progress = WatchedProgress(draft, arguments)
+            progress.run(lambda: on_own_core(method, (draft, *args), kwargs))
+            del draft._progress
+        state["_learned"] = tuple(state)[settings:]  # a dict keeps the order of insertion
+        self.__dict__ = state
+        return self
+
+    return cast(Method, publish)
+
+
+class Estimator(CallbackSupportMixin, BaseEstimator):  # type: ignore[misc]
+    """Base of every estimator."""
+
+    n_features_in_: int
+    feature_names_in_: NDArray[np.object_]
+    _cache: dict[str, Any]
+    _progress: Progress = UNWATCHED
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "n_features_in_" in self.__dict__
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {name: value for name, value in vars(self).items() if name not in TRANSIENT}
+        if "_cache" in state:
+            state["_cache"] = {}
+        return state | {"_format": FORMAT_VERSION}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        try:
+            version = check_format(self.__dict__.pop("_format", 1))
+        except ValueError as error:
+            raise ValueError(f"Cannot unpickle this {type(self).__name__}: {error}.") from None
+        if version < FORMAT_VERSION:
+            fitted = {name: self.__dict__.pop(name) for name in self._fitted_state()}
+            self.__dict__ = _default_parameters(type(self)) | self.__dict__
+            self._restore(migrate(fitted, version))
+
+    @classmethod
+    def _check_state(cls, state: State) -> None:
+        """Check every attribute that a fit of this class sets, beyond the columns' names."""
+
+    def _fitted_state(self) -> dict[str, Any]:
+        """Return every attribute that the last fit set."""
+        state = self.__dict__
+        return {name: state[name] for name in state.get("_learned", ()) if name in state}
+
+    def _restore(self, fitted: dict[str, Any]) -> None:
+        """Give a new estimator the `_fitted_state` of another."""
+        self.__dict__.update(fitted, _learned=tuple(fitted), _cache={})
+
+    def _require_fitted(self) -> None:
+        if "n_features_in_" not in self.__dict__:
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first.")
+
+    def _cached(self, name: str, build: Callable[[], Derived]) -> Derived:
+        """Return what `build` derives from the fitted attributes, built on first use.
+
+        No copy, pickle, saved file or later fit inherits it. Threads that race may each build it,
+        and all then use the first; so it must not be modified once built.
+        """
+        cache = self._cache
+        value: Derived = cache[name] if name in cache else cache.setdefault(name, build())
+        return value
+
+    def _conclude(self, converged: bool, advice: str) -> None:
+        """Set `converged_`, and warn with `advice` if the solver gave up."""
+        self.converged_ = self._progress.conclude(self, converged, advice)
+
+    def _check_fit_input(self, X: Any, *, sparse: bool = False, **options: bool) -> Any:
+        """Return X as `check_matrix` does, or as CSR if `sparse` allows, and record its columns."""
+        labels = None if type(X) is np.ndarray else _column_labels(X)
+        matrix = (check_matrix_or_sparse if sparse else check_matrix)(X, "X", **options)
+        self._record_columns(matrix.shape[1], labels)
+        return matrix
+
+    def _check_input(self, X: Any, *, sparse: bool = False, **options: bool) -> Any:
+        """Return X for a fitted model: it has the columns of the fit, and may have no rows."""
+        self._require_fitted()
+        if type(X) is not np.ndarray:
+            self._check_column_labels(_column_labels(X))
+        check = check_matrix_or_sparse if sparse else check_matrix
+        matrix: Matrix = check(X, "X", allow_empty=True, **options)
+        if matrix.shape[1] != self.n_features_in_:
+            raise ValueError(
+                f"X has {matrix.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input."
+            )
+        return matrix
+
+    def _record_columns(self, count: int, labels: list[Any] | None) -> None:
+        self.n_features_in_ = count
+        self._column_labels = None if labels is None else [str(label) for label in labels]
+        if labels is not None and all(isinstance(label, str) for label in labels):
+            self.feature_names_in_ = np.array(self._column_labels, dtype=object)
+        else:
+            self.__dict__.pop("feature_names_in_", None)
+
+    def _check_column_labels(self, labels: list[Any] | None) -> None:
+        """Compare by text, so that integer labels count too. An array has no labels to compare."""
+        fitted = self._column_labels
+        if labels is None or fitted is None:
+            return
+        given = [str(label) for label in labels]
+        if given == fitted:
+            return
+        unseen, missing = sorted({*given} - {*fitted}), sorted({*fitted} - {*given})
+        message = "The feature names should match those that were passed during fit.\n"
+        if unseen:
+            message += _listing("Feature names unseen at fit time:", unseen)
+        if missing:
+            message += _listing("Feature names seen at fit time, yet now missing:", missing)
+        if not unseen and not missing:
+            pairs = zip_longest(given, fitted, fillvalue="no column")
+            moved = [f"X has {now} where the fit had {then}" for now, then in pairs if now != then]
+            message += _listing(
+                "Feature names must be in the same order as they were in fit.", moved
+            )
+        raise ValueError(message)
+
+    def _check_y_given(self, y: Any, single: bool) -> None:
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        if single and getattr(y, "shape", ())[1:] == (1,):
+            warnings.warn(
+                "A column-vector y was passed when a 1d array was expected; it is read as one.",
+                DataConversionWarning,
+                stacklevel=caller_level(),
+            )
+
+
+class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
+    """Base of the estimators that predict a quantity."""
+
+    def _check_targets(
+        self, y: Any, n_rows: int, *, multi_output: bool = False, **options: bool
+    ) -> Floats:
+        """Return y as a vector or, if it is one and `multi_output` allows, as a matrix."""
+        self._check_y_given(y, single=not multi_output)
+        return check_vector(y, "y", n_rows, allow_matrix=multi_output, **options)
+
+
+class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
+    """Base of the estimators that predict a class."""
+
+    def _check_labels(self, y: Any, n_rows: int) -> tuple[NDArray[Any], NDArray[np.intp]]:
+        """Return the sorted classes, and each row's index among them."""
+        self._check_y_given(y, single=True)
+        return check_labels(y, n_rows)
+
+
+class Transformer(TransformerMixin, Estimator):  # type: ignore[misc]
+    """Base of the estimators that map rows to new features."""
+
+    def _input_names(self, input_features: Any) -> NDArray[np.object_]:
+        """Return the names of the input columns, for `get_feature_names_out`."""
+        self._require_fitted()
+        fitted = getattr(self, "feature_names_in_", None)
+        if input_features is None:
+            names = [f"x{j}" for j in range(self.n_features_in_)] if fitted is None else fitted
+            return np.array(names, dtype=object)
+        given = np.array(input_features, dtype=object)
+        if fitted is not None and not np.array_equal(given, fitted):
+            raise ValueError("input_features is not equal to feature_names_in_.")
+        if given.shape != (self.n_features_in_,):
+            raise ValueError(
+                "input_features should have length equal to the number of features, "
+                f"{self.n_features_in_}, but has shape {given.shape}."
+            )
+        return given
+
+
+class OutlierDetector(OutlierMixin, Estimator):  # type: ignore[misc]
+    """Base of the estimators that tell usual rows from unusual ones."""
+
+
+def _default_parameters(kind: type) -> dict[str, Any]:
+    """Return the defaults of a class and its bases, for the parameters that an old pickle lacks."""
+    return {
+        name: parameter.default
+        for base in reversed(kind.__mro__)
+        if issubclass(base, Estimator)
+        for name, parameter in inspect.signature(base).parameters.items()
+        if parameter.default is not parameter.empty
+    }
+
+
+def _column_labels(X: Any) -> list[Any] | None:
+    # An Arrow table's `columns` are its values.
+    labels = getattr(X, "column_names" if hasattr(type(X), "column_names") else "columns", None)
+    return None if labels is None else list(labels)
+
+
+def _listing(title: str, names: list[str]) -> str:
+    shown = names if len(names) <= NAMES_SHOWN else [*names[:NAMES_SHOWN], "..."]
+    return title + "\n" + "".join(f"- {name}\n" for name in shown)

@@ -1,0 +1,187 @@
+"""How SVC and SVCCV weigh classes, finish a fit, and turn decisions into labels."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.utils.metaestimators import available_if
+
+from mlfast._data.types import Doubles, Indices
+from mlfast._estimator.base import Classifier
+from mlfast._estimator.svm import SupportVectorMachine
+from mlfast._solvers.svm import voting
+from mlfast._solvers.svm.calibration import calibrate, log_probabilities
+from mlfast._solvers.svm.duals import Dual, DualSettings, Start, fit_classes
+from mlfast._solvers.svm.machine import Machine
+from mlfast._solvers.svm.training_set import Trainer
+from mlfast._storage.state import State
+from mlfast._validation import check_class_weight, check_flag, check_option, check_random_state
+
+
+def _has_probabilities(model: SupportVectorClassifier) -> bool:
+    if model.__sklearn_is_fitted__():
+        return model._calibration is not None
+    return bool(model.probability)
+
+
+class SupportVectorClassifier(Classifier, SupportVectorMachine):
+    """Base of SVC and SVCCV."""
+
+    classes_: NDArray[Any]
+    _calibration: Doubles | None
+
+    def decision_function(self, X: Any) -> Doubles:
+        """Return z = θ₀ + Σ θᵢ k(x, xᵢ) for each row. With two classes, z ≥ 0 picks the second.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (m, n)
+            The rows to score.
+
+        Returns
+        -------
+        ndarray
+            Of shape (m,) for two classes. For more, a column for each class, or for each pair
+            under `decision_function_shape="ovo"`. After a fit with `probability=True`, the
+            log-odds for two classes, and the log-probabilities for more.
+        """
+        self._require_fitted()
+        calibration, binary = self._calibration, len(self.classes_) == 2
+        if calibration is not None:
+            logs = self._log_probabilities(X)
+            return logs[:, 1] - logs[:, 0] if binary else logs
+        if binary:
+            return self._decide(X)[:, 0]
+        return self._decide(X, voting.one_against_rest if self._shape() == "ovr" else None)
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """Return the class of each row.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (m, n)
+            The rows to classify.
+
+        Returns
+        -------
+        ndarray of shape (m,)
+            The most probable class after a fit with `probability=True`. Otherwise the class that
+            wins the most pairs.
+        """
+        self._require_fitted()
+        picks: Indices
+        if self._calibration is not None:
+            picks = self._log_probabilities(X).argmax(axis=1)
+        elif len(self.classes_) == 2:
+            picks = (self._decide(X, signs=True)[:, 0] >= 0).astype(np.intp)
+        else:
+            self._shape()
+            score = voting.one_against_rest if self.break_ties else voting.votes
+            picks = self._decide(X, lambda z: score(z).argmax(axis=1), not self.break_ties)
+        return self.classes_[picks]
+
+    @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Any) -> Doubles:
+        """Return the probability of each class. It needs a fit with `probability=True`.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (m, n)
+            The rows to classify.
+
+        Returns
+        -------
+        ndarray of shape (m, classes)
+            In the order of `classes_`.
+        """
+        return np.exp(self._log_probabilities(X))
+
+    @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
+    def predict_log_proba(self, X: Any) -> Doubles:
+        """Return the logarithm of `predict_proba`, which is finite even where that rounds to 0.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (m, n)
+            The rows to classify.
+
+        Returns
+        -------
+        ndarray of shape (m, classes)
+            In the order of `classes_`.
+        """
+        return self._log_probabilities(X)
+
+    def _log_probabilities(self, X: Any) -> Doubles:
+        scores = self._decide(X, voting.margins)
+        assert self._calibration is not None
+        logs = log_probabilities(scores, self._calibration)
+        if len(self.classes_) == 2:
+            # A tie goes to the second class, so it must also be the more probable one.
+            tied = logs[:, 0] == logs[:, 1]
+            logs[tied, 0] -= 1e-15
+        return logs
+
+    @classmethod
+    def _check_state(cls, state: State) -> None:
+        classes = state.classes()
+        cls._check_machine(state, classes, groups=classes)
+        state.array("class_weight_", classes)
+        state.array("n_iter_", classes * (classes - 1) // 2, kinds="i")
+        if not state.is_none("_calibration"):
+            state.array("_calibration", classes + 1)
+
+    def _shape(self) -> str:
+        shape = check_option(
+            self.decision_function_shape, "decision_function_shape", ("ovr", "ovo")
+        )
+        if check_flag(self.break_ties, "break_ties") and shape == "ovo":
+            raise ValueError("break_ties must be False when decision_function_shape is 'ovo'.")
+        return shape
+
+    def _weigh_classes(self, classes: NDArray[Any], codes: Indices, weights: Doubles) -> Doubles:
+        """Set `classes_` to those that have weight, and return each row's whole weight."""
+        factors = check_class_weight(self.class_weight, classes, codes, weights)
+        with np.errstate(over="ignore"):
+            weights = weights * factors[codes]
+        present = np.bincount(codes, weights, len(classes)) > 0
+        if present.sum() < 2:
+            raise ValueError(
+                "sample_weight and class_weight leave fewer than two classes with any weight."
+            )
+        self.classes_, self.class_weight_ = classes[present], factors[present]
+        return weights
+
+    def _calibration_seed(self) -> int | None:
+        """Draw the one seed that all of a fit's calibrations use, on whichever thread."""
+        if not check_flag(self.probability, "probability") and self.random_state is None:
+            return None
+        rng = check_random_state(self.random_state)
+        return int(rng.integers(2**63)) if self.probability else None
+
+    def _fit_classes(
+        self,
+        trainer: Trainer,
+        codes: Indices,
+        bounds: Doubles,
+        settings: DualSettings,
+        seed: int | None,
+        start: Start | None = None,
+    ) -> list[Dual]:
+        """Fit and, given a seed, calibrate. Return every solve that it took, the pairs' first."""
+        solution, duals = fit_classes(trainer, codes, bounds, settings, start)
+        self._adopt(trainer, solution)
+        self.n_iter_ = np.array([dual.steps for dual in duals])
+        self._calibration = None
+        if seed is None:
+            return duals
+        machine = Machine(trainer.kernel, solution)
+        self._calibration, more = calibrate(trainer, codes, bounds, machine, settings, seed)
+        return duals + more
+
+    def _settings(self) -> DualSettings:
+        check_option(self.decision_function_shape, "decision_function_shape", ("ovr", "ovo"))
+        check_flag(self.break_ties, "break_ties")
+        return super()._settings()

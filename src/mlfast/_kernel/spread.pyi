@@ -1,3 +1,0 @@
-from mlfast._validation import Doubles, Floats
-
-def dense_moments(X: Floats, weights: Doubles | None) -> tuple[Doubles, float, bool]: ...

@@ -1,0 +1,1 @@
+"""The native loop that computes kernel entries, a tile at a time."""

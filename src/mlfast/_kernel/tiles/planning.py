@@ -1,0 +1,115 @@
+"""Choose the quickest layout for a set of points, from a small sample of them.
+
+Every layout gives the promised accuracy on any input, so a misleading sample costs only time.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from mlfast._data.types import Doubles, Floats, Matrix
+from mlfast._kernel.formula import Formula
+from mlfast._kernel.tiles.compress import Compressed, compress
+from mlfast._kernel.tiles.points import Form, Layout
+
+# The absolute error of a Gaussian entry, by the size of a number.
+TOLERANCE = {4: 1e-5, 8: 1e-12}
+
+SAMPLE_ROWS = 48  # or an eighth of the rows, if that is fewer
+# With fewer columns than this, preparing a row costs more than any layout could save.
+FEWEST_ROWS = 64
+# Up to here, subtracting costs less than centring and checking the products.
+DIFFERENCES_FEATURES = 12
+# A doubtful entry costs as much as 50 ordinary ones, and direct differences at most 2.
+DOUBTFUL_SHARE = 0.01
+# A sparse row loads a vector for each multiply-add, which makes each about four times as slow.
+SPARSE_DENSITY = 0.25
+SPARSE_FEATURES = 32
+# Dense panels beat lists of entries above this density, if they fit in the memory below.
+PANEL_DENSITY = 0.02
+PANEL_BYTES = 1 << 27
+
+
+def holds_float32(kernel: Formula) -> bool:
+    """Tell whether float32 has the range for the distances that matter at this γ."""
+    return 1e-20 < kernel.gamma < 1e20
+
+
+def prefers_sparse(kernel: Formula, Y: Matrix, dtype: DTypeLike) -> bool:
+    """Tell whether Y is better held as CSR, whichever way it came."""
+    rows, features = Y.shape
+    if not isinstance(Y, np.ndarray):
+        return bool(Y.nnz < SPARSE_DENSITY * max(rows, 1) * features)
+    if features < SPARSE_FEATURES or rows < FEWEST_ROWS:
+        return False
+    sample = _sample(Y)
+    nonzeros = int(np.count_nonzero(sample))
+    if nonzeros >= SPARSE_DENSITY * sample.size:
+        return False
+    # Sparse rows cannot be centred.
+    layout = Layout(kernel, Form.SPARSE_ROWS, dtype, features, TOLERANCE[np.dtype(dtype).itemsize])
+    terms = nonzeros // len(sample)
+    return not kernel.is_radial or layout.doubtful_share(sample, terms) <= DOUBTFUL_SHARE
+
+
+def choose_layout(
+    kernel: Formula,
+    Y: Matrix | Compressed,
+    dtype: DTypeLike,
+    columns: int,
+    tolerance: float | None = None,
+) -> Layout:
+    """Return a layout for Y as it is stored, of which `columns` rows are packed at a time."""
+    rows, features = Y.shape
+    itemsize = np.dtype(dtype).itemsize
+    tolerance = tolerance or TOLERANCE[itemsize]
+    if not isinstance(Y, np.ndarray):
+        if features >= 2**31:
+            raise ValueError(f"Sparse input can have 2**31 - 1 features, but it has {features}.")
+        dense_enough = len(Y.data) >= PANEL_DENSITY * max(rows, 1) * features
+        # A panel is up to 64 columns wide, however few there are.
+        fits = (columns + 64) * features * itemsize <= max(PANEL_BYTES, 8 * Y.data.nbytes)
+        form = Form.SPARSE_ROWS if dense_enough and fits else Form.INVERTED
+        return Layout(kernel, form, dtype, features, tolerance)
+    if not kernel.is_radial:
+        return Layout(kernel, Form.PRODUCTS, dtype, features, tolerance)
+    narrowed = itemsize < Y.itemsize  # rounding must not meet an offset
+    may_expand = features > DIFFERENCES_FEATURES and rows >= FEWEST_ROWS
+    if not (may_expand or (narrowed and rows)):
+        return Layout(kernel, Form.DIFFERENCES, dtype, features, tolerance)
+    sample = _sample(Y)
+    centre = _centre_of(sample)
+    if may_expand:
+        layout = Layout(kernel, Form.PRODUCTS, dtype, features, tolerance, centre)
+        with np.errstate(over="ignore"):
+            centred = sample if centre is None else sample - centre
+        if layout.doubtful_share(centred, features) <= DOUBTFUL_SHARE:
+            return layout
+    centre = centre if narrowed else None
+    return Layout(kernel, Form.DIFFERENCES, dtype, features, tolerance, centre)
+
+
+def stored_as(X: Matrix, sparse: bool, threads: int) -> Matrix | Compressed:
+    """Return X as CSR or as a dense matrix, without a copy if it already is."""
+    if isinstance(X, np.ndarray):
+        return compress(X, threads) if sparse else X
+    return X if sparse else X.toarray()
+
+
+def _sample(Y: Floats) -> Doubles:
+    """Take rows at golden-ratio steps, which no periodic order of the rows can match."""
+    steps = np.arange(min(len(Y) // 8 + 1, SAMPLE_ROWS)) * 0.6180339887
+    return Y[(steps % 1 * len(Y)).astype(np.intp)].astype(np.float64, copy=False)
+
+
+def _centre_of(sample: Doubles) -> Doubles | None:
+    """Return the median row; or None, which saves a copy of the data, if the origin is as good."""
+    with np.errstate(all="ignore"):
+        squares, total = np.einsum("ij,ij->i", sample, sample), sample.sum(axis=0)
+        offset = np.einsum("j,j->", total, total) / len(sample) ** 2
+        # Against the smallest row, so that an outlier can only argue for centring.
+        if offset < squares.min() / 2 and squares.max() < 16 * squares.min():
+            return None
+    middle = len(sample) // 2
+    return np.array(np.partition(sample, middle, axis=0)[middle])

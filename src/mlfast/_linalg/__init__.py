@@ -1,0 +1,1 @@
+"""Dense linear algebra on the pool, whose bits do not depend on the threads."""

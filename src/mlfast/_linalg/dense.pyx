@@ -1,0 +1,348 @@
+# distutils: sources = src/mlfast/_runtime/simd/micro_tiles.c
+"""Dense products, triangular solves and Cholesky, on the kernel's register tile and on the pool.
+
+The solvers alternate these with other work on the pool. BLAS's threads would spin through that
+on the same cores, ignore `n_jobs` and Ctrl-C, and change the last bits with their number. Here the
+order of every sum depends on the shapes alone. Inputs may have any strides, so a transpose is free.
+"""
+
+import numpy as np
+
+from cpython.mem cimport PyMem_RawFree, PyMem_RawMalloc
+from libc.math cimport sqrt
+
+from mlfast._runtime.cpu cimport active_isa
+from mlfast._runtime.memory cimport CACHE_LINE, aligned, round_up
+from mlfast._runtime.simd.micro_tiles cimport TileBlock, TileKernels, tile_kernels
+from mlfast._runtime.pool cimport Task, parallel_for
+
+cdef enum:
+    LINE = 8  # doubles in a cache line, and in the widest vector
+    MAX_TILE_ROWS = 8
+    DEPTH = 256  # a tile's rows stay in L1
+    BLOCK_COLUMNS = 192  # the panels of a block stay in L2
+    BLOCK_ROWS = 576  # enough rows to pay for packing them
+    SEGMENT = 32 * DEPTH  # Ctrl-C waits for a block to pass this many terms
+    PARALLEL_COST = 1 << 19  # fewer multiply-adds take less time than calling a worker
+    STREAMED_ROWS = 48  # a task of a matrix-vector product reads this many rows,
+    STREAMED_COLUMNS = 2048  # or this many columns, whose sums stay in L1
+    SMALL_FACTOR = 48  # below this, splitting a factorisation costs more than it saves
+
+
+cdef struct View:
+    double* values
+    Py_ssize_t rows, columns, row_step, column_step
+
+
+cdef struct Job:
+    const TileKernels* micro
+    View left, right, out
+    const double* weights
+    double scale
+    bint lower
+    Py_ssize_t first_term, last_term, block_rows, blocks_across
+    double* scratch
+    Py_ssize_t scratch_size
+
+
+cdef View view_of(const double[:, :] matrix) noexcept:
+    return View(<double*>&matrix[0, 0], matrix.shape[0], matrix.shape[1],
+                matrix.strides[0] // <Py_ssize_t>sizeof(double),
+                matrix.strides[1] // <Py_ssize_t>sizeof(double))
+
+
+cdef inline double* entry(const View* matrix, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
+    return matrix.values + i * matrix.row_step + j * matrix.column_step
+
+
+cdef inline Py_ssize_t pieces(Py_ssize_t total, Py_ssize_t size) noexcept nogil:
+    return (total + size - 1) // size
+
+
+cdef int run(Task task, Job* job, Py_ssize_t tasks, Py_ssize_t scratch_size,
+             int threads) except -1 nogil:
+    """Run the tasks, with `scratch_size` aligned doubles for each thread."""
+    threads = <int>min(threads, tasks)
+    job.scratch_size = round_up(scratch_size, LINE)
+    cdef void* memory = PyMem_RawMalloc(threads * job.scratch_size * sizeof(double) + CACHE_LINE)
+    if memory == NULL:
+        raise MemoryError
+    job.scratch = <double*>aligned(memory)
+    try:
+        return parallel_for(task, job, tasks, threads)
+    finally:
+        PyMem_RawFree(memory)
+
+
+cdef void pack_panel(const Job* job, const View* matrix, Py_ssize_t first, Py_ssize_t depth,
+                     Py_ssize_t column, double* panel) noexcept nogil:
+    """Copy `depth` rows of one panel's columns, scaled, and padded with zeros to whole vectors."""
+    cdef Py_ssize_t width = job.micro.panel_width, step = matrix.column_step, j, k
+    cdef Py_ssize_t count = min(width, matrix.columns - column)
+    cdef const double* source
+    cdef double factor
+    for k in range(depth):
+        source = entry(matrix, first + k, column)
+        factor = job.scale if job.weights == NULL else job.scale * job.weights[first + k]
+        if step == 1:
+            for j in range(count):
+                panel[j] = factor * source[j]
+        else:
+            for j in range(count):
+                panel[j] = factor * source[j * step]
+        for j in range(count, round_up(count, job.micro.lanes)):
+            panel[j] = 0
+        panel += width
+
+
+cdef void find_rows(const View* matrix, Py_ssize_t row, int height, Py_ssize_t first,
+                    Py_ssize_t depth, double* spare, const void** rows) noexcept nogil:
+    """Point at contiguous runs of a tile's rows: in place, or else as copies in `spare`."""
+    cdef const double* source
+    cdef Py_ssize_t k, r
+    for r in range(height):
+        rows[r] = entry(matrix, row + r, first) if matrix.column_step == 1 else spare + r * depth
+    if matrix.column_step != 1:
+        for k in range(depth):
+            source = entry(matrix, row, first + k)
+            for r in range(height):
+                spare[r * depth + k] = source[r * matrix.row_step]
+
+
+cdef void add_strip(const Job* job, const void** rows, int height, Py_ssize_t depth,
+                    const double* panels, Py_ssize_t columns, double* out,
+                    double* edge) noexcept nogil:
+    cdef Py_ssize_t width = job.micro.panel_width, ragged = columns % job.micro.lanes
+    cdef Py_ssize_t whole = columns - ragged, r, j
+    cdef TileBlock block = TileBlock(panels, depth * width, whole, out, job.out.row_step)
+    job.micro.dense_products(&block, rows, height, depth, False, True)
+    if ragged:  # a tile writes whole vectors, which would pass the end of the row
+        block = TileBlock(panels + whole // width * depth * width + whole % width, 0, ragged,
+                          edge, LINE)
+        job.micro.dense_products(&block, rows, height, depth, False, False)
+        for r in range(height):
+            for j in range(ragged):
+                out[r * job.out.row_step + whole + j] += edge[r * LINE + j]
+
+
+cdef void product_task(void* context, Py_ssize_t index, int slot) noexcept nogil:
+    cdef const Job* job = <Job*>context
+    cdef Py_ssize_t top = index // job.blocks_across * job.block_rows
+    cdef Py_ssize_t bottom = min(top + job.block_rows, job.out.rows)
+    cdef Py_ssize_t column = index % job.blocks_across * BLOCK_COLUMNS
+    cdef Py_ssize_t columns = min(BLOCK_COLUMNS, job.out.columns - column)
+    cdef Py_ssize_t width = job.micro.panel_width, first = job.first_term, depth, row, panel
+    cdef double* spare = job.scratch + slot * job.scratch_size
+    cdef double* panels = spare + MAX_TILE_ROWS * DEPTH
+    cdef const void* rows[MAX_TILE_ROWS]
+    cdef double edge[MAX_TILE_ROWS * LINE]
+    cdef int height
+    if job.lower:
+        top = max(top, column)
+    while first < job.last_term and top < bottom:
+        depth = min(DEPTH, job.last_term - first)
+        for panel in range(pieces(columns, width)):
+            pack_panel(job, &job.right, first, depth, column + panel * width,
+                       panels + panel * width * depth)
+        row = top
+        while row < bottom:
+            height = <int>min(job.micro.tile_rows, bottom - row)
+            find_rows(&job.left, row, height, first, depth, spare, rows)
+            add_strip(job, rows, height, depth, panels,
+                      min(columns, round_up(row + height - column, width))
+                      if job.lower else columns,
+                      entry(&job.out, row, column), edge)
+            row += height
+        first += depth
+
+
+def add_product(const double[:, :] left not None, const double[:, :] right not None,
+                double[:, :] out not None, int threads, *, double scale=1,
+                const double[::1] weights=None, bint lower=False):
+    """Add scale · left @ diag(weights) @ right to `out`, whose rows are contiguous.
+
+    With `lower`, the entries above the diagonal are left undefined.
+    """
+    cdef Py_ssize_t terms = left.shape[1], blocks
+    if ((out.shape[0], terms, out.shape[1]) != (left.shape[0], right.shape[0], right.shape[1])
+            or (weights is not None and weights.shape[0] != terms)):
+        raise ValueError("The factors and the output do not match.")
+    if not (terms and out.shape[0] and out.shape[1]):
+        return
+    cdef Job job
+    job.micro = tile_kernels(active_isa(), False)
+    job.left, job.right, job.out = view_of(left), view_of(right), view_of(out)
+    if job.out.column_step != 1 and job.out.columns > 1:
+        raise ValueError("The rows of the output must be contiguous.")
+    job.weights = NULL
+    if weights is not None:
+        job.weights = &weights[0]
+    job.scale, job.lower, job.last_term = scale, lower, 0
+    if <double>terms * job.out.rows * max(job.out.columns, LINE) < PARALLEL_COST:
+        threads = 1
+    job.blocks_across = pieces(job.out.columns, BLOCK_COLUMNS)
+    blocks = max(pieces(job.out.rows, BLOCK_ROWS), pieces(4 * threads - 3, job.blocks_across))
+    job.block_rows = pieces(job.out.rows, blocks * job.micro.tile_rows) * job.micro.tile_rows
+    blocks = pieces(job.out.rows, job.block_rows) * job.blocks_across
+    with nogil:
+        while job.last_term < terms:
+            job.first_term, job.last_term = job.last_term, min(job.last_term + SEGMENT, terms)
+            run(product_task, &job, blocks,
+                MAX_TILE_ROWS * DEPTH + BLOCK_COLUMNS * min(terms, DEPTH), threads)
+
+
+cdef void rows_task(void* context, Py_ssize_t index, int slot) noexcept nogil:
+    """Multiply a vector by some rows of a matrix whose rows are contiguous."""
+    cdef const Job* job = <Job*>context
+    cdef Py_ssize_t row = index * STREAMED_ROWS, last = min(row + STREAMED_ROWS, job.left.rows), j
+    cdef Py_ssize_t whole = job.left.columns - job.left.columns % job.micro.lanes
+    cdef TileBlock block = TileBlock(NULL, 0, whole, NULL, job.left.row_step)
+    while row < last:
+        block.strip = entry(&job.left, row, 0)
+        job.micro.weighted_sums(&block, <int>min(job.micro.tile_rows, last - row), job.weights,
+                                job.out.values + row, 1)
+        row += job.micro.tile_rows
+    for row in range(index * STREAMED_ROWS, last):
+        for j in range(whole, job.left.columns):
+            job.out.values[row] += entry(&job.left, row, j)[0] * job.weights[j]
+
+
+cdef void columns_task(void* context, Py_ssize_t index, int slot) noexcept nogil:
+    """Do the same for a matrix whose columns are contiguous."""
+    cdef const Job* job = <Job*>context
+    cdef Py_ssize_t first = index * STREAMED_COLUMNS, j = 0, row
+    cdef Py_ssize_t count = min(STREAMED_COLUMNS, job.left.rows - first)
+    cdef TileBlock block = TileBlock(NULL, 0, count - count % job.micro.lanes, NULL,
+                                     job.left.column_step)
+    while j < job.left.columns:
+        block.strip = entry(&job.left, first, j)
+        job.micro.column_sums(&block, <int>min(job.micro.tile_rows, job.left.columns - j),
+                              job.weights + j, job.out.values + first)
+        j += job.micro.tile_rows
+    for row in range(first + block.columns, first + count):
+        for j in range(job.left.columns):
+            job.out.values[row] += entry(&job.left, row, j)[0] * job.weights[j]
+
+
+def product(left, right, int threads):
+    """Return left @ right."""
+    out = np.zeros((left.shape[0], right.shape[1]))
+    if not (right.shape == (left.shape[1], 1) and left.size >= PARALLEL_COST and left.flags.forc):
+        add_product(left, right, out, threads)
+        return out
+    # One vector uses each entry once, so the matrix is read as it lies, and never packed.
+    cdef const double[::1] vector = right.ravel()
+    cdef bint by_rows = left.flags.c_contiguous
+    cdef Job job
+    job.micro = tile_kernels(active_isa(), False)
+    job.left, job.out, job.weights = view_of(left), view_of(out), &vector[0]
+    with nogil:
+        if by_rows:
+            parallel_for(rows_task, &job, pieces(job.left.rows, STREAMED_ROWS), threads)
+        else:
+            parallel_for(columns_task, &job, pieces(job.left.rows, STREAMED_COLUMNS), threads)
+    return out
+
+
+cdef void substitution_task(void* context, Py_ssize_t index, int slot) noexcept nogil:
+    """Solve for one panel of columns. Its finished rows hold -x, as tiles can only add."""
+    cdef const Job* job = <Job*>context
+    cdef Py_ssize_t width = job.micro.panel_width, size = job.left.rows, row = 0, i, j, k
+    cdef Py_ssize_t count = min(width, job.out.columns - index * width)
+    cdef double* panel = job.scratch + slot * job.scratch_size
+    cdef TileBlock block = TileBlock(panel, 0, count, NULL, width)
+    cdef const void* rows[MAX_TILE_ROWS]
+    cdef double* x
+    cdef double factor
+    cdef int height
+    pack_panel(job, &job.out, 0, size, index * width, panel)
+    while row < size:
+        height = <int>min(job.micro.tile_rows, size - row)
+        find_rows(&job.left, row, height, 0, row, panel + size * width, rows)
+        block.strip = panel + row * width
+        job.micro.dense_products(&block, rows, height, row, False, True)
+        for i in range(row, row + height):
+            x = panel + i * width
+            for k in range(row, i):
+                factor = entry(&job.left, i, k)[0]
+                for j in range(count):
+                    x[j] += factor * panel[k * width + j]
+            factor = -1 / entry(&job.left, i, i)[0]
+            for j in range(count):
+                x[j] *= factor
+                entry(&job.out, i, index * width + j)[0] = -x[j]
+        row += height
+
+
+def substitute(const double[:, :] root not None, double[:, :] values not None, int threads, *,
+               bint transposed=False):
+    """Replace `values` by L⁻¹ values, or by L⁻ᵀ values, where L is the lower triangle of `root`."""
+    cdef Py_ssize_t size = values.shape[0]
+    if not root.shape[0] == root.shape[1] == size:
+        raise ValueError("The triangle and the values do not match.")
+    if not (size and values.shape[1]):
+        return
+    cdef Job job
+    job.micro = tile_kernels(active_isa(), False)
+    job.left, job.out, job.weights, job.scale = view_of(root), view_of(values), NULL, 1
+    if transposed:  # read from its far corner, Lᵀ is lower triangular too
+        job.left = View(entry(&job.left, size - 1, size - 1), size, size,
+                        -job.left.column_step, -job.left.row_step)
+        job.out.values, job.out.row_step = entry(&job.out, size - 1, 0), -job.out.row_step
+    if <double>size * size * job.out.columns < PARALLEL_COST:
+        threads = 1
+    with nogil:
+        run(substitution_task, &job, pieces(job.out.columns, job.micro.panel_width),
+            size * (job.micro.panel_width + MAX_TILE_ROWS), threads)
+
+
+def eliminate(double[:, :] matrix not None, const double[::1] floors not None):
+    """Factorise a small matrix, skipping each row whose pivot is not above its floor.
+
+    Return the rows that were taken. Their Cholesky factor is then the lower triangle of the
+    leading block.
+    """
+    cdef Py_ssize_t size = floors.shape[0], rank = 0, i, j, k
+    if not matrix.shape[0] == matrix.shape[1] == size:
+        raise ValueError("The matrix and the floors do not match.")
+    taken = np.empty(size, np.intp)
+    cdef Py_ssize_t[::1] rows = taken
+    cdef double pivot, value
+    with nogil:
+        for i in range(size):
+            pivot = matrix[i, i]
+            for j in range(rank):
+                value = matrix[i, rows[j]]
+                for k in range(j):
+                    value -= matrix[rank, k] * matrix[j, k]
+                matrix[rank, j] = value = value / matrix[j, j]
+                pivot -= value * value
+            if pivot > floors[i]:
+                matrix[rank, rank] = sqrt(pivot)
+                rows[rank] = i
+                rank += 1
+    return taken[:rank]
+
+
+def factorise(matrix, floors, int threads):
+    """Replace the lower triangle by its Cholesky factor; give up at a pivot not above its floor.
+
+    Return whether it succeeded. The entries above the diagonal are left undefined.
+    """
+    cdef Py_ssize_t size = len(matrix), half = size // 2
+    if size <= SMALL_FACTOR:
+        return len(eliminate(matrix, floors)) == size
+    head, side, rest = matrix[:half, :half], matrix[half:, :half], matrix[half:, half:]
+    if not factorise(head, floors[:half], threads):
+        return False
+    substitute(head, side.T, threads)
+    add_product(side, side.T, rest, threads, scale=-1, lower=True)
+    return factorise(rest, floors[half:], threads)
+
+
+def solve_factorised(root, values, int threads):
+    """Return (L Lᵀ)⁻¹ values, where L is the lower triangle of `root`."""
+    solution = np.array(values, order="C")
+    substitute(root, solution, threads)
+    substitute(root, solution, threads, transposed=True)
+    return solution

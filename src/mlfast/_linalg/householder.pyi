@@ -1,0 +1,16 @@
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mlfast._data.types import Doubles
+
+def triangular_root(blocks: Iterable[Doubles], width: int) -> Doubles: ...
+
+class PivotedQR:
+    rank: int
+    order: NDArray[np.intp]
+    def __init__(self, matrix: Doubles, noise: Doubles | float, threads: int) -> None: ...
+    def root(self) -> Doubles: ...
+    def coordinates(self, rows: Doubles) -> Doubles: ...
+    def combine(self, coordinates: Doubles) -> Doubles: ...

@@ -1,0 +1,1 @@
+"""The vector micro-kernels, in C, and their declarations for Cython."""

@@ -1,0 +1,6 @@
+from mlfast._data.types import Doubles, Indices
+
+def members_by_class(labels: Indices, totals: Doubles) -> tuple[list[int], list[Indices]]: ...
+def pose_pair(
+    positive: Indices, negative: Indices, totals: Doubles
+) -> tuple[Indices, Doubles, Doubles, Doubles]: ...

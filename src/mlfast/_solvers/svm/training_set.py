@@ -1,0 +1,107 @@
+"""The rows that a support vector machine is trained on, with repeated rows merged.
+
+Copies of a row share one coefficient, whose bound is the sum of theirs. That is the same problem
+with fewer rows, and it makes whole-number weights and repeats the very same computation.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from mlfast._data.centring import about, central_row
+from mlfast._data.types import FLOAT64, Doubles, Indices, Matrix
+from mlfast._kernel.formula import Formula, Kernel, UserFunction
+from mlfast._kernel.tiles.compress import Compressed
+from mlfast._kernel.tiles.planning import prefers_sparse, stored_as
+from mlfast._kernel.training import PrecomputedKernel, TrainingKernel
+from mlfast._runtime.blas import blas_call
+from mlfast._solvers.svm.machine import SupportVectors
+from mlfast._solvers.svm.repeats import Repeats
+
+
+class TrainingSet:
+    """The distinct (row, label) pairs among the rows of X that have weight, in a shuffled order.
+
+    Attributes
+    ----------
+    distinct : matrix
+        Those rows, in the storage that suits them. Not for a precomputed kernel.
+    repeats : Repeats
+        Where they are in X.
+    """
+
+    def __init__(
+        self, X: Matrix, labels: Doubles, weights: Doubles, kernel: Kernel, threads: int
+    ) -> None:
+        self.X = self.distinct = X
+        if not kernel.takes_rows:
+            self.repeats = Repeats(None, labels, weights, threads)
+            return
+        stored: Any = X
+        if isinstance(kernel, Formula):
+            stored = stored_as(X, prefers_sparse(kernel, X, FLOAT64), threads)
+        self.repeats = Repeats(stored, labels, weights, threads)
+        if isinstance(stored, Compressed):
+            stored = csr_array(stored[:3], shape=stored.shape)
+        self.distinct = _take(stored, self.repeats.first)
+
+
+class Trainer:
+    """A training set under one kernel: what every solve on it shares.
+
+    With `centred`, a linear kernel is taken about a central row. Coefficients that sum to 0 give
+    the same model about any point, and an offset then costs no digits.
+    """
+
+    def __init__(
+        self, rows: TrainingSet, kernel: Kernel, threads: int, centred: bool = True
+    ) -> None:
+        self.rows, self.kernel = rows, kernel
+        self._centre: Doubles | None = None
+        X, first = rows.distinct, rows.repeats.first
+        self.places = np.arange(len(first)) if kernel.takes_rows else first
+        self.matrix: TrainingKernel | PrecomputedKernel
+        if isinstance(kernel, Formula):
+            if centred and kernel.is_linear:
+                self._centre = central_row(X)
+                X = self._about_centre(X)
+            self.matrix = TrainingKernel(kernel, X, threads)
+        elif isinstance(kernel, UserFunction):
+            self.matrix = PrecomputedKernel(kernel(X, X), "kernel(X, X)")
+        else:
+            self.matrix = PrecomputedKernel(X, "X")  # type: ignore[arg-type]
+
+    def solution(
+        self, support: Indices, counts: Indices, dual: Doubles, intercepts: Doubles
+    ) -> SupportVectors:
+        """Complete the arrays of a machine with its support vectors and primal weights."""
+        if not self.kernel.takes_rows:
+            return SupportVectors(support, np.empty((0, 0)), counts, dual, intercepts, None)
+        vectors = _take(self.rows.X, support).astype(FLOAT64, copy=False)
+        coef = None
+        if self.kernel.is_linear:
+            with blas_call():
+                coef = _primal_weights(self._about_centre(vectors), counts, dual)
+                if self._centre is not None:
+                    intercepts = intercepts - coef @ self._centre
+        return SupportVectors(support, vectors, counts, dual, intercepts, coef)
+
+    def _about_centre(self, X: Matrix) -> Matrix:
+        return X if self._centre is None else about(X, self._centre)
+
+
+def _take(X: Matrix, rows: Indices) -> Matrix:
+    """Return X[rows]. For short dense rows, `take` is several times as quick."""
+    return X.take(rows, axis=0) if isinstance(X, np.ndarray) else X[rows]
+
+
+def _primal_weights(vectors: Matrix, counts: Indices, dual: Doubles) -> Doubles:
+    if len(dual) == 1:
+        return np.asarray(dual @ vectors)
+    ends = np.cumsum(counts)
+    sums = np.array([dual[:, a:b] @ vectors[a:b] for a, b in zip(ends - counts, ends, strict=True)])
+    first, second = np.triu_indices(len(counts), 1)
+    return np.asarray(sums[first, second - 1] + sums[second, first])

@@ -1,0 +1,82 @@
+"""The file that holds a saved model: an uncompressed zip of one JSON document and .npy arrays.
+
+The zip's comment, which ends the file, is a mark and the SHA-256 of every byte before that digest.
+Nothing is parsed until the digest matches. Every format version keeps this ending and the
+document's "format" entry, so a newer file is told from a damaged one.
+"""
+
+import hashlib
+import io
+import json
+import os
+import secrets
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+
+from mlfast._runtime.version import __version__
+from mlfast._storage.migrations import FORMAT_VERSION, check_format
+
+DOCUMENT = "model.json"
+MARK = b"mlfast model, SHA-256 "
+DIGEST_LENGTH = 64
+# Numbers, text and dates. Any other kind of array would need pickle or has structure to distrust.
+ARRAY_KINDS = "biufSUmM"
+
+
+def write_archive(path: Path, model: Any, arrays: Sequence[NDArray[Any]]) -> None:
+    """Put the whole file at `path`, or leave what was there."""
+    document = {"format": FORMAT_VERSION, "written_by": f"mlfast {__version__}", "model": model}
+    temporary = path.with_name(f".mlfast-{secrets.token_hex(8)}.tmp")
+    try:
+        with temporary.open("xb+") as file:
+            with zipfile.ZipFile(file, "w") as archive:
+                archive.comment = MARK + bytes(DIGEST_LENGTH)
+                archive.writestr(zipfile.ZipInfo(DOCUMENT), json.dumps(document, allow_nan=False))
+                for number, array in enumerate(arrays):
+                    with archive.open(f"{number}.npy", "w", force_zip64=True) as member:
+                        npy.write_array(member, array, version=(1, 0), allow_pickle=False)
+            file.truncate(file.tell() - DIGEST_LENGTH)
+            file.seek(0)
+            file.write(hashlib.file_digest(file, "sha256").hexdigest().encode())
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def read_archive(content: bytes) -> tuple[Any, list[NDArray[Any]], int]:
+    """Return the model's JSON, its arrays (aligned, C-contiguous and native) and its format."""
+    body, digest = memoryview(content)[:-DIGEST_LENGTH], content[-DIGEST_LENGTH:]
+    if body[-len(MARK) :] != MARK:
+        raise ValueError("it is truncated, or was not written by mlfast.save")
+    if hashlib.sha256(body).hexdigest().encode() != digest:
+        raise ValueError("it was altered after it was saved (the checksum differs)")
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        members = archive.infolist()
+        # Compressed or overlapping members could unpack to any size.
+        compressed = any(member.compress_type != zipfile.ZIP_STORED for member in members)
+        if compressed or sum(member.compress_size for member in members) > len(content):
+            raise ValueError("its members are compressed or overlap")
+        document = json.loads(archive.read(DOCUMENT))
+        version = check_format(document["format"])
+        arrays = [_parse_array(archive.read(f"{n}.npy")) for n in range(len(members) - 1)]
+    return document["model"], arrays, version
+
+
+def _parse_array(content: bytes) -> NDArray[Any]:
+    """Unlike `numpy.load`, allocate for the bytes that are there, whatever the header says."""
+    stream = io.BytesIO(content)
+    npy.read_magic(stream)
+    shape, fortran_order, dtype = npy.read_array_header_1_0(stream)
+    if dtype.kind not in ARRAY_KINDS:
+        raise ValueError(f"it holds an array of {dtype}")
+    values = np.frombuffer(content, dtype, offset=stream.tell())
+    array = values.reshape(shape, order="F" if fortran_order else "C")
+    return array.astype(dtype.newbyteorder("="), order="C")

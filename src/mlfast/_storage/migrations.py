@@ -1,0 +1,53 @@
+"""Bring a stored estimator from any released format to the present one.
+
+`load` and unpickling both come through here. A step sees only the fitted attributes, and goes by
+their names, so that it serves a user's subclass too. It spells out the fields of its own two
+formats, and imports nothing that a later format could change.
+"""
+
+from typing import Any, TypeAlias
+
+Fitted: TypeAlias = dict[str, Any]
+
+
+def _name_the_fields(fitted: Fitted) -> None:
+    """Format 1 kept private state in tuples and stacked arrays."""
+    function = fitted.pop("_function", None)
+    if "_formula" in fitted:
+        fitted["_kernel"] = _named("name gamma degree coef0", fitted.pop("_formula"))
+        if function is not None:
+            fitted["_kernel"]["function"] = function
+    if fitted.get("_moments") is not None:
+        weight, (unit, origin, offset), matrix, rooted = fitted["_moments"]
+        values = weight, unit, origin, offset, matrix, rooted
+        fitted["_moments"] = _named("weight unit origin offset matrix rooted", values)
+    if "_statistics" in fitted:
+        fields = "weight low high anchor offset std epsilon"
+        fitted["_statistics"] = _named(fields, fitted["_statistics"])
+
+
+def _named(fields: str, values: Any) -> dict[str, Any]:
+    return dict(zip(fields.split(), values, strict=True))
+
+
+# The first leads from format 1 to format 2, and so on.
+STEPS = [_name_the_fields]
+FORMAT_VERSION = len(STEPS) + 1
+
+
+def check_format(version: object) -> int:
+    """Return a format's number, if this release can read it."""
+    if type(version) is not int or not 1 <= version <= FORMAT_VERSION:
+        raise ValueError(
+            f"it has format {version!r}, and this release reads formats 1 to {FORMAT_VERSION}; a "
+            "newer model needs a newer mlfast"
+        )
+    return version
+
+
+def migrate(fitted: Fitted, version: int) -> Fitted:
+    """Return the fitted attributes of that format, as the present one has them."""
+    fitted = dict(fitted)
+    for step in STEPS[version - 1 :]:
+        step(fitted)
+    return fitted

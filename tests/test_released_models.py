@@ -1,0 +1,65 @@
+"""A model that a release saved or pickled opens whole, and predicts as it did."""
+
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from catalogue import TARGETS, X, fitted, outputs
+from conftest import DATA
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+
+import mlfast
+
+SAVED = Path(__file__).parent / "saved"
+
+
+def models_in(folder):
+    paths = sorted(path for path in folder.glob("*/*") if path.suffix in (".mlfast", ".pickle"))
+    return pytest.mark.parametrize("path", paths, ids=lambda p: f"{p.parent.name}/{p.name}")
+
+
+def opened(path):
+    return mlfast.load(path) if path.suffix == ".mlfast" else pickle.loads(path.read_bytes())
+
+
+@models_in(SAVED)
+def test_a_kept_model_predicts_as_it_did_and_can_be_stored_again(path, tmp_path):
+    model = opened(path)
+    mlfast.save(model, tmp_path / "again")
+    with np.load(path.with_name("outputs.npz")) as recorded:
+        for copy in (model, mlfast.load(tmp_path / "again"), pickle.loads(pickle.dumps(model))):
+            assert_allclose(outputs(copy, recorded["X"]), recorded[path.stem], rtol=0, atol=1e-9)
+    assert clone(model).get_params().keys() == type(model)().get_params().keys()
+
+
+@models_in(DATA.parent / "released")
+def test_other_released_models_predict_as_they_did(path):
+    model = opened(path)
+    with np.load(path.with_name("outputs.npz")) as recorded:
+        rows = recorded["X"]
+        rows = pd.DataFrame(rows, columns=list("abcd")) if "frame" in path.stem else rows
+        entries = [key for key in recorded if key.split()[0] == path.stem]
+        assert entries
+        for key in entries:
+            result = np.asarray(getattr(model, key.split()[1])(rows))
+            if recorded[key].dtype.kind == "f":
+                assert_allclose(result, recorded[key], rtol=0, atol=1e-9)
+            else:
+                assert_array_equal(result, recorded[key])
+
+
+@pytest.mark.parametrize("suffix", [".mlfast", ".pickle"])
+@pytest.mark.parametrize("name", ["FeatureScaler", "LinearRegression", "Ridge"])
+def test_an_old_model_goes_on_learning(name, suffix):
+    old = opened(SAVED / "format-1" / f"{name}{suffix}").partial_fit(2 * X, TARGETS)
+    assert_allclose(outputs(old), outputs(fitted(name).partial_fit(2 * X, TARGETS)), atol=1e-9)
+
+
+def test_a_pickle_from_a_newer_format_is_refused():
+    state = fitted("SVC").__getstate__()
+    state["_format"] += 1
+    with pytest.raises(ValueError, match="newer mlfast"):
+        mlfast.SVC().__setstate__(state)
