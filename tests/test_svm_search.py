@@ -107,7 +107,7 @@ def test_probabilities_labels_and_decisions_agree(rows, labels, options):
     )
     logs = model.predict_log_proba(points)
     assert np.isfinite(logs).all()
-    np.testing.assert_allclose(z, logs[:, 1] - logs[:, 0] if z.ndim == 1 else logs)
+    np.testing.assert_allclose(z, logs[:, 1] - logs[:, 0] if z.ndim == 1 else logs, atol=1e-15)
 
 
 def test_probabilities_recover_the_truth_and_repeat():

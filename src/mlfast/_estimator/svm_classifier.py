@@ -11,8 +11,9 @@ from sklearn.utils.metaestimators import available_if
 from mlfast._data.types import Doubles, Indices
 from mlfast._estimator.base import Classifier
 from mlfast._estimator.svm import SupportVectorMachine
+from mlfast._solvers.probabilities import probabilities, winners
 from mlfast._solvers.svm import voting
-from mlfast._solvers.svm.calibration import calibrate, log_probabilities
+from mlfast._solvers.svm.calibration import calibrate, logits
 from mlfast._solvers.svm.duals import Dual, DualSettings, Start, fit_classes
 from mlfast._solvers.svm.machine import Machine
 from mlfast._solvers.svm.training_set import Trainer
@@ -48,12 +49,10 @@ class SupportVectorClassifier(Classifier, SupportVectorMachine):
             log-odds for two classes, and the log-probabilities for more.
         """
         self._require_fitted()
-        calibration, binary = self._calibration, len(self.classes_) == 2
-        if calibration is not None:
-            logs = self._log_probabilities(X)
-            return logs[:, 1] - logs[:, 0] if binary else logs
-        if binary:
-            return self._decide(X)[:, 0]
+        if len(self.classes_) == 2:
+            return (self._decide(X) if self._calibration is None else self._logits(X))[:, 0]
+        if self._calibration is not None:
+            return probabilities(self._logits(X), log=True)
         return self._decide(X, voting.one_against_rest if self._shape() == "ovr" else None)
 
     def predict(self, X: Any) -> NDArray[Any]:
@@ -71,11 +70,10 @@ class SupportVectorClassifier(Classifier, SupportVectorMachine):
             wins the most pairs.
         """
         self._require_fitted()
-        picks: Indices
         if self._calibration is not None:
-            picks = self._log_probabilities(X).argmax(axis=1)
+            picks = winners(self._logits(X))
         elif len(self.classes_) == 2:
-            picks = (self._decide(X, signs=True)[:, 0] >= 0).astype(np.intp)
+            picks = winners(self._decide(X, signs=True))
         else:
             self._shape()
             score = voting.one_against_rest if self.break_ties else voting.votes
@@ -96,7 +94,7 @@ class SupportVectorClassifier(Classifier, SupportVectorMachine):
         ndarray of shape (m, classes)
             In the order of `classes_`.
         """
-        return np.exp(self._log_probabilities(X))
+        return probabilities(self._logits(X))
 
     @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
     def predict_log_proba(self, X: Any) -> Doubles:
@@ -112,17 +110,12 @@ class SupportVectorClassifier(Classifier, SupportVectorMachine):
         ndarray of shape (m, classes)
             In the order of `classes_`.
         """
-        return self._log_probabilities(X)
+        return probabilities(self._logits(X), log=True)
 
-    def _log_probabilities(self, X: Any) -> Doubles:
+    def _logits(self, X: Any) -> Doubles:
         scores = self._decide(X, voting.margins)
         assert self._calibration is not None
-        logs = log_probabilities(scores, self._calibration)
-        if len(self.classes_) == 2:
-            # A tie goes to the second class, so it must also be the more probable one.
-            tied = logs[:, 0] == logs[:, 1]
-            logs[tied, 0] -= 1e-15
-        return logs
+        return logits(scores, self._calibration)
 
     @classmethod
     def _check_state(cls, state: State) -> None:

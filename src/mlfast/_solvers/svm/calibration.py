@@ -11,6 +11,7 @@ import numpy as np
 from mlfast._data.types import Doubles, Indices
 from mlfast._runtime.blas import blas_call
 from mlfast._runtime.pool import parallel_map
+from mlfast._solvers.probabilities import log_softmax
 from mlfast._solvers.svm.duals import Dual, DualSettings, fit_classes
 from mlfast._solvers.svm.machine import Machine
 from mlfast._solvers.svm.training_set import Trainer
@@ -66,17 +67,10 @@ def calibrate(
     return parameters, [dual for duals in solves for dual in duals]
 
 
-def log_probabilities(scores: Doubles, calibration: Doubles) -> Doubles:
-    """Return the logarithm of each class's probability, from a row of margins."""
-    return _log_softmax(scores.T, calibration).T
-
-
-def _log_softmax(scores: Doubles, calibration: Doubles) -> Doubles:
-    """Do the same with a row for each class, along which NumPy reduces quickly."""
-    logits: Doubles = calibration[0] * scores + calibration[1:, None]
-    logits -= logits.max(axis=0)
-    logits -= np.log(np.exp(logits).sum(axis=0))
-    return logits
+def logits(scores: Doubles, calibration: Doubles) -> Doubles:
+    """Return the scores whose softmax gives the probabilities, from a row of margins."""
+    z: Doubles = calibration[0] * scores + calibration[1:]
+    return z if z.shape[1] > 2 else np.diff(z)
 
 
 def _fit_softmax(scores: Doubles, labels: Indices, weights: Doubles) -> Doubles:
@@ -90,7 +84,7 @@ def _fit_softmax(scores: Doubles, labels: Indices, weights: Doubles) -> Doubles:
     targets[labels, np.arange(count)] = weights * (1 - doubt)
     wanted = np.r_[np.einsum("ci,ci->", targets, scores), targets.sum(axis=1)]
     priors: Doubles = np.r_[0, np.log(wanted[1:])]
-    parameters, logs = priors, _log_softmax(scores, priors)
+    parameters, logs = priors, log_softmax(logits(scores.T, priors)).T
     loss = -np.einsum("ci,ci->", targets, logs)
     for _ in range(NEWTON_STEPS):
         probabilities = np.exp(logs)
@@ -108,7 +102,7 @@ def _fit_softmax(scores: Doubles, labels: Indices, weights: Doubles) -> Doubles:
         if gradient @ step < 1e-8 * loss:
             break
         for length in 0.5 ** np.arange(40):
-            logs = _log_softmax(scores, parameters - length * step)
+            logs = log_softmax(logits(scores.T, parameters - length * step)).T
             if (trial := -np.einsum("ci,ci->", targets, logs)) < loss:
                 break
         parameters, loss = parameters - length * step, trial

@@ -1,0 +1,34 @@
+"""From a classifier's scores z to its labels and probabilities, which always agree.
+
+z has a column for each class or, for two classes, one column: the log-odds of the second.
+"""
+
+import numpy as np
+
+from mlfast._data.types import Doubles, Indices
+
+
+def log_softmax(z: Doubles) -> Doubles:
+    """Return log p for each class. It is finite, and accurate even where p rounds to 0 or 1."""
+    if z.shape[1] == 1:
+        pair: Doubles = np.minimum(z * (-1, 1), 0) - np.log1p(np.exp(-abs(z)))
+        return pair
+    top = np.arange(len(z)), z.argmax(axis=1)
+    logs: Doubles = z - z[top][:, None]
+    others = np.exp(logs)
+    others[top] = 0
+    logs -= np.log1p(others.sum(axis=1, keepdims=True))
+    return logs
+
+
+def winners(z: Doubles) -> Indices:
+    """Return the most probable class. Of two, that is the second where z ≥ 0."""
+    return z.argmax(axis=1) if z.shape[1] > 1 else (z[:, 0] >= 0).astype(np.intp)
+
+
+def probabilities(z: Doubles, log: bool = False) -> Doubles:
+    """Return p or log p. Where the winner ties, it gains one rounding, so that argmax finds it."""
+    values, best = log_softmax(z) if log else np.exp(log_softmax(z)), winners(z)
+    tied = np.flatnonzero(values.argmax(axis=1) != best)
+    values[tied, best[tied]] = np.nextafter(values[tied].max(axis=1), np.inf)
+    return values
