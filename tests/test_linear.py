@@ -1,11 +1,13 @@
 """The linear estimators, against certified values, exact arithmetic and a naive solver."""
 
 import _thread
+import pickle
 import re
 import threading
 import time
 import tracemalloc
 from fractions import Fraction
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from sklearn import linear_model
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
@@ -333,10 +336,52 @@ def test_partial_fit_refuses_what_it_cannot_merge():
         model.partial_fit(X0, X0[:, :2])
     assert_solves(model, X0, T0)
     X, y = problem(5, 300)
-    with pytest.raises(ValueError, match="from the first chunk"):
-        model.fit(X, y).partial_fit(X, y)
-    with pytest.raises(ValueError, match="at most 10,000"):
-        Ridge().partial_fit(np.ones((2, 10_001)), [0, 1])
+    del model.fit(X, y)._rows  # as in a model from the first release
+    with pytest.raises(ValueError, match="Fit it again"):
+        model.partial_fit(X, y)
+
+
+@pytest.mark.parametrize("model", [LinearRegression(), Ridge(3, fit_intercept=False)], ids=repr)
+@pytest.mark.parametrize("layout", [np.array, sparse.csr_array, sparse.coo_matrix])
+@pytest.mark.parametrize("targets", [(), (2,)])
+def test_partial_fit_goes_on_from_a_wide_fit_until_it_is_tall(tmp_path, model, layout, targets):
+    X, y = problem(150, 70, targets)
+    weights = np.append(np.ones(20), np.arange(130) % 3)
+    first = X[:20].copy()
+    model = clone(model).fit(layout(first) if layout is not np.array else first, y[:20])
+    first[:] = 0
+    for start, end in pairwise([20, 22, 50, 100, 150]):
+        mlfast.save(model, tmp_path / "model")
+        model = mlfast.load(tmp_path / "model")
+        model.partial_fit(X[start:end], y[start:end], weights[start:end])
+        assert_solves(model, X[:end], y[:end], weights[:end])
+    assert "_rows" not in vars(model)
+
+
+@pytest.mark.parametrize("begin", ["fit", "partial_fit"])
+def test_chunks_of_a_huge_sparse_table_cost_only_their_values(begin):
+    rng = np.random.default_rng(0)
+    X = sparse.random_array((3000, 50_000), density=2e-4, format="csr", random_state=rng)
+    y = rng.normal(size=3000)
+    model = getattr(Ridge(), begin)(X[:2000], y[:2000]).partial_fit(X[2000:], y[2000:])
+    residual = y - model.predict(X)
+    assert_allclose(np.append(residual @ X - model.coef_, residual.sum()), 0, atol=1e-9)
+    assert len(pickle.dumps(model)) < 2e6
+
+
+@pytest.mark.parametrize("kind", [LinearRegression, Ridge])
+def test_every_parameter_of_scikit_learn_is_taken(kind):
+    theirs = getattr(linear_model, kind.__name__)().get_params()
+    assert kind().get_params().items() >= theirs.items()
+    routes = {"copy_X": False, "tol": 0.1, "solver": "saga", "max_iter": 1, "random_state": 0}
+    model = kind(**{name: routes.get(name, value) for name, value in theirs.items()})
+    assert_solves(model.fit(X0, T0), X0, T0)
+    for name in routes.keys() & theirs.keys():
+        with pytest.raises(ValueError, match=name):
+            kind(**{name: "other"}).fit(X0, T0)
+    for method in (kind(positive=True).fit, kind(positive=True).partial_fit):
+        with pytest.raises(ValueError, match="positive=True"):
+            method(X0, T0)
 
 
 @every_model

@@ -5,6 +5,7 @@ solutions, all return the one of least norm in weighted, standardised columns.
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -15,23 +16,37 @@ from mlfast._estimator.base import Regressor, atomic_fit, atomic_update
 from mlfast._runtime.threads import thread_count
 from mlfast._solvers.linear.hypothesis import hypothesis
 from mlfast._solvers.linear.least_squares import solve_moments, solve_table
-from mlfast._solvers.linear.moments import Moments, measure, merge, require_finite_table
-from mlfast._solvers.linear.scaled_descent import USUAL_STEPS, Outcome, Settings, descend_on_table
+from mlfast._solvers.linear.moments import Moments, measure, require_finite_table
+from mlfast._solvers.linear.scaled_descent import (
+    USUAL_STEPS,
+    Outcome,
+    Settings,
+    descend_on_moments,
+    descend_on_table,
+)
 from mlfast._solvers.linear.standard_form import Solution
+from mlfast._solvers.linear.summary import (
+    FEW_COLUMNS,
+    KeptRows,
+    LinearSummary,
+    copy_rows,
+    merge_summaries,
+    summarise,
+)
 from mlfast._solvers.linear.wide import solve_wide
 from mlfast._storage.state import State
 from mlfast._validation import (
     check_flag,
     check_integer,
+    check_matrix_or_sparse,
     check_option,
+    check_random_state,
     check_real,
     check_sample_weight,
 )
 
 IN_PLACE = {"keep_float32": True, "finite": False, "any_strides": True}
 
-# Up to this many columns, their covariance is cheap however few the rows are.
-FEW_COLUMNS = 64
 # The moments of this many columns take 0.8 GB, and a pass holds several.
 MAX_STREAMED_COLUMNS = 10_000
 # A direct solution treats zeros like any value. Past this many multiply-adds, about 0.1 s, sparse
@@ -42,6 +57,8 @@ SPARSE_TOL, SPARSE_MAX_ITER = 1e-13, 20_000
 SPARSE_VALUE_WORK = 40
 # Up to this size, the steps may cost as much as the direct solution, which then takes over.
 MAX_SPARSE_RESCUE = 4000
+# scikit-learn's names for its routes to the one optimum.
+RIDGE_SOLVERS = ("auto", "svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs")
 
 
 class _LinearModel(Regressor):
@@ -67,13 +84,30 @@ class _LinearModel(Regressor):
         X = self._check_input(X, sparse=True, **IN_PLACE)
         return hypothesis(X, self.coef_.T, self.intercept_)
 
-    def _table(self, X: Any, y: Any, sample_weight: Any) -> Table:
+    def _table(self, X: Any, y: Any, weights: Doubles | None) -> Table:
         y = self._check_targets(y, X.shape[0], multi_output=True, **IN_PLACE)
-        weights = check_sample_weight(sample_weight, X.shape[0])
         table = Table(X, y, weights, thread_count(self.n_jobs))
         if weights is not None and not weights.all():  # the solvers never read those rows
             require_finite_table(table)
         return table
+
+    def _summarise(self, X: Any, y: Any, sample_weight: Any) -> LinearSummary | None:
+        """Check and summarise one block of rows. Return None if it has no weight."""
+        X = check_matrix_or_sparse(X, "X", allow_empty=True, **IN_PLACE)
+        weights = check_sample_weight(sample_weight, X.shape[0], allow_all_zero=True)
+        if not X.shape[0]:
+            return None
+        table = self._table(X, y, weights)
+        if weights is not None and not weights.any():
+            return None
+        return LinearSummary(self._measure(table), table.y.ndim == 1)
+
+    def _measure(self, table: Table) -> Moments | KeptRows:
+        return measure(table, rooted=False)
+
+    def _merge(self, summaries: Sequence[LinearSummary]) -> LinearSummary:
+        content = merge_summaries([part.content for part in summaries], thread_count(self.n_jobs))
+        return LinearSummary(content, summaries[0].vector)
 
     def _adopt(self, solution: Solution, vector: bool) -> None:
         self.coef_ = solution.coef[0] if vector else solution.coef
@@ -86,13 +120,21 @@ class _LinearModel(Regressor):
 
 
 class _DirectModel(_LinearModel):
-    """`_moments` holds the `Moments` of the rows so far, or None if none were measured."""
+    """A fit keeps `_moments`, or if it measured none, `_rows`. An old model may have neither."""
 
+    copy_X: bool
+    tol: float
+    positive: bool
     _moments: dict[str, Any] | None
+    _rows: dict[str, Any]
     rank_: int | None
 
     def _objective(self) -> tuple[bool, float]:
-        """Return `fit_intercept` and alpha."""
+        """Check the parameters, and return `fit_intercept` and alpha."""
+        check_flag(self.copy_X, "copy_X")
+        check_real(self.tol, "tol", at_least=0)
+        if check_flag(self.positive, "positive"):
+            raise ValueError("positive=True is not supported: coefficients may take either sign.")
         return check_flag(self.fit_intercept, "fit_intercept"), 0.0
 
     @atomic_fit
@@ -112,31 +154,22 @@ class _DirectModel(_LinearModel):
         -------
         self
         """
-        intercept, alpha = self._objective()
-        table = self._table(self._check_fit_input(X, sparse=True, **IN_PLACE), y, sample_weight)
-        m, n = table.n_rows, table.n_features
-        solution, self._moments = None, None
-        if table.sparse:
-            solution = self._iterate_if_cheaper(table, intercept, alpha)
-        if solution is None and n >= m and n > FEW_COLUMNS:
-            solution = solve_wide(table, intercept, alpha)
-        if solution is None:
-            solution, moments = solve_table(table, intercept, alpha)
-            self._moments = moments.as_state()
-        self._adopt(solution, table.y.ndim == 1)
-        self.rank_ = solution.rank
-        return self
+        objective = self._objective()
+        X = self._check_fit_input(X, sparse=True, **IN_PLACE)
+        table = self._table(X, y, check_sample_weight(sample_weight, X.shape[0]))
+        return self._keep(*self._solve(table, *objective), table.y.ndim == 1)
 
     @atomic_update
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows to those already seen. Any split into chunks gives the model of the whole.
 
-        The rows are read once, into a QR factor, so the answer is not refined as `fit`'s is.
+        The rows are read once, into a QR factor, so the answer is not refined as `fit`'s is. While
+        the rows take less room than that factor would, the model keeps a copy of them instead.
 
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_rows, n_features)
-            More training rows, with at most 10,000 features.
+            More training rows.
         y : array-like of shape (n_rows,) or (n_rows, n_targets)
             Their targets.
         sample_weight : array-like of shape (n_rows,), optional
@@ -147,31 +180,17 @@ class _DirectModel(_LinearModel):
         self
         """
         fitted = self.__sklearn_is_fitted__()
-        X = (
-            self._check_input(X, sparse=True, **IN_PLACE)
-            if fitted
-            else self._check_fit_input(X, sparse=True, **IN_PLACE)
-        )
-        check_streamed_width(X.shape[1])
-        if fitted:
-            if self._moments is None:
-                raise ValueError(
-                    "partial_fit cannot go on from this fit, which kept no moments because X was "
-                    "wide, or large and sparse. Call partial_fit from the first chunk on."
-                )
-            weights = check_sample_weight(sample_weight, X.shape[0], allow_all_zero=True)
-            if not X.shape[0] or (weights is not None and not weights.any()):
-                return self
-        table = self._table(X, y, sample_weight)
+        X = (self._check_input if fitted else self._check_fit_input)(X, sparse=True, **IN_PLACE)
+        weights = check_sample_weight(sample_weight, X.shape[0], allow_all_zero=fitted)
+        summary = self._summarise(X, y, weights)
+        if summary is None:
+            return self
         if not fitted:
-            return self._fit_moments(measure(table, rooted=True), table.y.ndim == 1)
-        if table.n_targets != np.size(self.intercept_):
-            raise ValueError(
-                f"y has {table.n_targets} target(s), but earlier y had {np.size(self.intercept_)}."
-            )
-        assert self._moments is not None
-        moments = merge([Moments.from_state(**self._moments), measure(table, rooted=True)])
-        return self._fit_moments(moments, self.coef_.ndim == 1)
+            return self._fit_summary(summary)
+        targets, before = 1 if summary.vector else np.shape(y)[1], np.size(self.intercept_)
+        if targets != before:
+            raise ValueError(f"y has {targets} target(s), but earlier y had {before}.")
+        return self._fit_summary(self._merge([self._kept_summary(), summary]))
 
     @classmethod
     def _check_state(cls, state: State) -> None:
@@ -188,6 +207,55 @@ class _DirectModel(_LinearModel):
             state.array("_moments.offset", width)
             state.array("_moments.matrix", width, width)
             state.instance("_moments.rooted", bool)
+        elif "_rows" in state.unchecked:
+            state.fields("_rows")
+            rows = state.array("_rows.X", None, state.n, sparse=True).shape[0]
+            state.require("_rows", len(state.array("_rows.y", rows, math.prod(targets))))
+            if not state.is_none("_rows.weights"):
+                weights = state.array("_rows.weights", rows)
+                state.require("_rows", weights.min() >= 0 and weights.any())
+
+    def _measure(self, table: Table) -> Moments | KeptRows:
+        self._objective()
+        return summarise(table)
+
+    def _fit_summary(self, summary: LinearSummary) -> Self:
+        content, threads = summary.content, thread_count(self.n_jobs)
+        if isinstance(content, KeptRows):
+            solution, content = self._solve(Table(*content, threads), *self._objective())
+        else:
+            solution = solve_moments(content, self.n_features_in_, *self._objective(), threads)
+        return self._keep(solution, content, summary.vector)
+
+    def _keep(self, solution: Solution, content: Moments | KeptRows, vector: bool) -> Self:
+        self._adopt(solution, vector)
+        self.rank_ = solution.rank
+        if isinstance(content, Moments):
+            self._moments = content.as_state()
+            self.__dict__.pop("_rows", None)
+        else:
+            self._moments, self._rows = None, content._asdict()
+        return self
+
+    def _kept_summary(self) -> LinearSummary:
+        if self._moments is not None:
+            return LinearSummary(Moments.from_state(**self._moments), self.coef_.ndim == 1)
+        if "_rows" not in vars(self):
+            raise ValueError(
+                "partial_fit cannot go on from this model: an earlier mlfast fitted it on wide, or "
+                "large and sparse, X and kept nothing of the rows. Fit it again."
+            )
+        return LinearSummary(KeptRows(**self._rows), self.coef_.ndim == 1)
+
+    def _solve(
+        self, table: Table, intercept: bool, alpha: float
+    ) -> tuple[Solution, Moments | KeptRows]:
+        solution = self._iterate_if_cheaper(table, intercept, alpha) if table.sparse else None
+        if solution is None and table.n_features >= max(table.n_rows, FEW_COLUMNS + 1):
+            solution = solve_wide(table, intercept, alpha)
+        if solution is None:
+            return solve_table(table, intercept, alpha)
+        return solution, copy_rows(table)
 
     def _iterate_if_cheaper(self, table: Table, intercept: bool, alpha: float) -> Solution | None:
         """Solve a large sparse table by descent. Return None if it should be solved directly."""
@@ -205,13 +273,6 @@ class _DirectModel(_LinearModel):
         advice = "This sparse X is ill-conditioned: use Ridge with a larger alpha."
         self._progress.conclude(self, outcome.converged, advice)
         return outcome.solution
-
-    def _fit_moments(self, moments: Moments, vector: bool) -> Self:
-        threads = thread_count(self.n_jobs)
-        solution = solve_moments(moments, self.n_features_in_, *self._objective(), threads)
-        self._adopt(solution, vector)
-        self._moments, self.rank_ = moments.as_state(), solution.rank
-        return self
 
 
 def check_streamed_width(n_features: int) -> None:
@@ -233,8 +294,14 @@ class LinearRegression(_DirectModel):
     ----------
     fit_intercept : bool, default True
         Whether the model has an intercept.
+    copy_X : bool, default True
+        Accepted as in scikit-learn. X is never modified.
+    tol : float, default 1e-6
+        Accepted as in scikit-learn. The answer is always found to full accuracy.
     n_jobs : int, optional
         How many threads to use; by default, every core. The result does not depend on it.
+    positive : bool, default False
+        Only False is supported.
 
     Attributes
     ----------
@@ -254,9 +321,20 @@ class LinearRegression(_DirectModel):
     (array([1., 2.]), 3.0)
     """
 
-    def __init__(self, *, fit_intercept: bool = True, n_jobs: int | None = None) -> None:
+    def __init__(
+        self,
+        *,
+        fit_intercept: bool = True,
+        copy_X: bool = True,
+        tol: float = 1e-6,
+        n_jobs: int | None = None,
+        positive: bool = False,
+    ) -> None:
         self.fit_intercept = fit_intercept
+        self.copy_X = copy_X
+        self.tol = tol
         self.n_jobs = n_jobs
+        self.positive = positive
 
 
 class Ridge(_DirectModel):
@@ -268,6 +346,18 @@ class Ridge(_DirectModel):
         The strength of the penalty, which applies in the units of X.
     fit_intercept : bool, default True
         Whether the model has an intercept, which is not penalised.
+    copy_X : bool, default True
+        Accepted as in scikit-learn. X is never modified.
+    max_iter : int, optional
+        Accepted as in scikit-learn, and unused.
+    tol : float, default 1e-4
+        Accepted as in scikit-learn. The answer is always found to full accuracy.
+    solver : str, default "auto"
+        Any of scikit-learn's. They share one optimum, and `fit` chooses its own route to it.
+    positive : bool, default False
+        Only False is supported.
+    random_state : int, RandomState or Generator, optional
+        Accepted as in scikit-learn. Nothing here is random.
     n_jobs : int, optional
         How many threads to use; by default, every core. The result does not depend on it.
 
@@ -288,13 +378,34 @@ class Ridge(_DirectModel):
     """
 
     def __init__(
-        self, alpha: float = 1.0, *, fit_intercept: bool = True, n_jobs: int | None = None
+        self,
+        alpha: float = 1.0,
+        *,
+        fit_intercept: bool = True,
+        copy_X: bool = True,
+        max_iter: int | None = None,
+        tol: float = 1e-4,
+        solver: str = "auto",
+        positive: bool = False,
+        random_state: Any = None,
+        n_jobs: int | None = None,
     ) -> None:
         self.alpha = alpha
         self.fit_intercept = fit_intercept
+        self.copy_X = copy_X
+        self.max_iter = max_iter
+        self.tol = tol
+        self.solver = solver
+        self.positive = positive
+        self.random_state = random_state
         self.n_jobs = n_jobs
 
     def _objective(self) -> tuple[bool, float]:
+        check_option(self.solver, "solver", RIDGE_SOLVERS)
+        if self.max_iter is not None:
+            check_integer(self.max_iter, "max_iter", at_least=1)
+        if self.random_state is not None:
+            check_random_state(self.random_state)
         return super()._objective()[0], check_real(self.alpha, "alpha", at_least=0)
 
 
@@ -394,7 +505,8 @@ class GradientDescentRegressor(_LinearModel):
             If a numeric `learning_rate` makes the cost rise.
         """
         check = self._check_input if self._resumes() else self._check_fit_input
-        table = self._table(check(X, sparse=True, **IN_PLACE), y, sample_weight)
+        X = check(X, sparse=True, **IN_PLACE)
+        table = self._table(X, y, check_sample_weight(sample_weight, X.shape[0]))
         outcome = descend_on_table(table, self._settings(table.n_targets))
         return self._finish(outcome, table.y.ndim == 1)
 
@@ -403,6 +515,12 @@ class GradientDescentRegressor(_LinearModel):
         state.array("coef_", *state.intercept(), state.n)
         state.array("cost_history_", state.count("n_iter_") + 1, finite=False)
         state.instance("converged_", bool)
+
+    def _fit_summary(self, summary: LinearSummary) -> Self:
+        moments, n = summary.content, self.n_features_in_
+        assert isinstance(moments, Moments)
+        settings = self._settings(len(moments.matrix) - n)
+        return self._finish(descend_on_moments(moments, n, settings), summary.vector)
 
     def _resumes(self) -> bool:
         return check_flag(self.warm_start, "warm_start") and "coef_" in vars(self)

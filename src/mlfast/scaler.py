@@ -4,6 +4,7 @@ The arithmetic is in float64 whatever the input, and a column's units never deci
 as constant.
 """
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -22,13 +23,13 @@ from mlfast._estimator.base import Transformer, atomic_fit, atomic_update
 from mlfast._runtime.pool import parallel_map
 from mlfast._runtime.threads import thread_count
 from mlfast._storage.state import State
-from mlfast._validation import check_option, check_sample_weight
+from mlfast._validation import check_matrix_or_sparse, check_option, check_sample_weight
 
 # A range within this many epsilons of a column's magnitude, two to four neighbouring floats, is
 # rounding noise.
 NOISE_EPSILONS = 2
 # X is read block by block where it lies, and each block is tested for inf while it is in cache.
-IN_PLACE = {"sparse": True, "keep_float32": True, "finite": False, "any_strides": True}
+IN_PLACE = {"keep_float32": True, "finite": False, "any_strides": True}
 
 
 class FeatureScaler(Transformer):
@@ -90,8 +91,8 @@ class FeatureScaler(Transformer):
         -------
         self
         """
-        X = self._check_fit_input(X, **IN_PLACE)
-        return self._adopt(self._summarise(X, check_sample_weight(sample_weight, X.shape[0])))
+        X = self._check_fit_input(X, sparse=True, **IN_PLACE)
+        return self._fit_summary(self._measure(X, check_sample_weight(sample_weight, X.shape[0])))
 
     @atomic_update
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -110,12 +111,11 @@ class FeatureScaler(Transformer):
         -------
         self
         """
-        if self.__sklearn_is_fitted__():
-            X, seen = self._check_input(X, **IN_PLACE), [ColumnStatistics(**self._statistics)]
-        else:
-            X, seen = self._check_fit_input(X, **IN_PLACE), []
+        fitted = self.__sklearn_is_fitted__()
+        X = (self._check_input if fitted else self._check_fit_input)(X, sparse=True, **IN_PLACE)
+        seen = [ColumnStatistics(**self._statistics)] if fitted else []
         weights = check_sample_weight(sample_weight, X.shape[0], allow_all_zero=True)
-        return self._adopt(merge_statistics([*seen, self._summarise(X, weights)]))
+        return self._fit_summary(self._merge([*seen, self._measure(X, weights)]))
 
     def transform(self, X: Any) -> Matrix:
         """Return (X − μ) / s.
@@ -129,7 +129,7 @@ class FeatureScaler(Transformer):
         -------
         ndarray or CSR matrix of shape (n_rows, n_features)
         """
-        X = self._check_input(X, **IN_PLACE)
+        X = self._check_input(X, sparse=True, **IN_PLACE)
         return self._apply(X, np.subtract, self.center_, np.divide, self.scale_)
 
     def inverse_transform(self, X: Any) -> Matrix:
@@ -144,7 +144,7 @@ class FeatureScaler(Transformer):
         -------
         ndarray or CSR matrix of shape (n_rows, n_features)
         """
-        X = self._check_input(X, **IN_PLACE)
+        X = self._check_input(X, sparse=True, **IN_PLACE)
         return self._apply(X, np.multiply, self.scale_, np.add, self.center_)
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
@@ -177,13 +177,23 @@ class FeatureScaler(Transformer):
             values = state.array(f"_statistics.{field}", state.n, finite=False)
             state.require("_statistics", not np.isnan(values).any())
 
-    def _summarise(self, X: Matrix, weights: Doubles | None) -> ColumnStatistics:
+    def _summarise(self, X: Any, y: Any, sample_weight: Any) -> ColumnStatistics | None:
+        """Check and summarise one block of rows. Return None if it has no weight."""
+        X = check_matrix_or_sparse(X, "X", allow_empty=True, **IN_PLACE)
+        weights = check_sample_weight(sample_weight, X.shape[0], allow_all_zero=True)
+        statistics = self._measure(X, weights)
+        return statistics if X.shape[0] and (weights is None or weights.any()) else None
+
+    def _merge(self, summaries: Sequence[ColumnStatistics]) -> ColumnStatistics:
+        return merge_statistics(summaries)
+
+    def _measure(self, X: Matrix, weights: Doubles | None) -> ColumnStatistics:
         check_option(self.center, "center", ("mean", "min", None))
         check_option(self.scale, "scale", ("std", "range", "max", None))
         _refuse_to_centre_sparse(X, self.center is not None)
         return column_statistics(X, weights, thread_count(self.n_jobs))
 
-    def _adopt(self, statistics: ColumnStatistics) -> Self:
+    def _fit_summary(self, statistics: ColumnStatistics) -> Self:
         """Set μ and s from the statistics of all the rows."""
         seen = statistics.low <= statistics.high
         low, high = np.where(seen, statistics.low, 0), np.where(seen, statistics.high, 0)

@@ -11,14 +11,11 @@ from scipy import sparse
 from sklearn.base import clone
 
 from mlfast._data.statistics import ColumnStatistics, column_statistics, merge_statistics
-from mlfast._data.table import Table
 from mlfast._data.types import Doubles, Matrix, is_sparse
 from mlfast._estimator.base import Estimator, atomic_fit
 from mlfast._runtime.threads import thread_count
 from mlfast._solvers.kernel_models import streamed
 from mlfast._solvers.kernel_models.landmark_choice import resolve_landmarks, sample_size
-from mlfast._solvers.linear import moments
-from mlfast._solvers.linear.scaled_descent import descend_on_moments
 from mlfast._validation import (
     MAX_CLASSES,
     check_integer,
@@ -114,15 +111,7 @@ def _realigned(value: Any) -> Any:
 
 def _fit_scaler(model: FeatureScaler, X: Any, y: None, sample_weight: Any) -> None:
     blocks = _open(model, X, y, sample_weight)
-    model._adopt(blocks.reduce(partial(_statistics, clone(model)), merge_statistics).compute())
-
-
-def _statistics(
-    model: FeatureScaler, index: int, X: Any, y: None, weights: Any
-) -> ColumnStatistics | None:
-    X, weights = _check_block(X, weights, finite=False)
-    statistics = model._summarise(X, weights)
-    return statistics if weights is None or weights.any() else None
+    _fit_summaries(model, blocks)
 
 
 def _fit_linear(model: Any, X: Any, y: Any, sample_weight: Any) -> None:
@@ -132,23 +121,18 @@ def _fit_linear(model: Any, X: Any, y: Any, sample_weight: Any) -> None:
     shape = y.shape if hasattr(y, "shape") else np.shape(y)
     vector, direct = len(shape) == 1, not isinstance(model, GradientDescentRegressor)
     # The parameters are checked before the rows are read.
-    settings = model._objective() if direct else model._settings(1 if vector else shape[1])
-    total = blocks.reduce(partial(_moments, direct, model.n_jobs), moments.merge).compute()
-    total = _realigned(total)
-    if direct:
-        model._fit_moments(total, vector)
-    else:
-        model._finish(descend_on_moments(total, blocks.n_features, settings), vector)
+    model._objective() if direct else model._settings(1 if vector else shape[1])
+    _fit_summaries(model, blocks)
 
 
-def _moments(
-    rooted: bool, n_jobs: int | None, index: int, X: Any, y: Any, weights: Any
-) -> moments.Moments | None:
-    X, weights = _check_block(X, weights, finite=weights is not None)
-    y = check_vector(y, "y", allow_matrix=True, **IN_PLACE)
-    if weights is not None and not weights.any():
-        return None
-    return moments.measure(Table(X, y, weights, thread_count(n_jobs)), rooted=rooted)
+def _fit_summaries(model: Any, blocks: Blocks) -> None:
+    blank = clone(model)
+    total = blocks.reduce(partial(_summary, blank), blank._merge).compute()
+    model._fit_summary(_realigned(total))
+
+
+def _summary(model: Any, index: int, X: Any, y: Any, weights: Any) -> Any:
+    return model._summarise(X, y, weights)
 
 
 class _Survey(NamedTuple):

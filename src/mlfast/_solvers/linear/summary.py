@@ -1,0 +1,62 @@
+"""What a linear model keeps of its rows so that more can be added: their moments, or the rows.
+
+Moments grow with the square of the columns, so the rows stand in for them while they are smaller.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from mlfast._data.table import Table
+from mlfast._data.types import Doubles, Floats, Matrix, is_sparse
+from mlfast._solvers.linear.moments import Moments, measure, merge, require_finite_table
+
+# Up to this many columns, their covariance is cheap however few the rows are.
+FEW_COLUMNS = 64
+
+
+class KeptRows(NamedTuple):
+    """A copy of a table, with a column of y for each target."""
+
+    X: Matrix
+    y: Floats
+    weights: Doubles | None
+
+
+class LinearSummary(NamedTuple):
+    """Some rows, and whether their y was a vector."""
+
+    content: Moments | KeptRows
+    vector: bool
+
+
+def copy_rows(table: Table) -> KeptRows:
+    weights = None if table.weights is None else table.weights.copy()
+    return KeptRows(table.X.copy(), table.y.reshape(table.n_rows, -1).copy(), weights)
+
+
+def summarise(table: Table) -> Moments | KeptRows:
+    n = table.n_features
+    if n > FEW_COLUMNS and max(table.X.size, table.n_rows) <= n * n:
+        require_finite_table(table)
+        return copy_rows(table)
+    return measure(table, rooted=True)
+
+
+def merge_summaries(parts: Sequence[Moments | KeptRows], threads: int) -> Moments | KeptRows:
+    moments = [part for part in parts if isinstance(part, Moments)]
+    if rows := [part for part in parts if isinstance(part, KeptRows)]:
+        X: Any
+        blocks: list[Any] = [part.X for part in rows]
+        if any(map(is_sparse, blocks)):
+            X = sparse.vstack([sparse.csr_array(block) for block in blocks], "csr")
+        else:
+            X = np.vstack(blocks)
+        weights = np.concatenate([np.ones(len(y)) if w is None else w for _, y, w in rows])
+        table = Table(X, np.vstack([part.y for part in rows]), weights, threads)
+        if not moments:
+            return summarise(table)
+        moments.append(measure(table, rooted=True))
+    return merge(moments)
