@@ -3,22 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from mlfast._data.spread import dense_moments
-from mlfast._data.statistics import column_statistics
-from mlfast._data.types import Doubles, Matrix
-from mlfast._kernel.formula import Kernel, checked_gamma, explicit_gamma
+from mlfast._data.outliers import Reduce, without_wild_rows
+from mlfast._data.statistics import column_statistics, merge_statistics
+from mlfast._data.types import EPSILON, Doubles, Matrix
+from mlfast._kernel.formula import Formula, Kernel, checked_gamma, explicit_gamma
 from mlfast._validation import check_integer, check_option, check_real
 
 AnyKernel = TypeVar("AnyKernel", bound=Kernel)
 
 
+class SplitMatrix(NamedTuple):
+    """Weighted rows that are held in blocks elsewhere. Their number need not be known."""
+
+    shape: tuple[None, int]
+    reduce: Reduce
+
+
 def resolve_kernel(
     kind: Callable[[float, int, float], AnyKernel],
-    X: Matrix,
+    X: Matrix | SplitMatrix,
     weights: Doubles | None = None,
     *,
     gamma: object = None,
@@ -28,31 +36,46 @@ def resolve_kernel(
 ) -> AnyKernel:
     """Return the formula for a fit to X. A row counts as often as its weight says.
 
-    With neither `gamma` nor `sigma`, γ = 1 / Σⱼ var(column j). "scale" is 1 / (n var(X)), with the
-    variance over all entries, and "auto" is 1 / n.
+    With neither `gamma` nor `sigma`, γ = 1 / Σⱼ var(column j), over the rows that are not wild.
+    "scale" is 1 / (n var(X)), with the variance over all entries, and "auto" is 1 / n.
     """
+    if isinstance(degree, float | np.floating) and float(degree).is_integer():
+        degree = int(degree)
     power = check_integer(degree, "degree", at_most=2**31 - 1)
     offset = check_real(coef0, "coef0")
     if sigma is not None or not (gamma is None or isinstance(gamma, str)):
         return kind(explicit_gamma(gamma, sigma), power, offset)
     rule = check_option(gamma, "gamma", (None, "scale", "auto"))
-    if rule == "auto" or not kind(1.0, power, offset).has_width:
+    unit: Any = kind(1.0, power, offset)
+    if rule == "auto" or not unit.has_width:
         return kind(1 / X.shape[1], power, offset)
     with np.errstate(all="ignore"):
-        moments: Any = dense_moments if isinstance(X, np.ndarray) else _sparse_moments
-        means, spread, varies = moments(X, weights)
-        if rule == "scale":
-            grand = means.sum() / X.shape[1]
-            spread += ((means - grand) ** 2).sum() + (X.shape[1] - len(means)) * grand**2
-        value = float(np.divide(1, spread)) if spread or varies else 1.0
+        reduce = X.reduce if isinstance(X, SplitMatrix) else _in_one_block(X, weights)
+        value = _gamma_from_rows(unit, reduce, X.shape[1], rule == "scale")
     return kind(checked_gamma(value, "The spread of X"), power, offset)
 
 
-def _sparse_moments(X: Any, weights: Doubles | None) -> tuple[Doubles, float, bool]:
-    """Do as `dense_moments`. The means of columns that hold only zeros may be left out."""
-    if X.shape[1] > X.nnz:  # so that memory follows the entries, and not the features
+def _gamma_from_rows(unit: Formula, reduce: Reduce, features: int, pooled: bool) -> float:
+    """Return the default γ, or that of "scale" if `pooled`. `unit` is the kernel at γ = 1."""
+    whole = reduce(partial(column_statistics, threads=1), merge_statistics)
+    statistics = whole if pooled else without_wild_rows(whole, reduce)
+    std = statistics.std[statistics.low < statistics.high]
+    spread = std @ std
+    if statistics is not whole and unit.diagonal(whole.std[None] / spread**0.5)[0] > 1 / EPSILON:
+        raise ValueError(
+            f"A few rows of X lie so far from the rest that, under the {unit.name} kernel, the "
+            "rest would be lost in rounding. Remove or clip those rows, or use the rbf kernel."
+        )
+    if pooled:
+        means = statistics.anchor + statistics.offset
+        grand = means.sum() / features
+        spread += ((means - grand) ** 2).sum() + (features - len(means)) * grand**2
+    return float(1 / spread) if spread or len(std) else 1.0
+
+
+def _in_one_block(X: Any, weights: Doubles | None) -> Reduce:
+    """Return the `Reduce` of a matrix in memory. Columns that hold only zeros may be left out."""
+    if not isinstance(X, np.ndarray) and X.shape[1] > X.nnz:  # so that memory follows the entries
         stored, columns = np.unique(X.indices, return_inverse=True)
         X = type(X)((X.data, columns, X.indptr), shape=(X.shape[0], len(stored) + 1))
-    statistics = column_statistics(X, weights, 1)
-    varies = statistics.low < statistics.high
-    return statistics.anchor, np.square(statistics.std[varies]).sum(), bool(varies.any())
+    return lambda summarise, merge: summarise(X, weights)

@@ -1,0 +1,3 @@
+from mlfast._data.types import Doubles, Floats
+
+def squared_distances(X: Floats, centre: Doubles, factors: Doubles) -> Doubles: ...

@@ -1,3 +1,0 @@
-from mlfast._data.types import Doubles, Floats
-
-def dense_moments(X: Floats, weights: Doubles | None) -> tuple[Doubles, float, bool]: ...
