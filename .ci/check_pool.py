@@ -1,17 +1,21 @@
 """Drive the thread pool through all its states, for ThreadSanitizer to watch.
 
-Workers are met spinning and asleep, by one caller and by several, in jobs that finish, nest and
-fail. Every result must equal the serial one.
+Sixteen workers are met spinning and asleep, by one caller and by several, in jobs that finish, nest
+and are cancelled. Every result must equal the serial one.
 """
 
 import contextlib
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import joblib
 import numpy as np
 
 import mlfast
 from mlfast._runtime.pool import parallel_map
+
+CORES = 17
+joblib.cpu_count = lambda: CORES
 
 X = np.random.default_rng(0).normal(size=(1500, 8))
 tall = np.tile(X, (40, 1))
@@ -30,21 +34,27 @@ def check(index):
     assert np.array_equal(JOBS[index % len(JOBS)](None), SERIAL[index % len(JOBS)])
 
 
+def check_all(_):
+    parallel_map(check, range(len(JOBS)), CORES)
+
+
 def fail_midway(index):
-    check(index)
-    if index == 2:
+    if index == 0:
+        check(3)
         raise ZeroDivisionError
+    while True:  # until the failure cancels it, two jobs further in
+        check_all(None)
 
 
 def exercise(_):
     for index in range(2 * len(JOBS)):
         check(index)
-    # More threads than cores, so that several workers take part on any machine.
-    parallel_map(check, range(len(JOBS)), 4)
+    parallel_map(check_all, range(2), CORES)
+    parallel_map(check, range(len(JOBS)), 4, at_once=2)
     for count in range(300):
-        assert parallel_map(abs, range(count % 9), 4) == list(range(count % 9))
+        assert parallel_map(abs, range(count % 19), CORES) == list(range(count % 19))
     with contextlib.suppress(ZeroDivisionError):
-        parallel_map(fail_midway, range(8), 4)
+        parallel_map(fail_midway, range(3), CORES)
 
 
 exercise(None)

@@ -1,7 +1,7 @@
-"""The process's one thread pool.
+"""The process's one thread pool: parallel loops over native tasks and over Python items.
 
-The caller always works on its own job, so a job never waits for the pool: when another job holds
-it, the caller works alone. Workers sleep when idle, and a forked child starts with none.
+Any number of threads may run loops at once, and a task may run a loop of its own. The `threads` of
+a loop bound it together with all the loops inside it. `scheduler` shares out the cores.
 """
 
 import contextvars
@@ -9,71 +9,32 @@ import os
 import threading
 
 from cpython.exc cimport PyErr_CheckSignals
-from cpython.time cimport monotonic
+from cpython.mem cimport PyMem_RawFree, PyMem_RawRealloc
+
+from mlfast._runtime.atomics cimport atomic_word, spin_pause, word_add, word_load, word_swap
+from mlfast._runtime.clock cimport now
+from mlfast._runtime.scheduler cimport (
+    Job,
+    await_helpers,
+    claim,
+    close_job,
+    current_job,
+    halt_at_exit,
+    is_cancelled,
+    occupy,
+    offer,
+    open_job,
+    vacate,
+)
 
 
 cdef extern from "pythread.h" nogil:
-    ctypedef void* Lock "PyThread_type_lock"
-    Lock PyThread_allocate_lock()
-    void PyThread_free_lock(Lock)
-    bint PyThread_acquire_lock(Lock, bint wait)
-    bint PyThread_acquire_lock_timed(Lock, long long microseconds, bint interruptible)
-    void PyThread_release_lock(Lock)
-    unsigned long PyThread_start_new_thread(void (*)(void*) noexcept nogil, void*)
     unsigned long PyThread_get_thread_ident()
-    const unsigned long PYTHREAD_INVALID_THREAD_ID
 
 
-cdef extern from "atomics.h" nogil:
-    """
-    static THREAD_LOCAL atomic_word* enclosing_cancelled;
-    static THREAD_LOCAL int occupations;
-    """
-    ctypedef long long atomic_word
-    long long word_load(atomic_word*)
-    long long word_add(atomic_word*, long long)
-    long long word_swap(atomic_word*, long long)
-    bint word_replace(atomic_word*, long long old, long long value)
-    void spin_pause()
-    # The flag of the pooled job that this thread is working on, so that nested work stops with it.
-    atomic_word* enclosing_cancelled
-    int occupations  # this thread's calls of `occupy` that have yet to end
-
-
-cdef enum:
-    MAX_WORKERS = 1023
-
-# A solver's serial phase between two jobs is shorter than this, and waking costs about 50 µs.
-cdef double SPIN_SECONDS = 300e-6
 # Looking for Ctrl-C takes the GIL, which a busy Python thread holds for up to 5 ms.
 cdef double SIGNAL_SECONDS = 0.05
 
-cdef enum State:
-    SPINNING
-    SLEEPING
-    CALLED
-    WORKING
-    AWAITED  # working, and the caller sleeps on `finished`
-
-cdef struct Job:
-    Task task
-    void* context
-    Py_ssize_t chunks
-    atomic_word next_chunk
-    atomic_word cancelled
-
-cdef struct Worker:
-    atomic_word state
-    Job* job
-    Lock wake
-    Lock finished
-    bint awaited  # the caller has yet to collect a release of `finished`
-    char own_cache_line[96]
-
-cdef Worker workers[MAX_WORKERS]
-cdef int started = 0  # changed only by the holder of `taken`
-cdef atomic_word taken = 0
-cdef atomic_word callers = 0
 cdef unsigned long main_thread = threading.main_thread().ident
 cdef double next_signal_check = 0
 
@@ -82,128 +43,63 @@ class _Cancelled(BaseException):
     """Unwinds a task whose job has failed on another thread. It never reaches the user."""
 
 
-cdef int checkpoint() except -1 nogil:
-    """Raise if Ctrl-C was pressed or the enclosing job has failed. Cheap enough for any loop."""
+cdef int heed_interpreter() except -1 nogil:
+    """On the main thread, raise if Ctrl-C was pressed. On any other, halt if Python is exiting."""
     global next_signal_check
-    cdef double now
-    if enclosing_cancelled != NULL and word_load(enclosing_cancelled):
+    if PyThread_get_thread_ident() != main_thread:
+        halt_at_exit()
+    elif now() > next_signal_check:
+        next_signal_check = now() + SIGNAL_SECONDS
+        with gil:
+            PyErr_CheckSignals()
+    return 0
+
+
+cdef int checkpoint() except -1 nogil:
+    """Raise if Ctrl-C was pressed or an enclosing job has failed. Cheap enough for any loop."""
+    heed_interpreter()
+    if is_cancelled(current_job()):
         raise _Cancelled
-    if PyThread_get_thread_ident() == main_thread:
-        now = monotonic()
-        if now > next_signal_check:
-            next_signal_check = now + SIGNAL_SECONDS
-            with gil:
-                PyErr_CheckSignals()
     return 0
 
 
-cdef inline bint run_chunk(Job* job, int slot) noexcept nogil:
-    cdef Py_ssize_t chunk = word_add(&job.next_chunk, 1)
-    if chunk >= job.chunks or word_load(&job.cancelled):
-        return False
-    job.task(job.context, chunk, slot)
-    return True
-
-
-cdef bint spin_while(Worker* worker, State state) noexcept nogil:
-    """Return whether the worker left `state` within the spin time."""
-    cdef double deadline = monotonic() + SPIN_SECONDS
-    while word_load(&worker.state) == state:
-        if monotonic() > deadline:
-            return False
-        spin_pause()
-    return True
-
-
-cdef void serve(void* argument) noexcept nogil:
-    global enclosing_cancelled
-    cdef Worker* worker = <Worker*>argument
-    while True:
-        if not spin_while(worker, SPINNING) and word_replace(&worker.state, SPINNING, SLEEPING):
-            PyThread_acquire_lock(worker.wake, True)
-        if word_replace(&worker.state, CALLED, WORKING):
-            enclosing_cancelled = &worker.job.cancelled
-            while run_chunk(worker.job, <int>(worker - workers) + 1):
-                pass
-            if word_swap(&worker.state, SPINNING) == AWAITED:
-                PyThread_release_lock(worker.finished)
-
-
-cdef bint start_worker() noexcept with gil:
-    """Add a worker. If the system refuses, the job runs on those that exist."""
-    global started
-    cdef Worker* worker = &workers[started]
-    worker.state = SPINNING
-    worker.awaited = False
-    worker.wake = PyThread_allocate_lock()
-    worker.finished = PyThread_allocate_lock()
-    if worker.wake != NULL and worker.finished != NULL:
-        PyThread_acquire_lock(worker.wake, False)
-        PyThread_acquire_lock(worker.finished, False)
-        if PyThread_start_new_thread(serve, worker) != PYTHREAD_INVALID_THREAD_ID:
-            started += 1
-            return True
-    PyThread_free_lock(worker.wake)
-    PyThread_free_lock(worker.finished)
-    return False
-
-
-cdef int dismiss(Worker* worker, bint interruptible) except -1 nogil:
-    """Return once the worker has let go of its job. After an interrupt, call it again."""
-    if not word_replace(&worker.state, CALLED, SPINNING):
-        spin_while(worker, WORKING)
-        if word_replace(&worker.state, WORKING, AWAITED):
-            worker.awaited = True
-        if worker.awaited:
-            while not PyThread_acquire_lock_timed(worker.finished, 20_000, False):
-                if interruptible:
-                    checkpoint()
-            worker.awaited = False
-    return 0
-
-
-cdef int run_on_pool(Job* job, int helpers) except -1 nogil:
-    """Run the job with up to `helpers` workers, and give the pool back."""
-    global enclosing_cancelled
-    cdef int i
-    cdef bint completed = False
-    while started < min(helpers, MAX_WORKERS) and start_worker():
-        pass
-    helpers = min(helpers, started)
-    for i in range(helpers):
-        workers[i].job = job
-        if word_swap(&workers[i].state, CALLED) == SLEEPING:
-            PyThread_release_lock(workers[i].wake)
-    enclosing_cancelled = &job.cancelled
+cdef int run_job(Task task, void* context, Py_ssize_t chunks, int width, int threads,
+                 bint has_long_tasks) except -1 nogil:
+    """Run up to `width` chunks at once. This thread takes the first."""
+    cdef Py_ssize_t chunk = 0
+    cdef Job* job = open_job(task, context, chunks, width, threads)
     try:
-        while run_chunk(job, 0):
-            checkpoint()
-        enclosing_cancelled = NULL
-        for i in range(helpers):
-            dismiss(&workers[i], True)
-        completed = True
+        while chunk >= 0:
+            offer(job, has_long_tasks)
+            task(context, chunk, 0)
+            heed_interpreter()
+            chunk = claim(job)
+        while not await_helpers(job):
+            heed_interpreter()
     finally:
-        enclosing_cancelled = NULL
-        if not completed:
-            word_swap(&job.cancelled, 1)
-            for i in range(helpers):
-                dismiss(&workers[i], False)
-        word_swap(&taken, 0)
+        close_job(job)
+    # Raising takes the GIL, so it waits until no worker can be reading this thread's stack.
+    return checkpoint()
+
+
+cdef int parallel_for(Task task, void* context, Py_ssize_t chunks, int threads) except -1 nogil:
+    """Call `task` once for each chunk, on at most `threads` threads.
+
+    The calling thread takes chunk 0, and the others start in order.
+    """
+    cdef Py_ssize_t chunk
+    if chunks > 1 and threads > 1:
+        if recording:
+            return run_recorded(task, context, chunks, threads, threads)
+        return run_job(task, context, chunks, threads, threads, False)
+    occupy()
+    try:
+        for chunk in range(chunks):
+            task(context, chunk, 0)
+            checkpoint()
+    finally:
+        vacate()
     return 0
-
-
-cdef long long occupy() noexcept nogil:
-    """Count this thread as using a core until `vacate`. Return how many other callers are."""
-    global occupations
-    occupations += 1
-    return word_add(&callers, 1) if occupations == 1 else word_load(&callers) - 1
-
-
-cdef void vacate() noexcept nogil:
-    global occupations
-    occupations -= 1
-    if occupations == 0:
-        word_add(&callers, -1)
 
 
 def on_own_core(function, tuple args, dict kwargs):
@@ -218,21 +114,6 @@ def on_own_core(function, tuple args, dict kwargs):
         vacate()
 
 
-cdef int parallel_for(Task task, void* context, Py_ssize_t chunks, int threads) except -1 nogil:
-    """Call `task` once for each chunk, on at most `threads` threads."""
-    cdef Job job = Job(task, context, chunks, 0, 0)
-    cdef int helpers = <int>min(threads - 1 - occupy(), chunks - 1)
-    try:
-        if helpers > 0 and word_replace(&taken, 0, 1):
-            run_on_pool(&job, helpers)
-        else:
-            while run_chunk(&job, 0):
-                checkpoint()
-    finally:
-        vacate()
-    return 0
-
-
 cdef class _Map:
     cdef object function, context
     cdef list items, results, errors
@@ -244,16 +125,19 @@ cdef class _Map:
             self.results[index] = self.context.copy().run(self.function, self.items[index])
         except BaseException as error:
             self.errors.append(error)
-            if enclosing_cancelled != NULL:
-                word_swap(enclosing_cancelled, 1)
+            if current_job() != NULL:
+                word_swap(&current_job().cancelled, 1)
 
 
 cdef void run_item(void* context, Py_ssize_t index, int slot) noexcept with gil:
     (<_Map>context).run(index)
 
 
-def parallel_map(function, items, int threads):
+def parallel_map(function, items, int threads, at_once=None):
     """Return `[function(item) for item in items]`, computed on the pool.
+
+    The items and the loops inside them share the `threads`; one thread makes it a plain loop, which
+    bounds nothing. No more than `at_once` items are in progress, for when each takes much memory.
 
     It gains time only where `function` releases the GIL. The first exception stops the other
     items and is raised here.
@@ -261,30 +145,100 @@ def parallel_map(function, items, int threads):
     cdef _Map work = _Map()
     work.items = list(items)
     cdef Py_ssize_t count = len(work.items)
-    if count < 2 or threads < 2 or enclosing_cancelled != NULL:
+    cdef int width = threads if at_once is None else max(min(at_once, threads), 1)
+    if count == 0 or threads < 2:
         return [function(item) for item in work.items]
     work.function = function
     work.context = contextvars.copy_context()
     work.results = [None] * count
     work.errors = []
-    try:
+    if recording:
+        run_recorded(run_item, <void*>work, count, width, threads)
+    elif count == 1:  # letting go of the GIL could lose it to another thread for milliseconds
+        run_job(run_item, <void*>work, count, width, threads, True)
+    else:
         with nogil:
-            parallel_for(run_item, <void*>work, count, threads)
-    except _Cancelled:
-        pass
+            run_job(run_item, <void*>work, count, width, threads, True)
     if work.errors:
         del work.errors[1:]
         raise work.errors.pop()
     return work.results
 
 
-def _forget_workers():
-    """Only the forking thread lives on in a child, and it becomes the main thread."""
-    global started, taken, callers, main_thread
-    started = taken = 0
-    callers = occupations > 0
+# Recording, from which the benchmarks model machines with more cores.
+
+cdef struct Event:
+    double time
+    Py_ssize_t chunks  # of the job that starts here, or 0 at the end of a task
+    int width, threads
+
+cdef bint recording = False
+cdef Event* events = NULL
+cdef Py_ssize_t event_count = 0, event_capacity = 0
+
+
+cdef int note(Py_ssize_t chunks, int width, int threads) except -1 nogil:
+    global events, event_count, event_capacity
+    cdef void* grown
+    if event_count == event_capacity:
+        grown = PyMem_RawRealloc(events, (2 * event_count + 1) * sizeof(Event))
+        if grown == NULL:
+            raise MemoryError
+        events, event_capacity = <Event*>grown, 2 * event_count + 1
+    events[event_count] = Event(now(), chunks, width, threads)
+    event_count += 1
+    return 0
+
+
+cdef int run_recorded(Task task, void* context, Py_ssize_t chunks, int width,
+                      int threads) except -1 nogil:
+    cdef Py_ssize_t chunk
+    note(chunks, width, threads)
+    for chunk in range(chunks):
+        task(context, chunk, 0)
+        note(0, 0, 0)
+        checkpoint()
+    return 0
+
+
+def record(function):
+    """Call `function` with every loop on this thread, and return when its jobs and tasks ran.
+
+    An event is `(time, chunks, width, threads)`. It starts a job, or with no chunks it ends a task.
+    The call itself is the first job, of one task. No other thread may use the library meanwhile.
+    """
+    global recording, events, event_count, event_capacity
+    recording = True
+    try:
+        note(1, 1, 2**31 - 1)
+        function()
+        note(0, 0, 0)
+        return [(event.time, event.chunks, event.width, event.threads)
+                for event in events[:event_count]]
+    finally:
+        PyMem_RawFree(events)
+        recording, events, event_count, event_capacity = False, NULL, 0, 0
+
+
+cdef void meet(void* arrivals, Py_ssize_t chunk, int slot) noexcept nogil:
+    cdef double deadline = now() + SIGNAL_SECONDS
+    word_add(<atomic_word*>arrivals, 1)
+    while word_load(<atomic_word*>arrivals) < 2 and now() < deadline:
+        spin_pause()
+
+
+def time_hand_off():
+    """Return the seconds that it takes to hand a worker an empty task, and to see it done."""
+    cdef atomic_word arrivals = 0
+    cdef double start = now()
+    parallel_for(meet, <void*>&arrivals, 2, 2)
+    return now() - start
+
+
+def _become_main_thread():
+    global main_thread
     main_thread = PyThread_get_thread_ident()
 
 
 if os.name == "posix":
-    os.register_at_fork(after_in_child=_forget_workers)
+    os.register_at_fork(after_in_child=_become_main_thread)

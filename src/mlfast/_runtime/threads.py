@@ -5,10 +5,43 @@ import time
 from functools import lru_cache
 from numbers import Integral
 
+import threadpoolctl
+
+from mlfast._runtime.scheduler import set_cores
+from mlfast._runtime.version import __version__
+
+
+class PoolController(threadpoolctl.LibController):  # type: ignore[misc]
+    """Lets threadpoolctl list the pool and limit it. As with BLAS, a limit is process-wide."""
+
+    user_api = internal_api = "mlfast"
+    filename_prefixes = ("scheduler.",)
+    check_symbols = ("mlfast_scheduler",)
+    limit: int | None = None
+
+    def get_num_threads(self) -> int:
+        return thread_count(None)
+
+    def set_num_threads(self, num_threads: int) -> None:
+        # threadpoolctl ends a limit by setting the count that it found, which must not stick.
+        PoolController.limit = num_threads if 0 < num_threads < _open_cores() else None
+        _cores.cache_clear()
+        thread_count(None)
+
+    def get_version(self) -> str:
+        return __version__
+
 
 @lru_cache(maxsize=1)
 def _cores(second: int) -> int:
     """Count the cores afresh each `second`: affinity can change, and asking takes 0.1 ms."""
+    cores = _open_cores()
+    cores = min(cores, PoolController.limit or cores)
+    set_cores(cores)
+    return cores
+
+
+def _open_cores() -> int:
     from joblib import cpu_count
 
     cores = int(cpu_count())
@@ -31,5 +64,6 @@ def thread_count(n_jobs: int | None) -> int:
     return min(int(n_jobs), cores) if n_jobs > 0 else max(cores + 1 + int(n_jobs), 1)
 
 
+threadpoolctl.register(PoolController)
 if os.name == "posix":
     os.register_at_fork(after_in_child=_cores.cache_clear)
