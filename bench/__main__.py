@@ -17,7 +17,7 @@ from pathlib import Path
 from threadpoolctl import threadpool_info
 
 import mlfast
-from bench import data, kernel, linear, pipelines, ridge, scaling, svm, sweep
+from bench import cores, data, kernel, linear, pipelines, ridge, scaling, svm, sweep
 from bench.run import Run
 
 SECTIONS = {
@@ -26,6 +26,7 @@ SECTIONS = {
     "C": svm,
     "D": ridge,
     "E": pipelines,
+    "F": cores,
     "scaling": scaling,
     "sweep": sweep,
 }
