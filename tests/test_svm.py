@@ -157,9 +157,10 @@ def test_optimality_with_weights_repeats_and_far_clusters(seed, rows, log_c, gam
     model = SVC(C=10.0**log_c, **options).fit(A, labels, weights)
     assert svc_gap(model, A, labels, weights) <= slack
     model = SVR(C=10.0 ** min(log_c, 1), **options).fit(A, target, weights)
-    assert gap(model, A, target, -model.C * weights, model.C * weights, 0.1) <= slack
+    scale = max(np.ptp(target), 0.1)  # at least what tol is a share of
+    assert gap(model, A, target, -model.C * weights, model.C * weights, 0.1) <= slack * scale
     model = OneClassSVM(nu=0.3, **options).fit(A, None, weights)
-    assert gap(model, A, 0, 0, weights) <= slack
+    assert gap(model, A, 0, 0, weights) <= slack + 2e-12 * weights.sum()
     assert model.dual_coef_.sum() == pytest.approx(0.3 * weights.sum())
 
 
@@ -262,7 +263,7 @@ def test_a_change_of_units_changes_nothing(unit):
 
     model = SVC(kernel="linear", C=unit**-2, tol=1e-7).fit(X * unit, t > 0)
     check(model.coef_ * unit, SVC(kernel="linear", tol=1e-7).fit(X, t > 0).coef_)
-    model = SVR(C=unit**2, epsilon=0.1 * unit**2, tol=1e-7 * unit**2).fit(X, t * unit**2)
+    model = SVR(C=unit**2, epsilon=0.1 * unit**2, tol=1e-7).fit(X, t * unit**2)
     check(model.predict(unseen) / unit**2, SVR(tol=1e-7).fit(X, t).predict(unseen))
     weight = min(unit, 1 / unit)
     model = OneClassSVM(tol=1e-7).fit(X, sample_weight=weight)
@@ -379,3 +380,55 @@ def test_sparse_text(data_file):
     A.indices, A.indptr = A.indices.astype(np.int32), A.indptr.astype(np.int32)
     expected = svm.SVC(C=10, gamma=1).fit(A[:1500], labels[:1500]).decision_function(A[-200:])
     np.testing.assert_allclose(model.decision_function(A[-200:]), expected, atol=3e-3)
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear", "poly", "sigmoid", "precomputed", rbf])
+@pytest.mark.parametrize("nu", [0.01, 0.3])
+@pytest.mark.parametrize("table", ["wide", "flags", "offset"])
+def test_at_most_nu_of_the_weight_is_flagged(kernel, nu, table):
+    rng = np.random.default_rng(1)
+    A = {
+        "wide": rng.normal(size=(300, 20)),
+        "flags": rng.integers(0, 2, (700, 3)) * 1.0,
+        "offset": rng.normal(size=(300, 2)).round(1) + 50,
+    }[table]
+    A = rbf(A, A) if kernel == "precomputed" else A
+    forms = [A, A.astype("f4")] + [sparse.csr_array(A)] * (kernel not in ("precomputed", rbf))
+    for rows, weights in zip(forms, [np.ones(len(A)), *rng.random((2, len(A)))], strict=False):
+        model = OneClassSVM(nu=nu, kernel=kernel).fit(rows, sample_weight=weights)
+        flagged = model.predict(rows) < 0
+        assert np.average(flagged, weights=weights) <= nu + 1e-12
+        np.testing.assert_array_equal(flagged, model.decision_function(rows) < 0)
+        for i in model.support_[:10]:
+            assert (model.predict(rows[i : i + 1]) < 0) == flagged[i]
+
+
+def test_a_fit_that_max_iter_stops_flags_nu_too():
+    with pytest.warns(ConvergenceWarning):
+        model = OneClassSVM(nu=0.1, max_iter=3).fit(X)
+    assert 0.09 <= np.mean(model.predict(X) < 0) <= 0.1
+
+
+@pytest.mark.parametrize("epsilon", [0, 0.01])
+def test_regression_is_the_same_in_any_units(epsilon):
+    expected = SVR(C=10, epsilon=epsilon).fit(X, t)
+    assert expected.score(X, t) > 0.99
+    for u in 10.0 ** np.arange(-12, 13, 4):
+        model = SVR(C=10 * u, epsilon=epsilon * u).fit(X, t * u)
+        assert model.score(X, t * u) == pytest.approx(expected.score(X, t), abs=1e-5)
+        assert model.n_iter_ < 2 * expected.n_iter_
+
+
+@pytest.mark.parametrize("spread", [1, 1e4])
+def test_tol_is_absolute_at_the_default_c_and_epsilon(spread):
+    target = spread * t / t.std()
+    assert gap(SVR().fit(X, target), X, target, -1, 1, 0.1) <= 1.001e-3
+
+
+@pytest.mark.parametrize("name", ["SVC", "SVR", "OneClassSVM"])
+def test_scikit_learns_parameters_and_defaults_are_taken(name):
+    theirs = getattr(svm, name)()
+    ours = getattr(mlfast, name)(**theirs.get_params())
+    assert not hasattr(ours, "predict_proba")
+    assert np.mean(abs(ours.fit(X, y).predict(unseen) - theirs.fit(X, y).predict(unseen))) < 0.01
+    assert not hasattr(ours, "predict_proba")

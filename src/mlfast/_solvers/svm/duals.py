@@ -15,7 +15,7 @@ import numpy as np
 from mlfast._data.types import Doubles, Indices
 from mlfast._runtime.pool import parallel_map
 from mlfast._solvers.svm.decomposition import Decomposition
-from mlfast._solvers.svm.machine import SupportVectors
+from mlfast._solvers.svm.machine import Machine, SupportVectors
 from mlfast._solvers.svm.pairs import members_by_class, pose_pair
 from mlfast._solvers.svm.training_set import Trainer
 
@@ -24,6 +24,11 @@ from mlfast._solvers.svm.training_set import Trainer
 BUDGET, BUDGET_PER_ROW = 20_000_000, 500
 # As a share of the support vectors. Around this, the two ways to start take about as long.
 FEW_FREE = 0.25
+# As a share of the spread of y. Times the default tol, it is still far above the rounding of y.
+FINEST_SCALE = 1e-6
+# The most that a float64 kernel entry differs between a fit and a prediction, as a share of the
+# largest: each is within 1e-12 of the truth.
+ENTRY_ERRORS = 2e-12
 
 
 class DualSettings(NamedTuple):
@@ -52,6 +57,7 @@ class Dual(NamedTuple):
     intercept: float
     steps: int
     converged: bool
+    interrupted: bool  # by the watcher
 
 
 class Start(NamedTuple):
@@ -124,25 +130,62 @@ def fit_regression(
     totals, target = trainer.rows.repeats.totals(bounds), y[trainer.rows.repeats.first]
     rows, start = np.arange(len(totals)), np.zeros(len(totals))
     # As Σβ = 0, this moves only the intercept. The median, so that an outlier costs no digits.
-    offset = float(np.partition(target, len(target) // 2)[len(target) // 2])
-    with np.errstate(over="ignore"):
+    offset = _quantile(target, 0.5)
+    with np.errstate(over="ignore", invalid="ignore"):
         target = target - offset
-    result = _solve(trainer, rows, target, -totals, totals, start, epsilon, settings)
-    return _single(trainer, result._replace(intercept=result.intercept + offset), bounds)
+        scale = _target_scale(target, _quantile(totals, 0.5), epsilon)
+        # The solver is tuned for targets near 1. A power of two brings them there exactly.
+        unit = math.ldexp(1, math.frexp(scale * math.sqrt(0.5))[1])
+        target, totals = target / unit, totals / unit
+    settings = settings._replace(tol=settings.tol * (scale / unit))
+    result = _solve(trainer, rows, target, -totals, totals, start, epsilon / unit, settings)
+    result = result._replace(coefs=result.coefs * unit, intercept=result.intercept * unit + offset)
+    return _single(trainer, result, bounds)
+
+
+def _target_scale(deviations: Doubles, bound: float, epsilon: float) -> float:
+    """Return what a regression's `tol` is a share of. It is in proportion to the units of y.
+
+    That is the standard deviation of y, unless the model works on a finer scale. So with the
+    default C and ε, and y that varies by 1 or more, it is 1, as in LIBSVM.
+    """
+    sizes = abs(deviations[deviations != 0])
+    if not len(sizes) or not math.isfinite(typical := _quantile(sizes, 0.9)):
+        return 1.0
+    # For normal data `typical` is 1.6 deviations. It is the smaller only if outliers set those.
+    spread = typical * min(2.0, float(np.std(deviations / typical)))
+    return max(min(spread, max(bound, 10 * epsilon)), epsilon, FINEST_SCALE * spread)
+
+
+def _quantile(values: Doubles, share: float) -> float:
+    """Return the lower quantile, in a tenth of the time that NumPy's takes on a small array."""
+    place = int(share * (len(values) - 1))
+    return float(np.partition(values, place)[place])
 
 
 def fit_one_class(trainer: Trainer, weights: Doubles, nu: float, settings: DualSettings) -> Fit:
-    """Enclose all but a share `nu` of the weight."""
+    """Enclose all but at most a share `nu` of the weight."""
     totals = trainer.rows.repeats.totals(weights)
     rows, zeros = np.arange(len(totals)), np.zeros(len(totals))
     running = np.cumsum(totals)
+    outside = nu * running[-1]
     # The decisions are in proportion to Σβ, so where that is small, tol must be too.
-    settings = settings._replace(tol=settings.tol * min(nu * running[-1], 1))
-    remainder = np.maximum(nu * running[-1] - np.r_[0, running[:-1]], 0)
-    start = np.where(running <= nu * running[-1], totals, np.minimum(remainder, totals))
-    return _single(
-        trainer, _solve(trainer, rows, zeros, zeros, totals, start, 0, settings), weights
-    )
+    settings = settings._replace(tol=settings.tol * min(outside, 1))
+    remainder = np.maximum(outside - np.r_[0, running[:-1]], 0)
+    start = np.where(running <= outside, totals, np.minimum(remainder, totals))
+    result = _solve(trainer, rows, zeros, zeros, totals, start, 0, settings)
+    # A row's decision is the intercept less its residual. The rows on the margin would take the
+    # sign of the solver's error, so the boundary moves out past the last of them.
+    edge = result.intercept
+    if result.converged:  # the rows at their bounds weigh at most Σβ
+        edge = result.residuals[result.coefs < totals].max(initial=edge)
+    elif not result.interrupted:
+        machine = Machine(trainer.kernel, _single(trainer, result, weights).solution)
+        z = machine.decide(trainer.rows.X[trainer.rows.repeats.first], settings.threads)[:, 0]
+        order = z.argsort()
+        edge -= z[order[np.cumsum(totals[order])[:-1].searchsorted(outside, "right")]]
+    edge += ENTRY_ERRORS * trainer.matrix.largest * outside
+    return _single(trainer, result._replace(intercept=float(edge)), weights)
 
 
 def _single(trainer: Trainer, result: Dual, bounds: Doubles) -> Fit:
@@ -199,4 +242,5 @@ def _solve(
     if not math.isfinite(intercept):
         raise ValueError("The problem has no finite solution. Check C, the weights and the kernel.")
     converged = not solver.stopped and not solver.stalled and rounding <= settings.tol
-    return Dual(coefs, residuals, intercept, solver.steps, converged)
+    interrupted = solver.stopped and solver.steps < budget
+    return Dual(coefs, residuals, intercept, solver.steps, converged, interrupted)
