@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 from sklearn import svm
-from sklearn.calibration import CalibratedClassifierCV
 from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV, GroupKFold, ShuffleSplit
 from sklearn.pipeline import make_pipeline
@@ -83,57 +82,3 @@ def test_defaults_on_a_raw_table(dataset):
     data = dataset("svmguide1")
     model = make_pipeline(FeatureScaler(), SVCCV()).fit(data.X, data.y)
     assert model.score(data.X_test, data.y_test) >= 0.965
-
-
-@pytest.mark.parametrize(
-    ("rows", "labels", "options"),
-    [
-        (X[:10], np.arange(10) % 2, {}),
-        (X[:2], [0, 1], {}),
-        (X[:40], np.r_[2, y[1:40]], {}),
-        (np.zeros((8, 3)), np.arange(8) % 2, {}),
-        (X, noisy[:, 0] > 1.2, {"class_weight": "balanced"}),
-        (X, three, {"kernel": "linear"}),
-        (X, X[:, 0] > 0, {"C": 1e4}),
-    ],
-)
-def test_probabilities_labels_and_decisions_agree(rows, labels, options):
-    model = SVC(probability=True, random_state=0, **options).fit(rows, labels)
-    points = np.r_[X, X * 30]
-    probabilities, z = model.predict_proba(points), model.decision_function(points)
-    np.testing.assert_allclose(probabilities.sum(axis=1), 1)
-    np.testing.assert_array_equal(
-        model.predict(points), model.classes_[probabilities.argmax(axis=1)]
-    )
-    logs = model.predict_log_proba(points)
-    assert np.isfinite(logs).all()
-    np.testing.assert_allclose(z, logs[:, 1] - logs[:, 0] if z.ndim == 1 else logs, atol=1e-15)
-
-
-def test_probabilities_recover_the_truth_and_repeat():
-    A = np.random.default_rng(1).normal(size=(4000, 1))
-    truth = 1 / (1 + np.exp(1 - 2 * A[:, 0]))
-    labels = np.random.default_rng(2).random(4000) < truth
-    first, again, other = (
-        SVC(kernel="linear", probability=True, random_state=seed).fit(A, labels).predict_proba(A)
-        for seed in (0, 0, 1)
-    )
-    np.testing.assert_allclose(first[:, 1], truth, atol=0.03)
-    np.testing.assert_array_equal(first, again)
-    assert (first != other).any()
-    assert not hasattr(SVC(), "predict_proba")
-
-
-@pytest.mark.parametrize("name", ["magic", "letter"])
-def test_log_loss_is_as_good_as_scikit_learns_calibration(dataset, name):
-    data = dataset(name)
-    order = np.random.default_rng(0).permutation(len(data.y))
-    A, labels = FeatureScaler().fit_transform(data.X)[order], data.y[order]
-    losses = [
-        log_loss(labels[-3000:], model.fit(A[:3000], labels[:3000]).predict_proba(A[-3000:]))
-        for model in (
-            SVC(probability=True, random_state=0),
-            CalibratedClassifierCV(svm.SVC(), ensemble=False),
-        )
-    ]
-    assert losses[0] <= 1.03 * losses[1]

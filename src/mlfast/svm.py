@@ -18,9 +18,10 @@ from mlfast._validation import check_real
 
 
 class SVC(SupportVectorClassifier):
-    """Support vector classifier: minimises C Σ hinge loss + ½ θᵀMθ, with M the kernel matrix.
+    """Classify rows with a support vector machine.
 
-    More than two classes are separated pair by pair.
+    It minimises C Σ hinge loss + ½ θᵀMθ, with M the kernel matrix. More than two classes are
+    separated pair by pair.
 
     Parameters
     ----------
@@ -41,7 +42,8 @@ class SVC(SupportVectorClassifier):
         A factor on C for each class. A class with no weight is dropped.
     probability : bool, default=False
         Whether to calibrate probabilities on held-out folds, which takes two to five times as
-        long. `predict` is then the most probable class.
+        long. `predict` is then the most probable class, once the class weights are applied.
+        scikit-learn's default, "deprecated", means False.
     random_state : int, Generator or RandomState, optional
         The source of those folds. Nothing else is random.
     decision_function_shape : {"ovr", "ovo"}, default="ovr"
@@ -110,7 +112,7 @@ class SVC(SupportVectorClassifier):
         sigma: float | None = None,
         coef0: float = 0.0,
         class_weight: dict[Any, float] | str | None = None,
-        probability: bool = False,
+        probability: bool | str = False,
         random_state: Any = None,
         decision_function_shape: str = "ovr",
         break_ties: bool = False,
@@ -165,13 +167,16 @@ class SVC(SupportVectorClassifier):
         bounds = bounds_of(self.C, whole)
         # As in scikit-learn, class weights do not move γ, unless they drop a class.
         trainer = self._trainer(X, codes, np.where(whole > 0, weights, 0), settings.threads)
-        duals = self._fit_classes(trainer, codes, bounds, settings, self._calibration_seed())
+        seed = self._calibration_seed()
+        duals = self._fit_classes(trainer, codes, weights, bounds, settings, seed)
         self._report(duals, settings)
         return self
 
 
 class SVR(Regressor, SupportVectorMachine):
-    """Support vector regression: minimises C Σ max(|y - z| - ε, 0) + ½ θᵀMθ.
+    """Predict a quantity with a support vector machine.
+
+    It minimises C Σ max(|y - z| - ε, 0) + ½ θᵀMθ, with M the kernel matrix.
 
     Parameters
     ----------
@@ -191,7 +196,8 @@ class SVR(Regressor, SupportVectorMachine):
     coef0 : float, default=0.0
         The constant in the "poly" and "sigmoid" kernels.
     tol : float, default=1e-3
-        The largest violation of the optimality conditions, on any row.
+        The largest violation of the optimality conditions, on any row. It is a share of the
+        standard deviation of y, or of the larger of C and 10ε if that is smaller.
     shrinking : bool, default=True
         Whether to set aside rows that seem settled. All are checked at the end.
     cache_size : float, default=200
@@ -326,7 +332,7 @@ class OneClassSVM(OutlierDetector, SupportVectorMachine):
     Parameters
     ----------
     nu : float, default=0.5
-        At most this share of the training rows lies outside, and at least this share supports.
+        At most this share of the training weight lies outside, and at least this share supports.
     kernel : {"rbf", "linear", "poly", "sigmoid", "precomputed"} or callable, default="rbf"
         With "precomputed", X holds the kernel against the training rows. A callable takes two
         matrices of rows and returns their kernel matrix.

@@ -192,7 +192,9 @@ class SVCCV(SupportVectorClassifier):
             for c in np.argsort(Cs, kind="stable"):
                 start = Start(duals, Cs[c] / previous) if duals else None
                 bounds, model._cache = bounds_of(Cs[c], fold_weights), {}
-                duals = model._fit_classes(trainer, codes, bounds, shared, seed, start)
+                duals = model._fit_classes(
+                    trainer, codes, search.training_weights(fold), bounds, shared, seed, start
+                )
                 if search.stopped:
                     break
                 scores[c, g, fold] = search.score(model, fold)
@@ -205,7 +207,7 @@ class SVCCV(SupportVectorClassifier):
         best = kernel.with_gamma(self.best_params_["gamma"])
         trainer = Trainer(rows, best, settings.threads)
         bounds = bounds_of(self.best_params_["C"], whole)
-        duals = failed + self._fit_classes(trainer, codes, bounds, settings, seed)
+        duals = failed + self._fit_classes(trainer, codes, weights, bounds, settings, seed)
         self._report(duals, settings, search.advice)
         return self
 

@@ -13,7 +13,7 @@ from mlfast._estimator.base import Classifier
 from mlfast._estimator.svm import SupportVectorMachine
 from mlfast._solvers.probabilities import probabilities, winners
 from mlfast._solvers.svm import voting
-from mlfast._solvers.svm.calibration import calibrate, logits
+from mlfast._solvers.svm.calibration import Calibration, calibrate
 from mlfast._solvers.svm.duals import Dual, DualSettings, Start, fit_classes
 from mlfast._solvers.svm.machine import Machine
 from mlfast._solvers.svm.training_set import Trainer
@@ -24,14 +24,19 @@ from mlfast._validation import check_class_weight, check_flag, check_option, che
 def _has_probabilities(model: SupportVectorClassifier) -> bool:
     if model.__sklearn_is_fitted__():
         return model._calibration is not None
-    return bool(model.probability)
+    return bool(model.probability) and not _is_unset(model.probability)
+
+
+def _is_unset(probability: object) -> bool:
+    """Tell whether it has scikit-learn's default value, which means False."""
+    return isinstance(probability, str) and probability == "deprecated"
 
 
 class SupportVectorClassifier(Classifier, SupportVectorMachine):
     """Base of SVC and SVCCV."""
 
     classes_: NDArray[Any]
-    _calibration: Doubles | None
+    _calibration: dict[str, Any] | None
 
     def decision_function(self, X: Any) -> Doubles:
         """Return z = θ₀ + Σ θᵢ k(x, xᵢ) for each row. With two classes, z ≥ 0 picks the second.
@@ -46,7 +51,8 @@ class SupportVectorClassifier(Classifier, SupportVectorMachine):
         ndarray
             Of shape (m,) for two classes. For more, a column for each class, or for each pair
             under `decision_function_shape="ovo"`. After a fit with `probability=True`, the
-            log-odds for two classes, and the log-probabilities for more.
+            log-odds for two classes, and the log-probabilities for more, with the class weights
+            applied.
         """
         self._require_fitted()
         if len(self.classes_) == 2:
@@ -66,8 +72,8 @@ class SupportVectorClassifier(Classifier, SupportVectorMachine):
         Returns
         -------
         ndarray of shape (m,)
-            The most probable class after a fit with `probability=True`. Otherwise the class that
-            wins the most pairs.
+            The class that wins the most pairs. After a fit with `probability=True`, the one whose
+            probability times its class weight is largest.
         """
         self._require_fitted()
         if self._calibration is not None:
@@ -84,6 +90,8 @@ class SupportVectorClassifier(Classifier, SupportVectorMachine):
     def predict_proba(self, X: Any) -> Doubles:
         """Return the probability of each class. It needs a fit with `probability=True`.
 
+        These are the frequencies in the data, whatever `class_weight` is.
+
         Parameters
         ----------
         X : array-like or sparse matrix of shape (m, n)
@@ -94,7 +102,7 @@ class SupportVectorClassifier(Classifier, SupportVectorMachine):
         ndarray of shape (m, classes)
             In the order of `classes_`.
         """
-        return probabilities(self._logits(X))
+        return probabilities(self._logits(X, weighted=False))
 
     @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
     def predict_log_proba(self, X: Any) -> Doubles:
@@ -110,12 +118,12 @@ class SupportVectorClassifier(Classifier, SupportVectorMachine):
         ndarray of shape (m, classes)
             In the order of `classes_`.
         """
-        return probabilities(self._logits(X), log=True)
+        return probabilities(self._logits(X, weighted=False), log=True)
 
-    def _logits(self, X: Any) -> Doubles:
+    def _logits(self, X: Any, weighted: bool = True) -> Doubles:
         scores = self._decide(X, voting.margins)
         assert self._calibration is not None
-        return logits(scores, self._calibration)
+        return Calibration(**self._calibration).logits(scores, weighted)
 
     @classmethod
     def _check_state(cls, state: State) -> None:
@@ -124,7 +132,10 @@ class SupportVectorClassifier(Classifier, SupportVectorMachine):
         state.array("class_weight_", classes)
         state.array("n_iter_", classes * (classes - 1) // 2, kinds="i")
         if not state.is_none("_calibration"):
-            state.array("_calibration", classes + 1)
+            state.fields("_calibration")
+            state.number("_calibration.slope")
+            state.array("_calibration.biases", classes)
+            state.array("_calibration.log_weights", classes)
 
     def _shape(self) -> str:
         shape = check_option(
@@ -149,15 +160,17 @@ class SupportVectorClassifier(Classifier, SupportVectorMachine):
 
     def _calibration_seed(self) -> int | None:
         """Draw the one seed that all of a fit's calibrations use, on whichever thread."""
-        if not check_flag(self.probability, "probability") and self.random_state is None:
+        wanted = not _is_unset(self.probability) and check_flag(self.probability, "probability")
+        if not wanted and self.random_state is None:
             return None
         rng = check_random_state(self.random_state)
-        return int(rng.integers(2**63)) if self.probability else None
+        return int(rng.integers(2**63)) if wanted else None
 
     def _fit_classes(
         self,
         trainer: Trainer,
         codes: Indices,
+        weights: Doubles,
         bounds: Doubles,
         settings: DualSettings,
         seed: int | None,
@@ -171,7 +184,11 @@ class SupportVectorClassifier(Classifier, SupportVectorMachine):
         if seed is None:
             return duals
         machine = Machine(trainer.kernel, solution)
-        self._calibration, more = calibrate(trainer, codes, bounds, machine, settings, seed)
+        weights = np.where(bounds > 0, weights, 0)
+        calibration, more = calibrate(
+            trainer, machine, codes, weights, bounds, self.class_weight_, settings, seed
+        )
+        self._calibration = calibration._asdict()
         return duals + more
 
     def _settings(self) -> DualSettings:

@@ -7,6 +7,8 @@ formats, and imports nothing that a later format could change.
 
 from typing import Any, TypeAlias
 
+import numpy as np
+
 Fitted: TypeAlias = dict[str, Any]
 
 
@@ -21,6 +23,10 @@ def _name_the_fields(fitted: Fitted) -> None:
         weight, (unit, origin, offset), matrix, rooted = fitted["_moments"]
         values = weight, unit, origin, offset, matrix, rooted
         fitted["_moments"] = _named("weight unit origin offset matrix rooted", values)
+    if (stacked := fitted.get("_calibration")) is not None:
+        # Its probabilities already had the class weights in them, so there are none left to apply.
+        parts = float(stacked[0]), stacked[1:], np.zeros(len(stacked) - 1)
+        fitted["_calibration"] = _named("slope biases log_weights", parts)
     if "_statistics" in fitted:
         fields = "weight low high anchor offset std epsilon"
         fitted["_statistics"] = _named(fields, fitted["_statistics"])
