@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from catalogue import TARGETS, X, fitted, outputs
+from catalogue import TARGETS, X, fitted, outputs, target_for
 from conftest import DATA
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
@@ -63,3 +63,27 @@ def test_a_pickle_from_a_newer_format_is_refused():
     state["_format"] += 1
     with pytest.raises(ValueError, match="newer mlfast"):
         mlfast.SVC().__setstate__(state)
+
+
+@pytest.mark.parametrize("source", ["fit", ".mlfast", ".pickle"])
+@pytest.mark.parametrize("name", ["SVCCV", "KernelRidgeCV"])
+def test_a_search_has_its_best_estimator_however_it_was_stored(name, source, tmp_path):
+    search = fitted(name) if source == "fit" else opened(SAVED / "format-1" / f"{name}{source}")
+    size, best = len(pickle.dumps(search)), search.best_estimator_
+    assert type(best).__name__ == name.removesuffix("CV")
+    assert best.get_params().items() >= search.best_params_.items()
+    assert len(pickle.dumps(search)) == size
+    mlfast.save(best, tmp_path / "best")
+    assert_array_equal(outputs(mlfast.load(tmp_path / "best")), outputs(search))
+    assert_allclose(outputs(clone(best).fit(X, target_for(best))), outputs(search), atol=1e-2)
+    assert not hasattr(clone(search), "best_estimator_")
+
+
+def test_an_old_calibration_keeps_its_class_weights_in_its_probabilities():
+    state = fitted("SVC-probability", class_weight={0: 5}).__getstate__()
+    model, stacked = mlfast.SVC(), np.array([1.5, 0.3, 0.0, -0.2])
+    state["_formula"] = tuple(state.pop("_kernel").values())
+    learned = tuple(name.replace("_kernel", "_formula") for name in state["_learned"])
+    model.__setstate__(state | {"_format": 1, "_calibration": stacked, "_learned": learned})
+    assert_allclose(model.decision_function(X), model.predict_log_proba(X))
+    assert_array_equal(model.predict(X), model.predict_proba(X).argmax(axis=1))

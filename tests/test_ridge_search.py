@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import kernel_ridge
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.model_selection import GridSearchCV, GroupKFold, ShuffleSplit
+from sklearn.model_selection import GridSearchCV, GroupKFold, LeaveOneOut, ShuffleSplit
 
 from mlfast import KernelRidge, KernelRidgeCV
 from mlfast._solvers.kernel_models import exact_ridge, kernel_system
@@ -85,3 +85,26 @@ def test_the_same_bits_for_any_number_of_threads():
     one, two = (KernelRidgeCV(ALPHAS, GAMMAS, 3, n_jobs=n).fit(X, y) for n in (1, 2))
     assert_array_equal(one.cv_results_["mean_test_score"], two.cv_results_["mean_test_score"])
     assert_array_equal(one.dual_coef_, two.dual_coef_)
+
+
+@pytest.mark.parametrize(("rows", "cv"), [(12, LeaveOneOut()), (8, None), (3, None)])
+def test_default_scoring_works_with_folds_of_any_size(rows, cv):
+    A, targets = X[:rows], y[:rows]
+    ours = KernelRidgeCV(ALPHAS, GAMMAS, cv).fit(A, targets)
+    theirs = GridSearchCV(
+        KernelRidge(), GRID, cv=cv or min(rows, 5), scoring="neg_mean_squared_error"
+    )
+    expected = 1 + theirs.fit(A, targets).cv_results_["mean_test_score"] / targets.var()
+    assert_allclose(ours.cv_results_["mean_test_score"], expected, atol=1e-4)
+
+
+def test_a_metric_that_takes_no_weights():
+    options = {"cv": 2, "scoring": "neg_max_error"}
+    searches = (
+        KernelRidgeCV(ALPHAS, GAMMAS, **options),
+        GridSearchCV(KernelRidge(), GRID, **options),
+    )
+    for search in searches:
+        with pytest.warns(UserWarning, match="does not support sample_weight"):
+            search.fit(X[:100], y[:100], sample_weight=WEIGHTS[:100])
+    assert_allclose(*(search.cv_results_["mean_test_score"] for search in searches), atol=1e-4)

@@ -1,11 +1,17 @@
+import contextlib
+
 import numpy as np
+import pandas as pd
 import pytest
+import sklearn
 from sklearn import svm
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import log_loss
-from sklearn.model_selection import GridSearchCV, GroupKFold, ShuffleSplit
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, ShuffleSplit, cross_validate
 from sklearn.pipeline import make_pipeline
 
 from mlfast import SVC, SVCCV, FeatureScaler
+from mlfast._estimator.search import Search
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(300, 3)).round(1)
@@ -82,3 +88,77 @@ def test_defaults_on_a_raw_table(dataset):
     data = dataset("svmguide1")
     model = make_pipeline(FeatureScaler(), SVCCV()).fit(data.X, data.y)
     assert model.score(data.X_test, data.y_test) >= 0.965
+
+
+@pytest.mark.filterwarnings("ignore:The least populated class")
+@pytest.mark.parametrize(
+    ("sizes", "cv"),
+    [((15, 14, 1), 5), ((14, 14, 2), 5), ((28, 2), 2), ((10, 10, 10), KFold(3)), ((3, 2), None)],
+)
+def test_probabilities_with_tiny_classes(sizes, cv):
+    labels = np.repeat(np.arange(len(sizes)), sizes)
+    rows = X[: len(labels)] + 5 * labels[:, None]
+    model = SVCCV(2, 2, cv, probability=True, random_state=0).fit(rows, labels)
+    assert model.predict_proba(rows).shape == (len(labels), len(sizes))
+    assert model.score(rows, labels) >= 0.9
+
+
+def test_a_training_fold_of_one_class_is_named():
+    with pytest.raises(ValueError, match="Fold 0 of cv"):
+        SVCCV(cv=KFold(2)).fit(X[:20], np.arange(20) >= 10)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("scoring", ["roc_auc", "neg_log_loss"])
+def test_folds_that_cannot_be_scored_are_an_error(scoring):
+    with pytest.raises(ValueError, match=r"scoring.*cv"):
+        SVCCV(2, 2, scoring=scoring, probability=True).fit(X[:60], np.arange(60) < 3)
+
+
+def test_a_scorer_may_read_the_frame_and_take_no_weights():
+    def scoring(model, rows, labels):
+        return np.mean((model.predict(rows) == labels)[rows["a"] > 0]) - 1e-4 * model.C
+
+    frame, weights = pd.DataFrame(X, columns=list("abc")), 1 + np.arange(300) % 3
+    searches = (
+        SVCCV(*GRID.values(), 3, scoring=scoring, tol=1e-7),
+        GridSearchCV(svm.SVC(tol=1e-7), GRID, cv=3, scoring=scoring),
+    )
+    for search in searches:
+        with pytest.warns(UserWarning, match="does not support sample_weight"):
+            search.fit(frame, y, sample_weight=weights)
+    np.testing.assert_allclose(*(search.cv_results_["mean_test_score"] for search in searches))
+
+
+@pytest.mark.parametrize("scoring", [None, "f1"])
+def test_groups_and_weights_arrive_under_metadata_routing(scoring):
+    metadata = {"groups": np.arange(300) // 7, "sample_weight": 1 + np.arange(300) % 3}
+    model = SVCCV(2, 2, GroupKFold(3), scoring=scoring)
+    expected = sklearn.clone(model).fit(X, y, **metadata).best_score_
+    with sklearn.config_context(enable_metadata_routing=True):
+        model.set_fit_request(sample_weight=True).set_score_request(sample_weight=False)
+        everything = [(np.arange(300), np.arange(300))]
+        results = cross_validate(model, X, y, cv=everything, params=metadata, return_estimator=True)
+    assert results["estimator"][0].best_score_ == expected
+
+
+def test_more_time_adds_candidates_around_the_centre(monkeypatch):
+    score, whole, found = Search.score, SVCCV(cv=2).fit(X, y).cv_results_["mean_test_score"], []
+    for allowed in (1, 5, 7, 20, 40, 51):
+        calls = []
+
+        def score_until_the_deadline(self, model, fold, calls=calls, allowed=allowed):
+            calls.append(fold)
+            self.stopped = len(calls) >= allowed
+            return score(self, model, fold)
+
+        monkeypatch.setattr(Search, "score", score_until_the_deadline)
+        model = SVCCV(cv=2, max_time=1e6, n_jobs=1)
+        with pytest.warns(ConvergenceWarning) if allowed <= 50 else contextlib.nullcontext():
+            means = model.fit(X, y).cv_results_["mean_test_score"]
+        tried = ~np.isnan(means)
+        np.testing.assert_array_equal(means[tried], whole[tried])
+        assert tried[12] or model.best_index_ == 12
+        found.append(whole[model.best_index_])
+    assert tried.all()
+    assert found == sorted(found)

@@ -6,7 +6,6 @@ each kernel product. Every candidate is still solved to `tol`, as a fit of its o
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
@@ -16,11 +15,12 @@ from mlfast._estimator.base import atomic_fit
 from mlfast._estimator.kernel_model import RidgeModel
 from mlfast._estimator.search import (
     Search,
+    TunedModel,
     central_gamma,
+    centre_outward,
     check_gammas,
     check_grid,
     check_results,
-    record_results,
 )
 from mlfast._kernel.formula import Formula
 from mlfast._kernel.low_rank import as_doubles
@@ -31,11 +31,13 @@ from mlfast._solvers.kernel_models.solution import KernelSolution, SolverSetting
 from mlfast._solvers.kernel_models.streamed import Rows
 from mlfast._storage.state import State
 from mlfast._validation import check_sample_weight
+from mlfast.kernel_models import KernelRidge
 
+# alpha is about the noise's share of the variance of y, so this runs from clean data to noise.
 SMALLEST_ALPHA, LARGEST_ALPHA = 1e-3, 10.0
 
 
-class KernelRidgeCV(RidgeModel):
+class KernelRidgeCV(TunedModel, RidgeModel):
     """`KernelRidge` with alpha and γ chosen by cross-validation, and then fitted to all rows.
 
     Parameters
@@ -44,12 +46,15 @@ class KernelRidgeCV(RidgeModel):
         The positive values of alpha to try. A count spreads that many from 0.001 to 10, evenly in
         log. One that leaves the system too near singular scores NaN.
     gammas : int or sequence of float, default=5
-        The values of γ to try. A count spreads that many from 1/16 to 16 times the data's own,
-        which is 1 / Σⱼ var(column j). The linear kernel uses only the first.
-    cv : int, splitter or iterable of index pairs, default=5
+        The values of γ to try. A count spreads that many from 1/16 to 16 times the default γ of
+        `KernelRidge`. The linear kernel uses only the first.
+    cv : int, splitter or iterable of index pairs, optional
         The folds, as in scikit-learn. A count gives consecutive ones, in the order of the rows.
+        The default is five of those, or one for each of fewer rows. If the rows are sorted by y or
+        by a column, they are shuffled with a fixed seed.
     scoring : str or callable, optional
-        A scikit-learn scorer, or its name. By default, R².
+        A scikit-learn scorer, or its name. By default, R². If any fold has fewer than five test
+        rows or a constant target, that is measured against the variance of all of y.
     kernel : "rbf", "linear" or "poly", default="rbf"
         As in `KernelRidge`.
     degree : int, default=3
@@ -64,7 +69,7 @@ class KernelRidgeCV(RidgeModel):
         As in `KernelRidge`, for each fit.
     max_time : float, optional
         The most seconds to spend. The search gets two thirds, so that the last fit has time.
-        Candidates that it does not finish score NaN.
+        It works outward from the central γ, and what it does not finish scores NaN.
     verbose : bool, default=False
         Show a progress bar.
     n_jobs : int, optional
@@ -72,6 +77,8 @@ class KernelRidgeCV(RidgeModel):
 
     Attributes
     ----------
+    best_estimator_ : KernelRidge
+        The fit to all rows, as a plain estimator.
     best_params_ : dict
         The chosen "alpha" and "gamma". A tie goes to the first in `cv_results_`.
     best_score_ : float
@@ -96,13 +103,14 @@ class KernelRidgeCV(RidgeModel):
     """
 
     landmarks = "all"
+    _plain = KernelRidge
     _stronger_penalty = "Raise the smallest of alphas"
 
     def __init__(
         self,
         alphas: int | Sequence[float] = 5,
         gammas: int | Sequence[float] = 5,
-        cv: Any = 5,
+        cv: Any = None,
         *,
         scoring: Any = None,
         kernel: str = "rbf",
@@ -150,26 +158,30 @@ class KernelRidgeCV(RidgeModel):
         """
         alphas = check_grid(self.alphas, "alphas", SMALLEST_ALPHA, LARGEST_ALPHA)
         settings = self._settings(min(alphas))
-        X = as_doubles(self._check_fit_input(X, sparse=True)).copy()
+        given, X = X, as_doubles(self._check_fit_input(X, sparse=True)).copy()
         y = self._check_targets(y, X.shape[0], multi_output=True)
         weights = check_sample_weight(sample_weight, len(y))
         kernel = self._kernel_with(X, weights, gamma=central_gamma(self.gammas))
         gammas = check_gammas(self.gammas, kernel)
-        search, rows = Search(self, X, y, weights, groups), Rows(X, y, weights)
+        search, rows = Search(self, given, X, y, weights, groups), Rows(X, y, weights)
         loss = self._loss(rows, None, settings.fit_intercept)
         targets = loss.prepare(y, np.ones(len(y)))[0]
         scores = np.full((len(alphas), len(gammas), len(search.folds)), np.nan)
-        unfinished = []
-        for g, gamma in enumerate(gammas):
-            candidate = kernel.with_gamma(gamma)
+        unfinished, solved = [], np.zeros(scores.shape, bool)
+        for g in centre_outward(gammas):
+            if search.stopped:
+                break
+            candidate = kernel.with_gamma(gammas[g])
             fits = _fold_fits(candidate, rows._replace(y=targets), alphas, search, settings)
             for a, fold, solution in fits:
-                model = copy.copy(self)
+                model = self._candidate(alpha=alphas[a], gamma=gammas[g])
                 model._keep(candidate, X, solution, loss)
-                scores[a, g, fold] = search.score(model, fold)
+                scores[a, g, fold], solved[a, g, fold] = search.score(model, fold), True
                 if not solution.residual <= settings.tol:
                     unfinished = [solution]
-        record_results(self, {"alpha": alphas, "gamma": gammas}, scores)
+        if not (search.stopped or solved.all(axis=2).any()):
+            raise ValueError("Every candidate is too near singular. Raise alphas, or scale X.")
+        search.record({"alpha": alphas, "gamma": gammas}, scores)
         best = kernel.with_gamma(self.best_params_["gamma"])
         final = self._solve(rows, best, X, None, self._settings(self._penalty()))
         self._report([*unfinished, final][0], settings, search.advice)

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Sequence
-from itertools import product
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,11 +11,12 @@ import numpy as np
 from mlfast._estimator.base import atomic_fit
 from mlfast._estimator.search import (
     Search,
+    TunedModel,
     central_gamma,
+    centre_outward,
     check_gammas,
     check_grid,
     check_results,
-    record_results,
 )
 from mlfast._estimator.svm import bounds_of
 from mlfast._estimator.svm_classifier import SupportVectorClassifier
@@ -26,11 +26,13 @@ from mlfast._solvers.svm.duals import Dual, Start
 from mlfast._solvers.svm.training_set import Trainer
 from mlfast._storage.state import State
 from mlfast._validation import check_option
+from mlfast.svm import SVC
 
+# Two decades on each side of 10, which suits a bounded kernel on most tables.
 SMALLEST_C, LARGEST_C = 0.1, 1000.0
 
 
-class SVCCV(SupportVectorClassifier):
+class SVCCV(TunedModel, SupportVectorClassifier):
     """`SVC` with C and γ chosen by cross-validation, and then fitted to all rows.
 
     Parameters
@@ -38,10 +40,12 @@ class SVCCV(SupportVectorClassifier):
     Cs : int or sequence of float, default=5
         The values of C to try. A count spreads that many from 0.1 to 1000, evenly in log.
     gammas : int or sequence of float, default=5
-        The values of γ to try. A count spreads that many from 1/16 to 16 times the data's own,
-        which is 1 / Σⱼ var(column j). The linear kernel uses only the first.
-    cv : int, splitter or iterable of index pairs, default=5
+        The values of γ to try. A count spreads that many from 1/16 to 16 times the default γ of
+        `SVC`. The linear kernel uses only the first.
+    cv : int, splitter or iterable of index pairs, optional
         The folds, as in scikit-learn. A count gives stratified ones, in the order of the rows.
+        The default is five of those, or fewer if no class has five rows. If X is sorted by a
+        column, they are shuffled with a fixed seed.
     scoring : str or callable, optional
         A scikit-learn scorer, or its name. By default, accuracy.
     kernel : {"rbf", "linear", "poly", "sigmoid"}, default="rbf"
@@ -70,7 +74,7 @@ class SVCCV(SupportVectorClassifier):
         As in `SVC`, for each fit.
     max_time : float, optional
         The most seconds to spend. The search gets two thirds, so that the last fit has time.
-        Candidates that it does not finish score NaN.
+        It works outward from the centre of the grid, and what it does not finish scores NaN.
     verbose : bool, default=False
         Whether to show a progress bar.
     n_jobs : int, optional
@@ -78,6 +82,8 @@ class SVCCV(SupportVectorClassifier):
 
     Attributes
     ----------
+    best_estimator_ : SVC
+        The fit to all rows, as a plain estimator.
     best_params_ : dict
         The chosen "C" and "gamma". A tie goes to the first in `cv_results_`.
     best_score_ : float
@@ -102,18 +108,20 @@ class SVCCV(SupportVectorClassifier):
     True
     """
 
+    _plain = SVC
+
     def __init__(
         self,
         Cs: int | Sequence[float] = 5,
         gammas: int | Sequence[float] = 5,
-        cv: Any = 5,
+        cv: Any = None,
         *,
         scoring: Any = None,
         kernel: str = "rbf",
         degree: int = 3,
         coef0: float = 0.0,
         class_weight: dict[Any, float] | str | None = None,
-        probability: bool = False,
+        probability: bool | str = False,
         random_state: Any = None,
         decision_function_shape: str = "ovr",
         break_ties: bool = False,
@@ -166,44 +174,60 @@ class SVCCV(SupportVectorClassifier):
         """
         check_option(self.kernel, "kernel", FORMULAS)
         settings, Cs = self._settings(), check_grid(self.Cs, "Cs", SMALLEST_C, LARGEST_C)
-        X, weights = self._check_rows(X, sample_weight)
+        given, (X, weights) = X, self._check_rows(X, sample_weight)
         classes, codes = self._check_labels(y, X.shape[0])
         whole = self._weigh_classes(classes, codes, weights)
         used, gamma = np.where(whole > 0, weights, 0), central_gamma(self.gammas)
         rows, kernel = self._training_set(X, codes, used, settings.threads, gamma=gamma)
         gammas = check_gammas(self.gammas, kernel)
-        search = Search(self, X, classes[codes], None if sample_weight is None else weights, groups)
-        seed = self._calibration_seed()
-        scores = np.full((len(Cs), len(gammas), len(search.folds)), np.nan)
-        # A large γ takes longest, so it goes first and the threads finish together.
-        paths = list(product(np.argsort(gammas)[::-1].tolist(), range(len(search.folds))))
-        at_once, shared = settings._replace(watch=search.watch).shared_by(len(paths))
+        given_weights = None if sample_weight is None else weights
+        search = Search(self, given, X, classes[codes], given_weights, groups)
+        seed, folds = self._calibration_seed(), range(len(search.folds))
+        for fold in folds:
+            if (
+                np.count_nonzero(np.bincount(codes, search.training_weights(fold) * (whole > 0)))
+                < 2
+            ):
+                raise ValueError(
+                    f"Fold {fold} of cv has fewer than two classes to train on. Choose a cv that "
+                    "is stratified or shuffled, and give each class at least two rows."
+                )
+        scores = np.full((len(Cs), len(gammas), len(folds)), np.nan)
+        at_once, shared = settings._replace(watch=search.watch).shared_by(scores[0].size)
+        timed = self.max_time is not None
+        latest: dict[tuple[int, int], tuple[list[Dual], float]] = {}
 
-        def walk(path: tuple[int, int]) -> list[Dual]:
-            """Score every C on one γ and one fold. Each fit starts from the one before."""
+        def walk(steps: dict[int, list[int]], path: tuple[int, int]) -> list[Dual]:
+            """Score rising values of C on one γ and one fold. Each fit starts from the last."""
             if search.stopped:
                 return []
             g, fold = path
             trainer = Trainer(rows, kernel.with_gamma(gammas[g]), shared.threads)
-            model = copy.copy(self)
-            fold_weights = model._weigh_classes(classes, codes, search.training_weights(fold))
-            duals: list[Dual] = []
-            failed, previous = [], Cs[0]
-            for c in np.argsort(Cs, kind="stable"):
+            fold_weights, failed = search.training_weights(fold), []
+            duals, previous = latest.pop(path, ([], 1.0))
+            for c in steps[g]:
+                model = self._candidate(C=Cs[c], gamma=gammas[g])
+                bounds = bounds_of(Cs[c], model._weigh_classes(classes, codes, fold_weights))
                 start = Start(duals, Cs[c] / previous) if duals else None
-                bounds, model._cache = bounds_of(Cs[c], fold_weights), {}
                 duals = model._fit_classes(
-                    trainer, codes, search.training_weights(fold), bounds, shared, seed, start
+                    trainer, codes, fold_weights, bounds, shared, seed, start
                 )
                 if search.stopped:
                     break
-                scores[c, g, fold] = search.score(model, fold)
-                previous = Cs[c]
+                scores[c, g, fold], previous = search.score(model, fold), Cs[c]
                 failed += [dual for dual in duals if not dual.converged]
+            if timed:  # a later stage carries on from here
+                latest[path] = duals, previous
             return failed
 
-        failed = [dual for duals in parallel_map(walk, paths, at_once) for dual in duals]
-        record_results(self, {"C": Cs, "gamma": gammas}, scores)
+        failed: list[Dual] = []
+        for stage, steps in enumerate(_stages(Cs, gammas, timed)):
+            paths = [(g, fold) for g in steps for fold in folds]
+            for duals in parallel_map(partial(walk, steps), paths, at_once):
+                failed += duals
+            if timed and search.stopped and stage == 0:
+                scores[:] = np.nan  # the small values of C on the way to the centre prove nothing
+        search.record({"C": Cs, "gamma": gammas}, scores)
         best = kernel.with_gamma(self.best_params_["gamma"])
         trainer = Trainer(rows, best, settings.threads)
         bounds = bounds_of(self.best_params_["C"], whole)
@@ -215,3 +239,21 @@ class SVCCV(SupportVectorClassifier):
     def _check_state(cls, state: State) -> None:
         super()._check_state(state)
         check_results(state)
+
+
+def _stages(Cs: list[float], gammas: list[float], timed: bool) -> list[dict[int, list[int]]]:
+    """Return, for each stage of a search, the indices of C to try with each index of γ.
+
+    Every γ meets the values of C in rising order, so the stages change no fit.
+    """
+    rising = np.argsort(Cs, kind="stable").tolist()
+    if not timed:  # a large γ takes longest, so it goes first and the threads finish together
+        return [dict.fromkeys(np.argsort(gammas)[::-1].tolist(), rising)]
+    outward, centre = centre_outward(gammas), (len(Cs) - 1) // 2
+    stages, reached = [], dict.fromkeys(outward, 0)
+    for radius in range(max(len(Cs), len(gammas)) // 2 + 1):
+        end = centre + radius + 1
+        steps = {g: rising[reached[g] : end] for g in outward[: 2 * radius + 1]}
+        reached |= dict.fromkeys(steps, end)
+        stages.append({g: indices for g, indices in steps.items() if indices})
+    return stages

@@ -5,27 +5,38 @@ Folds, scores and ties mean what they do in scikit-learn's GridSearchCV.
 
 from __future__ import annotations
 
+import inspect
 import math
 import time
+import warnings
 from itertools import product
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn import get_config
 from sklearn.base import is_classifier
 from sklearn.metrics import get_scorer
-from sklearn.model_selection import check_cv
+from sklearn.model_selection import KFold, StratifiedKFold, check_cv
+from sklearn.utils import _safe_indexing
+from sklearn.utils.metadata_routing import get_routing_for_object
 
 from mlfast._data.types import Doubles, Matrix
+from mlfast._estimator.base import Estimator
+from mlfast._estimator.progress import caller_level
 from mlfast._kernel.formula import Kernel, checked_gamma
 from mlfast._storage.state import State
 from mlfast._validation import check_integer, check_vector
 
-# The default grid of γ spans this factor on each side of the data's own.
+# The default grid of γ spans this factor on each side of the default γ: widths from ¼ to 4 times.
 GAMMA_SPAN = 16
-# The rest of max_time is left for the fit to all rows.
+# The rest of max_time is left for the fit to all rows, which costs about two of a fold's.
 SEARCH_SHARE = 2 / 3
+DEFAULT_FOLDS = 5  # as in scikit-learn
+# The variance of fewer targets than this is too often near 0 to divide by.
+FEWEST_FOR_R2 = 5
+RESULTS = ("cv_results_", "best_index_", "best_params_", "best_score_")
 
 
 def check_grid(values: Any, name: str, low: float, high: float) -> list[float]:
@@ -55,8 +66,52 @@ def check_gammas(gammas: Any, kernel: Kernel) -> list[float]:
     return grid if kernel.has_width else grid[:1]
 
 
+def centre_outward(grid: list[float]) -> list[int]:
+    """Return a grid's indices, from its median value outward. Of two, the smaller goes first."""
+    ascending = np.argsort(grid, kind="stable")
+    distances = abs(np.arange(len(grid)) - (len(grid) - 1) / 2)
+    return [int(index) for index in ascending[distances.argsort(kind="stable")]]
+
+
+class TunedModel(Estimator):
+    """Base of the estimators that choose the parameters of a plain one, and then act as it."""
+
+    _plain: type[Estimator]
+
+    @property
+    def best_estimator_(self) -> Any:
+        """The plain estimator with `best_params_`, fitted. It shares this one's arrays."""
+        self._require_fitted()
+
+        def build() -> Any:
+            model, fitted = self._candidate(**self.best_params_), self._fitted_state()
+            model._restore({name: fitted[name] for name in fitted if name not in RESULTS})
+            return model
+
+        return self._cached("best_estimator", build)
+
+    def get_metadata_routing(self) -> Any:
+        """Return the metadata that `fit` asks for. That includes `groups`, if `cv` needs them."""
+        request = super().get_metadata_routing()
+        wanted = get_routing_for_object(self.cv).consumes("split", ["groups"])
+        if wanted and request.fit.requests.get("groups") is None:
+            request.fit.add_request(param="groups", alias=True)
+        return request
+
+    def _candidate(self, **chosen: float) -> Any:
+        """Return a plain estimator with these parameters and this one's others, and its columns."""
+        model: Any = self._plain(**chosen)
+        state = vars(self)
+        vars(model).update({name: state[name] for name in vars(model).keys() & state.keys()})
+        columns = ("n_features_in_", "_column_labels", "feature_names_in_")
+        model._restore({name: state[name] for name in columns if name in state})
+        return model
+
+
 class Search:
     """The folds, the scorer and the time limit of one fit, read from the estimator.
+
+    `given` is X as the user passed it. If that is a frame, a scorer gets its rows.
 
     Attributes
     ----------
@@ -67,9 +122,17 @@ class Search:
     """
 
     def __init__(
-        self, estimator: Any, X: Matrix, y: NDArray[Any], weights: Doubles | None, groups: Any
+        self,
+        estimator: Any,
+        given: Any,
+        X: Matrix,
+        y: NDArray[Any],
+        weights: Doubles | None,
+        groups: Any,
     ) -> None:
-        self._X, self._y, self._weights = X, y, weights
+        self._estimator, self._X, self._y, self._weights = estimator, X, y, weights
+        self._frame = given if hasattr(given, "columns") else None
+        self._scorer_error: ValueError | None = None
         self._outer_watch = estimator._progress.watch
         self.watch, self.stopped = self._outer_watch and self._watch, False
         seconds = math.inf if estimator.max_time is None else estimator.max_time
@@ -79,13 +142,22 @@ class Search:
         if not (scoring is None or isinstance(scoring, str) or callable(scoring)):
             raise ValueError(f"scoring must be None, a name or one scorer, not {scoring!r}.")
         self._scorer = get_scorer(scoring)
+        self._weighs_scores = weights is not None and _takes_weights(self._scorer)
         # Stratified splitters take only some types of label; any type's rank will do for them.
         strata = np.unique(y, return_inverse=True)[1] if self._is_classifier else y
-        splitter = check_cv(estimator.cv, strata, classifier=self._is_classifier)
-        rows = np.arange(X.shape[0])
+        cv = _default_cv(X, strata, self._is_classifier) if estimator.cv is None else estimator.cv
+        splitter, rows = check_cv(cv, strata, classifier=self._is_classifier), np.arange(len(y))
         self.folds = [(rows[a], rows[b]) for a, b in splitter.split(X, strata, groups)]
         if not self.folds or not all(len(train) and len(test) for train, test in self.folds):
             raise ValueError("cv must give at least one fold, each with training and test rows.")
+        if weights is not None:
+            self.folds = [(train, test) for train, test in self.folds if weights[test].any()]
+            if not self.folds:
+                raise ValueError("sample_weight is zero for every test row that cv gives.")
+        tests = (test if weights is None else test[weights[test] > 0] for _, test in self.folds)
+        self._shares_variance = not self._is_classifier and any(
+            len(test) < FEWEST_FOR_R2 or (y[test] == y[test[0]]).all() for test in tests
+        )
 
     @property
     def advice(self) -> str | None:
@@ -105,44 +177,111 @@ class Search:
     def score(self, model: Any, fold: int) -> float:
         """Score a fitted model on a fold's test rows. Any thread may call it."""
         test = self.folds[fold][1]
-        X, y = self._X[test], self._y[test]
-        weights = None if self._weights is None else self._weights[test]
-        if weights is not None and not weights.any():
-            raise ValueError(f"sample_weight is zero for every test row of fold {fold}.")
+        y, weights = self._y[test], None if self._weights is None else self._weights[test]
         if self._scorer is not None:
-            options = {} if weights is None else {"sample_weight": weights}
-            return float(self._scorer(model, X, y, **options))
-        if self._is_classifier:  # `score` checks its labels for longer than a small fit takes
-            return float(np.average(model.predict(X) == y, weights=weights))
-        return float(model.score(X, y, sample_weight=weights))
+            X = self._X[test] if self._frame is None else _safe_indexing(self._frame, test)
+            options = {"sample_weight": weights} if self._weighs_scores else {}
+            try:
+                return float(self._scorer(model, X, y, **options))
+            except ValueError as error:  # as many metrics raise for a fold that lacks a class
+                self._scorer_error = error
+                return math.nan
+        # Not by `score`, which checks its input for longer than a small fit takes.
+        predictions = model.predict(self._X[test])
+        if self._is_classifier:
+            return float(np.average(predictions == y, weights=weights))
+        reference = (self._y, self._weights) if self._shares_variance else (y, weights)
+        return _r2(predictions - y, weights, *reference)
+
+    def record(self, grids: dict[str, list[float]], scores: Doubles) -> None:
+        """Set the estimator's `cv_results_` and `best_*` attributes.
+
+        `scores` has an axis for each grid and a last one for the folds. NaN marks what has no
+        score. If there was no time for any, the centre of the grid is the best guess.
+        """
+        settings = [dict(zip(grids, values, strict=True)) for values in product(*grids.values())]
+        scores = scores.reshape(len(settings), -1)
+        with np.errstate(invalid="ignore"):
+            means, deviations = scores.mean(axis=1), scores.std(axis=1)
+        ordered = np.where(np.isnan(means), np.inf, -means)
+        if not np.isnan(means).all():
+            best = int(np.nanargmax(means))
+        elif self.stopped:
+            best = settings.index({k: grid[centre_outward(grid)[0]] for k, grid in grids.items()})
+        else:
+            raise ValueError(
+                f"No candidate has a score on every fold, with scoring={self._estimator.scoring!r}."
+                " Choose a cv whose folds each hold enough rows of every class, or another scoring."
+                f" {self._scorer_error or ''}".rstrip()
+            ) from self._scorer_error
+        estimator = self._estimator
+        estimator.cv_results_ = {
+            "params": settings,
+            **{f"param_{name}": np.array([each[name] for each in settings]) for name in grids},
+            **{f"split{fold}_test_score": column.copy() for fold, column in enumerate(scores.T)},
+            "mean_test_score": means,
+            "std_test_score": deviations,
+            "rank_test_score": (np.searchsorted(np.sort(ordered), ordered) + 1).astype(np.int32),
+        }
+        estimator.best_index_, estimator.best_params_ = best, dict(settings[best])
+        estimator.best_score_ = float(means[best])
 
 
-def record_results(estimator: Any, grids: dict[str, list[float]], scores: Doubles) -> None:
-    """Set `cv_results_` and the `best_*` attributes.
+def _default_cv(X: Matrix, y: NDArray[Any], stratify: bool) -> Any:
+    """Return scikit-learn's default splitter, but for tables that it would refuse or misjudge.
 
-    `scores` has an axis for each grid and a last one for the folds. NaN marks what was not tried;
-    if nothing was, the middle of the grid is the best guess.
+    Consecutive folds of a sorted table would test only extrapolation, so those are shuffled.
     """
-    settings = [dict(zip(grids, values, strict=True)) for values in product(*grids.values())]
-    scores = scores.reshape(len(settings), -1)
-    with np.errstate(invalid="ignore"):
-        means, deviations = scores.mean(axis=1), scores.std(axis=1)
-    ordered = np.where(np.isnan(means), np.inf, -means)
-    best = len(settings) // 2 if np.isnan(means).all() else int(ordered.argmin())
-    estimator.cv_results_ = {
-        "params": settings,
-        **{f"param_{name}": np.array([each[name] for each in settings]) for name in grids},
-        **{f"split{fold}_test_score": column.copy() for fold, column in enumerate(scores.T)},
-        "mean_test_score": means,
-        "std_test_score": deviations,
-        "rank_test_score": (np.searchsorted(np.sort(ordered), ordered) + 1).astype(np.int32),
-    }
-    estimator.best_index_, estimator.best_params_ = best, dict(settings[best])
-    estimator.best_score_ = float(means[best])
+    most = np.bincount(y).max() if stratify else len(y)
+    shuffle = _has_sorted_column(X) or (not stratify and _has_sorted_column(y.reshape(len(y), -1)))
+    kind = StratifiedKFold if stratify and most > 1 else KFold
+    return kind(
+        max(min(DEFAULT_FOLDS, most), 2), shuffle=shuffle, random_state=0 if shuffle else None
+    )
+
+
+def _has_sorted_column(X: Any) -> bool:
+    """Tell whether some column only rises or only falls, and not just at the table's ends."""
+    end = X.shape[0] // (2 * DEFAULT_FOLDS)
+
+    def columns(found: Any) -> Any:
+        return np.flatnonzero(found.any(axis=0)) if isinstance(X, np.ndarray) else found.indices
+
+    one_way = np.setxor1d(columns(X[1:] > X[:-1]), columns(X[1:] < X[:-1]))
+    return bool(np.isin(one_way, columns(X[[end]] != X[[-1 - end]])).any())
+
+
+def _takes_weights(scorer: Any) -> bool:
+    """Tell whether to pass `sample_weight` to a scorer, and warn if it cannot take it."""
+    if scorer is None:
+        return True
+    if get_config()["enable_metadata_routing"]:
+        request = getattr(get_routing_for_object(scorer), "score", None)
+        if request is not None and request.requests.get("sample_weight") is False:
+            return False
+    # A scorer made from a metric takes weights itself, whether or not the metric does.
+    if "sample_weight" in inspect.signature(getattr(scorer, "_score_func", scorer)).parameters:
+        return True
+    warnings.warn(
+        f"The scoring {scorer} does not support sample_weight, so the scores are not weighted.",
+        stacklevel=caller_level(),
+    )
+    return False
+
+
+def _r2(errors: Doubles, weights: Doubles | None, y: Doubles, y_weights: Doubles | None) -> float:
+    """Return 1 - mean(errors²) / var(y), averaged over the targets, in any units."""
+    y = y - y[0]  # so that a constant has a variance of exactly 0
+    unit = np.maximum(abs(y).max(axis=0), abs(errors).max(axis=0))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        deviations = (y - np.average(y, axis=0, weights=y_weights)) / unit
+        variance = np.average(deviations**2, axis=0, weights=y_weights)
+        loss = np.average((errors / unit) ** 2, axis=0, weights=weights)
+        return float(np.mean(np.where(variance > 0, 1 - loss / variance, unit == 0)))
 
 
 def check_results(state: State) -> None:
-    """Check the attributes that `record_results` sets."""
+    """Check the attributes that `Search.record` sets."""
     tried = state.instance("cv_results_", dict).get("params")
     best = state.count("best_index_")
     state.require("cv_results_", isinstance(tried, list) and best < len(tried))
