@@ -5,6 +5,7 @@ import copy
 import hashlib
 import io
 import json
+import os
 import pickle
 import zipfile
 from functools import cache
@@ -292,3 +293,78 @@ def test_fuzzed_models_under_a_correct_checksum(name, is_sparse, data, path):
 @given(is_sparse=st.booleans(), data=st.data())
 def test_fuzzed_models_at_length(name, is_sparse, data, path):
     check_one_mutation(name, is_sparse and name in SPARSE, data, path)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no such modes, and links need a right")
+@pytest.mark.parametrize("mode", [0o600, 0o664, 0o400])
+def test_save_keeps_the_mode_and_follows_a_link(tmp_path, mode):
+    target, link = tmp_path / "target", tmp_path / "link"
+    target.write_text("old")
+    target.chmod(mode)
+    link.symlink_to("target")
+    mlfast.save(fitted("Ridge"), link)
+    assert link.is_symlink()
+    assert target.stat().st_mode & 0o777 == mode
+    assert_array_equal(mlfast.load(target).coef_, fitted("Ridge").coef_)
+
+
+@pytest.mark.parametrize(("name", "error"), [("no/m", FileNotFoundError), ("", IsADirectoryError)])
+def test_an_error_names_the_users_path(tmp_path, name, error):
+    with pytest.raises(error) as caught:
+        mlfast.save(fitted("Ridge"), tmp_path / name)
+    assert caught.value.filename == str(tmp_path / name)
+
+
+WIDE = {"csr_array": [{"array": 0}, {"array": 1}, {"array": 2}, [1, 2**40]]}
+EMPTY_ROW = [np.empty(0), np.empty(0, int), np.zeros(2, int)]
+
+
+@pytest.mark.parametrize(
+    ("tree", "arrays", "cause"),
+    [
+        ({"objects": {"array": 0}}, [np.empty((2**27, 0))], "more rows"),
+        ({"tuple": {"array": 0}}, [np.empty((99, 99, 99, 0))], "more rows"),
+        *[({kind: WIDE}, EMPTY_ROW, "a list") for kind in ("tuple", "dict", "masked", "objects")],
+        ({"objects": [[WIDE]]}, EMPTY_ROW, "array of arrays"),
+        ({"pipeline": [["a", WIDE]]}, EMPTY_ROW, "not an estimator"),
+        ({"csr_array": [*WIDE["csr_array"][:3], [2**40, 1]]}, EMPTY_ROW, "index pointer"),
+        ({"masked": [[0], False, "U99999999"]}, [], "malformed"),
+        ({"dict": [[i * (2**61 - 1), 0] for i in range(99)]}, [], "collide"),
+    ],
+)
+def test_a_small_file_cannot_ask_for_much_work(path, tree, arrays, cause):
+    seal_parts(path, tree, arrays)
+    with pytest.raises(ValueError, match=cause):
+        mlfast.load(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "attribute"),
+    [
+        ("SVC", "intercept_"),
+        ("SVC-linear", "coef_"),
+        ("SVR", "dual_coef_"),
+        ("OneClassSVM", "support_vectors_"),
+        ("KernelRidge", "dual_coef_"),
+        ("KernelLogisticRegression", "landmarks_"),
+        ("LandmarkFeatures", "landmarks_"),
+        ("Ridge", "coef_"),
+    ],
+)
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_a_changed_attribute_reaches_the_live_model_and_its_copy(name, attribute, form, path):
+    model = fitted(name, form(X))
+    before = outputs(model)
+    setattr(model, attribute, getattr(model, attribute) * 2)
+    assert not np.array_equal(outputs(model), before)
+    value = getattr(model, attribute)
+    with contextlib.suppress(ValueError):  # read-only
+        value *= 3
+    assert_array_equal(outputs(model), outputs(reloaded(model, path)))
+
+
+def test_string_dtype_labels(path):
+    labels = np.array(["a", "b", "ç"], np.dtypes.StringDType())[LABELS]
+    model = reloaded(mlfast.SVC().fit(X, labels), path)
+    assert model.predict(X).tolist() == model.classes_[fitted("SVC").predict(X)].tolist()
+    assert model.score(X, labels) == fitted("SVC").score(X, LABELS)

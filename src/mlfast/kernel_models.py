@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from mlfast._data.types import Doubles, Matrix
 from mlfast._estimator.base import Classifier, atomic_fit
 from mlfast._estimator.kernel_model import KernelModel, RidgeModel
+from mlfast._kernel.formula import Formula
 from mlfast._solvers.kernel_models.losses import LogisticLoss, log_probabilities
 from mlfast._solvers.kernel_models.streamed import Summable, Sums
 from mlfast._storage.state import State
@@ -39,6 +40,8 @@ class KernelRidge(RidgeModel):
         The polynomial's degree.
     coef0 : float, default=1.0
         The polynomial's constant, which is not negative.
+    kernel_params : None
+        Taken for scikit-learn's sake, where only a callable kernel reads it. It must be empty.
     fit_intercept : bool, default=True
         Whether z has a θ₀.
     landmarks : "all", int or array of shape (n_landmarks, n_features), default="all"
@@ -99,6 +102,7 @@ class KernelRidge(RidgeModel):
         sigma: float | None = None,
         degree: int = 3,
         coef0: float = 1.0,
+        kernel_params: dict[str, Any] | None = None,
         fit_intercept: bool = True,
         landmarks: Any = "all",
         tol: float = 1e-6,
@@ -109,6 +113,7 @@ class KernelRidge(RidgeModel):
         n_jobs: int | None = None,
     ) -> None:
         self.alpha = alpha
+        self.kernel_params = kernel_params
         self.kernel = kernel
         self.gamma = gamma
         self.sigma = sigma
@@ -132,6 +137,14 @@ class KernelRidge(RidgeModel):
 
     def _penalty(self) -> float:
         return check_real(self.alpha, "alpha", at_least=0)
+
+    def _resolve_kernel(self, X: Any, weights: Doubles | None) -> Formula:
+        if self.kernel_params not in (None, {}):
+            raise ValueError(
+                f"kernel_params must be None or empty, not {self.kernel_params!r}: it is for a "
+                "callable kernel, which KernelRidge does not take. Set gamma, degree and coef0."
+            )
+        return super()._resolve_kernel(X, weights)
 
 
 class KernelLogisticRegression(Classifier, KernelModel):

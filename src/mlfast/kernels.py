@@ -11,7 +11,12 @@ from mlfast._data.types import FLOAT64, Floats, Matrix, is_sparse
 from mlfast._kernel.expansion import Expansion, allocate_matrix
 from mlfast._kernel.formula import Gaussian, explicit_gamma
 from mlfast._runtime.threads import thread_count
-from mlfast._validation import check_matrix_or_sparse, check_vector
+from mlfast._validation import (
+    check_matrix_or_sparse,
+    check_same_columns,
+    check_vector,
+    column_labels,
+)
 
 
 def gaussian_kernel(
@@ -121,6 +126,7 @@ def _check_sides(X: Any, Y: Any) -> tuple[Matrix, Matrix, np.dtype[Any]]:
     rows = check_matrix_or_sparse(X, "X", keep_float32=True, allow_empty=True)
     if Y is X:
         return rows, rows, rows.dtype
+    check_same_columns(column_labels(Y), "Y", column_labels(X), "X")
     columns = check_matrix_or_sparse(Y, "Y", keep_float32=True, allow_empty=True)
     if rows.shape[1] != columns.shape[1]:
         raise ValueError(f"X has {rows.shape[1]} features, but Y has {columns.shape[1]}.")

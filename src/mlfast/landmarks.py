@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from mlfast._data.types import FLOAT64, Doubles, Floats, Matrix
 from mlfast._estimator.base import Transformer, atomic_fit
 from mlfast._estimator.kernel_parameters import resolve_kernel
+from mlfast._estimator.landmark_parameter import resolve_landmarks
 from mlfast._kernel.expansion import Expansion, allocate_matrix
 from mlfast._kernel.formula import Formula, Gaussian, checked_gamma
 from mlfast._kernel.low_rank import orthonormal_basis
 from mlfast._linalg.dense import product, substitute
 from mlfast._runtime.threads import thread_count
-from mlfast._solvers.kernel_models.landmark_choice import resolve_landmarks
 from mlfast._storage.state import State
 from mlfast._validation import check_flag, check_matrix, check_matrix_or_sparse, check_random_state
 
@@ -90,7 +90,9 @@ class LandmarkFeatures(Transformer):
         X = self._check_fit_input(X, sparse=True, keep_float32=True)
         kernel = resolve_kernel(Gaussian, X, gamma=self.gamma, sigma=self.sigma)
         self.gamma_ = kernel.gamma
-        self.landmarks_ = resolve_landmarks(self.landmarks, kernel, X, None, rng, threads)
+        self.landmarks_ = resolve_landmarks(
+            self.landmarks, self._column_labels, kernel, X, None, rng, threads
+        )
         self.whitening_ = _whitening(kernel, self.landmarks_, threads) if whiten else None
         return self
 

@@ -19,7 +19,7 @@ from mlfast._estimator.base import Estimator
 from mlfast._storage.archive import ARRAY_KINDS, read_archive, write_archive
 from mlfast._storage.migrations import migrate
 from mlfast._storage.state import State
-from mlfast._validation import as_canonical_csr, check_option
+from mlfast._validation import as_canonical_csr, check_matrix, check_option, column_labels
 
 # A search's splitter and scorer are code, and have no part in its predictions.
 SEARCH_ONLY = ("cv", "scoring")
@@ -34,7 +34,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     model : estimator or Pipeline
         An estimator of this package, or a scikit-learn Pipeline of them.
     path : str or path-like
-        Where to write. No suffix is added.
+        Where to write. No suffix is added. A link is followed, and a file keeps its mode.
 
     Raises
     ------
@@ -140,7 +140,9 @@ class _Encoder:
             return {"pipeline": steps}
         if isinstance(value, Estimator) and kind is _estimator_class(kind.__name__):
             return {"estimator": self._encode_estimator(value, where)}
-        if hasattr(value, "to_numpy"):  # a frame given as a parameter, such as landmarks
+        if column_labels(value) is not None:  # a frame given as a parameter, such as landmarks
+            return self.encode(check_matrix(value, where, finite=False), where)
+        if hasattr(value, "to_numpy"):
             return self.encode(value.to_numpy(), where)
         raise TypeError(
             f"Cannot save {where}, a {kind.__name__}: a saved model holds only plain data and "
@@ -162,6 +164,19 @@ class _Encoder:
         return node
 
 
+def _as_list(content: Any) -> list[Any]:
+    """Refuse another node in a list's place: its length need not be paid for in bytes."""
+    if not isinstance(content, list):
+        raise ValueError("it holds something else where a list belongs")
+    return content
+
+
+def _holds_arrays(value: Any) -> bool:
+    if isinstance(value, dict | list | tuple):
+        return any(map(_holds_arrays, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, np.ndarray) or sparse.issparse(value)
+
+
 class _Decoder:
     def __init__(self, arrays: list[NDArray[Any]], version: int) -> None:
         self._unused, self._version = dict(enumerate(arrays)), version
@@ -178,19 +193,28 @@ class _Decoder:
             case "bytes":
                 return bytes.fromhex(content)
             case "tuple":
-                return tuple(self.decode(content))
+                return tuple(self._decode_list(content))
             case "dict":
-                return dict(self.decode(content))
+                pairs = [self._decode_list(pair) for pair in _as_list(content)]
+                if len({hash(key) for key, _ in pairs}) < len(pairs) // 2:  # quadratic to build
+                    raise ValueError("it holds a dict whose keys repeat or collide")
+                return dict(pairs)
             case "masked":
-                return np.ma.MaskedArray(*self.decode(content))
+                values, mask = self._decode_arrays(content)
+                return np.ma.MaskedArray(values, mask.reshape(values.shape))
             case "objects":
-                return np.fromiter(self.decode(content), object)
+                items = self._decode_list(content)
+                # To compare such items could take memory for every entry of their shapes.
+                if any(map(_holds_arrays, items)):
+                    raise ValueError("it holds an array of arrays")
+                return np.fromiter(items, object)
             case "array":
                 return self._unused.pop(content)
             case "scalar":
                 return self._unused.pop(content).reshape(())[()]
             case "csr_array" | "csr_matrix":
-                values, indices, starts, shape = self.decode(content)
+                *parts, shape = _as_list(content)
+                values, indices, starts = self._decode_arrays(parts)
                 matrix = getattr(sparse, kind)((values, indices, starts), shape=tuple(shape))
                 return as_canonical_csr(matrix, "a matrix", keep_float32=True)
             case "pipeline":
@@ -199,10 +223,18 @@ class _Decoder:
                 return self._decode_estimator(content)
         raise ValueError(f"it holds an entry of the unknown kind {kind!r}")
 
+    def _decode_list(self, content: Any) -> list[Any]:
+        return [self.decode(item) for item in _as_list(content)]
+
+    def _decode_arrays(self, content: Any) -> list[NDArray[Any]]:
+        return [self._unused.pop(item["array"]) for item in _as_list(content)]
+
     def _decode_pipeline(self, content: Any) -> Any:
         steps = [(name, self.decode(step)) for name, step in content]
         for name, step in steps:
-            is_step = isinstance(step, Estimator | Pipeline) or step in (None, "passthrough")
+            is_step = isinstance(step, Estimator | Pipeline | None) or (
+                isinstance(step, str) and step == "passthrough"
+            )
             if not isinstance(name, str) or not is_step:
                 raise ValueError(f"the Pipeline's step {name!r} is not an estimator")
         return Pipeline(steps)

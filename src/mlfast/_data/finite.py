@@ -1,11 +1,26 @@
 """Find the first value that is not finite, and say where it is."""
 
+import weakref
+from typing import Any
+
 import numpy as np
 
-from mlfast._data.types import Matrix
+from mlfast._data.types import Floats, Matrix
 
 # Entries tested for finiteness at a time: the mask of a block stays in L2.
 FINITE_BLOCK = 1 << 17
+
+# The labels of each living matrix that was read from a frame, by the matrix's id. Solvers meet NaN
+# in their own pass, far from the frame; this lets them name the column at no cost to clean data.
+_labels: dict[int, list[Any]] = {}
+
+
+def with_labels(X: Floats, labels: list[Any]) -> Floats:
+    """Return a view of X whose columns `require_finite` will name."""
+    view = X.view()
+    _labels[id(view)] = labels
+    weakref.finalize(view, _labels.pop, id(view))
+    return view
 
 
 def require_finite(X: Matrix, name: str = "X", *, allow_nan: bool = False) -> None:
@@ -28,4 +43,5 @@ def require_finite(X: Matrix, name: str = "X", *, allow_nan: bool = False) -> No
                 int(np.searchsorted(X.indptr, where[0], "right")) - 1,
                 int(X.indices[where[0]]),
             ]
-        raise ValueError(f"{name} contains {cause}, first at {name}{where}.")
+        column = f", in column {_labels[id(X)][where[1]]!r}" if id(X) in _labels else ""
+        raise ValueError(f"{name} contains {cause}, first at {name}{where}{column}.")

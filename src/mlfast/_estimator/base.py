@@ -10,7 +10,6 @@ import functools
 import inspect
 import warnings
 from collections.abc import Callable
-from itertools import zip_longest
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -30,15 +29,20 @@ from mlfast._estimator.progress import UNWATCHED, Progress, WatchedProgress, cal
 from mlfast._runtime.pool import on_own_core
 from mlfast._storage.migrations import FORMAT_VERSION, check_format, migrate
 from mlfast._storage.state import State
-from mlfast._validation import check_labels, check_matrix, check_matrix_or_sparse, check_vector
+from mlfast._validation import (
+    check_labels,
+    check_matrix,
+    check_matrix_or_sparse,
+    check_same_columns,
+    check_vector,
+    column_labels,
+)
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 Derived = TypeVar("Derived")
 
 # What belongs to a fit in progress, and so to no copy of the estimator.
 TRANSIENT = ("_progress", "_callback_fit_ctx", "_skl_callbacks_to_teardown")
-# How many column names an error lists.
-NAMES_SHOWN = 5
 
 
 def atomic_fit(fit: Method) -> Method:
@@ -92,6 +96,11 @@ class Estimator(CallbackSupportMixin, BaseEstimator):  # type: ignore[misc]
     def __sklearn_is_fitted__(self) -> bool:
         return "n_features_in_" in self.__dict__
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        object.__setattr__(self, name, value)
+        if name[-1] == "_" and self.__dict__.get("_cache"):
+            self._cache = {}
+
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in vars(self).items() if name not in TRANSIENT}
         if "_cache" in state:
@@ -129,11 +138,16 @@ class Estimator(CallbackSupportMixin, BaseEstimator):  # type: ignore[misc]
     def _cached(self, name: str, build: Callable[[], Derived]) -> Derived:
         """Return what `build` derives from the fitted attributes, built on first use.
 
-        No copy, pickle, saved file or later fit inherits it. Threads that race may each build it,
-        and all then use the first; so it must not be modified once built.
+        It never falls behind them: to assign a fitted attribute drops it, and their arrays turn
+        read-only. No copy, pickle, saved file or later fit inherits it. Threads that race may each
+        build it, and all then use the first; so it must not be modified once built.
         """
         cache = self._cache
-        value: Derived = cache[name] if name in cache else cache.setdefault(name, build())
+        if name not in cache:
+            for attribute in [key for key in [*vars(self)] if key[-1] == "_"]:
+                _make_read_only(getattr(self, attribute))
+            cache.setdefault(name, build())
+        value: Derived = cache[name]
         return value
 
     def _conclude(self, converged: bool, advice: str) -> None:
@@ -142,7 +156,7 @@ class Estimator(CallbackSupportMixin, BaseEstimator):  # type: ignore[misc]
 
     def _check_fit_input(self, X: Any, *, sparse: bool = False, **options: bool) -> Any:
         """Return X as `check_matrix` does, or as CSR if `sparse` allows, and record its columns."""
-        labels = None if type(X) is np.ndarray else _column_labels(X)
+        labels = None if type(X) is np.ndarray else column_labels(X)
         matrix = (check_matrix_or_sparse if sparse else check_matrix)(X, "X", **options)
         self._record_columns(matrix.shape[1], labels)
         return matrix
@@ -151,7 +165,7 @@ class Estimator(CallbackSupportMixin, BaseEstimator):  # type: ignore[misc]
         """Return X for a fitted model: it has the columns of the fit, and may have no rows."""
         self._require_fitted()
         if type(X) is not np.ndarray:
-            self._check_column_labels(_column_labels(X))
+            self._check_column_labels(column_labels(X))
         check = check_matrix_or_sparse if sparse else check_matrix
         matrix: Matrix = check(X, "X", allow_empty=True, **options)
         if matrix.shape[1] != self.n_features_in_:
@@ -170,26 +184,7 @@ class Estimator(CallbackSupportMixin, BaseEstimator):  # type: ignore[misc]
             self.__dict__.pop("feature_names_in_", None)
 
     def _check_column_labels(self, labels: list[Any] | None) -> None:
-        """Compare by text, so that integer labels count too. An array has no labels to compare."""
-        fitted = self._column_labels
-        if labels is None or fitted is None:
-            return
-        given = [str(label) for label in labels]
-        if given == fitted:
-            return
-        unseen, missing = sorted({*given} - {*fitted}), sorted({*fitted} - {*given})
-        message = "The feature names should match those that were passed during fit.\n"
-        if unseen:
-            message += _listing("Feature names unseen at fit time:", unseen)
-        if missing:
-            message += _listing("Feature names seen at fit time, yet now missing:", missing)
-        if not unseen and not missing:
-            pairs = zip_longest(given, fitted, fillvalue="no column")
-            moved = [f"X has {now} where the fit had {then}" for now, then in pairs if now != then]
-            message += _listing(
-                "Feature names must be in the same order as they were in fit.", moved
-            )
-        raise ValueError(message)
+        check_same_columns(labels, "X", self._column_labels, "the fit")
 
     def _check_y_given(self, y: Any, single: bool) -> None:
         if y is None:
@@ -217,6 +212,12 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
 
 class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     """Base of the estimators that predict a class."""
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the share of the rows, or of their weight, whose class is predicted rightly."""
+        if isinstance(y, np.ndarray) and y.dtype.kind == "T":  # scikit-learn cannot read it
+            y = y.astype(object)
+        return float(super().score(X, y, sample_weight))
 
     def _check_labels(self, y: Any, n_rows: int) -> tuple[NDArray[Any], NDArray[np.intp]]:
         """Return the sorted classes, and each row's index among them."""
@@ -249,6 +250,14 @@ class OutlierDetector(OutlierMixin, Estimator):  # type: ignore[misc]
     """Base of the estimators that tell usual rows from unusual ones."""
 
 
+def _make_read_only(value: Any) -> None:
+    for array in (
+        (value.data, value.indices, value.indptr) if hasattr(value, "indptr") else (value,)
+    ):
+        if isinstance(array, np.ndarray):
+            array.setflags(write=False)
+
+
 def _default_parameters(kind: type) -> dict[str, Any]:
     """Return the defaults of a class and its bases, for the parameters that an old pickle lacks."""
     return {
@@ -258,14 +267,3 @@ def _default_parameters(kind: type) -> dict[str, Any]:
         for name, parameter in inspect.signature(base).parameters.items()
         if parameter.default is not parameter.empty
     }
-
-
-def _column_labels(X: Any) -> list[Any] | None:
-    # An Arrow table's `columns` are its values.
-    labels = getattr(X, "column_names" if hasattr(type(X), "column_names") else "columns", None)
-    return None if labels is None else list(labels)
-
-
-def _listing(title: str, names: list[str]) -> str:
-    shown = names if len(names) <= NAMES_SHOWN else [*names[:NAMES_SHOWN], "..."]
-    return title + "\n" + "".join(f"- {name}\n" for name in shown)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from mlfast._data.types import Doubles, Matrix
 from mlfast._estimator.base import Estimator, Regressor
 from mlfast._estimator.kernel_parameters import resolve_kernel
+from mlfast._estimator.landmark_parameter import resolve_landmarks
 from mlfast._kernel.expansion import Expansion
 from mlfast._kernel.formula import FORMULAS, Formula, kernel_from_state
 from mlfast._kernel.low_rank import require_visible_columns
@@ -23,7 +24,6 @@ from mlfast._solvers.kernel_models.coordinates import (
 from mlfast._solvers.kernel_models.exact_logistic import solve_logistic
 from mlfast._solvers.kernel_models.exact_ridge import solve_ridge
 from mlfast._solvers.kernel_models.kernel_system import KernelSystem, rows_that_count
-from mlfast._solvers.kernel_models.landmark_choice import resolve_landmarks
 from mlfast._solvers.kernel_models.losses import Loss, SquaredLoss
 from mlfast._solvers.kernel_models.solution import KernelSolution, SingularError, SolverSettings
 from mlfast._solvers.kernel_models.streamed import Rows, Summable, Sums, solve_on_landmarks
@@ -113,7 +113,9 @@ class KernelModel(Estimator):
         weights = check_sample_weight(sample_weight, len(y))
         kernel, rng = self._resolve_kernel(X, weights), check_random_state(self.random_state)
         threads = thread_count(self.n_jobs)
-        landmarks = resolve_landmarks(self.landmarks, kernel, X, weights, rng, threads)
+        landmarks = resolve_landmarks(
+            self.landmarks, self._column_labels, kernel, X, weights, rng, threads
+        )
         self._fit_rows(Rows(X, y, weights), kernel, landmarks, classes)
 
     def _fit_rows(

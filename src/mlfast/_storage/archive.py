@@ -5,13 +5,19 @@ Nothing is parsed until the digest matches. Every format version keeps this endi
 document's "format" entry, so a newer file is told from a damaged one.
 """
 
+import errno
 import hashlib
 import io
 import json
+import math
 import os
 import secrets
+import stat
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -30,11 +36,10 @@ ARRAY_KINDS = "biufSUmM"
 
 
 def write_archive(path: Path, model: Any, arrays: Sequence[NDArray[Any]]) -> None:
-    """Put the whole file at `path`, or leave what was there."""
+    """Put the whole file at `path`, or leave what was there. Follow a link, and keep the mode."""
     document = {"format": FORMAT_VERSION, "written_by": f"mlfast {__version__}", "model": model}
-    temporary = path.with_name(f".mlfast-{secrets.token_hex(8)}.tmp")
     try:
-        with temporary.open("xb+") as file:
+        with _replacing(Path(os.path.realpath(path))) as file:
             with zipfile.ZipFile(file, "w") as archive:
                 archive.comment = MARK + bytes(DIGEST_LENGTH)
                 archive.writestr(zipfile.ZipInfo(DOCUMENT), json.dumps(document, allow_nan=False))
@@ -44,9 +49,29 @@ def write_archive(path: Path, model: Any, arrays: Sequence[NDArray[Any]]) -> Non
             file.truncate(file.tell() - DIGEST_LENGTH)
             file.seek(0)
             file.write(hashlib.file_digest(file, "sha256").hexdigest().encode())
+    except OSError as error:  # it would name the temporary file
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from None
+
+
+@contextmanager
+def _replacing(target: Path) -> Iterator[Any]:
+    """Yield a new file that takes the target's place at the end, and is never more readable."""
+    try:
+        old = target.stat().st_mode
+    except FileNotFoundError:
+        old = None
+    if old is not None and not stat.S_ISREG(old):
+        raise OSError(errno.EISDIR if stat.S_ISDIR(old) else errno.EINVAL, "Not a regular file")
+    temporary = target.with_name(f".mlfast-{secrets.token_hex(8)}.tmp")
+    opener = partial(os.open, mode=0o666 if old is None else 0o600)
+    try:
+        with open(temporary, "xb+", opener=opener) as file:
+            yield file
             file.flush()
             os.fsync(file.fileno())
-        temporary.replace(path)
+        if old is not None:
+            temporary.chmod(stat.S_IMODE(old))
+        temporary.replace(target)
     finally:
         temporary.unlink(missing_ok=True)
 
@@ -67,6 +92,9 @@ def read_archive(content: bytes) -> tuple[Any, list[NDArray[Any]], int]:
         document = json.loads(archive.read(DOCUMENT))
         version = check_format(document["format"])
         arrays = [_parse_array(archive.read(f"{n}.npy")) for n in range(len(members) - 1)]
+    # An empty array takes no bytes, but a loop over its rows would still take time.
+    if any(math.prod(takewhile(bool, array.shape)) > len(content) for array in arrays):
+        raise ValueError("it holds an empty array with more rows than the file has bytes")
     return document["model"], arrays, version
 
 

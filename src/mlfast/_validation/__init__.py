@@ -11,6 +11,7 @@ from mlfast._validation.arrays import (
     check_sample_weight,
     check_vector,
 )
+from mlfast._validation.columns import check_same_columns, column_labels
 from mlfast._validation.labels import MAX_CLASSES, check_class_weight, check_labels
 from mlfast._validation.parameters import (
     check_flag,
@@ -33,6 +34,8 @@ __all__ = [
     "check_option",
     "check_random_state",
     "check_real",
+    "check_same_columns",
     "check_sample_weight",
     "check_vector",
+    "column_labels",
 ]

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from mlfast._data.finite import with_labels
 from mlfast._data.types import FLOAT32, FLOAT64, Doubles, Floats, is_sparse
+from mlfast._validation.columns import column_labels
 
 
 def refuse_sparse(values: Any, name: str) -> None:
@@ -25,10 +27,8 @@ def as_floats(values: Any, name: str, keep_float32: bool, any_strides: bool) -> 
     if values is None:
         raise ValueError(f"{name} must be an array, not None.")
     refuse_sparse(values, name)
-    array = _frame_values(values, name) if hasattr(values, "dtypes") else as_array(values, name)
-    if array.dtype.kind == "O":
-        array = _objects_as_floats(array, name)
-    check_kind(array.dtype, name)
+    labels = column_labels(values)
+    array = _numbers(values, name) if labels is None else _frame_numbers(values, name, labels)
     single = keep_float32 and array.dtype.type is np.float32
     with np.errstate(over="ignore"):  # a long double beyond float64 is reported as infinity
         array = np.asarray(array, FLOAT32 if single else FLOAT64, "K" if any_strides else "C")
@@ -37,10 +37,23 @@ def as_floats(values: Any, name: str, keep_float32: bool, any_strides: bool) -> 
     if has_masked_entries(values):
         array = array.copy()
         array[values.mask] = np.nan
-    return array
+    return with_labels(array, labels) if labels and array.ndim == 2 else array
 
 
 def as_array(values: Any, name: str) -> NDArray[Any]:
+    """Return the values, with NaN or None for a null. NumPy alone would read some as numbers."""
+    if hasattr(type(values), "__array__") and not isinstance(values, np.ndarray):
+        if len(labels := column_labels(values) or []) == 1:
+            return as_array(_column(values, 0, labels), name)[:, None]
+        if hasattr(getattr(values, "type", None), "index_type"):  # an Arrow dictionary
+            values = values.cast(values.type.value_type)
+        elif hasattr(getattr(values, "dtype", None), "na_value") and values.isna().any():
+            missing = np.asarray(values.isna())  # a pandas extension type
+            present = np.asarray(values[~missing])
+            numeric = present.dtype.kind in "biuf"
+            array = np.full(len(missing), np.nan, FLOAT64 if numeric else object)
+            array[~missing] = present if numeric else list(present)
+            return array
     try:
         return np.asarray(values)
     except ValueError as error:
@@ -62,17 +75,39 @@ def check_kind(dtype: np.dtype[Any], name: str) -> None:
         raise TypeError(f"{name} must hold numbers, not {dtype}.")
 
 
-def _frame_values(frame: Any, name: str) -> NDArray[Any]:
-    """Return the values of a pandas or polars frame, with NaN for what is missing."""
-    dtypes = list(frame.dtypes) if hasattr(frame, "columns") else [frame.dtypes]
-    if hasattr(frame, "iloc") and hasattr(frame, "to_numpy"):
-        # Mixed or nullable columns would otherwise come as Python objects, a hundred times slower.
+def _numbers(values: Any, name: str) -> NDArray[Any]:
+    array = as_array(values, name)
+    if array.dtype.kind == "O":
+        array = _objects_as_floats(array, name)
+    check_kind(array.dtype, name)
+    return array
+
+
+def _frame_numbers(frame: Any, name: str, labels: list[Any]) -> NDArray[Any]:
+    """Return the values of a pandas, polars or Arrow frame, with NaN for what is missing."""
+    dtypes = list(getattr(frame, "dtypes", ()))
+    if hasattr(frame, "map_partitions") or not labels:
+        return _numbers(frame, name)
+    if hasattr(frame, "iloc"):
         if all(dtype.kind in "biuf" for dtype in dtypes):
             single = all(dtype.type is np.float32 for dtype in dtypes)
             return np.asarray(frame.to_numpy(FLOAT32 if single else FLOAT64))
-    elif any(hasattr(dtype, "is_temporal") and dtype.is_temporal() for dtype in dtypes):
-        raise TypeError(f"{name} holds dates or durations; convert them to numbers.")
-    return as_array(frame, name)
+    elif not hasattr(frame, "column_names") and (
+        not dtypes or all(dtype.is_float() or dtype.is_integer() for dtype in dtypes)
+    ):
+        return _numbers(frame, name)
+    columns = [
+        _numbers(_column(frame, j, labels), f"{name}'s column {label!r}")
+        for j, label in enumerate(labels)
+    ]
+    single = all(column.dtype == FLOAT32 for column in columns)
+    return np.array(columns, FLOAT32 if single else FLOAT64).T
+
+
+def _column(frame: Any, j: int, labels: list[Any]) -> Any:
+    if hasattr(frame, "iloc"):
+        return frame.iloc[:, j]
+    return frame.column(j) if hasattr(frame, "column_names") else frame[labels[j]]
 
 
 def _objects_as_floats(array: NDArray[Any], name: str) -> Doubles:

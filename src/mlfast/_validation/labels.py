@@ -16,7 +16,7 @@ from mlfast._validation.parameters import check_real
 
 # One-against-one training needs half a million models at this many classes.
 MAX_CLASSES = 1024
-# Up to this many, even a class for each row is cheap to fit and may be what the user meant.
+# Up to this many, even a number for each row may be meant as a class. Text always is.
 FEW_CLASSES = 100
 
 
@@ -32,8 +32,8 @@ def check_labels(y: Any, n_rows: int) -> tuple[NDArray[Any], NDArray[np.intp]]:
         labels = flatten_column(labels, "y")
     if len(labels) != n_rows:
         refuse_length(labels, "y", n_rows)
-    if labels.dtype.kind == "O":
-        labels = _check_object_labels(labels)
+    if labels.dtype.kind in "OT":
+        labels = _check_object_labels(labels.astype(object, copy=False))
     if labels.dtype.kind == "c":
         raise ValueError("Complex data not supported: y holds complex numbers.")
     if labels.dtype.kind in "mM" and np.isnat(labels).any():
@@ -45,7 +45,13 @@ def check_labels(y: Any, n_rows: int) -> tuple[NDArray[Any], NDArray[np.intp]]:
     classes = np.unique(labels)
     if len(classes) < 2:
         raise ValueError(f"y has only one class, {classes[0]}; a classifier needs at least two.")
-    if len(classes) > min(MAX_CLASSES, max(FEW_CLASSES, n_rows // 2)):
+    if labels.dtype.kind not in "iufmM":
+        if len(classes) > MAX_CLASSES:
+            raise ValueError(
+                f"y looks continuous, or like identifiers: it has {len(classes)} distinct labels, "
+                f"and a classifier takes at most {MAX_CLASSES} classes."
+            )
+    elif len(classes) > min(MAX_CLASSES, max(FEW_CLASSES, n_rows // 2)):
         raise ValueError(
             f"y looks continuous: it has {len(classes)} distinct values in {n_rows} rows. A "
             f"classifier takes at most {MAX_CLASSES} classes, and beyond {FEW_CLASSES} needs two "

@@ -13,9 +13,10 @@ from sklearn.base import clone
 from mlfast._data.statistics import ColumnStatistics, column_statistics, merge_statistics
 from mlfast._data.types import Doubles, Matrix, is_sparse
 from mlfast._estimator.base import Estimator, atomic_fit
+from mlfast._estimator.landmark_parameter import resolve_landmarks
 from mlfast._runtime.threads import thread_count
 from mlfast._solvers.kernel_models import streamed
-from mlfast._solvers.kernel_models.landmark_choice import resolve_landmarks, sample_size
+from mlfast._solvers.kernel_models.landmark_choice import sample_size
 from mlfast._validation import (
     MAX_CLASSES,
     check_integer,
@@ -237,7 +238,9 @@ def _plan(model: Any, seed: int, survey: _Survey) -> tuple[Any, Matrix, NDArray[
     stand_in = means * (model.gamma == "scale") + np.outer([-1, 1], statistics.std)
     kernel, rng = model._resolve_kernel(stand_in, None), np.random.default_rng(seed)
     threads = thread_count(model.n_jobs)
-    points = resolve_landmarks(model.landmarks, kernel, survey.sample, survey.weights, rng, threads)
+    points = resolve_landmarks(
+        model.landmarks, None, kernel, survey.sample, survey.weights, rng, threads
+    )
     return kernel, points, survey.labels
 
 

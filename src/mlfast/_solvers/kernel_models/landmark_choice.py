@@ -1,46 +1,17 @@
-"""What the `landmarks` parameter means. A model owns its landmarks: they are a float64 copy."""
+"""Choose distinct rows that are spread over the data, to serve as landmarks."""
 
 from __future__ import annotations
-
-from numbers import Integral
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mlfast._data.types import Doubles, Matrix, is_sparse
+from mlfast._data.types import Doubles, Matrix
 from mlfast._kernel.formula import Formula
 from mlfast._kernel.low_rank import as_doubles, pivoted_cholesky
-from mlfast._validation import check_integer, check_matrix_or_sparse
 
 # Landmarks are chosen among this many times their number of rows, and never among very few.
 SAMPLE_FACTOR = 5
 SMALLEST_SAMPLE = 2000
-
-
-def resolve_landmarks(
-    landmarks: Any,
-    kernel: Formula,
-    X: Matrix,
-    weights: Doubles | None,
-    rng: np.random.Generator,
-    threads: int,
-) -> Matrix:
-    """Return the points that a `landmarks` parameter stands for, in a fit to X."""
-    if isinstance(landmarks, str) and landmarks == "all":
-        points = X
-    elif isinstance(landmarks, Integral):
-        count = check_integer(landmarks, "landmarks", at_least=1)
-        points = X[choose_landmarks(kernel, X, count, rng, threads, weights)]
-    elif is_sparse(landmarks) or (hasattr(landmarks, "__len__") and not isinstance(landmarks, str)):
-        points = check_matrix_or_sparse(landmarks, "landmarks")
-        if points.shape[1] != X.shape[1]:
-            raise ValueError(f"landmarks has {points.shape[1]} features, but X has {X.shape[1]}.")
-    else:
-        raise ValueError(
-            f"landmarks must be 'all', a whole number or an array of points, not {landmarks!r}."
-        )
-    return as_doubles(points).copy()
 
 
 def sample_size(count: int) -> int:

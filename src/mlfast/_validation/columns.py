@@ -1,0 +1,50 @@
+"""The labels of a frame's columns. They are compared as text, so that integers count too."""
+
+from itertools import zip_longest
+from typing import Any
+
+# How many column names an error lists.
+NAMES_SHOWN = 5
+
+
+def column_labels(X: Any) -> list[Any] | None:
+    """Return the labels of a pandas, polars, Arrow or Dask frame, and None for anything else."""
+    if not hasattr(X, "columns") or getattr(X, "ndim", 2) != 2:
+        return None
+    # An Arrow table's `columns` are its values.
+    return list(X.column_names if hasattr(type(X), "column_names") else X.columns)
+
+
+def check_same_columns(
+    labels: list[Any] | None, name: str, expected: list[Any] | None, source: str
+) -> None:
+    """Refuse `name` unless it has the columns of `source`, in order. An array has no labels."""
+    if labels is None or expected is None:
+        return
+    given, wanted = [*map(str, labels)], [*map(str, expected)]
+    if given == wanted:
+        return
+    unseen, missing = sorted({*given} - {*wanted}), sorted({*wanted} - {*given})
+    if source == "the fit":  # scikit-learn's estimator checks look for these words
+        titles = (
+            "The feature names should match those that were passed during fit.",
+            "Feature names unseen at fit time:",
+            "Feature names seen at fit time, yet now missing:",
+            "Feature names must be in the same order as they were in fit.",
+        )
+    else:
+        titles = (
+            f"The columns of {name} must match those of {source}.",
+            f"Only in {name}:",
+            f"Only in {source}:",
+            "They must be in the same order.",
+        )
+    pairs = () if unseen or missing else zip_longest(given, wanted, fillvalue="no column")
+    moved = [f"{name} has {now} where {source} has {then}" for now, then in pairs if now != then]
+    listings = map(_listing, titles[1:], (unseen, missing, moved))
+    raise ValueError(titles[0] + "\n" + "".join(listings))
+
+
+def _listing(title: str, names: list[str]) -> str:
+    shown = names if len(names) <= NAMES_SHOWN else [*names[:NAMES_SHOWN], "..."]
+    return title + "\n" + "".join(f"- {name}\n" for name in shown) if names else ""

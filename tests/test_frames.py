@@ -1,0 +1,112 @@
+"""A frame's nulls are missing values, and its errors name its columns."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import sklearn.kernel_ridge
+from catalogue import LABELS, NAMES, TARGETS, X, fitted, make, names_taking, outputs
+from numpy.testing import assert_allclose, assert_array_equal
+
+import mlfast
+
+pa = pytest.importorskip("pyarrow")
+
+FRAMES = [pd.DataFrame, pl.DataFrame, pa.table]
+COLUMNS = dict(zip("abcd", X.T, strict=True))
+VALUES = [10, None, 20, 10]
+CODED = pa.array(VALUES).dictionary_encode()
+HOLED = {
+    "categorical": pd.Series(pd.Categorical(VALUES)),
+    "bare categorical": pd.Categorical(VALUES),
+    "nullable": pd.Series(VALUES, dtype="Int64"),
+    "arrow in pandas": pd.Series(CODED, dtype=pd.ArrowDtype(CODED.type)),
+    "dictionary": CODED,
+    "null in the dictionary": pa.array(VALUES).dictionary_encode("encode"),
+    "chunked dictionary": pa.chunked_array([CODED[:1], CODED[1:]]),
+    "polars": pl.Series(VALUES),
+}
+
+
+@pytest.mark.parametrize("kind", HOLED)
+def test_a_null_is_missing(kind):
+    column = HOLED[kind]
+    frame = {"pandas": pd.DataFrame, "polars": pl.DataFrame, "pyarrow": pa.table}[
+        type(column).__module__.partition(".")[0]
+    ]
+    table = frame({"a": column, "b": [1, 2, 3, 4]})
+    scaled = mlfast.FeatureScaler(center=None, scale="max").fit_transform(table)
+    assert_array_equal(scaled[:, 0], [0.5, np.nan, 1, 0.5])
+    for model, arguments in [
+        (mlfast.Ridge(), (table, TARGETS[:4])),
+        (mlfast.Ridge(), (X[:4], column)),
+        (mlfast.Ridge(), (X[:4], TARGETS[:4], column)),
+        (mlfast.SVC(), (X[:4], column)),
+    ]:
+        with pytest.raises(ValueError, match=r"missing value.*\[1"):
+            model.fit(*arguments)
+
+
+@pytest.mark.filterwarnings("ignore:A column-vector")
+def test_a_null_among_text_labels_is_missing():
+    text = ["a", None, "b", "a"]
+    for labels in [
+        pd.Categorical(text),
+        pd.Series(text, dtype="string"),
+        pl.Series(text, dtype=pl.Categorical),
+        pa.array(text).dictionary_encode(),
+        pa.table({"y": pa.array(text).dictionary_encode()}),
+        np.array(text, np.dtypes.StringDType(na_object=None)),
+    ]:
+        with pytest.raises(ValueError, match=r"missing value.*y\[1"):
+            mlfast.SVC().fit(X[:4], labels)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_errors_name_the_column(name):
+    model = fitted(name)
+    holed = np.where(np.arange(len(X)) == 7, np.inf if "Scaler" in name else np.nan, X[:, 1])
+    for frame in FRAMES:
+        for bad in (holed, ["x"] * len(X)):
+            with pytest.raises(ValueError, match="column 'b'"):
+                fitted(name, frame(COLUMNS | {"b": bad}))
+            with pytest.raises(ValueError, match="column 'b'"):
+                outputs(model, frame(COLUMNS | {"b": bad}))
+
+
+def test_the_functions_name_the_column():
+    table, theta = pd.DataFrame(COLUMNS | {"b": np.nan}), np.ones(5)
+    for call in [
+        lambda: mlfast.gaussian_kernel(X, table, gamma=1),
+        lambda: mlfast.predict(table, theta),
+        lambda: mlfast.cost(table, TARGETS, theta),
+        lambda: mlfast.Ridge().fit(X, table),
+    ]:
+        with pytest.raises(ValueError, match="column 'b'"):
+            call()
+
+
+@pytest.mark.parametrize("frame", FRAMES)
+def test_points_with_their_columns_in_another_order_are_refused(frame):
+    table, swapped = frame(COLUMNS), frame({key: COLUMNS[key] for key in "bacd"})
+    for name in names_taking("landmarks"):
+        with pytest.raises(ValueError, match="landmarks has b where X has a"):
+            fitted(name, table, landmarks=swapped)
+    assert_array_equal(fitted("KernelRidge", table, landmarks=table).landmarks_, X)
+    with pytest.raises(ValueError, match="Y has b where X has a"):
+        mlfast.gaussian_kernel(table, swapped, gamma=1)
+    with pytest.raises(ValueError, match="Y has b where X has a"):
+        mlfast.gaussian_kernel_dot(table, swapped, LABELS, gamma=1)
+
+
+def test_text_labels_may_have_a_row_each():
+    labels = [f"item {i}" for i in range(101)]
+    assert mlfast.SVC(C=100, gamma=5).fit(X[:101], labels).score(X[:101], labels) == 1
+
+
+def test_kernel_ridge_takes_scikit_learns_parameters():
+    peer = sklearn.kernel_ridge.KernelRidge(kernel="poly", gamma=0.5, degree=2.0).fit(X, TARGETS)
+    model = mlfast.KernelRidge(**peer.get_params(), fit_intercept=False).fit(X, TARGETS)
+    assert_allclose(model.predict(X), peer.predict(X), atol=1e-6)
+    with pytest.raises(ValueError, match="kernel_params"):
+        make("KernelRidge", kernel_params={"gamma": 2}).fit(X, TARGETS)
