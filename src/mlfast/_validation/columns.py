@@ -26,6 +26,7 @@ def check_same_columns(
         return
     unseen, missing = sorted({*given} - {*wanted}), sorted({*wanted} - {*given})
     if source == "the fit":  # scikit-learn's estimator checks look for these words
+        other = "the fit had"
         titles = (
             "The feature names should match those that were passed during fit.",
             "Feature names unseen at fit time:",
@@ -33,6 +34,7 @@ def check_same_columns(
             "Feature names must be in the same order as they were in fit.",
         )
     else:
+        other = f"{source} has"
         titles = (
             f"The columns of {name} must match those of {source}.",
             f"Only in {name}:",
@@ -40,7 +42,7 @@ def check_same_columns(
             "They must be in the same order.",
         )
     pairs = () if unseen or missing else zip_longest(given, wanted, fillvalue="no column")
-    moved = [f"{name} has {now} where {source} has {then}" for now, then in pairs if now != then]
+    moved = [f"{name} has {now} where {other} {then}" for now, then in pairs if now != then]
     listings = map(_listing, titles[1:], (unseen, missing, moved))
     raise ValueError(titles[0] + "\n" + "".join(listings))
 
