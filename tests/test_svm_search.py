@@ -162,3 +162,11 @@ def test_more_time_adds_candidates_around_the_centre(monkeypatch):
         found.append(whole[model.best_index_])
     assert tried.all()
     assert found == sorted(found)
+
+
+def test_the_default_score_counts_class_weights():
+    labels = np.arange(300) % 10 == 0
+    rows, options = X + labels[:, None], {"class_weight": "balanced", "tol": 1e-7}
+    ours = SVCCV(*GRID.values(), 3, **options).fit(rows, labels)
+    theirs = SVCCV(*GRID.values(), 3, scoring="balanced_accuracy", **options).fit(rows, labels)
+    np.testing.assert_allclose(*(each.cv_results_["mean_test_score"] for each in (ours, theirs)))

@@ -47,7 +47,8 @@ class SVCCV(TunedModel, SupportVectorClassifier):
         The default is five of those, or fewer if no class has five rows. If X is sorted by a
         column, they are shuffled with a fixed seed.
     scoring : str or callable, optional
-        A scikit-learn scorer, or its name. By default, accuracy.
+        A scikit-learn scorer, or its name. By default, accuracy, in which each row counts as its
+        class weight says.
     kernel : {"rbf", "linear", "poly", "sigmoid"}, default="rbf"
         As in `SVC`.
     degree : int, default=3
@@ -181,7 +182,10 @@ class SVCCV(TunedModel, SupportVectorClassifier):
         rows, kernel = self._training_set(X, codes, used, settings.threads, gamma=gamma)
         gammas = check_gammas(self.gammas, kernel)
         given_weights = None if sample_weight is None else weights
-        search = Search(self, given, X, classes[codes], given_weights, groups)
+        costs = None
+        if self.class_weight is not None:  # or the search would choose the C that undoes them
+            costs = whole / np.where(weights > 0, weights, 1) * (weights.sum() / whole.sum())
+        search = Search(self, given, X, classes[codes], given_weights, groups, costs)
         seed, folds = self._calibration_seed(), range(len(search.folds))
         for fold in folds:
             if (

@@ -111,7 +111,8 @@ class TunedModel(Estimator):
 class Search:
     """The folds, the scorer and the time limit of one fit, read from the estimator.
 
-    `given` is X as the user passed it. If that is a frame, a scorer gets its rows.
+    `given` is X as the user passed it. If that is a frame, a scorer gets its rows. `costs`
+    is what an error on each row takes from the default accuracy, if not 1.
 
     Attributes
     ----------
@@ -129,9 +130,11 @@ class Search:
         y: NDArray[Any],
         weights: Doubles | None,
         groups: Any,
+        costs: Doubles | None = None,
     ) -> None:
         self._estimator, self._X, self._y, self._weights = estimator, X, y, weights
         self._frame = given if hasattr(given, "columns") else None
+        self._costs = costs
         self._scorer_error: ValueError | None = None
         self._outer_watch = estimator._progress.watch
         self.watch, self.stopped = self._outer_watch and self._watch, False
@@ -188,6 +191,8 @@ class Search:
                 return math.nan
         # Not by `score`, which checks its input for longer than a small fit takes.
         predictions = model.predict(self._X[test])
+        if self._costs is not None:
+            return 1 - float(np.average((predictions != y) * self._costs[test], weights=weights))
         if self._is_classifier:
             return float(np.average(predictions == y, weights=weights))
         reference = (self._y, self._weights) if self._shares_variance else (y, weights)
