@@ -71,7 +71,7 @@ def main(run):
     compare_prediction(run, "SVC.predict, 19,020 rows of magic", slice(None), "intelex", 4)
 
 
-def _load(run, case, rows=None):
+def load(run, case, rows=None):
     X, y = run.load(case.name, standardise=case.standardise, rows=rows)
     if case.name == "mnist_10k":
         y = y % 2
@@ -92,7 +92,7 @@ def _fit(case, X, y):
 
 
 def _compare(run, case):
-    X, y = _load(run, case)
+    X, y = load(run, case)
     ours, quality = _fit(case, X, y)
     modules = {peer: run.library(peer, ".svm") for peer in MEAN_TARGETS}
     defaults = {
@@ -132,7 +132,7 @@ def _best_setting(case, X, y, modules, defaults):
 
 def _unopposed(run, label, case, rows=None):
     if run.wants(label, case.name):
-        ours, quality = _fit(case, *_load(run, case, rows))
+        ours, quality = _fit(case, *load(run, case, rows))
         run.row({"Case": label, "mlfast": duration(ours)} | quality | {"Peak": memory(ours, 1000)})
 
 
@@ -140,7 +140,7 @@ def compare_prediction(run, label, rows, peer, target):
     """Time the prediction of `rows` of magic, by models fitted to its first 10,000."""
     if not run.wants(label, "magic"):
         return
-    X, y = _load(run, MAGIC)
+    X, y = load(run, MAGIC)
 
     def predict(module):
         if not module:

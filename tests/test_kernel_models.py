@@ -19,8 +19,9 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import pairwise_kernels
 
 from mlfast import KernelLogisticRegression, KernelRidge
-from mlfast._kernel.expansion import Expansion
 from mlfast._kernel.formula import FORMULAS, Gaussian
+from mlfast._kernel.operator import KernelOperator
+from mlfast._kernel.tiles.planning import PRECISION_OF, SINGLE
 from mlfast._solvers.kernel_models import exact_ridge, kernel_system, streamed
 
 KERNELS = ["rbf", "linear", "poly"]
@@ -92,8 +93,9 @@ def test_one_triangle_gives_the_whole_product(isa, rows, features, density, name
     rng = np.random.default_rng(0)
     points = rng.normal(size=(rows, features)) * (rng.random((rows, features)) < density)
     kernel, weights = FORMULAS[name](1 / features, 2, 1), rng.normal(size=(rows, 2))
-    expansion = Expansion(kernel, points, weights, dtype=np.dtype(dtype))
-    whole = Expansion(kernel, points, weights).dot(points, 2)
+    operator = KernelOperator(kernel, points, 1)
+    expansion = operator.expansion(weights, 1, PRECISION_OF[np.dtype(dtype)])
+    whole = operator.expansion(weights, 1).dot(points, 2)
     assert_allclose(expansion.dot(None, 2), whole, atol=error)
     assert_array_equal(expansion.dot(None, 2), expansion.dot(None, 1))
 
@@ -110,10 +112,10 @@ def test_a_float32_product_is_within_its_bound(shape, log_gamma, apart, one_sign
     points[::2, 0] += apart
     gamma, rows = 10**log_gamma / (features * density), points[:40] * 1.001
     weights = np.full((700, 1), 0.7) if one_sign else rng.normal(size=(700, 1))
-    expansion = Expansion(Gaussian(gamma, 1, 0), points, weights, dtype=np.float32)
+    expansion = KernelOperator(Gaussian(gamma), points, 1).expansion(weights, 1, SINGLE)
     expected = np.exp(-gamma * cdist(rows, points, "sqeuclidean")) @ weights
     error = abs(expansion.dot(rows, 1) - expected).max()
-    assert error <= expansion.dot_error() * abs(weights).sum()
+    assert error <= expansion.error() * abs(weights).sum()
 
 
 @pytest.mark.parametrize(("rows", "direct"), [(2500, True), (3200, False)])

@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from mlfast import gaussian_kernel, gaussian_kernel_dot
-from mlfast._kernel.expansion import Expansion
 from mlfast._kernel.formula import Gaussian, Linear, Polynomial, Sigmoid
-from mlfast._kernel.tiles.columns import Columns
-from mlfast._kernel.tiles.planning import TOLERANCE, stored_as
+from mlfast._kernel.operator import KernelOperator
+from mlfast._kernel.tiles.columns import Columns, Weights
+from mlfast._kernel.tiles.planning import stored_as
 from mlfast._kernel.tiles.points import Form, Layout, Points
-from mlfast._kernel.tiles.sweep import add_product, store_kernel
+from mlfast._kernel.tiles.sweep import Sweep
 
 BOUND = {np.float32: 1e-5, np.float64: 1e-12}
 dtypes = pytest.mark.parametrize("dtype", BOUND)
@@ -78,12 +78,13 @@ def test_every_layout_keeps_the_bound_even_where_it_would_not_be_chosen(isa, nam
     if dtype is np.float32 and name in ("tiny", "huge"):
         X, gamma = X * np.sqrt(gamma) * 1e-9, 1e18
     X = X.astype(dtype)
-    layout = Layout(Gaussian(gamma), form, dtype, 50, TOLERANCE[X.itemsize])
+    layout = Layout(Gaussian(gamma), form, dtype, 50, BOUND[dtype])
     points = Points(stored_as(X, layout.sparse, 1), layout, 1)
-    columns = Columns.of_all(points, np.ones((100, 1)), 1)
+    columns = Columns.of_all(points, 1)
+    sweep = Sweep(points, columns, Weights.of_rows(layout, np.ones((100, 1))), 1)
     K, sums = np.empty((100, 100), dtype), np.zeros((100, 1))
-    store_kernel(points, columns, K, 1)
-    add_product(points, columns, sums, 1)
+    sweep.store(K)
+    sweep.add_product(sums)
     check_promises(K, X, X, gamma)
     np.testing.assert_allclose(sums[:, 0], K.sum(axis=1, dtype=float), atol=100 * BOUND[dtype])
 
@@ -122,8 +123,9 @@ def test_ragged_sizes(isa, dtype, features, density):
 def test_other_kernels(isa, kernel, formula, store):
     A = normal * (abs(normal) > 1.5)
     X, Y, W = A[:37], A[37:120], normal[:83, :2].copy()
-    expansion, expected = Expansion(kernel, store(Y), W), formula(X @ Y.T)
-    np.testing.assert_allclose(expansion.matrix(store(X), 2), expected, rtol=1e-12, atol=1e-12)
+    operator, expected = KernelOperator(kernel, store(Y), 1), formula(X @ Y.T)
+    expansion = operator.expansion(W, 1)
+    np.testing.assert_allclose(operator.matrix(store(X), 2), expected, rtol=1e-12, atol=1e-12)
     np.testing.assert_allclose(expansion.dot(store(X), 2), expected @ W, rtol=1e-11, atol=1e-11)
 
 

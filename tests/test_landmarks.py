@@ -12,6 +12,7 @@ import mlfast
 from mlfast import LandmarkFeatures
 from mlfast._kernel.formula import Gaussian
 from mlfast._kernel.low_rank import pivoted_cholesky
+from mlfast._kernel.operator import KernelOperator
 
 X = np.random.default_rng(0).normal(size=(300, 4))
 
@@ -95,7 +96,9 @@ def test_given_landmarks_are_copied():
 def test_the_factor_is_exact_on_its_pivots(rows, rank, exponent, seed):
     points, gamma = X[:rows], 10**exponent
     rng = np.random.default_rng(seed)
-    pivots, factor, unexplained = pivoted_cholesky(Gaussian(gamma), points, rank, rng, 2)
+    pivots, factor, unexplained = pivoted_cholesky(
+        KernelOperator(Gaussian(gamma), points, 1), rank, rng, 2
+    )
     rest = gaussian(points, points, gamma) - factor.T @ factor
     assert len(set(pivots)) == len(pivots) <= rank
     assert len(pivots) == rank or not unexplained.any()
@@ -108,5 +111,7 @@ def test_pivots_are_drawn_in_proportion_to_what_is_unexplained():
     left = 1 - gaussian(points, points, 1) ** 2
     counts = np.zeros((3, 3))
     for _ in range(1500):
-        counts[tuple(pivoted_cholesky(Gaussian(1), points, 2, rng, 1).pivots)] += 1
+        counts[
+            tuple(pivoted_cholesky(KernelOperator(Gaussian(1), points, 1), 2, rng, 1).pivots)
+        ] += 1
     assert_allclose(counts / 1500, left / left.sum(axis=1, keepdims=True) / 3, atol=0.03)

@@ -62,7 +62,7 @@ static void check_gaussians(int count) {
     const double floor = -100;
     fill(in, COLUMNS, 0, 60);
     in[0] = 0;
-    kernels->gaussian_of_distances(in, out, count, -2, floor);
+    kernels->apply(&(TileFormula){GAUSSIAN, 0, -2, 0, floor}, in, out, count);
     EXPECT(out[0] == 1);
     for (int j = 0; j < count; j++) {
         const double truth = -2 * in[j] < floor ? 0 : exp2(-2 * in[j]);
@@ -70,17 +70,17 @@ static void check_gaussians(int count) {
     }
 
     real terms[COLUMNS], products[COLUMNS];
-    int32_t doubtful[COLUMNS];
+    int32_t inaccurate[COLUMNS];
     fill(terms, COLUMNS, -4, 0);
     fill(in, COLUMNS, -1, 1);
     in[count / 2] = NAN;
     memcpy(products, in, sizeof in);
-    const ptrdiff_t found =
-        kernels->gaussian_of_products(products, out, count, 2, floor, -1, terms, -0.5, doubtful);
+    const ptrdiff_t found = kernels->exponents(products, count, 2, -1, terms, -0.5, inaccurate);
+    kernels->apply(&(TileFormula){GAUSSIAN, 0, 1, 0, floor}, products, out, count);
     ptrdiff_t listed = 0;
     for (int j = 0; j < count; j++) {
         if (products[j] <= -0.5) EXPECT_NEAR(out[j], exp2(2.0 * in[j] - 1 + terms[j]), 8 * EPSILON);
-        else EXPECT(listed < found && doubtful[listed++] == j);
+        else EXPECT(listed < found && inaccurate[listed++] == j);
     }
     EXPECT(found > 0 && listed == found);
 }
@@ -92,11 +92,12 @@ static void check_gaussian_sums(const TileBlock *block, int products) {
     fill(terms, COLUMNS, -1, 0);
     fill((real *)strip, TILE_ROWS * COLUMNS, 0, 1);
     for (int r = 0; r < TILE_ROWS; r++) row_terms[r] = -0.25 * (r + 1);
+    const TileFormula formula = {GAUSSIAN, 0, -2, 0, -100};
     const real *column_terms = products ? terms : NULL;
-    EXPECT(kernels->gaussian_sums(block, -2, -100, row_terms, column_terms, limits, weights, sums));
+    EXPECT(kernels->radial_sums(&formula, block, row_terms, column_terms, limits, weights, sums));
     if (products) {
         limits[TILE_ROWS - 1] = -50;
-        EXPECT(!kernels->gaussian_sums(block, -2, -100, row_terms, terms, limits, weights, sums));
+        EXPECT(!kernels->radial_sums(&formula, block, row_terms, terms, limits, weights, sums));
     }
     for (int r = 0; r < TILE_ROWS; r++) {
         double sum = 0;
@@ -109,12 +110,12 @@ static void check_gaussian_sums(const TileBlock *block, int products) {
 static void check_other_formulas(int count) {
     fill(in, COLUMNS, -1, 1);
     for (int degree = 0; degree < 6; degree++) {
-        kernels->polynomial(in, out, count, 0.5, 0.25, degree);
+        kernels->apply(&(TileFormula){POLYNOMIAL, degree, 0.5, 0.25, 0}, in, out, count);
         for (int j = 0; j < count; j++)
             EXPECT_NEAR(out[j], pow(0.5 * in[j] + 0.25, degree), 4 * EPSILON);
     }
     in[0] = count % 2 ? 1e6 : -1e6;
-    kernels->sigmoid(in, out, count, 3, 0.5);
+    kernels->apply(&(TileFormula){SIGMOID, 0, 3, 0.5, 0}, in, out, count);
     for (int j = 0; j < count; j++) EXPECT_NEAR(out[j], tanh(3.0 * in[j] + 0.5), 8 * EPSILON);
 }
 

@@ -14,8 +14,9 @@ from mlfast._data.types import Doubles, Matrix
 from mlfast._estimator.base import Classifier, atomic_fit
 from mlfast._estimator.kernel_model import KernelModel, RidgeModel
 from mlfast._kernel.formula import Formula
-from mlfast._solvers.kernel_models.losses import LogisticLoss, log_probabilities
+from mlfast._solvers.kernel_models.losses import LogisticLoss
 from mlfast._solvers.kernel_models.streamed import Summable, Sums
+from mlfast._solvers.probabilities import log_softmax as log_probabilities
 from mlfast._storage.state import State
 from mlfast._validation import check_class_weight, check_real
 

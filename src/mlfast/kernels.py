@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mlfast._data.types import FLOAT64, Floats, Matrix, is_sparse
-from mlfast._kernel.expansion import Expansion, allocate_matrix
 from mlfast._kernel.formula import Gaussian, explicit_gamma
+from mlfast._kernel.operator import KernelOperator, allocate_matrix
+from mlfast._kernel.tiles.planning import PRECISION_OF
 from mlfast._runtime.threads import thread_count
 from mlfast._validation import (
     check_matrix_or_sparse,
@@ -67,8 +68,8 @@ def gaussian_kernel(
         out = allocate_matrix(shape, dtype)
     else:
         _check_out(out, shape, dtype, X=X, Y=Y)
-    expansion = Expansion(kernel, columns, dtype=dtype, threads=threads)
-    expansion.matrix(None if rows is columns else rows, threads, np.asarray(out))
+    operator = KernelOperator(kernel, columns, threads, PRECISION_OF[dtype])
+    operator.matrix(None if rows is columns else rows, threads, np.asarray(out))
     return out
 
 
@@ -114,7 +115,9 @@ def gaussian_kernel_dot(
     rows, columns, dtype = _check_sides(X, Y)
     checked = check_vector(weights, "weights", columns.shape[0], allow_matrix=True)
     matrix = checked[:, None] if checked.ndim == 1 else checked
-    expansion = Expansion(kernel, columns, matrix, dtype=dtype, threads=threads)
+    expansion = KernelOperator(kernel, columns, threads, PRECISION_OF[dtype]).expansion(
+        matrix, threads
+    )
     sums = expansion.dot(None if rows is columns else rows, threads)
     single = getattr(getattr(weights, "dtype", None), "type", None) is np.float32
     return (sums[:, 0] if checked.ndim == 1 else sums).astype(

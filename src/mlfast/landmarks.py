@@ -11,9 +11,10 @@ from mlfast._data.types import FLOAT64, Doubles, Floats, Matrix
 from mlfast._estimator.base import Transformer, atomic_fit
 from mlfast._estimator.kernel_parameters import resolve_kernel
 from mlfast._estimator.landmark_parameter import resolve_landmarks
-from mlfast._kernel.expansion import Expansion, allocate_matrix
 from mlfast._kernel.formula import Formula, Gaussian, checked_gamma
 from mlfast._kernel.low_rank import orthonormal_basis
+from mlfast._kernel.operator import KernelOperator, allocate_matrix
+from mlfast._kernel.tiles.planning import PRECISION_OF
 from mlfast._linalg.dense import product, substitute
 from mlfast._runtime.threads import thread_count
 from mlfast._storage.state import State
@@ -101,14 +102,14 @@ class LandmarkFeatures(Transformer):
         X = self._check_input(X, sparse=True, keep_float32=True)
         threads = thread_count(self.n_jobs)
         if self.whitening_ is None:
-            return self._expansion(X.dtype, threads).matrix(X, threads)
+            return self._operator(X.dtype, threads).matrix(X, threads)
         # Whitening magnifies the rounding of the similarities, so they are kept in float64.
-        expansion = self._expansion(FLOAT64, threads)
+        operator = self._operator(FLOAT64, threads)
         whitening = check_matrix(self.whitening_, "whitening_", finite=False)
         features = allocate_matrix((X.shape[0], len(whitening)), X.dtype)
         for start in range(0, len(features), WHITENED_ROWS):
             rows = slice(start, start + WHITENED_ROWS)
-            features[rows] = product(expansion.matrix(X[rows], threads), whitening, threads)
+            features[rows] = product(operator.matrix(X[rows], threads), whitening, threads)
         return features
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
@@ -131,10 +132,10 @@ class LandmarkFeatures(Transformer):
         if not state.is_none("whitening_"):
             state.array("whitening_", count, count)
 
-    def _expansion(self, dtype: np.dtype[Any], threads: int) -> Expansion:
-        def build() -> Expansion:
+    def _operator(self, dtype: np.dtype[Any], threads: int) -> KernelOperator:
+        def build() -> KernelOperator:
             points = check_matrix_or_sparse(self.landmarks_, "landmarks_")
-            return Expansion(Gaussian(self.gamma_), points, dtype=dtype, threads=threads)
+            return KernelOperator(Gaussian(self.gamma_), points, threads, PRECISION_OF[dtype])
 
         return self._cached(dtype.name, build)
 

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from mlfast._data.rows import as_doubles
 from mlfast._estimator.base import atomic_fit
 from mlfast._estimator.kernel_model import RidgeModel
 from mlfast._estimator.search import (
@@ -23,7 +24,7 @@ from mlfast._estimator.search import (
     check_results,
 )
 from mlfast._kernel.formula import Formula
-from mlfast._kernel.low_rank import as_doubles
+from mlfast._kernel.operator import KernelOperator
 from mlfast._solvers.kernel_models.coordinates import exact_coordinates
 from mlfast._solvers.kernel_models.exact_ridge import solve_path
 from mlfast._solvers.kernel_models.kernel_system import KernelSystem, Subsystem, rows_that_count
@@ -203,7 +204,11 @@ def _fold_fits(
     weights = np.ones(len(rows.y)) if rows.weights is None else rows.weights
     used, order = rows_that_count(weights), np.argsort(alphas, kind="stable")
     coordinates = exact_coordinates(kernel, rows.X[used], settings.fit_intercept)
-    whole = KernelSystem(kernel, coordinates.points, weights[used], settings.threads)
+    whole = KernelSystem(
+        KernelOperator(kernel, coordinates.points, settings.threads),
+        weights[used],
+        settings.threads,
+    )
     settings = settings._replace(watch=search.watch)
     for fold in range(len(search.folds)):
         if search.stopped:

@@ -13,13 +13,13 @@ from mlfast._data.types import Doubles, Matrix
 from mlfast._estimator.base import Estimator, Regressor
 from mlfast._estimator.kernel_parameters import resolve_kernel
 from mlfast._estimator.landmark_parameter import resolve_landmarks
-from mlfast._kernel.expansion import Expansion
 from mlfast._kernel.formula import FORMULAS, Formula, kernel_from_state
-from mlfast._kernel.low_rank import require_visible_columns
+from mlfast._kernel.operator import Expansion, KernelOperator
 from mlfast._runtime.threads import thread_count
 from mlfast._solvers.kernel_models.coordinates import (
     exact_coordinates,
     landmark_coordinates,
+    require_visible_columns,
 )
 from mlfast._solvers.kernel_models.exact_logistic import solve_logistic
 from mlfast._solvers.kernel_models.exact_ridge import solve_ridge
@@ -84,7 +84,7 @@ class KernelModel(Estimator):
             theta = theta.reshape(len(theta), -1)
             if len(used := np.flatnonzero(theta.any(axis=1))) < len(theta):
                 points, theta = points[used], theta[used]
-            return Expansion(kernel, points, theta, threads=threads)
+            return KernelOperator(kernel, points, threads).expansion(theta, threads)
 
         scores: Doubles = self._cached("expansion", build).dot(X, threads) + self.intercept_
         if not kernel.is_radial and not np.isfinite(scores).all():
@@ -189,7 +189,9 @@ def _solve_exactly(
         X, y, weights = X[used], y[used], weights[used]
     coordinates = exact_coordinates(kernel, X, settings.fit_intercept)
     require_visible_columns(kernel, coordinates.points, weights.sum(), settings.penalty)
-    system = KernelSystem(kernel, coordinates.points, weights, settings.threads)
+    system = KernelSystem(
+        KernelOperator(kernel, coordinates.points, settings.threads), weights, settings.threads
+    )
     if isinstance(loss, SquaredLoss):
         solution = solve_ridge(system, y, settings)
     else:

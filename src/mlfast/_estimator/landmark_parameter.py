@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from mlfast._data.rows import as_doubles
 from mlfast._data.types import Doubles, Matrix, is_sparse
 from mlfast._kernel.formula import Formula
-from mlfast._kernel.low_rank import as_doubles
 from mlfast._solvers.kernel_models.landmark_choice import choose_landmarks
 from mlfast._validation import (
     check_integer,

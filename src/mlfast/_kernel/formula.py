@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 
+from mlfast._data.rows import as_dense, squared_norms
 from mlfast._data.types import Doubles, Matrix, is_sparse
 from mlfast._validation import check_matrix, check_real
 
@@ -51,7 +52,7 @@ class Kernel:
 
 
 class Formula(Kernel):
-    """A kernel that the tiles compute: a function in micro_tiles.c of x·y or of ‖x - y‖²."""
+    """A kernel that the tiles compute: a function in formulas.h of x·y or of ‖x - y‖²."""
 
     has_width = True
 
@@ -74,6 +75,9 @@ class Formula(Kernel):
 
 class RadialKernel(Formula):
     is_radial = True
+
+    def native(self) -> tuple[str, float, float, int]:
+        return self.name, self.gamma, 0.0, 1
 
     def diagonal(self, X: Matrix) -> Doubles:
         return np.ones(X.shape[0])
@@ -153,7 +157,7 @@ class UserFunction(Kernel):
         if not all(shape):
             return np.zeros(shape)
         result = self.function(X, Y)
-        K = check_matrix(result.toarray() if is_sparse(result) else result, "kernel(X, Y)")
+        K = check_matrix(as_dense(result) if is_sparse(result) else result, "kernel(X, Y)")
         if K.shape != shape:
             raise ValueError(f"kernel(X, Y) must have shape {shape}, but has {K.shape}.")
         return K
@@ -167,14 +171,6 @@ def kernel_from_state(state: dict[str, Any]) -> Any:
     """Undo `Kernel.as_state`."""
     fields = dict(state)
     return NAMED_KERNELS.get(fields.pop("name"), UserFunction)(**fields)
-
-
-def squared_norms(X: Any) -> Doubles:
-    """Return ‖x‖² for each row, in float64."""
-    with np.errstate(over="ignore"):
-        if isinstance(X, np.ndarray):
-            return np.asarray(np.einsum("ij,ij->i", X, X, dtype=np.float64))
-        return np.ravel(X.astype(np.float64, copy=False).power(2).sum(axis=1))
 
 
 def explicit_gamma(gamma: object, sigma: object) -> float:

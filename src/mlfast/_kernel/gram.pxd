@@ -1,5 +1,6 @@
-from mlfast._kernel.tiles.columns cimport Columns
+from mlfast._kernel.tiles.columns cimport Columns, Weights
 from mlfast._kernel.tiles.points cimport Points
+from mlfast._kernel.tiles.sweep cimport Sweep
 
 
 cdef class Gram:
@@ -19,4 +20,6 @@ cdef class Gram:
 cdef class ComputedGram(Gram):
     cdef Points points
     cdef Columns columns
+    cdef Weights weights
+    cdef Sweep sweep
     cdef int threads

@@ -7,8 +7,8 @@ cimport cython
 
 from mlfast._kernel.tiles.columns cimport Columns
 from mlfast._kernel.tiles.points cimport Points
-from mlfast._kernel.tiles.strips cimport STORE_FOR_SOLVER, SUM, Request
-from mlfast._kernel.tiles.sweep cimport square_rows, sweep, sweep_symmetric
+from mlfast._kernel.tiles.strips cimport STORE_FOR_SOLVER, SUM
+from mlfast._kernel.tiles.sweep cimport square_side
 from mlfast._runtime.pool cimport checkpoint
 
 cdef enum:
@@ -42,15 +42,16 @@ cdef class ComputedGram(Gram):
     def __init__(self, Points points not None, double error, Py_ssize_t width, int threads):
         self.count, self.single, self.error = points.count, points.layout.single, error
         self.points, self.threads = points, threads
-        self.columns = Columns(points, min(width, points.count), 1)
+        self.columns = Columns(points, min(width, points.count))
+        self.weights = Weights(points.layout, self.columns.capacity, 1)
+        self.sweep = Sweep(points, self.columns, self.weights, threads)
 
     cdef int block(self, const Py_ssize_t* rows, Py_ssize_t count, void* out,
                    Py_ssize_t stride) except -1 nogil:
         if count > self.columns.capacity:
             raise ValueError("The block is wider than the operator.")
         self.columns.pack(rows, count, self.threads)
-        return sweep(self.points, count, self.columns,
-                     Request(rows, STORE_FOR_SOLVER, <char*>out, stride, NULL), True, self.threads)
+        return self.sweep.run(rows, count, STORE_FOR_SOLVER, out, stride, True)
 
     cdef int add_product(self, const Py_ssize_t* rows, Py_ssize_t count, const Py_ssize_t* columns,
                          const double* weights, Py_ssize_t terms, double* out) except -1 nogil:
@@ -58,28 +59,29 @@ cdef class ComputedGram(Gram):
         while start < terms:
             self.columns.pack(columns + start, min(terms - start, self.columns.capacity),
                               self.threads)
-            self.columns.weigh(weights + start)
-            sweep(self.points, count, self.columns, Request(rows, SUM, <char*>out, 1, NULL), False,
-                  self.threads)
+            self.weights.fill(weights + start, self.columns.count)
+            self.sweep.run(rows, count, SUM, out, 1, False)
             start += self.columns.count
         return 0
 
     cdef bint gains_by_symmetry(self, Py_ssize_t count) noexcept nogil:
-        return square_rows(self.points, count) and (
+        return square_side(self.points, count) and (
             not self.points.layout.sparse or count * self.points.layout.features <= PACKED_VALUES)
 
     cdef int add_own_product(self, const Py_ssize_t* rows, Py_ssize_t count, const double* weights,
                              double* out) except -1 nogil:
         with gil:
-            return own_product(Columns(self.points, count, 1), rows, weights, out, self.threads)
+            return own_product(self.points, rows, count, weights, out, self.threads)
 
 
-cdef int own_product(Columns columns, const Py_ssize_t* rows, const double* weights, double* out,
-                     int threads) except -1:
+cdef int own_product(Points points, const Py_ssize_t* rows, Py_ssize_t count, const double* weights,
+                     double* out, int threads) except -1:
+    cdef Sweep sweep = Sweep(points, Columns(points, count), Weights(points.layout, count, 1),
+                             threads)
     with nogil:
-        columns.pack(rows, columns.capacity, threads)
-        columns.weigh(weights)
-    return sweep_symmetric(columns, out, threads)
+        sweep.columns.pack(rows, count, threads)
+        sweep.weights.fill(weights, count)
+    return sweep.run_symmetric(out)
 
 
 @cython.final
@@ -105,11 +107,8 @@ cdef class StoredGram(Gram):
     cdef int add_product(self, const Py_ssize_t* rows, Py_ssize_t count, const Py_ssize_t* columns,
                          const double* weights, Py_ssize_t terms, double* out) except -1 nogil:
         cdef Py_ssize_t i, j
-        cdef const double* column
-        cdef double weight
         for j in range(terms):
-            column, weight = &self.matrix[columns[j], 0], weights[j]
             for i in range(count):
-                out[i] += weight * column[rows[i]]
+                out[i] += weights[j] * self.matrix[columns[j], rows[i]]
             checkpoint()
         return 0

@@ -1,14 +1,21 @@
 from typing import final
 
 from mlfast._data.types import Doubles
-from mlfast._kernel.tiles.points import Points
+from mlfast._kernel.tiles.points import Layout, Points
 
 @final
 class Columns:
     points: Points
     capacity: int
     count: int
-    targets: int
-    def __init__(self, points: Points, capacity: int, targets: int) -> None: ...
+    def __init__(self, points: Points, capacity: int) -> None: ...
     @staticmethod
-    def of_all(points: Points, weights: Doubles | None, threads: int) -> Columns: ...
+    def of_all(points: Points, threads: int) -> Columns: ...
+
+@final
+class Weights:
+    count: int
+    targets: int
+    def __init__(self, layout: Layout, capacity: int, targets: int) -> None: ...
+    @staticmethod
+    def of_rows(layout: Layout, rows: Doubles) -> Weights: ...

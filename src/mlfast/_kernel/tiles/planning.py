@@ -5,24 +5,35 @@ Every layout gives the promised accuracy on any input, so a misleading sample co
 
 from __future__ import annotations
 
-import numpy as np
-from numpy.typing import DTypeLike
+from typing import Any, NamedTuple
 
-from mlfast._data.types import Doubles, Floats, Matrix
+import numpy as np
+
+from mlfast._data.types import FLOAT32, FLOAT64, Doubles, Floats, Matrix
 from mlfast._kernel.formula import Formula
 from mlfast._kernel.tiles.compress import Compressed, compress
 from mlfast._kernel.tiles.points import Form, Layout
 
-# The absolute error of a Gaussian entry, by the size of a number.
-TOLERANCE = {4: 1e-5, 8: 1e-12}
+
+class Precision(NamedTuple):
+    """The type of the entries, and the absolute error of a radial kernel's."""
+
+    dtype: np.dtype[Any]
+    tolerance: float
+
+
+DOUBLE, SINGLE = Precision(FLOAT64, 1e-12), Precision(FLOAT32, 1e-5)
+# Ample for a first solve, which is then checked in float64.
+ESTIMATE = Precision(FLOAT32, 1e-4)
+PRECISION_OF = {FLOAT64: DOUBLE, FLOAT32: SINGLE}
 
 SAMPLE_ROWS = 48  # or an eighth of the rows, if that is fewer
 # With fewer columns than this, preparing a row costs more than any layout could save.
 FEWEST_ROWS = 64
 # Up to here, subtracting costs less than centring and checking the products.
 DIFFERENCES_FEATURES = 12
-# A doubtful entry costs as much as 50 ordinary ones, and direct differences at most 2.
-DOUBTFUL_SHARE = 0.01
+# A recomputed entry costs as much as 50 ordinary ones, and direct differences at most 2.
+RECOMPUTED_SHARE = 0.01
 # A sparse row loads a vector for each multiply-add, which makes each about four times as slow.
 SPARSE_DENSITY = 0.25
 SPARSE_FEATURES = 32
@@ -36,7 +47,7 @@ def holds_float32(kernel: Formula) -> bool:
     return 1e-20 < kernel.gamma < 1e20
 
 
-def prefers_sparse(kernel: Formula, Y: Matrix, dtype: DTypeLike) -> bool:
+def prefers_sparse(kernel: Formula, Y: Matrix, precision: Precision) -> bool:
     """Tell whether Y is better held as CSR, whichever way it came."""
     rows, features = Y.shape
     if not isinstance(Y, np.ndarray):
@@ -48,22 +59,18 @@ def prefers_sparse(kernel: Formula, Y: Matrix, dtype: DTypeLike) -> bool:
     if nonzeros >= SPARSE_DENSITY * sample.size:
         return False
     # Sparse rows cannot be centred.
-    layout = Layout(kernel, Form.SPARSE_ROWS, dtype, features, TOLERANCE[np.dtype(dtype).itemsize])
+    layout = Layout(kernel, Form.SPARSE_ROWS, precision.dtype, features, precision.tolerance)
     terms = nonzeros // len(sample)
-    return not kernel.is_radial or layout.doubtful_share(sample, terms) <= DOUBTFUL_SHARE
+    return not kernel.is_radial or layout.recomputed_share(sample, terms) <= RECOMPUTED_SHARE
 
 
 def choose_layout(
-    kernel: Formula,
-    Y: Matrix | Compressed,
-    dtype: DTypeLike,
-    columns: int,
-    tolerance: float | None = None,
+    kernel: Formula, Y: Matrix | Compressed, precision: Precision, columns: int
 ) -> Layout:
     """Return a layout for Y as it is stored, of which `columns` rows are packed at a time."""
     rows, features = Y.shape
-    itemsize = np.dtype(dtype).itemsize
-    tolerance = tolerance or TOLERANCE[itemsize]
+    dtype, tolerance = precision
+    itemsize = dtype.itemsize
     if not isinstance(Y, np.ndarray):
         if features >= 2**31:
             raise ValueError(f"Sparse input can have 2**31 - 1 features, but it has {features}.")
@@ -84,7 +91,7 @@ def choose_layout(
         layout = Layout(kernel, Form.PRODUCTS, dtype, features, tolerance, centre)
         with np.errstate(over="ignore"):
             centred = sample if centre is None else sample - centre
-        if layout.doubtful_share(centred, features) <= DOUBTFUL_SHARE:
+        if layout.recomputed_share(centred, features) <= RECOMPUTED_SHARE:
             return layout
     centre = centre if narrowed else None
     return Layout(kernel, Form.DIFFERENCES, dtype, features, tolerance, centre)

@@ -1,6 +1,6 @@
 from libc.stdint cimport int32_t, int64_t
 
-from mlfast._runtime.simd.micro_tiles cimport TileKernels
+from mlfast._runtime.simd.micro_tiles cimport TileFormula, TileKernels
 
 
 cpdef enum Form:
@@ -9,43 +9,65 @@ cpdef enum Form:
     SPARSE_ROWS  # sparse rows against dense panels; x·y
     INVERTED  # sparse rows against each feature's list of columns; x·y
 
-cdef enum Family:
-    GAUSSIAN
-    POLYNOMIAL
-    SIGMOID
+
+cdef class Reals:
+    cdef bint single
+    cdef const float[::1] singles
+    cdef const double[::1] doubles
+
+
+cdef Reals view_reals(array)
+cdef Reals new_reals(Py_ssize_t count, dtype)
+
+
+cdef inline double get(Reals reals, Py_ssize_t k) noexcept nogil:
+    return reals.singles[k] if reals.single else reals.doubles[k]
+
+
+cdef inline void put(Reals reals, Py_ssize_t k, double value) noexcept nogil:
+    """Only for `new_reals`. The views are const so that they take read-only input too."""
+    if reals.single:
+        (<float*>&reals.singles[k])[0] = <float>value
+    else:
+        (<double*>&reals.doubles[k])[0] = value
+
+
+cdef inline void* at(Reals reals, Py_ssize_t k) noexcept nogil:
+    """Return the address of item k, for a micro-kernel."""
+    return <void*>(&reals.singles[0] + k) if reals.single else <void*>(&reals.doubles[0] + k)
 
 
 cdef class Layout:
-    cdef readonly object kernel, dtype
+    cdef readonly object dtype
     cdef readonly Form form
     cdef readonly Py_ssize_t features
     cdef readonly bint sparse
     cdef const TileKernels* micro
-    cdef Family family
-    cdef double gamma, coef0, tolerance
-    cdef int degree
-    cdef bint single, centred, expands
+    cdef TileFormula formula
+    cdef double gamma, tolerance
+    cdef bint single, centred
+    cdef bint expands  # distances come from ‖x‖² + ‖y‖² - 2x·y
     cdef Py_ssize_t itemsize, depth
     cdef const double[::1] centre
 
-    cdef double error_at(self, double size, Py_ssize_t terms) noexcept nogil
-    cdef double limit_at(self, double size, Py_ssize_t terms) noexcept nogil
+    cdef double error_at(self, double norm, Py_ssize_t terms) noexcept nogil
+    cdef double limit_at(self, double norm, Py_ssize_t terms) noexcept nogil
 
 
 cdef class Points:
     cdef readonly Layout layout
     cdef readonly Py_ssize_t count
-    cdef list arrays
-    cdef const char* source  # the rows as given
-    cdef bint source_single
-    cdef char* values  # the rows that tiles read: centred, and in the layout's precision
-    cdef const int64_t* starts  # where each row begins; NULL for dense rows
-    cdef const int32_t* features
-    cdef double* sizes  # γ‖x‖² of the rows in `values`
-    cdef double* limits  # the largest log2 k(x, y) that the expansion gives accurately
+    cdef Reals source  # the rows as given
+    cdef Reals values  # the rows that tiles read: centred, and in the layout's precision
+    cdef const int64_t[::1] starts  # these two only for sparse rows
+    cdef const int32_t[::1] features
+    cdef double[::1] norms  # γ‖x‖² of the rows in `values`
+    cdef double[::1] limits  # the largest exponent that the expansion gives accurately
+    cdef Py_ssize_t chunk_rows
 
+    cdef void prepare(self, Py_ssize_t chunk) noexcept nogil
     cdef double squared_distance(self, Py_ssize_t i, Points other, Py_ssize_t j) noexcept nogil
 
 
 cdef inline Py_ssize_t row_start(Points points, Py_ssize_t i) noexcept nogil:
-    return i * points.layout.features if points.starts == NULL else points.starts[i]
+    return points.starts[i] if points.layout.sparse else i * points.layout.features

@@ -15,8 +15,10 @@ class Form(IntEnum):
     INVERTED = 3
 
 @final
+class Reals: ...
+
+@final
 class Layout:
-    kernel: Formula
     dtype: np.dtype[Any]
     form: Form
     features: int
@@ -30,7 +32,7 @@ class Layout:
         tolerance: float,
         centre: Doubles | None = None,
     ) -> None: ...
-    def doubtful_share(self, rows: Doubles, terms: int) -> float: ...
+    def recomputed_share(self, rows: Doubles, terms: int) -> float: ...
 
 @final
 class Points:

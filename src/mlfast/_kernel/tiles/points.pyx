@@ -1,49 +1,68 @@
 # distutils: sources = src/mlfast/_runtime/simd/micro_tiles.c
 """Rows made ready for the tiles, and the bound that says when a tile's entry can be trusted.
 
-‖x‖² + ‖y‖² - 2x·y is the fast way to a distance, and cancels for close points far from the
-centre. Each row therefore carries a limit on its exponents. Entries beyond it are computed again
-from the original coordinates, so the layout decides only the speed, never the accuracy.
+A radial kernel is a function of the exponent t = -log2(e) γ‖x - y‖². The fast way to a distance is
+‖x‖² + ‖y‖² - 2x·y, which cancels for close points far from the centre. Each row therefore carries
+a limit on its exponents. Those beyond it are computed again from the original coordinates, so the
+layout decides only the speed, never the accuracy.
 """
 
 import numpy as np
 
 cimport cython
-from cython cimport floating
 from libc.math cimport M_LOG2E, NAN, fabs, log2, sqrt
 
 from mlfast._runtime.cpu cimport active_isa
-from mlfast._runtime.memory cimport address, allocate
-from mlfast._runtime.simd.micro_tiles cimport tile_kernels
+from mlfast._runtime.memory cimport CACHE_LINE, address
 from mlfast._runtime.pool cimport parallel_for
+from mlfast._runtime.simd.micro_tiles cimport formula_named, tile_kernels
 
 cdef enum:
     CHUNK_VALUES = 1 << 16  # a chunk of rows takes about 50 µs
 
-_FAMILIES = {"rbf": GAUSSIAN, "linear": POLYNOMIAL, "poly": POLYNOMIAL, "sigmoid": SIGMOID}
+
+@cython.final
+cdef class Reals:
+    """A float32 or float64 vector, for loops whose precision is chosen at run time."""
+
+
+cdef Reals view_reals(array):
+    cdef Reals reals = Reals.__new__(Reals)
+    array = array.ravel() if array.size else np.zeros(1, array.dtype)
+    reals.single = array.itemsize == 4
+    if reals.single:
+        reals.singles = array
+    else:
+        reals.doubles = array
+    return reals
+
+
+cdef Reals new_reals(Py_ssize_t count, dtype):
+    block = np.empty(count + CACHE_LINE, dtype)
+    return view_reals(block[(-<size_t>address(block)) % CACHE_LINE // block.itemsize:])
 
 
 @cython.final
 cdef class Layout:
     """How the two sides of a kernel matrix are held: form, precision and centre.
 
-    A Gaussian entry is within `tolerance` of its true value.
+    A radial kernel's entry is within `tolerance` of its true value.
     """
 
     def __init__(self, kernel, Form form, dtype, Py_ssize_t features, double tolerance,
                  centre=None):
-        self.kernel = kernel
-        name, self.gamma, self.coef0, self.degree = kernel.native()
-        self.family = _FAMILIES[name]
-        self.form = form
+        self.form, self.features, self.tolerance = form, features, tolerance
         self.sparse = form in (SPARSE_ROWS, INVERTED)
-        self.expands = self.family == GAUSSIAN and form != DIFFERENCES
+        self.expands = kernel.is_radial and form != DIFFERENCES
+        name, self.gamma, self.formula.offset, self.formula.degree = kernel.native()
+        self.formula.kind = formula_named(name.encode())
+        self.formula.scale = self.gamma
+        if kernel.is_radial:
+            self.formula.scale *= 2 * M_LOG2E if self.expands else -M_LOG2E
         self.dtype = np.dtype(dtype)
         self.itemsize = self.dtype.itemsize
         self.single = self.itemsize == 4
         self.micro = tile_kernels(active_isa(), self.single)
-        self.features = features
-        self.tolerance = tolerance
         self.centred = centre is not None
         if self.centred:
             self.centre = centre
@@ -52,121 +71,60 @@ cdef class Layout:
         cdef Py_ssize_t runs = max((features + longest - 1) // longest, 1)
         self.depth = features if self.sparse else (features + runs - 1) // runs
 
-    cdef double error_at(self, double size, Py_ssize_t terms) noexcept nogil:
-        """Bound the error in γ‖x - y‖², for a row x with γ‖x‖² = size and any y near it."""
+    cdef double error_at(self, double norm, Py_ssize_t terms) noexcept nogil:
+        """Bound the error in γ‖x - y‖², for a row x with γ‖x‖² = norm and any y near it."""
         cdef double rounding = 2.0 ** -24 if self.single else 2.0 ** -53
         if self.form == DIFFERENCES:
-            return rounding * (8 + 2 * sqrt(size))
+            return rounding * (8 + 2 * sqrt(norm))
         if not self.sparse:
             terms = self.depth + terms // self.depth
-        return rounding * (terms + 6) * 2 * (size + sqrt(size))
+        return rounding * (terms + 6) * 2 * (norm + sqrt(norm))
 
-    cdef double limit_at(self, double size, Py_ssize_t terms) noexcept nogil:
-        """Return the largest log2 k(x, y) that is accurate. It is positive if all are."""
-        if not size < 1e30:  # its terms may overflow; nothing is at most NaN
+    cdef double limit_at(self, double norm, Py_ssize_t terms) noexcept nogil:
+        """Return the largest exponent that is accurate. It is positive if all are."""
+        if not norm < 1e30:  # its terms may overflow; nothing is at most NaN
             return NAN
-        cdef double error = self.error_at(size, terms)
+        cdef double error = self.error_at(norm, terms)
         cdef double allowed = 0.9 * self.tolerance  # the rest is for the exponential
         cdef double margin = 2 * error * M_LOG2E
         return log2(allowed / error) - margin if error > allowed else margin
 
-    def doubtful_share(self, const double[:, ::1] rows not None, Py_ssize_t terms):
+    def recomputed_share(self, const double[:, ::1] rows not None, Py_ssize_t terms):
         """Return the share of the pairs of these rows that would be computed twice."""
-        cdef Py_ssize_t i, j, k, doubtful = 0, count = rows.shape[0], features = rows.shape[1]
-        cdef double near, distance
+        cdef Py_ssize_t i, j, k, recomputed = 0, count = rows.shape[0], features = rows.shape[1]
+        cdef double norm, near, distance
         for i in range(count):
-            near = fabs(self.limit_at(scaled_norm(&rows[i, 0], features, sqrt(self.gamma)), terms))
-            near /= self.gamma * M_LOG2E
+            norm = 0
+            for k in range(features):
+                norm += self.gamma * rows[i, k] * rows[i, k]
+            near = fabs(self.limit_at(norm, terms)) / (self.gamma * M_LOG2E)
             for j in range(count):
                 k, distance = 0, 0
                 while i != j and k < features and distance < near:  # a few features mostly tell
                     distance += (rows[i, k] - rows[j, k]) * (rows[i, k] - rows[j, k])
                     k += 1
-                doubtful += i != j and not distance >= near
-        return doubtful / <double>max(count * (count - 1), 1)
+                recomputed += i != j and not distance >= near
+        return recomputed / <double>max(count * (count - 1), 1)
 
 
-cdef inline void convert(const floating* row, const double* centre, Py_ssize_t count, char* to,
-                         bint single) noexcept nogil:
-    cdef Py_ssize_t k
-    if single and centre != NULL:
-        for k in range(count):
-            (<float*>to)[k] = <float>(row[k] - centre[k])
-    elif single:
-        for k in range(count):
-            (<float*>to)[k] = <float>row[k]
-    elif centre != NULL:
-        for k in range(count):
-            (<double*>to)[k] = row[k] - centre[k]
-    else:
-        for k in range(count):
-            (<double*>to)[k] = row[k]
-
-
-cdef inline double scaled_norm(const floating* row, Py_ssize_t count, double scale) noexcept nogil:
-    """Return ‖scale x‖². Scaling first keeps it finite wherever it matters."""
-    cdef double[4] sums = [0, 0, 0, 0]
+cdef inline double sum_of_squares(Reals x, Py_ssize_t a, Reals y, Py_ssize_t b, Py_ssize_t count,
+                                  double scale, bint subtract) noexcept nogil:
+    """Return ‖scale x‖² or ‖scale (x - y)‖². Scaling first keeps it finite wherever it matters."""
+    cdef double[4] sums = [0, 0, 0, 0]  # four chains of additions overlap
+    cdef double term
     cdef Py_ssize_t group, k
     for group in range(count // 4):
         for k in range(4):
-            sums[k] += (scale * row[4 * group + k]) * (scale * row[4 * group + k])
+            term = get(x, a + 4 * group + k) - (get(y, b + 4 * group + k) if subtract else 0)
+            sums[k] += (scale * term) * (scale * term)
     for k in range(count - count % 4, count):
-        sums[0] += (scale * row[k]) * (scale * row[k])
+        term = get(x, a + k) - (get(y, b + k) if subtract else 0)
+        sums[0] += (scale * term) * (scale * term)
     return (sums[0] + sums[1]) + (sums[2] + sums[3])
 
 
-cdef inline double dense_distance(const floating* x, const floating* y,
-                                  Py_ssize_t count) noexcept nogil:
-    cdef double[4] sums = [0, 0, 0, 0]
-    cdef double difference
-    cdef Py_ssize_t group, k
-    for group in range(count // 4):
-        for k in range(4):
-            difference = <double>x[4 * group + k] - y[4 * group + k]
-            sums[k] += difference * difference
-    for k in range(count - count % 4, count):
-        difference = <double>x[k] - y[k]
-        sums[0] += difference * difference
-    return (sums[0] + sums[1]) + (sums[2] + sums[3])
-
-
-cdef struct Preparation:
-    void* points
-    Py_ssize_t rows_per_chunk
-
-
-cdef void prepare_rows(void* context, Py_ssize_t chunk, int slot) noexcept nogil:
-    cdef Preparation* job = <Preparation*>context
-    prepare(<Points>job.points, chunk * job.rows_per_chunk, (chunk + 1) * job.rows_per_chunk)
-
-
-cdef void prepare(Points points, Py_ssize_t first, Py_ssize_t last) noexcept nogil:
-    cdef const double* centre = &points.layout.centre[0] if points.layout.centred else NULL
-    cdef bint single = points.layout.single
-    cdef double scale = sqrt(points.layout.gamma)
-    cdef Py_ssize_t i, start, count
-    cdef char* row
-    for i in range(first, min(last, points.count)):
-        start = row_start(points, i)
-        count = row_start(points, i + 1) - start
-        row = points.values + start * points.layout.itemsize
-        if points.values != points.source:
-            if points.source_single:
-                convert(<const float*>points.source + start, centre, count, row, single)
-            else:
-                convert(<const double*>points.source + start, centre, count, row, single)
-        if points.sizes != NULL:
-            if single:
-                points.sizes[i] = scaled_norm(<const float*>row, count, scale)
-            else:
-                points.sizes[i] = scaled_norm(<const double*>row, count, scale)
-            points.limits[i] = points.layout.limit_at(points.sizes[i], count)
-
-
-cdef inline double value_at(Points points, Py_ssize_t k) noexcept nogil:
-    if points.source_single:
-        return (<const float*>points.source)[k]
-    return (<const double*>points.source)[k]
+cdef void prepare_task(void* points, Py_ssize_t chunk, int slot) noexcept nogil:
+    (<Points>points).prepare(chunk)
 
 
 @cython.final
@@ -176,39 +134,50 @@ cdef class Points:
     def __init__(self, X, Layout layout not None, int threads):
         if X.shape[1] != layout.features or layout.sparse == isinstance(X, np.ndarray):
             raise ValueError("The rows do not match their layout.")
-        self.layout = layout
-        self.count = X.shape[0]
+        self.layout, self.count = layout, X.shape[0]
         source = X.data if layout.sparse else X
-        self.source_single = source.itemsize == 4
-        self.source = self.values = address(source)
-        self.arrays = [source]
+        self.source = self.values = view_reals(source)
         if layout.sparse:
-            self.arrays += [X.indptr.astype(np.int64, copy=False),
-                            X.indices.astype(np.int32, copy=False)]
-            self.starts = <const int64_t*>address(self.arrays[1])
-            self.features = <const int32_t*>address(self.arrays[2])
-        cdef bint copied = layout.centred or layout.single != self.source_single
-        if copied:
-            self.values = <char*>allocate(self.arrays, source.size * layout.itemsize)
+            self.starts = X.indptr.astype(np.int64, copy=False)
+            indices = X.indices if len(source) else np.zeros(1)  # the tiles take its address
+            self.features = indices.astype(np.int32, copy=False)
+        if layout.centred or layout.single != self.source.single:
+            self.values = new_reals(source.size, layout.dtype)
         elif not layout.expands:
             return
-        self.sizes = <double*>allocate(self.arrays, 2 * self.count * sizeof(double))
-        self.limits = self.sizes + self.count
-        cdef Py_ssize_t rows = CHUNK_VALUES * self.count // (source.size + 8 * self.count + 1) + 1
-        cdef Preparation job = Preparation(<void*>self, rows)
-        if self.count <= rows:
-            prepare(self, 0, rows)
+        self.norms = np.empty(2 * self.count)
+        self.limits = self.norms[self.count:]
+        self.chunk_rows = CHUNK_VALUES * self.count // (source.size + 8 * self.count + 1) + 1
+        if self.count <= self.chunk_rows:
+            self.prepare(0)
         else:
             with nogil:
-                parallel_for(prepare_rows, &job, (self.count + rows - 1) // rows, threads)
+                parallel_for(prepare_task, <void*>self, (self.count - 1) // self.chunk_rows + 1,
+                             threads)
+
+    cdef void prepare(self, Py_ssize_t chunk) noexcept nogil:
+        cdef double scale = sqrt(self.layout.gamma)
+        cdef Py_ssize_t i, k, start, count
+        for i in range(chunk * self.chunk_rows, min((chunk + 1) * self.chunk_rows, self.count)):
+            start = row_start(self, i)
+            count = row_start(self, i + 1) - start
+            if self.layout.centred:
+                for k in range(count):
+                    put(self.values, start + k, get(self.source, start + k) - self.layout.centre[k])
+            elif self.values is not self.source:
+                for k in range(start, start + count):
+                    put(self.values, k, get(self.source, k))
+            self.norms[i] = sum_of_squares(self.values, start, self.values, 0, count, scale, False)
+            self.limits[i] = self.layout.limit_at(self.norms[i], count)
 
     def rounding_error(self):
-        """Bound the error of a Gaussian entry among these rows, if they were copied."""
+        """Bound the error of a radial kernel's entry among these rows."""
+        cdef bint rounded = self.layout.expands or self.values is not self.source
         cdef double worst = 0
         cdef Py_ssize_t i, terms
         for i in range(self.count):
             terms = row_start(self, i + 1) - row_start(self, i)
-            worst = max(worst, self.layout.error_at(self.sizes[i] if self.sizes else 0, terms))
+            worst = max(worst, self.layout.error_at(self.norms[i] if rounded else 0, terms))
         return min(worst + 3e-7, self.layout.tolerance) if self.layout.expands else worst
 
     cdef double squared_distance(self, Py_ssize_t i, Points other, Py_ssize_t j) noexcept nogil:
@@ -216,26 +185,16 @@ cdef class Points:
         cdef Py_ssize_t a = row_start(self, i), a_end = row_start(self, i + 1)
         cdef Py_ssize_t b = row_start(other, j), b_end = row_start(other, j + 1)
         cdef double difference, total = 0
+        cdef bint in_x, in_y
         if other is self and i == j:
             return 0
-        if self.starts == NULL and self.source_single and other.source_single:
-            return dense_distance(<const float*>self.source + a, <const float*>other.source + b,
-                                  a_end - a)
-        if self.starts == NULL and not (self.source_single or other.source_single):
-            return dense_distance(<const double*>self.source + a, <const double*>other.source + b,
-                                  a_end - a)
+        if not self.layout.sparse:
+            return sum_of_squares(self.source, a, other.source, b, a_end - a, 1, True)
         while a < a_end or b < b_end:
-            if self.starts == NULL or (
-                a < a_end and b < b_end and self.features[a] == other.features[b]
-            ):
-                difference = value_at(self, a) - value_at(other, b)
-                a += 1
-                b += 1
-            elif b == b_end or (a < a_end and self.features[a] < other.features[b]):
-                difference = value_at(self, a)
-                a += 1
-            else:
-                difference = value_at(other, b)
-                b += 1
+            in_x = b == b_end or (a < a_end and self.features[a] <= other.features[b])
+            in_y = a == a_end or (b < b_end and other.features[b] <= self.features[a])
+            difference = get(self.source, a) if in_x else 0
+            difference -= get(other.source, b) if in_y else 0
             total += difference * difference
+            a, b = a + in_x, b + in_y
         return total

@@ -1,1 +1,3 @@
 """Only other Cython modules call this one."""
+
+class Strips: ...

@@ -1,9 +1,28 @@
-from mlfast._kernel.tiles.columns cimport Columns
-from mlfast._kernel.tiles.points cimport Points
-from mlfast._kernel.tiles.strips cimport Request
+from mlfast._kernel.tiles.points cimport Points, Reals
+from mlfast._kernel.tiles.strips cimport Output, Purpose, Strips
 
 
-cdef int sweep(Points points, Py_ssize_t count, Columns columns, Request request, bint square,
-               int threads) except -1 nogil
-cdef Py_ssize_t square_rows(Points points, Py_ssize_t count) noexcept nogil
-cdef int sweep_symmetric(Columns columns, double* out, int threads) except -1
+cdef class Sweep(Strips):
+    cdef int threads
+    cdef Py_ssize_t count  # of the rows
+    cdef Output out
+    cdef bint mirrored  # only the lower triangle is computed
+    # A task takes a band of rows through a part of the columns, a block at a time.
+    cdef Py_ssize_t band_rows, block_columns, part_size, parts
+    cdef Reals scratch
+    cdef Py_ssize_t scratch_size, strips_size, reserved
+    # A symmetric product pairs each part of the rows with the one `turn` parts further on.
+    cdef Py_ssize_t turn
+    cdef double[:, :, :, ::1] partial_sums
+
+    cdef int run(self, const Py_ssize_t* rows, Py_ssize_t count, Purpose purpose, void* out,
+                 Py_ssize_t stride, bint square) except -1 nogil
+    cdef int run_symmetric(self, double* out) except -1
+    cdef void choose_blocks(self, Py_ssize_t columns) noexcept nogil
+    cdef int reserve(self, int threads) except -1 nogil
+    cdef void run_band(self, const Output* out, Py_ssize_t first, Py_ssize_t last, Py_ssize_t begin,
+                       Py_ssize_t end, int slot) noexcept nogil
+    cdef void run_square(self, Py_ssize_t task, int slot) noexcept nogil
+
+
+cdef Py_ssize_t square_side(Points points, Py_ssize_t count) noexcept nogil

@@ -1,48 +1,55 @@
 """The one loop over a kernel matrix: it stores the entries, or sums them with weights.
 
-A task takes a band of rows through every block of columns. An entry's arithmetic, and the order
-of a row's sum, depend neither on the bands nor on the threads, so neither changes a bit.
+An entry's arithmetic, and the order of a row's sum, depend neither on the bands nor on the threads,
+so neither changes a bit.
 """
 
 import numpy as np
 
-from cpython.mem cimport PyMem_RawFree, PyMem_RawMalloc
+cimport cython
 from cython cimport floating
 from libc.math cimport sqrt
 from libc.stdint cimport int32_t
 
-from mlfast._kernel.tiles.points cimport DIFFERENCES, INVERTED, Layout, row_start
+from mlfast._kernel.tiles.columns cimport Columns, Weights
+from mlfast._kernel.tiles.points cimport DIFFERENCES, INVERTED, at, new_reals, row_start
 from mlfast._kernel.tiles.strips cimport STORE, SUM, fill_strip, finish_strip
-from mlfast._runtime.memory cimport CACHE_LINE, aligned, allocate, round_up
-from mlfast._runtime.simd.micro_tiles cimport TileBlock, TileKernels
+from mlfast._runtime.memory cimport CACHE_LINE, round_up
 from mlfast._runtime.pool cimport parallel_for
+from mlfast._runtime.simd.micro_tiles cimport TileBlock
 
+# Costs are in multiply-adds of the product tile.
 cdef enum:
     STRIP_BYTES = 2048  # one row of a strip; a whole strip takes a third of L1
     BLOCK_BYTES = 384 * 1024  # the panels of a block stay in L2 while a band passes
     BAND_ROWS = 96  # enough rows to pay for fetching a block from L3
-    FORMULA_COST = 16  # the exponential, in multiply-adds
-    BAND_COST = 1 << 20  # about 10 µs: less than this does not pay for handing out a task
+    FORMULA_COST = 20  # the exponential: 16 in float32, and 24 in float64
+    SHORTEST_TASK_COST = 1 << 20  # about 10 µs: less does not pay for handing out a task
     LONGEST_TASK_COST = 1 << 29  # Ctrl-C waits for a task to end
-    FEWEST_TASKS = 16  # so that the threads finish together
+    TASKS_PER_THREAD = 8  # so that the threads finish together
     SQUARE_COST = 6 << 20  # a square of a symmetric product takes at least 0.1 ms
     SQUARE_ROWS = 512  # at most
+    SQUARES_AT_ONCE = 128  # enough for 64 threads
+    PARTIAL_SUMS = 16  # for each row; more would take longer to add up than they gain
     MIRROR_FEATURES = 64  # with fewer, computing an entry is quicker than copying it
 
 
-cdef struct Sweep:
-    void* points
-    void* columns
-    Request request
-    Py_ssize_t count
-    bint mirrored
-    Py_ssize_t band_rows, block_columns, strip_stride
-    char* scratch
-    Py_ssize_t scratch_bytes  # for each thread: the strips, then the list of doubtful entries
-    Py_ssize_t strips_bytes
-    # The columns come in parts of whole blocks. A symmetric product cuts the rows likewise, and
-    # pairs each part of the rows with the one `turn` parts further on.
-    Py_ssize_t part_size, parts, turn
+cpdef Py_ssize_t entry_cost(Points points) noexcept nogil:
+    """Return what an entry costs. A sparse row loads a vector for each multiply-add."""
+    cdef Py_ssize_t terms = row_start(points, points.count) // max(points.count, 1)
+    return FORMULA_COST + min(4 * terms, points.layout.features)
+
+
+cdef inline Py_ssize_t pieces(Py_ssize_t total, Py_ssize_t size) noexcept nogil:
+    return (total + size - 1) // size
+
+
+cdef Py_ssize_t square_side(Points points, Py_ssize_t count) noexcept nogil:
+    """Return the side of a square in a symmetric product, or 0 if symmetry would save nothing."""
+    cdef Py_ssize_t shortest = <Py_ssize_t>sqrt(SQUARE_COST // entry_cost(points))
+    cdef Py_ssize_t side = min(max(shortest, count // 8), SQUARE_ROWS)
+    # Lists of entries cannot be cut in parts.
+    return side if 0 < 2 * side < count and points.layout.form != INVERTED else 0
 
 
 cdef void mirror(floating* out, Py_ssize_t stride, Py_ssize_t first, Py_ssize_t last,
@@ -54,155 +61,206 @@ cdef void mirror(floating* out, Py_ssize_t stride, Py_ssize_t first, Py_ssize_t 
             out[j * stride + i] = out[i * stride + j]
 
 
-cdef void sweep_band(const Sweep* job, Points points, Columns columns, Py_ssize_t first,
-                     Py_ssize_t last, Py_ssize_t begin, Py_ssize_t end,
-                     char* scratch) noexcept nogil:
-    """Take the rows from `first` to `last` through the columns from `begin` to `end`."""
-    cdef const TileKernels* micro = points.layout.micro
-    cdef Py_ssize_t itemsize = points.layout.itemsize
-    cdef Py_ssize_t features = points.layout.features, depth = points.layout.depth
-    cdef Py_ssize_t start, feature, row
-    cdef int height
-    cdef TileBlock block = TileBlock(NULL, columns.panel_features * micro.panel_width, 0, scratch,
-                                     job.strip_stride)
-    # From right to left, so that a mirrored entry lands on one that is already written.
-    while end > begin:
-        start = (end - 1) // job.block_columns * job.block_columns
-        block.columns = end - start
-        feature = 0
-        while feature < features:
-            block.panels = columns.panels + (
-                start * columns.panel_features + feature * micro.panel_width) * itemsize
-            row = first
-            while row < last:
-                height = <int>min(micro.tile_rows, last - row)
-                if depth < features:  # each strip keeps its sums from one run to the next
-                    block.strip = scratch + (row - first) * job.strip_stride * itemsize
-                fill_strip(&job.request, points, columns, block, row, height, feature)
-                if feature + depth >= features:
-                    finish_strip(&job.request, points, columns, &block, row, height, start,
-                                 <int32_t*>(scratch + job.strips_bytes))
-                row += height
-            feature += depth
-        if job.mirrored and points.layout.single:
-            mirror(<float*>job.request.out, job.request.stride, first, last, start, end)
-        elif job.mirrored:
-            mirror(<double*>job.request.out, job.request.stride, first, last, start, end)
-        end = start
-
-
-cdef void band_task(void* context, Py_ssize_t task, int slot) noexcept nogil:
-    cdef Sweep* job = <Sweep*>context
+cdef void band_task(void* job, Py_ssize_t task, int slot) noexcept nogil:
+    cdef Py_ssize_t rows = (<Sweep>job).band_rows, count = (<Sweep>job).count
+    cdef Py_ssize_t band = task // (<Sweep>job).parts, part = task % (<Sweep>job).parts
     # The last band of a triangle is the longest, so it goes first.
-    cdef Py_ssize_t first = ((job.count - 1) // job.band_rows - task // job.parts) * job.band_rows
-    cdef Py_ssize_t last = min(first + job.band_rows, job.count)
-    cdef Py_ssize_t begin = task % job.parts * job.part_size
-    sweep_band(job, <Points>job.points, <Columns>job.columns, first, last, begin,
-               last if job.mirrored else min(begin + job.part_size, (<Columns>job.columns).count),
-               job.scratch + slot * job.scratch_bytes)
+    cdef Py_ssize_t first = ((count - 1) // rows - band) * rows, last = min(first + rows, count)
+    cdef Py_ssize_t begin = part * (<Sweep>job).part_size
+    cdef Py_ssize_t end = min(begin + (<Sweep>job).part_size, (<Sweep>job).columns.count)
+    (<Sweep>job).run_band(&(<Sweep>job).out, first, last, begin,
+                          last if (<Sweep>job).mirrored else end, slot)
 
 
-cdef void square_task(void* context, Py_ssize_t part, int slot) noexcept nogil:
-    cdef Sweep* job = <Sweep*>context
-    cdef Py_ssize_t first = part * job.part_size, last = min(first + job.part_size, job.count)
-    cdef Py_ssize_t begin = (part + job.turn) % job.parts * job.part_size
-    while first < last:
-        sweep_band(job, <Points>job.points, <Columns>job.columns, first,
-                   min(first + job.band_rows, last), begin, min(begin + job.part_size, job.count),
-                   job.scratch + slot * job.scratch_bytes)
-        first += job.band_rows
+cdef void square_task(void* job, Py_ssize_t task, int slot) noexcept nogil:
+    (<Sweep>job).run_square(task, slot)
 
 
-cdef Py_ssize_t divide_work(Sweep* job, Points points, Layout layout,
-                            Py_ssize_t columns, bint in_parts) noexcept nogil:
-    """Size the bands, blocks, parts and scratch. Return the cost of a row, in multiply-adds."""
-    cdef Py_ssize_t width = layout.micro.panel_width, tile_rows = layout.micro.tile_rows
-    cdef Py_ssize_t row_cost = columns * (
-        row_start(points, points.count) // points.count + FORMULA_COST)
-    cdef Py_ssize_t rows = max(BAND_ROWS, 2 * BAND_COST // row_cost)
-    if not in_parts:
-        rows = min(rows, LONGEST_TASK_COST // row_cost + 1, job.count // FEWEST_TASKS + 1)
-    job.band_rows = round_up(min(rows, job.count), tile_rows)
-    job.block_columns = round_up(columns, width)
-    if layout.form != INVERTED:
-        job.block_columns = min(job.block_columns, round_up(
-            min(STRIP_BYTES, BLOCK_BYTES // layout.depth + 1) // layout.itemsize + 1 - width,
-            width))
-        job.block_columns = max(job.block_columns, width)
-    job.parts = 1
-    if in_parts:
-        job.parts = max(FEWEST_TASKS * job.band_rows // job.count,
-                        job.band_rows * row_cost // LONGEST_TASK_COST + 1)
-    job.part_size = round_up((columns + job.parts - 1) // job.parts, job.block_columns)
-    job.parts = (columns + job.part_size - 1) // job.part_size
-    job.strip_stride = job.block_columns
-    rows = job.band_rows if layout.depth < layout.features else tile_rows
-    job.strips_bytes = rows * job.strip_stride * layout.itemsize
-    job.scratch_bytes = round_up(job.strips_bytes + job.block_columns * sizeof(int32_t), CACHE_LINE)
-    return row_cost
+@cython.final
+cdef class Sweep(Strips):
+    """Passes over K(points, columns). It has scratch of its own, so it serves one caller."""
 
-
-cdef int sweep(Points points, Py_ssize_t count, Columns columns, Request request, bint square,
-               int threads) except -1 nogil:
-    """Store K(rows, columns) for `count` rows, or for SUM add K @ weights to the output.
-
-    `square` says that the rows are the columns.
-    """
-    if count == 0 or columns.count == 0:
-        return 0
-    cdef Sweep job
-    job.points, job.columns, job.request, job.count = <void*>points, <void*>columns, request, count
-    # Doubtful entries differ between the triangles, so users' matrices of products are mirrored.
-    job.mirrored = square and (
-        points.layout.form != INVERTED and points.layout.features >= MIRROR_FEATURES
-        or request.purpose == STORE and points.layout.form != DIFFERENCES)
-    # Few rows against many columns are better cut by columns, where no sum forbids it.
-    cdef bint in_parts = (request.purpose != SUM and points.layout.form != INVERTED
-                          and columns.count > 4 * count)
-    cdef Py_ssize_t row_cost = divide_work(&job, points, points.layout, columns.count, in_parts)
-    cdef Py_ssize_t tasks = (count + job.band_rows - 1) // job.band_rows * job.parts
-    threads = 1 if <double>count * row_cost < BAND_COST else <int>min(threads, tasks)
-    cdef char* memory = <char*>PyMem_RawMalloc(threads * job.scratch_bytes + CACHE_LINE)
-    if memory == NULL:
-        raise MemoryError
-    job.scratch = aligned(memory)
-    try:
-        parallel_for(band_task, &job, tasks, threads)
-    finally:
-        PyMem_RawFree(memory)
-    return 0
-
-
-cdef int check_sides(Points points, Columns columns, bint fits) except -1:
-    if points.layout is not columns.points.layout or not fits:
-        raise ValueError("The rows, the columns and the output do not match.")
-    return 0
-
-
-def store_kernel(Points points not None, Columns columns not None, floating[:, ::1] out not None,
+    def __init__(self, Points points not None, Columns columns not None, Weights weights,
                  int threads):
-    """Set `out` to K(points, columns). If the columns are those points, it is symmetric."""
-    check_sides(points, columns, out.shape[0] == points.count and out.shape[1] == columns.count
-                and sizeof(floating) == points.layout.itemsize)
-    if points.count and columns.count:
-        with nogil:
-            sweep(points, points.count, columns,
-                  Request(NULL, STORE, <char*>&out[0, 0], columns.count, NULL),
-                  points is columns.points, threads)
+        if points.layout is not columns.points.layout:
+            raise ValueError("The rows and the columns have different layouts.")
+        self.points, self.columns, self.weights = points, columns, weights
+        self.layout, self.threads = points.layout, threads
+        # Most passes then need no more, and so never take the GIL.
+        self.band_rows = min(BAND_ROWS, points.count)
+        self.choose_blocks(columns.capacity)
+        self.reserve(<int>min(threads, pieces(points.count, self.layout.micro.tile_rows)))
 
+    def store(self, floating[:, ::1] out not None):
+        """Set `out` to the matrix. If the columns are the points, it is symmetric."""
+        if (out.shape[0] != self.points.count or out.shape[1] != self.columns.count
+                or sizeof(floating) != self.layout.itemsize):
+            raise ValueError("The rows, the columns and the output do not match.")
+        if out.shape[0] and out.shape[1]:
+            with nogil:
+                self.run(NULL, out.shape[0], STORE, &out[0, 0], out.shape[1],
+                         self.points is self.columns.points)
 
-def add_product(Points points not None, Columns columns not None, double[:, ::1] out not None,
-                int threads):
-    """Add K(points, columns) @ weights to `out`."""
-    check_sides(points, columns, out.shape[0] == points.count and out.shape[1] == columns.targets)
-    if points.count and columns.targets:
+    def add_product(self, double[:, ::1] out not None):
+        """Add the matrix times the weights to `out`."""
+        if (self.weights is None or self.weights.count != self.columns.count
+                or self.weights.values.single != self.layout.single
+                or out.shape[0] != self.points.count or out.shape[1] != self.weights.targets):
+            raise ValueError("The rows, the columns, the weights and the output do not match.")
+        if not (out.shape[0] and out.shape[1]):
+            return
+        if self.points is self.columns.points and square_side(self.points, out.shape[0]):
+            self.run_symmetric(&out[0, 0])
+        else:
+            with nogil:
+                self.run(NULL, out.shape[0], SUM, &out[0, 0], out.shape[1], False)
+
+    cdef int run(self, const Py_ssize_t* rows, Py_ssize_t count, Purpose purpose, void* out,
+                 Py_ssize_t stride, bint square) except -1 nogil:
+        """Store or sum the entries of `count` rows. `square` says that they are the columns."""
+        cdef Py_ssize_t columns = self.columns.count
+        if count == 0 or columns == 0:
+            return 0
+        self.begin(rows, purpose)
+        self.count, self.out = count, Output(<char*>out, stride, NULL)
+        # The triangles recompute different entries, so a user's matrix of products is mirrored.
+        self.mirrored = square and (
+            self.layout.form != INVERTED and self.layout.features >= MIRROR_FEATURES
+            or purpose == STORE and self.layout.form != DIFFERENCES)
+        self.choose_blocks(columns)
+
+        cdef Py_ssize_t row_cost = columns * entry_cost(self.points)
+        cdef int threads = self.threads if <double>count * row_cost > SHORTEST_TASK_COST else 1
+        cdef Py_ssize_t wanted_tasks = TASKS_PER_THREAD * threads
+        cdef Py_ssize_t band_rows = max(BAND_ROWS, 2 * SHORTEST_TASK_COST // row_cost)
+        cdef Py_ssize_t parts = 1
+        if purpose != SUM and self.layout.form != INVERTED and columns > 4 * count:
+            # Few rows meet many columns, and no sum forbids cutting those into parts.
+            band_rows = min(band_rows, count)
+            parts = max(wanted_tasks * band_rows // count,
+                        band_rows * row_cost // LONGEST_TASK_COST + 1)
+        else:
+            # Only lower bands can give enough tasks, and short enough ones.
+            band_rows = min(band_rows, pieces(count, wanted_tasks if threads > 1 else 1),
+                            LONGEST_TASK_COST // row_cost + 1)
+        self.band_rows = round_up(band_rows, self.layout.micro.tile_rows)
+        self.part_size = round_up(pieces(columns, parts), self.block_columns)
+        self.parts = pieces(columns, self.part_size)
+
+        cdef Py_ssize_t tasks = pieces(count, self.band_rows) * self.parts
+        threads = <int>min(threads, tasks)
+        self.reserve(threads)
+        return parallel_for(band_task, <void*>self, tasks, threads)
+
+    cdef void choose_blocks(self, Py_ssize_t columns) noexcept nogil:
+        """Make a block as many whole panels as leave a strip in L1 and the panels in L2."""
+        cdef Py_ssize_t width = self.layout.micro.panel_width
+        cdef Py_ssize_t fit = min(STRIP_BYTES, BLOCK_BYTES // self.layout.depth)
+        self.block_columns = round_up(columns, width)
+        if self.layout.form != INVERTED:
+            fit = max(fit // self.layout.itemsize // width, 1) * width
+            self.block_columns = min(self.block_columns, fit)
+
+    cdef int reserve(self, int threads) except -1 nogil:
+        """Give each thread room for its strips, and then for a list of inaccurate entries."""
+        # With several runs of features, each strip of a band keeps its sums from run to run.
+        cdef bint whole_band = self.layout.depth < self.layout.features
+        cdef Py_ssize_t rows = self.band_rows if whole_band else self.layout.micro.tile_rows
+        self.strips_size = rows * self.block_columns
+        self.scratch_size = round_up(self.strips_size + self.block_columns, CACHE_LINE)
+        if threads * self.scratch_size > self.reserved:
+            with gil:
+                self.scratch = new_reals(threads * self.scratch_size, self.layout.dtype)
+            self.reserved = threads * self.scratch_size
+        return 0
+
+    cdef void run_band(self, const Output* out, Py_ssize_t first, Py_ssize_t last, Py_ssize_t begin,
+                       Py_ssize_t end, int slot) noexcept nogil:
+        """Take the rows from `first` to `last` through the columns from `begin` to `end`."""
+        cdef Py_ssize_t features = self.layout.features, depth = self.layout.depth
+        cdef Py_ssize_t width = self.layout.micro.panel_width, strips = slot * self.scratch_size
+        cdef int32_t* inaccurate = <int32_t*>at(self.scratch, strips + self.strips_size)
+        cdef TileBlock block = TileBlock(NULL, self.columns.panel_features * width, 0,
+                                         at(self.scratch, strips), self.block_columns)
+        cdef Py_ssize_t start, feature, row
+        cdef int height
+        # From right to left, so that a mirrored entry lands on one that is already written.
+        while end > begin:
+            start = (end - 1) // self.block_columns * self.block_columns
+            block.columns = end - start
+            feature = 0
+            while feature < features:
+                block.panels = at(self.columns.panels,
+                                  start * self.columns.panel_features + feature * width)
+                row = first
+                while row < last:
+                    height = <int>min(self.layout.micro.tile_rows, last - row)
+                    if depth < features:
+                        block.strip = at(self.scratch, strips + (row - first) * self.block_columns)
+                    fill_strip(self, block, row, height, feature)
+                    if feature + depth >= features:
+                        finish_strip(self, out, &block, row, height, start, inaccurate)
+                    row += height
+                feature += depth
+            if self.mirrored and self.layout.single:
+                mirror(<float*>out.values, out.stride, first, last, start, end)
+            elif self.mirrored:
+                mirror(<double*>out.values, out.stride, first, last, start, end)
+            end = start
+
+    cdef int run_symmetric(self, double* out) except -1:
+        """Add K(columns, columns) @ weights to `out`, for columns that have a `square_side`.
+
+        A square off the diagonal is computed once, and summed along both its rows and its columns.
+        In one turn no two squares share rows or columns, and turns that run side by side have sums
+        of their own, so no sum depends on the threads.
+        """
+        cdef Py_ssize_t i, target, group, targets = self.weights.targets
+        cdef Py_ssize_t side = square_side(self.points, self.columns.count)
+        self.begin(&self.columns.members[0], SUM)
+        self.count, self.mirrored = self.columns.count, False
+        self.choose_blocks(side)
+        self.band_rows = round_up(BAND_ROWS, self.layout.micro.tile_rows)
+        self.part_size = round_up(side, self.block_columns)
+        self.parts = pieces(self.count, self.part_size)
+        cdef Py_ssize_t turns = self.parts // 2 + 1
+        cdef Py_ssize_t groups = min(pieces(SQUARES_AT_ONCE, self.parts), turns,
+                                     pieces(PARTIAL_SUMS, targets))
+        self.partial_sums = np.zeros((groups, 2, targets, self.weights.stride))
+        cdef const double* by_rows
         with nogil:
-            sweep(points, points.count, columns,
-                  Request(NULL, SUM, <char*>&out[0, 0], columns.targets, NULL), False, threads)
+            self.reserve(self.threads)
+            self.turn = 0
+            while self.turn < turns:
+                parallel_for(square_task, <void*>self, min(groups, turns - self.turn) * self.parts,
+                             self.threads)
+                self.turn += groups
+            for group in range(groups):
+                by_rows = &self.partial_sums[group, 0, 0, 0]
+                for i in range(self.count):
+                    for target in range(targets):
+                        out[i * targets + target] += (
+                            by_rows[i * targets + target] + self.partial_sums[group, 1, target, i])
+        return 0
+
+    cdef void run_square(self, Py_ssize_t task, int slot) noexcept nogil:
+        cdef Py_ssize_t group = task // self.parts, part = task % self.parts
+        cdef Py_ssize_t turn = self.turn + group, first = part * self.part_size
+        cdef Py_ssize_t last = min(first + self.part_size, self.count)
+        cdef Py_ssize_t begin = (part + turn) % self.parts * self.part_size
+        cdef Output out = Output(<char*>&self.partial_sums[group, 0, 0, 0], self.weights.targets,
+                                 NULL)
+        if turn:
+            out.column_sums = &self.partial_sums[group, 1, 0, 0]
+        # Half way round, the second half of the parts would meet the first half again.
+        while first < last and not (2 * turn == self.parts and part >= turn):
+            self.run_band(&out, first, min(first + self.band_rows, last), begin,
+                          min(begin + self.part_size, self.count), slot)
+            first += self.band_rows
 
 
 def sum_error(Columns columns not None):
-    """Bound the error of a Gaussian `add_product` from any rows, as a share of Σ |weights|."""
+    """Bound the error of a radial kernel's `add_product`, as a share of Σ |weights|."""
     layout = columns.points.layout
     cdef double rounding = 2.0 ** -24 if layout.single else 2.0 ** -53, entry = layout.tolerance
     cdef Py_ssize_t terms = columns.count
@@ -212,52 +270,3 @@ def sum_error(Columns columns not None):
         entry = columns.points.rounding_error()
         entry += rounding * (layout.depth + layout.features // layout.depth + 12) / 2
     return entry + rounding * (terms // layout.micro.lanes + 8)
-
-
-cdef Py_ssize_t square_rows(Points points, Py_ssize_t count) noexcept nogil:
-    """Return the side of a square in a symmetric product, or 0 if symmetry would save nothing."""
-    cdef Py_ssize_t cost = row_start(points, points.count) // max(points.count, 1) + FORMULA_COST
-    cdef Py_ssize_t rows = min(max(<Py_ssize_t>sqrt(SQUARE_COST // cost), count // 8), SQUARE_ROWS)
-    # Lists of entries cannot be cut in parts.
-    return rows if 0 < 2 * rows < count and points.layout.form != INVERTED else 0
-
-
-cdef int sweep_symmetric(Columns columns, double* out, int threads) except -1:
-    """Add K(columns, columns) @ weights to `out`.
-
-    A square off the diagonal is computed once, and summed along both its rows and its columns. In
-    one turn no two squares share rows or columns, so no sum depends on the threads.
-    """
-    cdef Points points = columns.points
-    cdef Py_ssize_t i, target, turn, side = square_rows(points, columns.count)
-    cdef Sweep job
-    job.request = Request(columns.members, SUM, <char*>out, columns.targets, NULL)
-    if side == 0:
-        with nogil:
-            return sweep(points, columns.count, columns, job.request, False, threads)
-    job.points, job.columns, job.count = <void*>points, <void*>columns, columns.count
-    job.mirrored = False
-    divide_work(&job, points, points.layout, side, False)
-    job.part_size = round_up(side, job.block_columns)
-    job.parts = (job.count + job.part_size - 1) // job.part_size
-    cdef list memory = []
-    job.scratch = <char*>allocate(memory, threads * job.scratch_bytes)
-    cdef double[:, ::1] column_sums = np.zeros((columns.targets, columns.padded))
-    with nogil:
-        for turn in range(job.parts // 2 + 1):
-            job.turn = turn
-            # Half way round, the second half of the parts would meet the first half again.
-            parallel_for(square_task, &job, turn if 2 * turn == job.parts else job.parts, threads)
-            job.request.column_sums = &column_sums[0, 0]
-        for i in range(job.count):
-            for target in range(columns.targets):
-                out[i * columns.targets + target] += column_sums[target, i]
-    return 0
-
-
-def add_symmetric_product(Columns columns not None, double[:, ::1] out not None, int threads):
-    """Add K(columns, columns) @ weights to `out`."""
-    check_sides(columns.points, columns,
-                out.shape[0] == columns.count and out.shape[1] == columns.targets)
-    if columns.count and columns.targets:
-        sweep_symmetric(columns, &out[0, 0], threads)

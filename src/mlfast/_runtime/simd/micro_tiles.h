@@ -18,6 +18,22 @@ typedef struct {
     ptrdiff_t strip_stride;  /* reals from one row of the strip to the next */
 } TileBlock;
 
+enum { MAX_TILE_ROWS = 8 };
+
+/* The formulas, with the names that Python knows them by. `evaluate` computes each. */
+#define EACH_RADIAL_FORMULA(X) X(GAUSSIAN, "rbf")
+#define EACH_FORMULA(X) EACH_RADIAL_FORMULA(X) X(POLYNOMIAL, "poly") X(SIGMOID, "sigmoid")
+
+#define AS_ENUMERATOR(kind, name) kind,
+enum { EACH_FORMULA(AS_ENUMERATOR) };
+
+/* A function of t = scale * x + offset, where x is an inner product or a squared distance. For a
+ * radial formula t is -log2(e) γ‖x - y‖², there is no offset, and entries below 2^floor become 0. */
+typedef struct {
+    int kind, degree;
+    double scale, offset, floor;
+} TileFormula;
+
 typedef struct {
     int lanes, tile_rows, panel_width;
 
@@ -29,30 +45,21 @@ typedef struct {
     void (*sparse_products)(const TileBlock *block, const int32_t *features, const void *values,
                             ptrdiff_t count);
 
-    /* The formulas write exactly `count` reals to `out`, or whole vectors if `out` is `in`. */
-
-    /* out = 2^t, or 0 where t < floor, with t = scale * in. */
-    void (*gaussian_of_distances)(const void *in, void *out, ptrdiff_t count, double scale,
-                                  double floor);
-    /* The same with t = scale * in + row_term + column_terms, which overwrites `in`. Lists the
-     * entries whose t is above `limit` or NaN, for the caller to compute afresh, and counts them. */
-    ptrdiff_t (*gaussian_of_products)(void *in, void *out, ptrdiff_t count, double scale,
-                                      double floor, double row_term, const void *column_terms,
-                                      double limit, int32_t *doubtful);
-    /* out = (scale * in + offset)^degree */
-    void (*polynomial)(const void *in, void *out, ptrdiff_t count, double scale, double offset,
-                       int degree);
-    /* out = tanh(scale * in + offset) */
-    void (*sigmoid)(const void *in, void *out, ptrdiff_t count, double scale, double offset);
+    /* strip = scale * strip + row_term + column_terms, which turns inner products into a radial
+     * formula's t. Lists those above `limit` or NaN, for the caller to compute afresh; counts them. */
+    ptrdiff_t (*exponents)(void *strip, ptrdiff_t count, double scale, double row_term,
+                           const void *column_terms, double limit, int32_t *inaccurate);
+    /* Writes the formula of `in`: exactly `count` reals, or whole vectors if `out` is `in`. */
+    void (*apply)(const TileFormula *formula, const void *in, void *out, ptrdiff_t count);
 
     /* sums[r * sum_stride] += strip[r] . weights, for `count` rows. Weights are padded with 0. */
     void (*weighted_sums)(const TileBlock *block, int count, const void *weights, double *sums,
                           ptrdiff_t sum_stride);
-    /* A Gaussian formula and then weighted_sums, in registers, for a strip of tile_rows. Without
-     * `column_terms` it holds distances. If an entry is doubtful, this returns 0 and adds nothing. */
-    int (*gaussian_sums)(const TileBlock *block, double scale, double floor,
-                         const double *row_terms, const void *column_terms, const double *limits,
-                         const void *weights, double *sums);
+    /* `exponents` if there are `column_terms`, `apply` and `weighted_sums`, in registers, for a strip
+     * of tile_rows. It returns 0 and adds nothing at an inaccurate entry, or if it is not radial. */
+    int (*radial_sums)(const TileFormula *formula, const TileBlock *block, const double *row_terms,
+                       const void *column_terms, const double *limits, const void *weights,
+                       double *sums);
     /* sums += the `count` rows of the strip, each times its weight. It writes whole vectors. */
     void (*column_sums)(const TileBlock *block, int count, const void *weights, double *sums);
 } TileKernels;

@@ -2,6 +2,18 @@ from libc.stdint cimport int32_t
 
 
 cdef extern from "micro_tiles.h" nogil:
+    """
+    #define RETURN_IF_NAMED(kind, name) if (!strcmp(wanted, name)) return kind;
+    static inline int formula_named(const char *wanted) { EACH_FORMULA(RETURN_IF_NAMED) return -1; }
+    """
+    int formula_named(const char* name)
+    enum:
+        MAX_TILE_ROWS
+
+    ctypedef struct TileFormula:
+        int kind, degree
+        double scale, offset, floor
+
     ctypedef struct TileBlock:
         const void* panels
         Py_ssize_t panel_stride
@@ -17,23 +29,17 @@ cdef extern from "micro_tiles.h" nogil:
         void sparse_products(
             const TileBlock* block, const int32_t* features, const void* values,
             Py_ssize_t count) noexcept nogil
-        void gaussian_of_distances(
-            const void* strip, void* out, Py_ssize_t count, double scale,
-            double floor) noexcept nogil
-        Py_ssize_t gaussian_of_products(
-            void* strip, void* out, Py_ssize_t count, double scale, double floor, double row_term,
-            const void* column_terms, double limit, int32_t* doubtful) noexcept nogil
-        void polynomial(
-            const void* strip, void* out, Py_ssize_t count, double scale, double offset,
-            int degree) noexcept nogil
-        void sigmoid(
-            const void* strip, void* out, Py_ssize_t count, double scale,
-            double offset) noexcept nogil
+        Py_ssize_t exponents(
+            void* strip, Py_ssize_t count, double scale, double row_term, const void* column_terms,
+            double limit, int32_t* inaccurate) noexcept nogil
+        void apply(
+            const TileFormula* formula, const void* strip, void* out,
+            Py_ssize_t count) noexcept nogil
         void weighted_sums(
             const TileBlock* block, int count, const void* weights, double* sums,
             Py_ssize_t sum_stride) noexcept nogil
-        bint gaussian_sums(
-            const TileBlock* block, double scale, double floor, const double* row_terms,
+        bint radial_sums(
+            const TileFormula* formula, const TileBlock* block, const double* row_terms,
             const void* column_terms, const double* limits, const void* weights,
             double* sums) noexcept nogil
         void column_sums(

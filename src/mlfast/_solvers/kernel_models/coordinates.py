@@ -14,14 +14,14 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from mlfast._data.centring import about, central_row, stored_majority
+from mlfast._data.rows import as_dense, column_spreads, squared_norms, stack_rows
 from mlfast._data.types import Doubles, Matrix
 from mlfast._kernel.formula import Formula
-from mlfast._kernel.low_rank import kernel_diagonal
-from mlfast._linalg.dense import product
-from mlfast._solvers.kernel_models.solution import KernelSolution
+from mlfast._kernel.low_rank import EXPLAINED
+from mlfast._kernel.operator import combine_rows, finite_diagonal
+from mlfast._solvers.kernel_models.solution import TRUSTED_RESIDUAL, KernelSolution, SingularError
 from mlfast._solvers.kernel_models.streamed import Summable, Sums
 
 
@@ -43,10 +43,7 @@ class Coordinates(NamedTuple):
         if not self.kernel.is_linear:
             return solution
         theta, intercept = solution.theta.copy(), solution.intercept
-        if isinstance(self.points, np.ndarray):
-            slopes = product(self.points.T, theta, threads)
-        else:
-            slopes = self.points.T @ theta
+        slopes = combine_rows(self.points, theta, threads)
         if self.centre is not None:
             intercept = intercept - np.einsum("j,jk->k", self.centre, slopes)
         if self.anchor is not None:
@@ -70,16 +67,29 @@ def landmark_coordinates(
     centred = exact_coordinates(kernel, landmarks, fit_intercept)
     if centred.centre is None:
         return centred
-    distances = kernel_diagonal(kernel, centred.points)
-    anchor, dense = int(distances.argmin()), isinstance(landmarks, np.ndarray)
+    distances = finite_diagonal(kernel, centred.points)
+    anchor = int(distances.argmin())
     own = landmarks[[anchor]]
-    others = about(landmarks, (own if dense else own.toarray())[0])
-    length, usual = kernel_diagonal(kernel, own)[0], np.median(distances)
+    others = about(landmarks, as_dense(own)[0])
+    length, usual = squared_norms(own)[0], np.median(distances)
     shrink = math.sqrt(usual / length) if 0 < usual < length else 1.0
-    parts: Any = [others[:anchor], own * shrink, others[anchor + 1 :]]
-    points = np.vstack(parts) if dense else sparse.vstack(parts, "csr")
+    points = stack_rows([others[:anchor], own * shrink, others[anchor + 1 :]])
     centre = np.where(rows.sum(_stored_majority)[0] > 0, centred.centre, 0)
     return Coordinates(kernel, points, centre, anchor, shrink)
+
+
+def require_visible_columns(kernel: Formula, X: Matrix, weight: float, penalty: float) -> None:
+    """Refuse a column that is lost in the rounding of x·y, unless the penalty would silence it.
+
+    `weight` is that of all the training rows.
+    """
+    if kernel.is_radial:
+        return
+    strength, spreads = float(weight) / max(penalty, 1e-100), column_spreads(X)
+    entry, norm = float(np.median(finite_diagonal(kernel, X))), float(np.median(squared_norms(X)))
+    lost = spreads[spreads**2 < 100 * EXPLAINED * norm]
+    if len(lost) and float(lost.max()) ** 2 / norm * entry * strength > TRUSTED_RESIDUAL:
+        raise SingularError
 
 
 class _CentredRows(NamedTuple):

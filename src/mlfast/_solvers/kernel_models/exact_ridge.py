@@ -12,7 +12,6 @@ import sys
 import numpy as np
 
 from mlfast._data.types import Doubles
-from mlfast._kernel.low_rank import entry_cost
 from mlfast._runtime.pool import parallel_map
 from mlfast._solvers.kernel_models.kernel_system import (
     FACTOR_VALUES,
@@ -41,7 +40,7 @@ RATE_ITERATIONS = 8
 
 
 def solves_directly(system: KernelSystem) -> bool:
-    rows = DIRECT_ROWS + DIRECT_ROWS_PER_COST * entry_cost(system.X)
+    rows = DIRECT_ROWS + DIRECT_ROWS_PER_COST * system.operator.entry_cost
     return system.rows <= rows and system.rows**2 <= STORED_VALUES
 
 

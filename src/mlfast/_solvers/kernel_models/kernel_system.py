@@ -16,16 +16,14 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from mlfast._data.types import FLOAT32, FLOAT64, Doubles, Matrix
-from mlfast._kernel.expansion import Expansion
-from mlfast._kernel.formula import Formula
+from mlfast._data.types import Doubles
 from mlfast._kernel.low_rank import (
     LowRank,
-    entry_cost,
-    kernel_diagonal,
-    lifted,
     pivoted_cholesky,
+    without_subnormals,
 )
+from mlfast._kernel.operator import KernelOperator
+from mlfast._kernel.tiles.planning import DOUBLE, SINGLE
 from mlfast._linalg.dense import add_product, factorise, product, solve_factorised
 from mlfast._runtime.pool import parallel_map
 from mlfast._solvers.kernel_models.solution import SingularError, SolverSettings
@@ -73,11 +71,10 @@ def rows_that_count(weights: Doubles) -> NDArray[np.intp]:
 class KernelSystem:
     """K(X, X) as an operator, with positive weights for its rows and a low-rank factor."""
 
-    def __init__(self, kernel: Formula, X: Matrix, weights: Doubles, threads: int) -> None:
-        self.kernel, self.X, self.weights, self.threads = kernel, X, weights, threads
-        self.diagonal = kernel_diagonal(kernel, X)
-        self.rows = len(self.diagonal)
-        self.entry_cost = entry_cost(X)
+    def __init__(self, operator: KernelOperator, weights: Doubles, threads: int) -> None:
+        self.operator, self.weights, self.threads = operator, weights, threads
+        self.diagonal, self.rows = operator.diagonal, operator.count
+        self.entry_cost = operator.entry_cost
         self._stored: Doubles | None = None
         self._low_rank: LowRank | None = None
         self._rank = 0
@@ -86,8 +83,7 @@ class KernelSystem:
         """Return a new K."""
         if self._stored is not None:
             return self._stored.copy()
-        expansion = Expansion(self.kernel, self.X, threads=self.threads)
-        return lifted(self.kernel, expansion.matrix(None, self.threads))
+        return without_subnormals(self.operator.kernel, self.operator.matrix(None, self.threads))
 
     def store_if_cheaper(self) -> None:
         """Keep K if it is small enough, and its entries take longer to compute than to read."""
@@ -98,13 +94,12 @@ class KernelSystem:
         """Return K θ; if `rough`, perhaps from float32 entries, which takes half the time."""
         if self._stored is not None:
             return product(self._stored, theta, self.threads)
-        theta, dtype = np.ascontiguousarray(theta), FLOAT32 if rough else FLOAT64
-        expansion = Expansion(self.kernel, self.X, theta, dtype=dtype, threads=self.threads)
+        expansion = self.operator.expansion(theta, self.threads, SINGLE if rough else DOUBLE)
         return expansion.dot(None, self.threads)
 
     def gains_by_rough_products(self, penalty: float) -> bool:
         """Tell whether they would save time, and their error be small beside the penalty."""
-        if not self.kernel.is_radial or self._stored is not None or self.rows < ROUGH_ROWS:
+        if not self.operator.kernel.is_radial or self._stored is not None or self.rows < ROUGH_ROWS:
             return False
         return bool(ROUGH_NOISE * math.sqrt(self.rows) * self.weights.max() < penalty)
 
@@ -125,7 +120,7 @@ class KernelSystem:
         if self._low_rank is None:
             rng = np.random.default_rng(0)  # the pivots change only the speed
             self._low_rank = pivoted_cholesky(
-                self.kernel, self.X, self._rank, rng, self.threads, self.weights
+                self.operator, self._rank, rng, self.threads, self.weights
             )
         return self._low_rank
 
@@ -150,7 +145,7 @@ class Subsystem(KernelSystem):
     """Some rows of another system, whose stored matrix and factor it shares with the others."""
 
     def __init__(self, whole: KernelSystem, members: NDArray[np.intp], weights: Doubles) -> None:
-        super().__init__(whole.kernel, whole.X[members], weights, whole.threads)
+        super().__init__(whole.operator.take(members, whole.threads), weights, whole.threads)
         self._whole, self._members = whole, members
         whole.store_if_cheaper()
         if whole._stored is not None:

@@ -5,9 +5,11 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
+from mlfast._data.rows import as_doubles
 from mlfast._data.types import Doubles, Matrix
 from mlfast._kernel.formula import Formula
-from mlfast._kernel.low_rank import as_doubles, pivoted_cholesky
+from mlfast._kernel.low_rank import pivoted_cholesky
+from mlfast._kernel.operator import KernelOperator
 
 # Landmarks are chosen among this many times their number of rows, and never among very few.
 SAMPLE_FACTOR = 5
@@ -37,7 +39,9 @@ def choose_landmarks(
         return np.sort(sample)
     shares = None if weights is None else weights[sample]
     points = as_doubles(X[sample])
-    pivots = pivoted_cholesky(kernel, points, count, rng, threads, shares).pivots
+    pivots = pivoted_cholesky(
+        KernelOperator(kernel, points, threads), count, rng, threads, shares
+    ).pivots
     # Once the pivots explain the whole sample, any other rows are as good as the best.
     spare = np.delete(sample, pivots)[: count - len(pivots)]
     return np.sort(np.concatenate([sample[pivots], spare]))

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mlfast._data.types import Doubles
+from mlfast._solvers.probabilities import log_softmax
 
 
 class Evaluation(NamedTuple):
@@ -60,7 +61,7 @@ class LogisticLoss(NamedTuple):
         return positions[codes], weights * self.factors[codes]
 
     def evaluate(self, z: Doubles, codes: NDArray[Any], weights: Doubles) -> Evaluation:
-        logs = log_probabilities(z)
+        logs = log_softmax(z)
         own = np.arange(len(z)), codes
         gradient = np.exp(logs)
         curvature = gradient[:, :1] * gradient[:, 1:] if z.shape[1] == 1 else gradient.copy()
@@ -70,19 +71,6 @@ class LogisticLoss(NamedTuple):
 
 
 Loss: TypeAlias = SquaredLoss | LogisticLoss
-
-
-def log_probabilities(z: Doubles) -> Doubles:
-    """Return log p for each class. It is finite, and accurate even where p rounds to 0 or 1."""
-    if z.shape[1] == 1:
-        pair: Doubles = np.minimum(z * (-1, 1), 0) - np.log1p(np.exp(-abs(z)))
-        return pair
-    top = np.arange(len(z)), z.argmax(axis=1)
-    logs: Doubles = z - z[top][:, None]
-    others = np.exp(logs)
-    others[top] = 0
-    logs -= np.log1p(others.sum(axis=1, keepdims=True))
-    return logs
 
 
 def inner(a: Doubles, b: Doubles) -> float:

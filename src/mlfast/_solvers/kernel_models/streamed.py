@@ -18,10 +18,11 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from mlfast._data.rows import as_doubles, values_per_row
 from mlfast._data.types import Doubles, Matrix
-from mlfast._kernel.expansion import Expansion
 from mlfast._kernel.formula import Formula
-from mlfast._kernel.low_rank import as_doubles, entry_cost, lifted, orthonormal_basis
+from mlfast._kernel.low_rank import orthonormal_basis, without_subnormals
+from mlfast._kernel.operator import KernelOperator
 from mlfast._linalg.dense import add_product, factorise, solve_factorised, substitute
 from mlfast._runtime.pool import parallel_map
 from mlfast._runtime.threads import thread_count
@@ -75,8 +76,7 @@ class Rows(NamedTuple):
     def sum(self, function: Callable[..., Sums], /, *args: Any) -> Any:
         """Sum over the blocks in order. Return None if there is no row."""
         X, total = self.X, None
-        width = X.shape[1] if isinstance(X, np.ndarray) else X.nnz // max(X.shape[0], 1) + 1
-        step = min(BLOCK_ROWS, BLOCK_VALUES // width + 1)
+        step = min(BLOCK_ROWS, BLOCK_VALUES // values_per_row(X) + 1)
         for start in range(0, X.shape[0], step):
             block = slice(start, start + step)
             points, y = X[block], self.y[block]
@@ -106,7 +106,8 @@ class Model(NamedTuple):
     def scores(self, X: Matrix, threads: int) -> Doubles:
         if not self.theta.any():
             return np.tile(self.intercept, (X.shape[0], 1))
-        return Expansion(self.kernel, self.landmarks, self.theta).dot(X, threads) + self.intercept
+        operator = KernelOperator(self.kernel, self.landmarks, threads)
+        return operator.expansion(self.theta, threads).dot(X, threads) + self.intercept
 
 
 class SketchPlan(NamedTuple):
@@ -121,7 +122,7 @@ def gradient_sums(X: Matrix, y: NDArray[Any], weights: Doubles, model: Model) ->
     value, gradient, _ = model.loss.evaluate(
         model.scores(X, threads), *model.loss.prepare(y, weights)
     )
-    transposed = Expansion(model.kernel, X, gradient, threads=threads)
+    transposed = KernelOperator(model.kernel, X, threads).expansion(gradient, threads)
     return value, transposed.dot(model.landmarks, threads), gradient.sum(axis=0), len(y)
 
 
@@ -145,7 +146,7 @@ def hessian_sums(
     order = np.resize(rng.permutation(len(y)), (plan.group, -(-len(y) // plan.group)))
     signs = rng.choice([-1, 1], order.shape)
     signs.flat[len(y) :] = 0  # these only fill the last groups
-    columns = Expansion(model.kernel, model.landmarks)
+    columns = KernelOperator(model.kernel, model.landmarks, threads)
     hessians = np.zeros((plan.hessians, size, size))
     step = max(WHITENED_ROWS // plan.hessians, 256)
     for start in range(0, order.shape[1], step):
@@ -153,13 +154,18 @@ def hessian_sums(
         factors = roots[:, groups] * signs[:, start : start + step].T
         sketches = _sketch(columns, X, groups, factors, size, threads)
         for sketch, hessian in zip(sketches, hessians, strict=True):
-            substitute(plan.root, lifted(model.kernel, sketch[:, :-1]).T, threads)
+            substitute(plan.root, without_subnormals(model.kernel, sketch[:, :-1]).T, threads)
             add_product(sketch.T, sketch, hessian, threads, lower=True)
     return (hessians,)
 
 
 def _sketch(
-    columns: Expansion, X: Matrix, groups: NDArray[Any], factors: Doubles, size: int, threads: int
+    columns: KernelOperator,
+    X: Matrix,
+    groups: NDArray[Any],
+    factors: Doubles,
+    size: int,
+    threads: int,
 ) -> Doubles:
     """Return Σ factor (k(x), 1) over the rows in each of `groups`, for each set of factors."""
     sketches = np.empty((len(factors), len(groups), size))
@@ -215,7 +221,11 @@ class Problem:
         """Factorise a Hessian for each class; classes share them if they would not fit."""
         size, classes = len(self.root) + 1, 1 if self.quadratic else point.position.shape[1]
         count = min(classes, HESSIAN_VALUES // size**2) or 1
-        affordable = size / (2 * SKETCH_PASSES * entry_cost(self.model.landmarks))
+        affordable = size / (
+            2
+            * SKETCH_PASSES
+            * KernelOperator(self.model.kernel, self.model.landmarks, 1).entry_cost
+        )
         group = min(affordable, point.rows / (SKETCH_ROWS * size))
         # Each class is in doubt over only a part of the space, so a shorter sketch serves it.
         plan = SketchPlan(self.root, max(round(group * math.sqrt(count)), 1), count)

@@ -235,7 +235,7 @@ def _solve(
         raise ValueError(
             "The problem overflows float64. Scale X and y, or lower C and the weights."
         )
-    operators = matrix.operators(rows, solver.bound, width, settings.cache_bytes, settings.threads)
+    operators = matrix.grams(rows, solver.bound, width, settings.cache_bytes, settings.threads)
     known = residuals is not None
     residuals = np.empty(count) if residuals is None else residuals
     intercept, rounding = solver.run(*operators, settings.tol, residuals, known)

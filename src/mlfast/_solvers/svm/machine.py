@@ -3,27 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cached_property
 from itertools import pairwise
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mlfast._data.types import FLOAT32, FLOAT64, Doubles, Indices, Matrix
-from mlfast._kernel.expansion import Expansion
+from mlfast._data.types import Doubles, Indices, Matrix
 from mlfast._kernel.formula import Formula, Kernel, UserFunction
+from mlfast._kernel.operator import Expansion, KernelOperator
+from mlfast._kernel.tiles.planning import DOUBLE, SINGLE, Precision
 from mlfast._runtime.blas import blas_call
-
-Rough: TypeAlias = tuple[list[Expansion], Doubles]
 
 # Many classes give many sums for each row. Rows go in batches that hold this many.
 BATCH_SUMS = 1 << 19
-# Signs are tried in float32 if there are rows and kernel entries enough to pay for preparing that,
-ROUGH_ROWS, ROUGH_ENTRIES = 256, 1 << 19
-# and if few rows will be in doubt: the bounds on its error must add up to less than this. The
-# decisions of the rows nearest to a boundary lie between -1 and 1.
-ROUGH_DOUBT = 0.5
-NO_ROUGH: Rough = [], np.empty(0)
+# Signs are tried in float32 only if few rows will be left unsettled: the bounds on its error must
+# add up to less than this. The decisions of the rows nearest to a boundary lie between -1 and 1.
+SINGLE_ERROR = 0.5
 
 
 class SupportVectors(NamedTuple):
@@ -51,8 +48,12 @@ class Machine:
         ends = np.cumsum(solution.counts) if self.classes > 2 else [len(solution.support)]
         self._groups = [slice(*bounds) for bounds in pairwise([0, *ends])]
         self._weights = [np.ascontiguousarray(solution.dual[:, group].T) for group in self._groups]
-        self._exact = self._expansions(FLOAT64)
-        self._rough: Rough | None = None
+        self._operators = [
+            KernelOperator(kernel, solution.vectors[group], 1)
+            for group in self._groups
+            if isinstance(kernel, Formula) and not kernel.is_linear
+        ]
+        self._exact = self._expansions(DOUBLE)
 
     def decide(
         self,
@@ -69,33 +70,28 @@ class Machine:
         if X.shape[0] > step:
             batches = (X[start : start + step] for start in range(0, X.shape[0], step))
             return np.concatenate([self.decide(batch, threads, reduce, signs) for batch in batches])
-        rough, doubt = self._in_float32(X.shape[0]) if signs else NO_ROUGH
-        z = self._sums(X, rough or self._exact, threads)
+        signs = signs and self.kernel.is_radial
+        signs = signs and any(each.single_pays(X.shape[0]) for each in self._operators)
+        single, errors = self._in_float32 if signs else ([], np.empty(0))
+        z = self._sums(X, single or self._exact, threads)
         z += self._solution.intercepts
-        if rough and len(doubtful := np.flatnonzero(~(abs(z) > doubt).all(axis=1))):
-            z[doubtful] = self.decide(X[doubtful], threads)
+        if single and len(unsettled := np.flatnonzero(~(abs(z) > errors).all(axis=1))):
+            z[unsettled] = self.decide(X[unsettled], threads)
         if not self.kernel.is_radial and not np.isfinite(z).all():
             raise ValueError("The kernel overflows on X: its values are too large for this model.")
         return z if reduce is None else reduce(z)
 
-    def _expansions(self, dtype: np.dtype[Any]) -> list[Expansion]:
-        return [
-            Expansion(self.kernel, self._solution.vectors[group], weights, dtype=dtype)
-            for group, weights in zip(self._groups, self._weights, strict=True)
-            if isinstance(self.kernel, Formula) and not self.kernel.is_linear
-        ]
+    def _expansions(self, precision: Precision) -> list[Expansion]:
+        pairs = zip(self._operators, self._weights, strict=False)
+        return [operator.expansion(weights, 1, precision) for operator, weights in pairs]
 
-    def _in_float32(self, rows: int) -> Rough:
-        """Return the expansions, or none if they would not pay, and each decision's error bound."""
-        if rows < ROUGH_ROWS or rows * len(self._solution.support) < ROUGH_ENTRIES:
-            return NO_ROUGH
-        if self._rough is None and self.kernel.is_radial:
-            rough = self._expansions(FLOAT32)
-            error = max(expansion.dot_error() for expansion in rough)
-            totals = self._by_pair([abs(weights).sum(axis=0)[None] for weights in self._weights])
-            pays = error < 0.01 and error * totals.sum() < ROUGH_DOUBT
-            self._rough = (rough, error * totals[0]) if pays else NO_ROUGH
-        return self._rough or NO_ROUGH
+    @cached_property
+    def _in_float32(self) -> tuple[list[Expansion], Doubles]:
+        """The expansions, or none if they would settle too little, and each decision's error."""
+        single = self._expansions(SINGLE)
+        totals = self._by_pair([abs(weights).sum(axis=0)[None] for weights in self._weights])
+        errors = min(max(expansion.error() for expansion in single), 1e100) * totals[0]
+        return single if errors.sum() < SINGLE_ERROR else [], errors
 
     def _sums(self, X: Matrix, expansions: list[Expansion], threads: int) -> Doubles:
         solution = self._solution

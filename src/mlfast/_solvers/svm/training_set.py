@@ -12,14 +12,18 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from mlfast._data.centring import about, central_row
+from mlfast._data.rows import take_rows
 from mlfast._data.types import FLOAT64, Doubles, Indices, Matrix
 from mlfast._kernel.formula import Formula, Kernel, UserFunction
+from mlfast._kernel.operator import GivenOperator, KernelOperator
 from mlfast._kernel.tiles.compress import Compressed
-from mlfast._kernel.tiles.planning import prefers_sparse, stored_as
-from mlfast._kernel.training import PrecomputedKernel, TrainingKernel
+from mlfast._kernel.tiles.planning import DOUBLE, prefers_sparse, stored_as
 from mlfast._runtime.blas import blas_call
 from mlfast._solvers.svm.machine import SupportVectors
 from mlfast._solvers.svm.repeats import Repeats
+
+# The most rows in a working set.
+WIDEST_BLOCK = 1024
 
 
 class TrainingSet:
@@ -42,11 +46,11 @@ class TrainingSet:
             return
         stored: Any = X
         if isinstance(kernel, Formula):
-            stored = stored_as(X, prefers_sparse(kernel, X, FLOAT64), threads)
+            stored = stored_as(X, prefers_sparse(kernel, X, DOUBLE), threads)
         self.repeats = Repeats(stored, labels, weights, threads)
         if isinstance(stored, Compressed):
             stored = csr_array(stored[:3], shape=stored.shape)
-        self.distinct = _take(stored, self.repeats.first)
+        self.distinct = take_rows(stored, self.repeats.first)
 
 
 class Trainer:
@@ -63,16 +67,16 @@ class Trainer:
         self._centre: Doubles | None = None
         X, first = rows.distinct, rows.repeats.first
         self.places = np.arange(len(first)) if kernel.takes_rows else first
-        self.matrix: TrainingKernel | PrecomputedKernel
+        self.matrix: KernelOperator | GivenOperator
         if isinstance(kernel, Formula):
             if centred and kernel.is_linear:
                 self._centre = central_row(X)
                 X = self._about_centre(X)
-            self.matrix = TrainingKernel(kernel, X, threads)
+            self.matrix = KernelOperator(kernel, X, threads, block=WIDEST_BLOCK)
         elif isinstance(kernel, UserFunction):
-            self.matrix = PrecomputedKernel(kernel(X, X), "kernel(X, X)")
+            self.matrix = GivenOperator(kernel(X, X), "kernel(X, X)")
         else:
-            self.matrix = PrecomputedKernel(X, "X")  # type: ignore[arg-type]
+            self.matrix = GivenOperator(X, "X")
 
     def solution(
         self, support: Indices, counts: Indices, dual: Doubles, intercepts: Doubles
@@ -80,7 +84,7 @@ class Trainer:
         """Complete the arrays of a machine with its support vectors and primal weights."""
         if not self.kernel.takes_rows:
             return SupportVectors(support, np.empty((0, 0)), counts, dual, intercepts, None)
-        vectors = _take(self.rows.X, support).astype(FLOAT64, copy=False)
+        vectors = take_rows(self.rows.X, support).astype(FLOAT64, copy=False)
         coef = None
         if self.kernel.is_linear:
             with blas_call():
@@ -91,11 +95,6 @@ class Trainer:
 
     def _about_centre(self, X: Matrix) -> Matrix:
         return X if self._centre is None else about(X, self._centre)
-
-
-def _take(X: Matrix, rows: Indices) -> Matrix:
-    """Return X[rows]. For short dense rows, `take` is several times as quick."""
-    return X.take(rows, axis=0) if isinstance(X, np.ndarray) else X[rows]
 
 
 def _primal_weights(vectors: Matrix, counts: Indices, dual: Doubles) -> Doubles:

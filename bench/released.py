@@ -1,0 +1,166 @@
+"""Time mlfast beside its last release, which runs from an environment of its own.
+
+    python -m venv .venv-released
+    .venv-released/bin/pip install "git+file://$PWD@cb5f388"
+    python -m bench.released .venv-released/bin/python --data DIR
+
+Each version has a worker process that builds the same cases. They take turns, and each keeps its
+best time. A case with no target of its own may take at most 10% longer than in the release.
+"""
+
+import argparse
+import subprocess
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+import mlfast
+from bench import data, svm
+from bench.measure import LONG_SECONDS, Measurement, measure
+from bench.run import Run, memory
+
+NO_SLOWER = 1 / 1.1
+
+
+class Case(NamedTuple):
+    build: Callable  # from the run to a call, or to a call and what must come before it
+    sets: tuple[str, ...] = ()
+    target: float = NO_SLOWER
+
+
+def _kernel(form, features, dtype, rows=6000):
+    def build(run):
+        X = np.random.default_rng(0).standard_normal((rows, features)).astype(dtype)
+        if form == "K·v":
+            return partial(mlfast.gaussian_kernel_dot, X, X.copy(), X[:, 0], gamma=1 / features)
+        Y = None if form == "K(X)" else X.copy()
+        return partial(mlfast.gaussian_kernel, X, Y, gamma=1 / features)
+
+    return Case(build)
+
+
+def _synthetic(call, rows, features, make=data.regression):
+    return Case(lambda run: partial(call, *make(rows, features)))
+
+
+def _svm(case):
+    return Case(lambda run: partial(case.model(mlfast).fit, *svm.load(run, case)), (case.name,))
+
+
+def _prediction(rows):
+    def build(run):
+        (X, y), model = svm.load(run, svm.MAGIC), svm.MAGIC.model(mlfast)
+        return partial(model.predict, X[rows]), partial(model.fit, X[:10_000], y[:10_000])
+
+    return Case(build, ("magic",))
+
+
+def _fit(model, name, rows=None, target=NO_SLOWER, labels=None):
+    def build(run):
+        X, y = run.load(name, standardise=True, rows=rows)
+        if labels:
+            y = labels(y)
+        return partial(model.fit, X, data.standardised(y) if y.dtype.kind == "f" else y)
+
+    return Case(build, (name,), target)
+
+
+def _descent(steps):
+    return partial(mlfast.gradient_descent, learning_rate=0.01, max_iter=steps)
+
+
+CASES = {
+    **{
+        f"{form}, {features} features, {dtype}": _kernel(form, features, dtype)
+        for dtype in ("float64", "float32")
+        for form in ("K(X)", "K(X, Y)", "K·v")
+        for features in (8, 64, 784)
+    },
+    "1,000 descent steps, 2,000,000 × 20": _synthetic(_descent(1000), 2_000_000, 20),
+    "1,000 descent steps, 200 × 8": _synthetic(_descent(1000), 200, 8),
+    "20 descent steps, 5,000 × 20,000": _synthetic(_descent(20), 5000, 20_000),
+    **{
+        f"LinearRegression, {m:,} × {n}": _synthetic(mlfast.LinearRegression().fit, m, n)
+        for m, n in [(200, 8), (2_000_000, 20), (200_000, 200)]
+    },
+    "FeatureScaler, 2,000,000 × 20": _synthetic(
+        mlfast.FeatureScaler().fit_transform, 2_000_000, 20
+    ),
+    **{
+        f"SVC, {m:,} × 10": _synthetic(mlfast.SVC().fit, m, 10, data.classification)
+        for m in (100, 300, 2000)
+    },
+    **{f"{case.estimator}, {case.name}": _svm(case) for case in svm.CASES},
+    "SVC.predict, one row of magic": _prediction(slice(1)),
+    "SVC.predict, all of magic": _prediction(slice(None)),
+    "SVCCV, svmguide1": _fit(mlfast.SVCCV(), "svmguide1"),
+    "SVC(probability=True), magic": _fit(mlfast.SVC(probability=True), "magic", 10_000),
+    "KernelRidge, 300 × 8": _synthetic(mlfast.KernelRidge().fit, 300, 8),
+    "KernelRidge, 2,000 × 8": _synthetic(mlfast.KernelRidge().fit, 2000, 8),
+    "KernelLogisticRegression, 500 × 8": _synthetic(
+        mlfast.KernelLogisticRegression().fit, 500, 8, data.classification
+    ),
+    "Exact ridge, 15,000 rows of california_housing": _fit(
+        mlfast.KernelRidge(0.1, gamma=0.25), "california_housing", 15_000
+    ),
+    "Ridge on 1,000 landmarks, skin": _fit(
+        mlfast.KernelRidge(0.1, gamma=1, landmarks=1000, random_state=0), "skin"
+    ),
+}
+
+
+def serve(run):
+    """Measure each case whose name comes on standard input."""
+    built = {}
+    for name in map(str.strip, sys.stdin):
+        if name not in built:
+            built = {name: CASES[name].build(run)}
+        call, before = built[name] if isinstance(built[name], tuple) else (built[name], None)
+        result = measure(call, before=before, repeat_for=0.15)
+        print(result.seconds, result.megabytes, flush=True)
+
+
+def compare(run, python, turns):
+    command = ["-m", "bench.released", "-", *(["--data", run.directory] if run.directory else [])]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "encoding": "utf-8"}
+    with (
+        subprocess.Popen([sys.executable, *command], **pipes) as current,
+        subprocess.Popen([python, *command], **pipes) as released,
+    ):
+        for name, case in CASES.items():
+            if not run.wants(name, *case.sets):
+                continue
+            results = []
+            while len(results) < turns and all(each[1].seconds < LONG_SECONDS for each in results):
+                results.append([_ask(worker, name) for worker in (current, released)])
+            ours, theirs = (
+                min(c, key=lambda each: each.seconds) for c in zip(*results, strict=True)
+            )
+            peaks = {"Peak": memory(ours), "Its peak": memory(theirs)}
+            run.row(run.versus(name, ours, "released", theirs, case.target) | peaks)
+    print("", *(f"- {note}" for note in sorted(run.notes)), sep="\n")
+
+
+def _ask(worker, name):
+    print(name, file=worker.stdin, flush=True)
+    return Measurement(*map(float, worker.stdout.readline().split()))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("python", help="the interpreter that has the release installed")
+    parser.add_argument("--data", type=Path, metavar="DIR", help="folder of the public data sets")
+    parser.add_argument("-k", action="append", default=[], metavar="TEXT", help="as in bench")
+    parser.add_argument("--turns", type=int, default=3, help="for a case that takes under 2 s")
+    arguments = parser.parse_args()
+    run = Run(arguments.data, arguments.k)
+    if arguments.python == "-":
+        serve(run)
+    else:
+        compare(run, arguments.python, arguments.turns)

@@ -1,0 +1,228 @@
+"""The kernel operator: the functions k(·, y) for the rows y of one matrix, prepared once.
+
+Every function, solver and fitted model reaches a kernel through it. It alone decides whether the
+rows are held dense or sparse, and whether float32 would pay. It may refer to Y, and never copies it
+without need. Any number of threads may share one.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mlfast._data.rows import take_rows, values_per_row
+from mlfast._data.types import FLOAT64, Doubles, Floats, Indices, Matrix
+from mlfast._kernel.cache import CachedGram
+from mlfast._kernel.formula import Formula
+from mlfast._kernel.gram import ComputedGram, Gram, StoredGram
+from mlfast._kernel.tiles.columns import Columns, Weights
+from mlfast._kernel.tiles.planning import (
+    DOUBLE,
+    ESTIMATE,
+    Precision,
+    choose_layout,
+    holds_float32,
+    prefers_sparse,
+    stored_as,
+)
+from mlfast._kernel.tiles.points import Points
+from mlfast._kernel.tiles.sweep import Sweep, entry_cost, sum_error
+from mlfast._linalg.dense import product
+
+# Other rows are prepared in batches of this many values, so memory does not grow with their number.
+BATCH_VALUES = 1 << 21
+# Each batch reads all the columns, which fewer rows than this would not pay for.
+MIN_BATCH_ROWS = 768
+# A float32 copy takes as long to prepare as this many entries for each row, and this many in all.
+SINGLE_ROWS, SINGLE_ENTRIES = 256, 1 << 17
+# Once an entry's error times a coefficient's bound passes this, float32 gives an SVM no head start.
+SINGLE_NOISE = 0.05
+# A float64 entry's usual error, as a share of the largest entry: a few units in the last place.
+DOUBLE_ERROR = 4e-16
+# From this many multiply-adds, an entry is quicker to fetch from a float32 cache than to compute.
+CACHED_COST = 148
+# Fewer cached columns than this would not pay for packing every row.
+FEWEST_CACHED = 64
+
+
+class KernelOperator:
+    """K(·, Y) for validated rows Y. `block` is the most of them that are packed at a time."""
+
+    def __init__(
+        self,
+        kernel: Formula,
+        Y: Matrix,
+        threads: int,
+        precision: Precision = DOUBLE,
+        block: int | None = None,
+    ) -> None:
+        self.kernel, self.Y, self.precision = kernel, Y, precision
+        self.count: int = Y.shape[0]
+        self._block = min(block or self.count, self.count)
+        self._stored = stored_as(Y, prefers_sparse(kernel, Y, precision), threads)
+        self._points: dict[Precision, Points] = {}
+        self._columns: dict[Precision, Columns] = {}
+        self.entry_cost: int = 0
+        self.entry_cost = entry_cost(self.points(precision, threads))
+
+    @cached_property
+    def largest(self) -> float:
+        """A bound on the entries among the rows, and on whatever is rounded on the way to them."""
+        return self.kernel.magnitude(self.Y)
+
+    @cached_property
+    def diagonal(self) -> Doubles:
+        return finite_diagonal(self.kernel, self.Y)
+
+    def take(self, members: Indices, threads: int) -> KernelOperator:
+        """Return the operator of some of the rows."""
+        return KernelOperator(self.kernel, take_rows(self.Y, members), threads)
+
+    def points(self, precision: Precision, threads: int) -> Points:
+        if precision not in self._points:
+            working = precision if holds_float32(self.kernel) else DOUBLE
+            packed = self.count if self.entry_cost >= CACHED_COST else self._block
+            layout = choose_layout(self.kernel, self._stored, working, packed)
+            self._points.setdefault(precision, Points(self._stored, layout, threads))
+        return self._points[precision]
+
+    def columns(self, precision: Precision, threads: int) -> Columns:
+        if precision not in self._columns:
+            packed = Columns.of_all(self.points(precision, threads), threads)
+            self._columns.setdefault(precision, packed)
+        return self._columns[precision]
+
+    def single_pays(self, rows: int) -> bool:
+        """Tell whether float32 would save time on the entries of this many rows."""
+        enough = rows >= SINGLE_ROWS and rows * self.count >= SINGLE_ENTRIES
+        return enough and holds_float32(self.kernel) and 1e-6 < self.largest < 1e12
+
+    def matrix(self, X: Matrix | None, threads: int, out: Floats | None = None) -> Floats:
+        """Return K(X, Y). For None, return K(Y, Y), which is symmetric bit for bit."""
+        dtype, columns = self.precision.dtype, self.columns(self.precision, threads)
+        if out is None:
+            out = allocate_matrix((self.count if X is None else X.shape[0], self.count), dtype)
+        for rows, points in _batches(X, columns, threads):
+            if points.layout.dtype == dtype:
+                Sweep(points, columns, None, threads).store(out[rows])
+            else:
+                wide = allocate_matrix(out[rows].shape, FLOAT64)
+                Sweep(points, columns, None, threads).store(wide)
+                wide[abs(wide) < np.finfo(dtype).tiny] = 0
+                out[rows] = wide
+        return out
+
+    def expansion(
+        self, weights: Doubles, threads: int, precision: Precision | None = None
+    ) -> Expansion:
+        """Return Σ weights[j] k(·, Y[j]): a function for each column of `weights`."""
+        return Expansion(self.columns(precision or self.precision, threads), weights)
+
+    def grams(
+        self, rows: Indices, bound: float, width: int, cache_bytes: int, threads: int
+    ) -> tuple[Gram | None, Gram]:
+        """Return the kernel among `rows` as the SVM solver takes it, in float32 and in float64.
+
+        The first is None unless it serves coefficients up to `bound`.
+        """
+        error = DOUBLE_ERROR * self.largest
+        double = ComputedGram(self.points(DOUBLE, threads), error, width, threads)
+        if not self.single_pays(self.count):
+            return None, double
+        points, error = self.points(ESTIMATE, threads), self._single_error
+        if error > ESTIMATE.tolerance * self.largest or not 1e-12 < bound < SINGLE_NOISE / error:
+            return None, double
+        capacity = min(cache_bytes // (4 * len(rows)), len(rows))
+        if self.entry_cost >= CACHED_COST and capacity >= min(FEWEST_CACHED, len(rows)):
+            return CachedGram(points, error, width, threads, rows, capacity), double
+        return ComputedGram(points, error, width, threads), double
+
+    @cached_property
+    def _single_error(self) -> float:
+        if self.kernel.is_radial:
+            return self._points[ESTIMATE].rounding_error()
+        return 1e-6 * max(self.kernel.degree, 1) * self.largest
+
+
+class Expansion:
+    """An operator's columns with their weights. Whatever the entries are, sums are float64."""
+
+    def __init__(self, columns: Columns, weights: Doubles) -> None:
+        self._columns, self._scales = columns, None
+        if columns.points.layout.dtype != FLOAT64:
+            # Powers of two bring the weights into float32's range, and lose nothing.
+            self._scales = np.ldexp(0.5, np.frexp(abs(weights).max(axis=0, initial=0))[1])
+            weights = weights / self._scales
+        self._weights = Weights.of_rows(columns.points.layout, np.ascontiguousarray(weights))
+
+    def dot(self, X: Matrix | None, threads: int) -> Doubles:
+        """Return K(X, Y) @ weights, without storing K. None stands for Y."""
+        out = np.zeros((self._columns.count if X is None else X.shape[0], self._weights.targets))
+        for rows, points in _batches(X, self._columns, threads):
+            Sweep(points, self._columns, self._weights, threads).add_product(out[rows])
+        return out if self._scales is None else out * self._scales
+
+    def error(self) -> float:
+        """Bound a radial kernel's error in `dot`, as a share of Σ |weights|."""
+        error = sum_error(self._columns)
+        return error if error < 0.01 else math.inf  # the bound is of first order
+
+
+class GivenOperator:
+    """A symmetric matrix that the user has computed, in the place of a `KernelOperator`."""
+
+    def __init__(self, matrix: Any, name: str) -> None:
+        if matrix.shape[0] != matrix.shape[1]:
+            raise ValueError(
+                f"{name} must be a square kernel matrix, but has shape {matrix.shape}."
+            )
+        self._matrix, self.largest = matrix, float(max(matrix.max(), -matrix.min()))
+        for start in range(0, len(matrix), 64):
+            band = slice(start, start + 64)
+            # The allowance is for a matrix that was computed in float32.
+            if abs(matrix[band, start:].T - matrix[start:, band]).max() > 1e-4 * self.largest:
+                raise ValueError(f"{name} must be a kernel matrix, but is not symmetric.")
+
+    def grams(self, *unused: object) -> tuple[None, Gram]:
+        return None, StoredGram(self._matrix, DOUBLE_ERROR * self.largest)
+
+
+def finite_diagonal(kernel: Formula, X: Matrix) -> Doubles:
+    """Return k(x, x) for each row, or refuse entries whose products would overflow."""
+    diagonal = kernel.diagonal(X)
+    if not diagonal.max() < 1e150:
+        raise ValueError(f"The {kernel.name} kernel overflows on X. Rescale X, or lower degree.")
+    return diagonal
+
+
+def combine_rows(X: Matrix, weights: Doubles, threads: int) -> Doubles:
+    """Return Xᵀ weights: the slopes of an expansion in the linear kernel."""
+    return product(X.T, weights, threads) if isinstance(X, np.ndarray) else X.T @ weights
+
+
+def _batches(X: Matrix | None, columns: Columns, threads: int) -> Iterator[tuple[slice, Points]]:
+    if X is None:
+        yield slice(None), columns.points
+        return
+    layout, count = columns.points.layout, X.shape[0]
+    step = max(BATCH_VALUES // (values_per_row(X) if layout.sparse else X.shape[1]), MIN_BATCH_ROWS)
+    for start in range(0, count, step):
+        rows = slice(start, start + step)
+        stored = stored_as(X if count <= step else X[rows], layout.sparse, threads)
+        yield rows, Points(stored, layout, threads)
+
+
+def allocate_matrix(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Floats:
+    """Return room for a kernel matrix, or a MemoryError that says how to do without it."""
+    try:
+        return np.empty(shape, dtype)
+    except MemoryError:
+        raise MemoryError(
+            f"A {shape[0]:,} x {shape[1]:,} kernel matrix needs "
+            f"{shape[0] * shape[1] * dtype.itemsize / 2**30:,.1f} GiB. gaussian_kernel_dot "
+            "multiplies by it without storing it, and landmarks= gives it fewer columns."
+        ) from None
