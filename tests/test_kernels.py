@@ -80,7 +80,7 @@ def test_every_layout_keeps_the_bound_even_where_it_would_not_be_chosen(isa, nam
     X = X.astype(dtype)
     layout = Layout(Gaussian(gamma), form, dtype, 50, BOUND[dtype])
     points = Points(stored_as(X, layout.sparse, 1), layout, 1)
-    columns = Columns.of_all(points, 1)
+    columns = Columns.of(points, None, 1)
     sweep = Sweep(points, columns, Weights.of_rows(layout, np.ones((100, 1))), 1)
     K, sums = np.empty((100, 100), dtype), np.zeros((100, 1))
     sweep.store(K)

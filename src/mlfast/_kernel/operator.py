@@ -92,7 +92,7 @@ class KernelOperator:
 
     def columns(self, precision: Precision, threads: int) -> Columns:
         if precision not in self._columns:
-            packed = Columns.of_all(self.points(precision, threads), threads)
+            packed = Columns.of(self.points(precision, threads), None, threads)
             self._columns.setdefault(precision, packed)
         return self._columns[precision]
 

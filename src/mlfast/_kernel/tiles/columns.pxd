@@ -16,6 +16,7 @@ cdef class Columns:
     cdef readonly Points points
     cdef readonly Py_ssize_t capacity, count
     cdef Py_ssize_t[::1] members  # the row of `points` behind each column
+    cdef bint in_order  # they are its first rows
     cdef Reals panels
     cdef Py_ssize_t panel_features
     cdef Reals terms  # -log2(e) γ‖y‖²

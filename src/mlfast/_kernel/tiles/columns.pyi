@@ -1,6 +1,6 @@
 from typing import final
 
-from mlfast._data.types import Doubles
+from mlfast._data.types import Doubles, Indices
 from mlfast._kernel.tiles.points import Layout, Points
 
 @final
@@ -10,7 +10,7 @@ class Columns:
     count: int
     def __init__(self, points: Points, capacity: int) -> None: ...
     @staticmethod
-    def of_all(points: Points, threads: int) -> Columns: ...
+    def of(points: Points, members: Indices | None, threads: int) -> Columns: ...
 
 @final
 class Weights:

@@ -7,6 +7,7 @@ GIL. Padding is always zero, which keeps whatever is computed from it finite.
 import numpy as np
 
 cimport cython
+from cython cimport floating
 from libc.math cimport M_LOG2E
 from libc.string cimport memset
 
@@ -16,9 +17,25 @@ from mlfast._runtime.pool cimport parallel_for
 
 cdef enum:
     PARALLEL_VALUES = 1 << 15  # packing fewer takes less time than calling a worker
-    RUN = 16  # features moved at a time, so that both sides of the transpose stay in L1
+    RUN = 8  # rows moved at a time: as many as L1 has ways, so any row length suits it
 
 cdef object ENTRY = np.dtype([("feature", np.int32), ("column", np.int32), ("value", np.float64)])
+
+
+cdef void transpose(Columns columns, const floating* values, Py_ssize_t first, Py_ssize_t count,
+                    floating* panel) noexcept nogil:
+    cdef Py_ssize_t width = columns.points.layout.micro.panel_width, j, k, run
+    cdef Py_ssize_t features = columns.panel_features
+    cdef const floating* rows[RUN]
+    for run in range(count // RUN):
+        for j in range(RUN):
+            rows[j] = values + columns.members[first + run * RUN + j] * features
+        for k in range(features):
+            for j in range(RUN):
+                panel[k * width + run * RUN + j] = rows[j][k]
+    for j in range(count - count % RUN, count):
+        for k in range(features):
+            panel[k * width + j] = values[columns.members[first + j] * features + k]
 
 
 cdef void pack_task(void* columns, Py_ssize_t panel, int slot) noexcept nogil:
@@ -48,17 +65,22 @@ cdef class Columns:
         self.panels = new_reals(padded * self.panel_features, layout.dtype)
 
     @staticmethod
-    def of_all(Points points not None, int threads):
-        """Pack every row of `points`."""
-        cdef Columns columns = Columns(points, points.count)
+    def of(Points points not None, const Py_ssize_t[::1] members, int threads):
+        """Pack these rows of `points`; for None, all of them."""
+        cdef Columns columns = Columns(points, points.count if members is None else len(members))
+        cdef const Py_ssize_t* first = NULL
+        if members is not None and len(members):
+            if not 0 <= np.min(members) <= np.max(members) < points.count:
+                raise ValueError("The columns are not rows of the points.")
+            first = &members[0]
         with nogil:
-            columns.pack(NULL, points.count, threads)
+            columns.pack(first, columns.capacity, threads)
         return columns
 
     cdef int pack(self, const Py_ssize_t* members, Py_ssize_t count, int threads) except -1 nogil:
         """Make these rows of `points` the columns. NULL stands for the first `count`."""
         cdef Py_ssize_t j, width = self.points.layout.micro.panel_width
-        self.count = count
+        self.count, self.in_order = count, members == NULL
         for j in range(count):
             self.members[j] = j if members == NULL else members[j]
         for j in range(round_up(count, width) if self.points.layout.expands else 0):
@@ -74,7 +96,7 @@ cdef class Columns:
     cdef void pack_panel(self, Py_ssize_t panel) noexcept nogil:
         cdef Py_ssize_t width = self.points.layout.micro.panel_width, features = self.panel_features
         cdef Py_ssize_t first = panel * width, count = min(width, self.count - first)
-        cdef Py_ssize_t to = first * features, j, k, run, row
+        cdef Py_ssize_t to = first * features, j, k, row
         if count < width or self.points.layout.sparse:
             memset(at(self.panels, to), 0, width * features * self.points.layout.itemsize)
         if self.points.layout.sparse:
@@ -83,12 +105,12 @@ cdef class Columns:
                 for k in range(self.points.starts[row], self.points.starts[row + 1]):
                     put(self.panels, to + self.points.features[k] * width + j,
                         get(self.points.values, k))
-            return
-        for run in range((features + RUN - 1) // RUN):
-            for j in range(count):
-                row = self.members[first + j] * features
-                for k in range(run * RUN, min(run * RUN + RUN, features)):
-                    put(self.panels, to + k * width + j, get(self.points.values, row + k))
+        elif self.points.layout.single:
+            transpose(self, <float*>at(self.points.values, 0), first, count,
+                      <float*>at(self.panels, to))
+        else:
+            transpose(self, <double*>at(self.points.values, 0), first, count,
+                      <double*>at(self.panels, to))
 
     cdef void invert(self) noexcept nogil:
         """Sort the entries by feature. The table's size follows the entries, not the features."""

@@ -15,6 +15,7 @@ cdef class Sweep(Strips):
     cdef Py_ssize_t turn
     cdef double[:, :, :, ::1] partial_sums
 
+    cdef bint is_own(self, Py_ssize_t rows) noexcept nogil
     cdef int run(self, const Py_ssize_t* rows, Py_ssize_t count, Purpose purpose, void* out,
                  Py_ssize_t stride, bint square) except -1 nogil
     cdef int run_symmetric(self, double* out) except -1

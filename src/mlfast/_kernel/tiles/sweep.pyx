@@ -99,21 +99,26 @@ cdef class Sweep(Strips):
         if out.shape[0] and out.shape[1]:
             with nogil:
                 self.run(NULL, out.shape[0], STORE, &out[0, 0], out.shape[1],
-                         self.points is self.columns.points)
+                         self.is_own(out.shape[0]))
 
     def add_product(self, double[:, ::1] out not None):
-        """Add the matrix times the weights to `out`."""
+        """Add the matrix times the weights to `out`, for as many of the points as it has rows."""
         if (self.weights is None or self.weights.count != self.columns.count
                 or self.weights.values.single != self.layout.single
-                or out.shape[0] != self.points.count or out.shape[1] != self.weights.targets):
+                or out.shape[0] > self.points.count or out.shape[1] != self.weights.targets):
             raise ValueError("The rows, the columns, the weights and the output do not match.")
         if not (out.shape[0] and out.shape[1]):
             return
-        if self.points is self.columns.points and square_side(self.points, out.shape[0]):
+        if self.is_own(out.shape[0]) and square_side(self.points, out.shape[0]):
             self.run_symmetric(&out[0, 0])
         else:
             with nogil:
                 self.run(NULL, out.shape[0], SUM, &out[0, 0], out.shape[1], False)
+
+    cdef bint is_own(self, Py_ssize_t rows) noexcept nogil:
+        """Tell whether the columns are those first rows of the points."""
+        return self.points is self.columns.points and self.columns.in_order and (
+            rows == self.columns.count)
 
     cdef int run(self, const Py_ssize_t* rows, Py_ssize_t count, Purpose purpose, void* out,
                  Py_ssize_t stride, bint square) except -1 nogil:
