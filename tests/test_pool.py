@@ -7,14 +7,16 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from unittest.mock import patch
 
+import numpy as np
 import pytest
 from catalogue import NAMES
 from numpy.testing import assert_array_equal
 from test_threads import pooled_job, posix, run_script
 from threadpoolctl import threadpool_info, threadpool_limits
 
+from mlfast import gaussian_kernel_dot
 from mlfast._runtime import threads
-from mlfast._runtime.pool import parallel_map
+from mlfast._runtime.pool import parallel_map, with_alarm
 from mlfast._runtime.threads import thread_count
 
 PATIENCE = 20  # seconds, after which a wait has failed
@@ -136,6 +138,24 @@ def test_an_error_in_a_nested_loop_stops_all_the_others():
     with cores(7), pytest.raises(ZeroDivisionError):
         parallel_map(branch, [10, 10, 0, 10], 7)
     assert census.now.total() == 0
+
+
+@pytest.mark.parametrize("count", [1, 4])
+def test_an_alarm_stops_a_long_loop_part_way(count):
+    X = np.random.default_rng(0).normal(size=(1_000_000, 2))
+    calls = []
+
+    def check():
+        calls.append(time.monotonic())
+        if len(calls) == 2:
+            raise TimeoutError
+
+    with cores(count), pytest.raises(TimeoutError):
+        with_alarm(check, lambda Y: gaussian_kernel_dot(X, Y, Y[:, 0], gamma=1e-3), X[:100_000])
+    assert calls[1] - calls[0] > 0.04
+    time.sleep(0.06)
+    assert with_alarm(check, parallel_map, abs, [-1, -2], 2) == [1, 2]
+    assert len(calls) == 2
 
 
 def test_threadpoolctl_lists_and_limits_the_pool():

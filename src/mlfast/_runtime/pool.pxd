@@ -1,5 +1,12 @@
 # `slot` is below `threads`, and no two running tasks share one: it indexes per-thread scratch.
 ctypedef void (*Task)(void* context, Py_ssize_t chunk, int slot) noexcept nogil
+# Work on the calling thread, which may therefore raise.
+ctypedef int (*Step)(void* context) except -1 nogil
+
+cdef struct Alarm:
+    Step check
+    void* context
 
 cdef int parallel_for(Task task, void* context, Py_ssize_t chunks, int threads) except -1 nogil
 cdef int checkpoint() except -1 nogil
+cdef Alarm swap_alarm(Alarm alarm) noexcept nogil

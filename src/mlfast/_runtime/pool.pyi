@@ -4,6 +4,9 @@ from typing import TypeVar
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
+def with_alarm(
+    check: Callable[[], object], function: Callable[..., _Result], *args: object
+) -> _Result: ...
 def on_own_core(
     function: Callable[..., _Result], args: tuple[object, ...], kwargs: dict[str, object]
 ) -> _Result: ...

@@ -10,6 +10,7 @@ import threading
 
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_RawFree, PyMem_RawRealloc
+from libc.math cimport INFINITY
 
 from mlfast._runtime.atomics cimport atomic_word, spin_pause, word_add, word_load, word_swap
 from mlfast._runtime.clock cimport now
@@ -29,7 +30,12 @@ from mlfast._runtime.scheduler cimport (
 
 
 cdef extern from "pythread.h" nogil:
+    """
+    static THREAD_LOCAL void *alarm_check, *alarm_context;
+    """
     unsigned long PyThread_get_thread_ident()
+    void* alarm_check
+    void* alarm_context
 
 
 # Looking for Ctrl-C takes the GIL, which a busy Python thread holds for up to 5 ms.
@@ -60,7 +66,54 @@ cdef int checkpoint() except -1 nogil:
     heed_interpreter()
     if is_cancelled(current_job()):
         raise _Cancelled
-    return 0
+    return sound_alarm()
+
+
+cdef inline int sound_alarm() except -1 nogil:
+    return 0 if alarm_check == NULL else (<Step>alarm_check)(alarm_context)
+
+
+cdef Alarm swap_alarm(Alarm alarm) noexcept nogil:
+    """Set what this thread's checkpoints also call, and return the last setting, to be put back.
+
+    Every loop ends with a checkpoint, so an alarm that raises can stop a long product part way.
+    """
+    global alarm_check, alarm_context
+    cdef Alarm last = Alarm(<Step>alarm_check, alarm_context)
+    alarm_check, alarm_context = <void*>alarm.check, alarm.context
+    return last
+
+
+cdef class _TimedCheck:
+    cdef object check
+    cdef double due
+
+    cdef int call(self) except -1 with gil:
+        self.due = INFINITY  # the check may itself use the pool
+        try:
+            self.check()
+        finally:
+            self.due = now() + SIGNAL_SECONDS
+        return 0
+
+
+cdef int check_when_due(void* timed) except -1 nogil:
+    return (<_TimedCheck>timed).call() if now() > (<_TimedCheck>timed).due else 0
+
+
+def with_alarm(check, function, *args):
+    """Return `function(*args)`. Meanwhile this thread's loops call `check()` about every 50 ms.
+
+    An exception from `check` ends the loop part way, and passes up through `function`. The call
+    comes at the end of a loop, and between its chunks on the main thread or with no helpers.
+    """
+    cdef _TimedCheck timed = _TimedCheck()
+    timed.check, timed.due = check, now() + SIGNAL_SECONDS
+    cdef Alarm outer = swap_alarm(Alarm(check_when_due, <void*>timed))
+    try:
+        return function(*args)
+    finally:
+        swap_alarm(outer)
 
 
 cdef int run_job(Task task, void* context, Py_ssize_t chunks, int width, int threads,
@@ -73,6 +126,9 @@ cdef int run_job(Task task, void* context, Py_ssize_t chunks, int width, int thr
             offer(job, has_long_tasks)
             task(context, chunk, 0)
             heed_interpreter()
+            # An alarm may take the GIL, where any other thread can be ended: see `Job`.
+            if not job.posted or PyThread_get_thread_ident() == main_thread:
+                sound_alarm()
             chunk = claim(job)
         while not await_helpers(job):
             heed_interpreter()
