@@ -26,12 +26,31 @@ static void check_dense(const TileBlock *block, int count, int differences) {
     }
 }
 
-static void check_sparse(const TileBlock *block) {
+static void check_scaled(const TileBlock *block, int count, int absolute) {
+    const void *rows[TILE_ROWS];
+    real scales[DEPTH];
+    fill(scales, DEPTH, 0, 1);
+    for (int r = 0; r < count; r++) rows[r] = x[r];
+    for (int add = 0; add < 2; add++)
+        kernels->scaled_distances(block, rows, count, DEPTH, scales, absolute, add);
+    for (int r = 0; r < count; r++)
+        for (int j = 0; j < block->columns; j++) {
+            double sum = 0;
+            for (int k = 0; k < DEPTH; k++)
+                sum += pow(scales[k] * fabs(x[r][k] - y(j, k)), absolute ? 1 : 2);
+            EXPECT_NEAR(strip[r][j], 2 * sum, 100 * EPSILON);
+        }
+}
+
+static void check_sparse(const TileBlock *block, int overlaps) {
     const int32_t features[] = {0, 3, 6};
-    kernels->sparse_products(block, features, x[0], LENGTH(features));
+    kernels->sparse_products(block, features, x[0], LENGTH(features), overlaps);
     for (int j = 0; j < block->columns; j++) {
         double sum = 0;
-        for (int k = 0; k < LENGTH(features); k++) sum += x[0][k] * y(j, features[k]);
+        for (int k = 0; k < LENGTH(features); k++) {
+            const double a = x[0][k], b = y(j, features[k]);
+            sum += overlaps ? (fabs(a) + fabs(b) - fabs(a - b)) / 2 : a * b;
+        }
         EXPECT_NEAR(strip[0][j], sum, 8 * EPSILON);
     }
 }
@@ -62,7 +81,7 @@ static void check_gaussians(int count) {
     const double floor = -100;
     fill(in, COLUMNS, 0, 60);
     in[0] = 0;
-    kernels->apply(&(TileFormula){GAUSSIAN, 0, -2, 0, floor}, in, out, count);
+    kernels->apply(&(TileFormula){EXPONENTIAL, 0, -2, 0, floor}, in, out, count);
     EXPECT(out[0] == 1);
     for (int j = 0; j < count; j++) {
         const double truth = -2 * in[j] < floor ? 0 : exp2(-2 * in[j]);
@@ -76,7 +95,7 @@ static void check_gaussians(int count) {
     in[count / 2] = NAN;
     memcpy(products, in, sizeof in);
     const ptrdiff_t found = kernels->exponents(products, count, 2, -1, terms, -0.5, inaccurate);
-    kernels->apply(&(TileFormula){GAUSSIAN, 0, 1, 0, floor}, products, out, count);
+    kernels->apply(&(TileFormula){EXPONENTIAL, 0, 1, 0, floor}, products, out, count);
     ptrdiff_t listed = 0;
     for (int j = 0; j < count; j++) {
         if (products[j] <= -0.5) EXPECT_NEAR(out[j], exp2(2.0 * in[j] - 1 + terms[j]), 8 * EPSILON);
@@ -92,7 +111,7 @@ static void check_gaussian_sums(const TileBlock *block, int products) {
     fill(terms, COLUMNS, -1, 0);
     fill((real *)strip, TILE_ROWS * COLUMNS, 0, 1);
     for (int r = 0; r < TILE_ROWS; r++) row_terms[r] = -0.25 * (r + 1);
-    const TileFormula formula = {GAUSSIAN, 0, -2, 0, -100};
+    const TileFormula formula = {EXPONENTIAL, 0, -2, 0, -100};
     const real *column_terms = products ? terms : NULL;
     EXPECT(kernels->radial_sums(&formula, block, row_terms, column_terms, limits, weights, sums));
     if (products) {
@@ -104,6 +123,22 @@ static void check_gaussian_sums(const TileBlock *block, int products) {
         for (int j = 0; j < block->columns; j++)
             sum += weights[j] * exp2(-2.0 * strip[r][j] + products * (row_terms[r] + terms[j]));
         EXPECT_NEAR(sums[r], sum, 8 * block->columns * EPSILON);
+    }
+}
+
+static void check_materns(int count) {
+    const int kinds[] = {MATERN12, MATERN32, MATERN52};
+    fill(in, COLUMNS, 0, 9);
+    in[count / 2] = INFINITY;
+    in[0] = 0;
+    for (int i = 0; i < LENGTH(kinds); i++) {
+        kernels->apply(&(TileFormula){kinds[i], 0, -1 / log(2), 0, -100}, in, out, count);
+        EXPECT(out[0] == 1);
+        for (int j = 0; j < count; j++) {
+            const double r = sqrt(2 * (2 * i + 1.0) * in[j]);
+            const double truth = exp(-r) * (1 + (i > 0) * r + (i > 1) * r * r / 3);
+            EXPECT_NEAR(out[j], isinf(r) ? 0 : truth, 8 * EPSILON);
+        }
     }
 }
 
@@ -127,13 +162,17 @@ int main(void) {
         for (int count = 1; count <= TILE_ROWS; count++) {
             check_dense(&block, count, 0);
             check_dense(&block, count, 1);
+            check_scaled(&block, count, 0);
+            check_scaled(&block, count, 1);
             check_sums(&block, count);
         }
-        check_sparse(&block);
+        check_sparse(&block, 0);
+        check_sparse(&block, 1);
         check_gaussian_sums(&block, 0);
         check_gaussian_sums(&block, 1);
         out[columns] = 42;
         check_gaussians(columns);
+        check_materns(columns);
         check_other_formulas(columns);
         EXPECT(out[columns] == 42);
     }

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from mlfast.kernel_models import KernelRidge as KernelRidge
     from mlfast.kernels import gaussian_kernel as gaussian_kernel
     from mlfast.kernels import gaussian_kernel_dot as gaussian_kernel_dot
+    from mlfast.kernels import kernel_dot as kernel_dot
+    from mlfast.kernels import kernel_matrix as kernel_matrix
     from mlfast.landmarks import LandmarkFeatures as LandmarkFeatures
     from mlfast.linear import GradientDescentRegressor as GradientDescentRegressor
     from mlfast.linear import LinearRegression as LinearRegression
@@ -49,6 +51,8 @@ _MODULE_OF = {
     "GradientDescentRegressor": "linear",
     "LinearRegression": "linear",
     "Ridge": "linear",
+    "kernel_matrix": "kernels",
+    "kernel_dot": "kernels",
     "gaussian_kernel": "kernels",
     "gaussian_kernel_dot": "kernels",
     "FeatureScaler": "scaler",

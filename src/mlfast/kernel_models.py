@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from mlfast._data.types import Doubles, Matrix
 from mlfast._estimator.base import Classifier, atomic_fit
@@ -31,12 +31,14 @@ class KernelRidge(RidgeModel):
     ----------
     alpha : float, default=1.0
         The strength of the penalty. The intercept is not penalised.
-    kernel : "rbf", "linear" or "poly", default="rbf"
-        exp(-γ ‖x - l‖²), x·l, or (γ x·l + coef0)^degree.
-    gamma : float, "scale" or "auto", optional
-        γ. Without `gamma` or `sigma`, 1 / the sum of the column variances.
-    sigma : float, optional
-        The width, in place of `gamma`: γ = 1 / (2σ²).
+    kernel : str, default="rbf"
+        "rbf", "laplacian", "matern12", "matern32" or "matern52", as in `kernel_matrix`; "linear",
+        which is x·l; or "poly", which is (γ x·l + coef0)^degree.
+    gamma : float, array of shape (n_features,), "scale" or "auto", optional
+        γ, or one for each feature of a distance kernel. Without `gamma` or `sigma`, 1 / the sum of
+        the column variances (of their standard deviations, for the Laplacian).
+    sigma : float or array of shape (n_features,), optional
+        The width, in place of `gamma`: γ = 1 / (2σ²), or 1 / σ for the Laplacian.
     degree : int, default=3
         The polynomial's degree.
     coef0 : float, default=1.0
@@ -71,7 +73,7 @@ class KernelRidge(RidgeModel):
         The weight of each feature. Only for the linear kernel.
     landmarks_ : array or sparse matrix of shape (n_landmarks, n_features)
         The landmarks. For an exact model, a copy of X.
-    gamma_ : float
+    gamma_ : float or array of shape (n_features,)
         The γ in use.
     residual_ : float
         How far the fit is from the optimum, relative to the size of the problem.
@@ -99,8 +101,8 @@ class KernelRidge(RidgeModel):
         alpha: float = 1.0,
         *,
         kernel: str = "rbf",
-        gamma: float | str | None = None,
-        sigma: float | None = None,
+        gamma: ArrayLike | None = None,
+        sigma: ArrayLike | None = None,
         degree: int = 3,
         coef0: float = 1.0,
         kernel_params: dict[str, Any] | None = None,
@@ -157,12 +159,14 @@ class KernelLogisticRegression(Classifier, KernelModel):
         The weight of the loss against the penalty. The intercept is not penalised.
     class_weight : dict or "balanced", optional
         A factor for the weights of each class's rows. "balanced" gives every class the same total.
-    kernel : "rbf", "linear" or "poly", default="rbf"
-        exp(-γ ‖x - l‖²), x·l, or (γ x·l + coef0)^degree.
-    gamma : float, "scale" or "auto", optional
-        γ. Without `gamma` or `sigma`, 1 / the sum of the column variances.
-    sigma : float, optional
-        The width, in place of `gamma`: γ = 1 / (2σ²).
+    kernel : str, default="rbf"
+        "rbf", "laplacian", "matern12", "matern32" or "matern52", as in `kernel_matrix`; "linear",
+        which is x·l; or "poly", which is (γ x·l + coef0)^degree.
+    gamma : float, array of shape (n_features,), "scale" or "auto", optional
+        γ, or one for each feature of a distance kernel. Without `gamma` or `sigma`, 1 / the sum of
+        the column variances (of their standard deviations, for the Laplacian).
+    sigma : float or array of shape (n_features,), optional
+        The width, in place of `gamma`: γ = 1 / (2σ²), or 1 / σ for the Laplacian.
     degree : int, default=3
         The polynomial's degree.
     coef0 : float, default=1.0
@@ -197,7 +201,7 @@ class KernelLogisticRegression(Classifier, KernelModel):
         The weight of each feature. Only for the linear kernel.
     landmarks_ : array or sparse matrix of shape (n_landmarks, n_features)
         The landmarks. For an exact model, a copy of X.
-    gamma_ : float
+    gamma_ : float or array of shape (n_features,)
         The γ in use.
     residual_ : float
         How far the fit is from the optimum, relative to the size of the problem.
@@ -229,8 +233,8 @@ class KernelLogisticRegression(Classifier, KernelModel):
         *,
         class_weight: Any = None,
         kernel: str = "rbf",
-        gamma: float | str | None = None,
-        sigma: float | None = None,
+        gamma: ArrayLike | None = None,
+        sigma: ArrayLike | None = None,
         degree: int = 3,
         coef0: float = 1.0,
         fit_intercept: bool = True,

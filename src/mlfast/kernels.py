@@ -1,4 +1,4 @@
-"""The Gaussian kernel, k(x, y) = exp(-γ‖x - y‖²) with γ = 1 / (2σ²), as a matrix or a product."""
+"""The Gaussian, Laplacian and Matérn kernels, as a matrix or as its product with weights."""
 
 from __future__ import annotations
 
@@ -8,24 +8,26 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mlfast._data.types import FLOAT64, Floats, Matrix, is_sparse
-from mlfast._kernel.formula import Gaussian, explicit_gamma
+from mlfast._kernel.formula import RADIAL_KERNELS, Formula, explicit_gamma
 from mlfast._kernel.operator import KernelOperator, allocate_matrix
 from mlfast._kernel.tiles.planning import PRECISION_OF
 from mlfast._runtime.threads import thread_count
 from mlfast._validation import (
     check_matrix_or_sparse,
+    check_option,
     check_same_columns,
     check_vector,
     column_labels,
 )
 
 
-def gaussian_kernel(
+def kernel_matrix(
     X: ArrayLike | Matrix,
     Y: ArrayLike | Matrix | None = None,
     *,
-    gamma: float | None = None,
-    sigma: float | None = None,
+    kernel: str = "rbf",
+    gamma: ArrayLike | None = None,
+    sigma: ArrayLike | None = None,
     out: Floats | None = None,
     n_jobs: int | None = None,
 ) -> Floats:
@@ -40,10 +42,122 @@ def gaussian_kernel(
         The points for the rows.
     Y : array-like or sparse matrix of shape (l, n), optional
         The points for the columns. By default X, and the result is then exactly symmetric.
-    gamma : float, optional
-        γ. Give exactly one of `gamma` and `sigma`.
-    sigma : float, optional
-        σ, the width of the kernel in the units of X.
+    kernel : "rbf", "laplacian", "matern12", "matern32" or "matern52", default="rbf"
+        "rbf" is exp(-γ‖x - y‖²), with γ = 1 / (2σ²). "laplacian" is exp(-γ‖x - y‖₁), with
+        γ = 1 / σ. The others are Matérn's kernels of length scale σ, with ν = 1/2, 3/2 and 5/2,
+        and the γ of "rbf".
+    gamma : float or array-like of shape (n,), optional
+        γ, or one for each feature. Give exactly one of `gamma` and `sigma`.
+    sigma : float or array-like of shape (n,), optional
+        σ, the width of the kernel in the units of X, or one for each feature.
+    out : ndarray of shape (m, l), optional
+        Where to put the result: C-contiguous, of the result's type, and apart from X and Y.
+    n_jobs : int, optional
+        The most threads to use; by default, every core. It does not change the result.
+
+    Returns
+    -------
+    ndarray of shape (m, l)
+        float32 if X and Y both are, and float64 otherwise.
+
+    Examples
+    --------
+    >>> from mlfast import kernel_matrix
+    >>> kernel_matrix([[0, 0], [3, 4]], kernel="matern12", sigma=5).round(3)
+    array([[1.   , 0.368],
+           [0.368, 1.   ]])
+    """
+    rows, columns, dtype = _check_sides(X, X if Y is None else Y)
+    formula, threads = _formula(kernel, gamma, sigma, rows.shape[1]), thread_count(n_jobs)
+    shape = (rows.shape[0], columns.shape[0])
+    if out is None:
+        out = allocate_matrix(shape, dtype)
+    else:
+        _check_out(out, shape, dtype, X=X, Y=Y)
+    operator = KernelOperator(formula, columns, threads, PRECISION_OF[dtype])
+    operator.matrix(None if rows is columns else rows, threads, np.asarray(out))
+    return out
+
+
+def kernel_dot(
+    X: ArrayLike | Matrix,
+    Y: ArrayLike | Matrix,
+    weights: ArrayLike,
+    *,
+    kernel: str = "rbf",
+    gamma: ArrayLike | None = None,
+    sigma: ArrayLike | None = None,
+    n_jobs: int | None = None,
+) -> Floats:
+    """Return `kernel_matrix(X, Y) @ weights`, without ever storing the kernel matrix.
+
+    Parameters
+    ----------
+    X : array-like or sparse matrix of shape (m, n)
+        The points at which to evaluate the sum.
+    Y : array-like or sparse matrix of shape (l, n)
+        The points that carry the weights.
+    weights : array-like of shape (l,) or (l, t)
+        One weight for each row of Y, or t of them.
+    kernel : "rbf", "laplacian", "matern12", "matern32" or "matern52", default="rbf"
+        The kernel, as in `kernel_matrix`.
+    gamma : float or array-like of shape (n,), optional
+        γ, or one for each feature. Give exactly one of `gamma` and `sigma`.
+    sigma : float or array-like of shape (n,), optional
+        σ, the width of the kernel in the units of X, or one for each feature.
+    n_jobs : int, optional
+        The most threads to use; by default, every core. It does not change the result.
+
+    Returns
+    -------
+    ndarray of shape (m,) or (m, t)
+        float32 if X, Y and `weights` all are, and float64 otherwise. The kernel's entries have
+        the precision that `kernel_matrix` would give them.
+
+    Examples
+    --------
+    >>> from mlfast import kernel_dot
+    >>> kernel_dot([[0, 0]], [[0, 0], [3, 4]], [1, -1], kernel="laplacian", sigma=[3, 4]).round(3)
+    array([0.865])
+    """
+    rows, columns, dtype = _check_sides(X, Y)
+    formula, threads = _formula(kernel, gamma, sigma, rows.shape[1]), thread_count(n_jobs)
+    checked = check_vector(weights, "weights", columns.shape[0], allow_matrix=True)
+    matrix = checked[:, None] if checked.ndim == 1 else checked
+    expansion = KernelOperator(formula, columns, threads, PRECISION_OF[dtype]).expansion(
+        matrix, threads
+    )
+    sums = expansion.dot(None if rows is columns else rows, threads)
+    single = getattr(getattr(weights, "dtype", None), "type", None) is np.float32
+    return (sums[:, 0] if checked.ndim == 1 else sums).astype(
+        dtype if single else FLOAT64, copy=False
+    )
+
+
+def gaussian_kernel(
+    X: ArrayLike | Matrix,
+    Y: ArrayLike | Matrix | None = None,
+    *,
+    gamma: ArrayLike | None = None,
+    sigma: ArrayLike | None = None,
+    out: Floats | None = None,
+    n_jobs: int | None = None,
+) -> Floats:
+    """Return exp(-γ‖x - y‖²), with γ = 1 / (2σ²), for every row x of X and y of Y.
+
+    Each entry is within 1e-12 of its true value in float64, and within 1e-5 in float32, on any
+    finite input. Entries lie in [0, 1], equal rows give exactly 1, and none is subnormal.
+
+    Parameters
+    ----------
+    X : array-like or sparse matrix of shape (m, n)
+        The points for the rows.
+    Y : array-like or sparse matrix of shape (l, n), optional
+        The points for the columns. By default X, and the result is then exactly symmetric.
+    gamma : float or array-like of shape (n,), optional
+        γ, or one for each feature. Give exactly one of `gamma` and `sigma`.
+    sigma : float or array-like of shape (n,), optional
+        σ, the width of the kernel in the units of X, or one for each feature.
     out : ndarray of shape (m, l), optional
         Where to put the result: C-contiguous, of the result's type, and apart from X and Y.
     n_jobs : int, optional
@@ -61,16 +175,7 @@ def gaussian_kernel(
     array([[1.   , 0.607],
            [0.607, 1.   ]])
     """
-    kernel, threads = Gaussian(explicit_gamma(gamma, sigma)), thread_count(n_jobs)
-    rows, columns, dtype = _check_sides(X, X if Y is None else Y)
-    shape = (rows.shape[0], columns.shape[0])
-    if out is None:
-        out = allocate_matrix(shape, dtype)
-    else:
-        _check_out(out, shape, dtype, X=X, Y=Y)
-    operator = KernelOperator(kernel, columns, threads, PRECISION_OF[dtype])
-    operator.matrix(None if rows is columns else rows, threads, np.asarray(out))
-    return out
+    return kernel_matrix(X, Y, gamma=gamma, sigma=sigma, out=out, n_jobs=n_jobs)
 
 
 def gaussian_kernel_dot(
@@ -78,8 +183,8 @@ def gaussian_kernel_dot(
     Y: ArrayLike | Matrix,
     weights: ArrayLike,
     *,
-    gamma: float | None = None,
-    sigma: float | None = None,
+    gamma: ArrayLike | None = None,
+    sigma: ArrayLike | None = None,
     n_jobs: int | None = None,
 ) -> Floats:
     """Return `gaussian_kernel(X, Y) @ weights`, without ever storing the kernel matrix.
@@ -92,10 +197,10 @@ def gaussian_kernel_dot(
         The points that carry the weights.
     weights : array-like of shape (l,) or (l, t)
         One weight for each row of Y, or t of them.
-    gamma : float, optional
-        γ. Give exactly one of `gamma` and `sigma`.
-    sigma : float, optional
-        σ, the width of the kernel in the units of X.
+    gamma : float or array-like of shape (n,), optional
+        γ, or one for each feature. Give exactly one of `gamma` and `sigma`.
+    sigma : float or array-like of shape (n,), optional
+        σ, the width of the kernel in the units of X, or one for each feature.
     n_jobs : int, optional
         The most threads to use; by default, every core. It does not change the result.
 
@@ -111,18 +216,12 @@ def gaussian_kernel_dot(
     >>> gaussian_kernel_dot([[0, 0]], [[0, 0], [3, 4]], [1, -1], sigma=5).round(3)
     array([0.393])
     """
-    kernel, threads = Gaussian(explicit_gamma(gamma, sigma)), thread_count(n_jobs)
-    rows, columns, dtype = _check_sides(X, Y)
-    checked = check_vector(weights, "weights", columns.shape[0], allow_matrix=True)
-    matrix = checked[:, None] if checked.ndim == 1 else checked
-    expansion = KernelOperator(kernel, columns, threads, PRECISION_OF[dtype]).expansion(
-        matrix, threads
-    )
-    sums = expansion.dot(None if rows is columns else rows, threads)
-    single = getattr(getattr(weights, "dtype", None), "type", None) is np.float32
-    return (sums[:, 0] if checked.ndim == 1 else sums).astype(
-        dtype if single else FLOAT64, copy=False
-    )
+    return kernel_dot(X, Y, weights, gamma=gamma, sigma=sigma, n_jobs=n_jobs)
+
+
+def _formula(name: object, gamma: object, sigma: object, features: int) -> Formula:
+    kind = RADIAL_KERNELS[check_option(name, "kernel", RADIAL_KERNELS)]
+    return kind(explicit_gamma(kind(), gamma, sigma, features))
 
 
 def _check_sides(X: Any, Y: Any) -> tuple[Matrix, Matrix, np.dtype[Any]]:

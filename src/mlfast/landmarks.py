@@ -5,37 +5,46 @@ from __future__ import annotations
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from mlfast._data.types import FLOAT64, Doubles, Floats, Matrix
 from mlfast._estimator.base import Transformer, atomic_fit
 from mlfast._estimator.kernel_parameters import resolve_kernel
 from mlfast._estimator.landmark_parameter import resolve_landmarks
-from mlfast._kernel.formula import Formula, Gaussian, checked_gamma
+from mlfast._kernel.formula import RADIAL_KERNELS, Formula, kernel_from_state
 from mlfast._kernel.low_rank import orthonormal_basis
 from mlfast._kernel.operator import KernelOperator, allocate_matrix
 from mlfast._kernel.tiles.planning import PRECISION_OF
 from mlfast._linalg.dense import product, substitute
 from mlfast._runtime.threads import thread_count
 from mlfast._storage.state import State
-from mlfast._validation import check_flag, check_matrix, check_matrix_or_sparse, check_random_state
+from mlfast._validation import (
+    check_flag,
+    check_matrix,
+    check_matrix_or_sparse,
+    check_option,
+    check_random_state,
+)
 
 # Rows whitened at a time, so that only the output grows with their number.
 WHITENED_ROWS = 2304
 
 
 class LandmarkFeatures(Transformer):
-    """Describe each row by its Gaussian similarity to each landmark: fᵢ = k(x, lⁱ).
+    """Describe each row by its similarity to each landmark: fᵢ = k(x, lⁱ).
 
     Parameters
     ----------
     landmarks : "all", int or array of shape (n_landmarks, n_features), default="all"
         Every training row; that many distinct rows (all, if there are fewer), spread over the
         data by randomly pivoted Cholesky; or the points themselves.
-    gamma : float, "scale" or "auto", optional
-        γ in exp(-γ ‖x - l‖²). Without `gamma` or `sigma`, 1 / the sum of the column variances.
-    sigma : float, optional
-        The width, in place of `gamma`: γ = 1 / (2σ²).
+    kernel : "rbf", "laplacian", "matern12", "matern32" or "matern52", default="rbf"
+        The similarity, as in `kernel_matrix`. "rbf" is exp(-γ ‖x - l‖²).
+    gamma : float, array of shape (n_features,), "scale" or "auto", optional
+        γ, or one for each feature. Without `gamma` or `sigma`, 1 / the sum of the column variances
+        (of their standard deviations, for the Laplacian).
+    sigma : float or array of shape (n_features,), optional
+        The width, in place of `gamma`: γ = 1 / (2σ²), or 1 / σ for the Laplacian.
     whiten : bool, default=False
         Give Nyström features, whose inner products approximate the kernel. A plain θᵀθ penalty on
         them is the kernel penalty θᵀMθ. A landmark that adds nothing gives a column of zeros.
@@ -48,7 +57,7 @@ class LandmarkFeatures(Transformer):
     ----------
     landmarks_ : array or sparse matrix of shape (n_landmarks, n_features)
         The landmarks, in the order of the output's columns.
-    gamma_ : float
+    gamma_ : float or array of shape (n_features,)
         The γ in use.
     whitening_ : array of shape (n_landmarks, n_landmarks), or None
         The matrix that multiplies the similarities, if `whiten` is set.
@@ -70,13 +79,15 @@ class LandmarkFeatures(Transformer):
         self,
         landmarks: Any = "all",
         *,
-        gamma: float | str | None = None,
-        sigma: float | None = None,
+        kernel: str = "rbf",
+        gamma: ArrayLike | None = None,
+        sigma: ArrayLike | None = None,
         whiten: bool = False,
         random_state: Any = None,
         n_jobs: int | None = None,
     ) -> None:
         self.landmarks = landmarks
+        self.kernel = kernel
         self.gamma = gamma
         self.sigma = sigma
         self.whiten = whiten
@@ -89,8 +100,9 @@ class LandmarkFeatures(Transformer):
         whiten, threads = check_flag(self.whiten, "whiten"), thread_count(self.n_jobs)
         rng = check_random_state(self.random_state)
         X = self._check_fit_input(X, sparse=True, keep_float32=True)
-        kernel = resolve_kernel(Gaussian, X, gamma=self.gamma, sigma=self.sigma)
-        self.gamma_ = kernel.gamma
+        kind = RADIAL_KERNELS[check_option(self.kernel, "kernel", RADIAL_KERNELS)]
+        kernel = resolve_kernel(kind, X, gamma=self.gamma, sigma=self.sigma)
+        self.gamma_, self._kernel = kernel.gamma, kernel.as_state()
         self.landmarks_ = resolve_landmarks(
             self.landmarks, self._column_labels, kernel, X, None, rng, threads
         )
@@ -126,7 +138,7 @@ class LandmarkFeatures(Transformer):
 
     @classmethod
     def _check_state(cls, state: State) -> None:
-        checked_gamma(state.number("gamma_"), "the model")
+        state.kernel(RADIAL_KERNELS)
         count = state.array("landmarks_", None, state.n, sparse=True).shape[0]
         state.require("landmarks_", count)
         if not state.is_none("whitening_"):
@@ -135,7 +147,8 @@ class LandmarkFeatures(Transformer):
     def _operator(self, dtype: np.dtype[Any], threads: int) -> KernelOperator:
         def build() -> KernelOperator:
             points = check_matrix_or_sparse(self.landmarks_, "landmarks_")
-            return KernelOperator(Gaussian(self.gamma_), points, threads, PRECISION_OF[dtype])
+            kernel = kernel_from_state(self._kernel).with_gamma(self.gamma_)
+            return KernelOperator(kernel, points, threads, PRECISION_OF[dtype])
 
         return self._cached(dtype.name, build)
 

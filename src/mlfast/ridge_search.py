@@ -56,7 +56,7 @@ class KernelRidgeCV(TunedModel, RidgeModel):
     scoring : str or callable, optional
         A scikit-learn scorer, or its name. By default, R². If any fold has fewer than five test
         rows or a constant target, that is measured against the variance of all of y.
-    kernel : "rbf", "linear" or "poly", default="rbf"
+    kernel : str, default="rbf"
         As in `KernelRidge`.
     degree : int, default=3
         As in `KernelRidge`.

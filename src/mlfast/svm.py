@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from mlfast._data.types import Doubles
 from mlfast._estimator.base import OutlierDetector, Regressor, atomic_fit
@@ -27,15 +27,17 @@ class SVC(SupportVectorClassifier):
     ----------
     C : float, default=1.0
         The weight of the loss.
-    kernel : {"rbf", "linear", "poly", "sigmoid", "precomputed"} or callable, default="rbf"
-        With "precomputed", X holds the kernel against the training rows. A callable takes two
-        matrices of rows and returns their kernel matrix.
+    kernel : str or callable, default="rbf"
+        "rbf", "laplacian", "matern12", "matern32" or "matern52", as in `kernel_matrix`; or
+        "linear", "poly" or "sigmoid". With "precomputed", X holds the kernel against the training
+        rows. A callable takes two matrices of rows and returns their kernel matrix.
     degree : int, default=3
         The power of the "poly" kernel, (γ x·y + coef0)^degree.
-    gamma : float, "scale" or "auto", optional
-        γ. With neither `gamma` nor `sigma`, 1 / Σⱼ var(column j).
-    sigma : float, optional
-        The Gaussian's width, for γ = 1 / (2σ²).
+    gamma : float, array of shape (n_features,), "scale" or "auto", optional
+        γ, or one for each feature of a distance kernel. With neither `gamma` nor `sigma`,
+        1 / Σⱼ var(column j), or 1 / Σⱼ std(column j) for the Laplacian.
+    sigma : float or array of shape (n_features,), optional
+        The width, in place of `gamma`: γ = 1 / (2σ²), or 1 / σ for the Laplacian.
     coef0 : float, default=0.0
         The constant in the "poly" and "sigmoid" kernels.
     class_weight : dict or "balanced", optional
@@ -83,7 +85,7 @@ class SVC(SupportVectorClassifier):
         θ₀.
     coef_ : ndarray or sparse matrix of shape (pairs, n)
         The weight of each feature. Only for the linear kernel.
-    gamma_ : float
+    gamma_ : float or array of shape (n_features,)
         The γ in use.
     n_iter_ : ndarray of shape (pairs,)
         The number of pair updates.
@@ -108,8 +110,8 @@ class SVC(SupportVectorClassifier):
         C: float = 1.0,
         kernel: str | KernelFunction = "rbf",
         degree: int = 3,
-        gamma: float | str | None = None,
-        sigma: float | None = None,
+        gamma: ArrayLike | None = None,
+        sigma: ArrayLike | None = None,
         coef0: float = 0.0,
         class_weight: dict[Any, float] | str | None = None,
         probability: bool | str = False,
@@ -184,15 +186,17 @@ class SVR(Regressor, SupportVectorMachine):
         The weight of the loss.
     epsilon : float, default=0.1
         ε, the largest error that costs nothing, in the units of y.
-    kernel : {"rbf", "linear", "poly", "sigmoid", "precomputed"} or callable, default="rbf"
-        With "precomputed", X holds the kernel against the training rows. A callable takes two
-        matrices of rows and returns their kernel matrix.
+    kernel : str or callable, default="rbf"
+        "rbf", "laplacian", "matern12", "matern32" or "matern52", as in `kernel_matrix`; or
+        "linear", "poly" or "sigmoid". With "precomputed", X holds the kernel against the training
+        rows. A callable takes two matrices of rows and returns their kernel matrix.
     degree : int, default=3
         The power of the "poly" kernel, (γ x·y + coef0)^degree.
-    gamma : float, "scale" or "auto", optional
-        γ. With neither `gamma` nor `sigma`, 1 / Σⱼ var(column j).
-    sigma : float, optional
-        The Gaussian's width, for γ = 1 / (2σ²).
+    gamma : float, array of shape (n_features,), "scale" or "auto", optional
+        γ, or one for each feature of a distance kernel. With neither `gamma` nor `sigma`,
+        1 / Σⱼ var(column j), or 1 / Σⱼ std(column j) for the Laplacian.
+    sigma : float or array of shape (n_features,), optional
+        The width, in place of `gamma`: γ = 1 / (2σ²), or 1 / σ for the Laplacian.
     coef0 : float, default=0.0
         The constant in the "poly" and "sigmoid" kernels.
     tol : float, default=1e-3
@@ -225,7 +229,7 @@ class SVR(Regressor, SupportVectorMachine):
         θ₀.
     coef_ : ndarray or sparse matrix of shape (1, n)
         The weight of each feature. Only for the linear kernel.
-    gamma_ : float
+    gamma_ : float or array of shape (n_features,)
         The γ in use.
     n_iter_ : int
         The number of pair updates.
@@ -252,8 +256,8 @@ class SVR(Regressor, SupportVectorMachine):
         epsilon: float = 0.1,
         kernel: str | KernelFunction = "rbf",
         degree: int = 3,
-        gamma: float | str | None = None,
-        sigma: float | None = None,
+        gamma: ArrayLike | None = None,
+        sigma: ArrayLike | None = None,
         coef0: float = 0.0,
         tol: float = 1e-3,
         shrinking: bool = True,
@@ -333,15 +337,17 @@ class OneClassSVM(OutlierDetector, SupportVectorMachine):
     ----------
     nu : float, default=0.5
         At most this share of the training weight lies outside, and at least this share supports.
-    kernel : {"rbf", "linear", "poly", "sigmoid", "precomputed"} or callable, default="rbf"
-        With "precomputed", X holds the kernel against the training rows. A callable takes two
-        matrices of rows and returns their kernel matrix.
+    kernel : str or callable, default="rbf"
+        "rbf", "laplacian", "matern12", "matern32" or "matern52", as in `kernel_matrix`; or
+        "linear", "poly" or "sigmoid". With "precomputed", X holds the kernel against the training
+        rows. A callable takes two matrices of rows and returns their kernel matrix.
     degree : int, default=3
         The power of the "poly" kernel, (γ x·y + coef0)^degree.
-    gamma : float, "scale" or "auto", optional
-        γ. With neither `gamma` nor `sigma`, 1 / Σⱼ var(column j).
-    sigma : float, optional
-        The Gaussian's width, for γ = 1 / (2σ²).
+    gamma : float, array of shape (n_features,), "scale" or "auto", optional
+        γ, or one for each feature of a distance kernel. With neither `gamma` nor `sigma`,
+        1 / Σⱼ var(column j), or 1 / Σⱼ std(column j) for the Laplacian.
+    sigma : float or array of shape (n_features,), optional
+        The width, in place of `gamma`: γ = 1 / (2σ²), or 1 / σ for the Laplacian.
     coef0 : float, default=0.0
         The constant in the "poly" and "sigmoid" kernels.
     tol : float, default=1e-3
@@ -375,7 +381,7 @@ class OneClassSVM(OutlierDetector, SupportVectorMachine):
         θ₀.
     coef_ : ndarray or sparse matrix of shape (1, n)
         The weight of each feature. Only for the linear kernel.
-    gamma_ : float
+    gamma_ : float or array of shape (n_features,)
         The γ in use.
     n_iter_ : int
         The number of pair updates.
@@ -401,8 +407,8 @@ class OneClassSVM(OutlierDetector, SupportVectorMachine):
         nu: float = 0.5,
         kernel: str | KernelFunction = "rbf",
         degree: int = 3,
-        gamma: float | str | None = None,
-        sigma: float | None = None,
+        gamma: ArrayLike | None = None,
+        sigma: ArrayLike | None = None,
         coef0: float = 0.0,
         tol: float = 1e-3,
         shrinking: bool = True,

@@ -49,8 +49,8 @@ class SVCCV(TunedModel, SupportVectorClassifier):
     scoring : str or callable, optional
         A scikit-learn scorer, or its name. By default, accuracy, in which each row counts as its
         class weight says.
-    kernel : {"rbf", "linear", "poly", "sigmoid"}, default="rbf"
-        As in `SVC`.
+    kernel : str, default="rbf"
+        As in `SVC`, but not "precomputed".
     degree : int, default=3
         As in `SVC`.
     coef0 : float, default=0.0

@@ -11,7 +11,7 @@ import numpy as np
 from mlfast._data.outliers import Reduce, without_wild_rows
 from mlfast._data.statistics import column_statistics, merge_statistics
 from mlfast._data.types import EPSILON, Doubles, Matrix
-from mlfast._kernel.formula import Formula, Kernel, checked_gamma, explicit_gamma
+from mlfast._kernel.formula import Formula, Gamma, Kernel, checked_gamma, explicit_gamma
 from mlfast._validation import check_integer, check_option, check_real
 
 AnyKernel = TypeVar("AnyKernel", bound=Kernel)
@@ -25,7 +25,7 @@ class SplitMatrix(NamedTuple):
 
 
 def resolve_kernel(
-    kind: Callable[[float, int, float], AnyKernel],
+    kind: Callable[[Gamma, int, float], AnyKernel],
     X: Matrix | SplitMatrix,
     weights: Doubles | None = None,
     *,
@@ -37,16 +37,17 @@ def resolve_kernel(
     """Return the formula for a fit to X. A row counts as often as its weight says.
 
     With neither `gamma` nor `sigma`, γ = 1 / Σⱼ var(column j), over the rows that are not wild.
-    "scale" is 1 / (n var(X)), with the variance over all entries, and "auto" is 1 / n.
+    "scale" is 1 / (n var(X)), with the variance over all entries, and "auto" is 1 / n. The
+    Laplacian, whose distance is not squared, has standard deviations in place of the variances.
     """
     if isinstance(degree, float | np.floating) and float(degree).is_integer():
         degree = int(degree)
     power = check_integer(degree, "degree", at_most=2**31 - 1)
     offset = check_real(coef0, "coef0")
-    if sigma is not None or not (gamma is None or isinstance(gamma, str)):
-        return kind(explicit_gamma(gamma, sigma), power, offset)
-    rule = check_option(gamma, "gamma", (None, "scale", "auto"))
     unit: Any = kind(1.0, power, offset)
+    if sigma is not None or not (gamma is None or isinstance(gamma, str)):
+        return kind(explicit_gamma(unit, gamma, sigma, X.shape[1]), power, offset)
+    rule = check_option(gamma, "gamma", (None, "scale", "auto"))
     if rule == "auto" or not unit.has_width:
         return kind(1 / X.shape[1], power, offset)
     with np.errstate(all="ignore"):
@@ -70,6 +71,8 @@ def _gamma_from_rows(unit: Formula, reduce: Reduce, features: int, pooled: bool)
         means = statistics.anchor + statistics.offset
         grand = means.sum() / features
         spread += ((means - grand) ** 2).sum() + (features - len(means)) * grand**2
+    if unit.power == 1:
+        spread = (features * spread) ** 0.5 if pooled else std.sum()
     return float(1 / spread) if spread or len(std) else 1.0
 
 

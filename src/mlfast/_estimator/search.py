@@ -61,7 +61,8 @@ def central_gamma(gammas: Any) -> str | None:
 
 def check_gammas(gammas: Any, kernel: Kernel) -> list[float]:
     """Return the grid of γ. A count spreads that many around the kernel's. "linear" needs one."""
-    grid = check_grid(gammas, "gammas", kernel.gamma / GAMMA_SPAN, kernel.gamma * GAMMA_SPAN)
+    centre = float(kernel.gamma)
+    grid = check_grid(gammas, "gammas", centre / GAMMA_SPAN, centre * GAMMA_SPAN)
     grid = [checked_gamma(gamma, "gammas") for gamma in grid]
     return grid if kernel.has_width else grid[:1]
 

@@ -5,15 +5,18 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias, TypeVar
 
 import numpy as np
 
 from mlfast._data.rows import as_dense, squared_norms
 from mlfast._data.types import Doubles, Matrix, is_sparse
-from mlfast._validation import check_matrix, check_real
+from mlfast._validation import check_matrix, check_real, check_vector
 
 KernelFunction: TypeAlias = Callable[[Any, Any], Any]
+# One γ or, for a radial kernel, one for each feature.
+Gamma: TypeAlias = float | Doubles
+AnyGamma = TypeVar("AnyGamma", bound=Gamma)
 
 # Within this range a squared distance overflows only where the kernel is 0 anyway.
 SMALLEST_GAMMA, LARGEST_GAMMA = 1e-300, 1e300
@@ -27,23 +30,25 @@ class Kernel:
     ----------
     name : the value of `kernel=` that selects it
     has_width : whether γ changes it
-    is_radial : whether it is a function of γ‖x - y‖² that falls from 1 toward 0. It then ignores
-        offsets, cannot overflow, and its entries have an absolute error bound
+    is_radial : whether it is a function of Σ γ |xⱼ - yⱼ|^power that falls from 1 toward 0. It then
+        ignores offsets, cannot overflow, and its entries have an absolute error bound
+    power : γ is in the units of X to minus this power, and γ = 1 / (power σ^power)
     is_linear : whether it is x·y, so that a model has a slope for each feature
     takes_rows : whether X holds features, rather than the kernel's own entries
     """
 
-    gamma: float = 1.0
+    gamma: Gamma = 1.0
     degree: int = 1
     coef0: float = 0.0
 
     name: ClassVar[str]
     has_width: ClassVar[bool] = False
     is_radial: ClassVar[bool] = False
+    power: ClassVar[int] = 2
     is_linear: ClassVar[bool] = False
     takes_rows: ClassVar[bool] = True
 
-    def with_gamma(self, gamma: float) -> Self:
+    def with_gamma(self, gamma: Gamma) -> Self:
         return replace(self, gamma=gamma)
 
     def as_state(self) -> dict[str, Any]:
@@ -58,7 +63,7 @@ class Formula(Kernel):
 
     def native(self) -> tuple[str, float, float, int]:
         """Return the name of that function, and its scale, offset and degree."""
-        return self.name, self.gamma, self.coef0, self.degree
+        return self.name, float(self.gamma), self.coef0, self.degree
 
     def diagonal(self, X: Matrix) -> Doubles:
         """Return k(x, x) for each row. It may overflow to infinity."""
@@ -74,10 +79,26 @@ class Formula(Kernel):
 
 
 class RadialKernel(Formula):
+    """A function of a distance.
+
+    Attributes
+    ----------
+    function : its name in formulas.h
+    order : 2ν, if it is Matérn's function of the distance's root, and otherwise 0
+    """
+
     is_radial = True
+    function: ClassVar[str] = "exp"
+    order: ClassVar[int] = 0
 
     def native(self) -> tuple[str, float, float, int]:
-        return self.name, self.gamma, 0.0, 1
+        return self.function, 1.0 if isinstance(self.gamma, np.ndarray) else self.gamma, 0.0, 1
+
+    def scales(self) -> Doubles | None:
+        """Return the factor of each feature that leaves γ = 1, or None if there is only one γ."""
+        if not isinstance(self.gamma, np.ndarray):
+            return None
+        return np.asarray(self.gamma ** (1 / self.power), float)
 
     def diagonal(self, X: Matrix) -> Doubles:
         return np.ones(X.shape[0])
@@ -90,6 +111,30 @@ class Gaussian(RadialKernel):
     """exp(-γ‖x - y‖²)"""
 
     name = "rbf"
+
+
+class Laplacian(RadialKernel):
+    """exp(-γ‖x - y‖₁)"""
+
+    name, power = "laplacian", 1
+
+
+class Matern12(RadialKernel):
+    """exp(-r), where r = ‖x - y‖ / σ"""
+
+    name, function, order = "matern12", "matern12", 1
+
+
+class Matern32(RadialKernel):
+    """(1 + r) exp(-r), where r = √3 ‖x - y‖ / σ"""
+
+    name, function, order = "matern32", "matern32", 3
+
+
+class Matern52(RadialKernel):
+    """(1 + r + r² / 3) exp(-r), where r = √5 ‖x - y‖ / σ"""
+
+    name, function, order = "matern52", "matern52", 5
 
 
 class Linear(Formula):
@@ -132,7 +177,7 @@ class Sigmoid(Formula):
             return np.tanh(self.gamma * squared_norms(X) + self.coef0)
 
     def magnitude(self, X: Matrix) -> float:
-        return max(self.gamma * float(squared_norms(X).max()) + abs(self.coef0), 1)
+        return max(float(self.gamma * squared_norms(X).max()) + abs(self.coef0), 1)
 
     def is_positive_definite(self) -> bool:
         return False
@@ -163,7 +208,11 @@ class UserFunction(Kernel):
         return K
 
 
-FORMULAS = {kind.name: kind for kind in (Gaussian, Linear, Polynomial, Sigmoid)}
+RADIAL_KERNELS = {kind.name: kind for kind in (Gaussian, Laplacian, Matern12, Matern32, Matern52)}
+FORMULAS: dict[str, type[Formula]] = {
+    **RADIAL_KERNELS,
+    **{kind.name: kind for kind in (Linear, Polynomial, Sigmoid)},
+}
 NAMED_KERNELS: dict[str, type[Kernel]] = {**FORMULAS, Precomputed.name: Precomputed}
 
 
@@ -173,21 +222,40 @@ def kernel_from_state(state: dict[str, Any]) -> Any:
     return NAMED_KERNELS.get(fields.pop("name"), UserFunction)(**fields)
 
 
-def explicit_gamma(gamma: object, sigma: object) -> float:
-    """Return γ from exactly one of `gamma` and `sigma`, by γ = 1 / (2σ²)."""
+def explicit_gamma(kernel: Kernel, gamma: object, sigma: object, features: int) -> Gamma:
+    """Return the γ for this kind of kernel from exactly one of `gamma` and `sigma`."""
     if (gamma is None) == (sigma is None):
         given = "neither" if gamma is None else "both"
         raise ValueError(f"Give exactly one of gamma and sigma, not {given}.")
     name, value = ("sigma", sigma) if gamma is None else ("gamma", gamma)
-    if (number := check_real(value, name)) <= 0:
-        raise ValueError(f"{name} must be positive, not {value!r}.")
-    return checked_gamma(0.5 / number / number if gamma is None else number, f"{name}={value!r}")
+    width: Gamma
+    if isinstance(value, str) or not hasattr(value, "__len__"):
+        width, source = check_real(value, name), f"{name}={value!r}"
+    elif not kernel.is_radial:
+        raise ValueError(f"{name} must be one number for the {kernel.name} kernel.")
+    else:
+        width, source = check_vector(value, name).copy(), name
+        if len(width) != features:
+            raise ValueError(f"{name} has {len(width)} values, but X has {features} features.")
+    if (least := extremes(width)[0]) <= 0:
+        raise ValueError(f"{name} must be positive, not {least!r}.")
+    if gamma is None:
+        with np.errstate(over="ignore"):
+            width = 1 / width if kernel.power == 1 else 0.5 / width / width
+    return checked_gamma(width, source)
 
 
-def checked_gamma(gamma: float, source: str) -> float:
+def checked_gamma(gamma: AnyGamma, source: str) -> AnyGamma:
     """Return `gamma`, or refuse it and name its `source` if it is out of range."""
-    if not SMALLEST_GAMMA <= gamma <= LARGEST_GAMMA:
+    low, high = extremes(gamma)
+    if not SMALLEST_GAMMA <= low <= high <= LARGEST_GAMMA:
         raise ValueError(
             f"{source} puts gamma outside [{SMALLEST_GAMMA}, {LARGEST_GAMMA}]. Rescale the data."
         )
     return gamma
+
+
+def extremes(gamma: Gamma) -> tuple[float, float]:
+    if isinstance(gamma, np.ndarray):
+        return float(gamma.min()), float(gamma.max())
+    return gamma, gamma

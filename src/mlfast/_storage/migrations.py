@@ -19,6 +19,8 @@ def _name_the_fields(fitted: Fitted) -> None:
         fitted["_kernel"] = _named("name gamma degree coef0", fitted.pop("_formula"))
         if function is not None:
             fitted["_kernel"]["function"] = function
+    elif "whitening_" in fitted:  # LandmarkFeatures, which had only one kernel
+        fitted["_kernel"] = {"name": "rbf", "gamma": fitted.get("gamma_"), "degree": 3, "coef0": 0}
     if fitted.get("_moments") is not None:
         weight, (unit, origin, offset), matrix, rooted = fitted["_moments"]
         values = weight, unit, origin, offset, matrix, rooted

@@ -99,11 +99,16 @@ class State:
         self.require("_kernel", self.instance("_kernel.name", str) in names)
         self.require("_kernel", self.count("_kernel.degree") < 2**31)
         self.number("_kernel.coef0")
-        gamma = checked_gamma(self.number("_kernel.gamma"), "the model")
-        self.require("gamma_", self.number("gamma_") == gamma)
+        gamma = self._gamma("_kernel.gamma")
+        self.require("gamma_", np.array_equal(self._gamma("gamma_"), gamma))
         self.require("_kernel", len(stored) == 4)
         kernel: Kernel = kernel_from_state(stored)
+        self.require("gamma_", kernel.is_radial or np.ndim(gamma) == 0)
         return kernel
+
+    def _gamma(self, name: str) -> Any:
+        vector = isinstance(self.unchecked.get(name), np.ndarray)
+        return checked_gamma(self.array(name, self.n) if vector else self.number(name), "the model")
 
     def finish(self) -> None:
         """Refuse any attribute that no rule has asked for."""

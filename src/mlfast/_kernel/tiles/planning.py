@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mlfast._data.types import FLOAT32, FLOAT64, Doubles, Floats, Matrix
-from mlfast._kernel.formula import Formula
+from mlfast._kernel.formula import Formula, extremes
 from mlfast._kernel.tiles.compress import Compressed, compress
 from mlfast._kernel.tiles.points import Form, Layout
 
@@ -44,7 +44,8 @@ PANEL_BYTES = 1 << 27
 
 def holds_float32(kernel: Formula) -> bool:
     """Tell whether float32 has the range for the distances that matter at this γ."""
-    return 1e-20 < kernel.gamma < 1e20
+    low, high = extremes(kernel.gamma)
+    return low > 1e-20 and high < 1e20
 
 
 def prefers_sparse(kernel: Formula, Y: Matrix, precision: Precision) -> bool:
@@ -82,7 +83,7 @@ def choose_layout(
     if not kernel.is_radial:
         return Layout(kernel, Form.PRODUCTS, dtype, features, tolerance)
     narrowed = itemsize < Y.itemsize  # rounding must not meet an offset
-    may_expand = features > DIFFERENCES_FEATURES and rows >= FEWEST_ROWS
+    may_expand = kernel.power == 2 and features > DIFFERENCES_FEATURES and rows >= FEWEST_ROWS
     if not (may_expand or (narrowed and rows)):
         return Layout(kernel, Form.DIFFERENCES, dtype, features, tolerance)
     sample = _sample(Y)

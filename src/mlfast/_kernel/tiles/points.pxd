@@ -4,7 +4,7 @@ from mlfast._runtime.simd.micro_tiles cimport TileFormula, TileKernels
 
 
 cpdef enum Form:
-    DIFFERENCES  # dense rows; ‖x - y‖² summed directly
+    DIFFERENCES  # dense rows; the distance summed directly
     PRODUCTS  # dense rows; x·y
     SPARSE_ROWS  # sparse rows against dense panels; x·y
     INVERTED  # sparse rows against each feature's list of columns; x·y
@@ -49,6 +49,11 @@ cdef class Layout:
     cdef bint expands  # distances come from ‖x‖² + ‖y‖² - 2x·y
     cdef Py_ssize_t itemsize, depth
     cdef const double[::1] centre
+    cdef bint absolute  # the distance is ‖x - y‖₁, whose "products" are overlaps, and only sparse
+    cdef double order  # 2ν of a Matérn kernel, which takes the distance's root; otherwise 0
+    cdef bint scaled  # each feature has a width of its own: it is in `scales`, and γ is 1
+    cdef const double[::1] scales
+    cdef Reals tile_scales  # what the tiles multiply differences by, or None
 
     cdef double error_at(self, double norm, Py_ssize_t terms) noexcept nogil
     cdef double limit_at(self, double norm, Py_ssize_t terms) noexcept nogil
@@ -58,7 +63,7 @@ cdef class Points:
     cdef readonly Layout layout
     cdef readonly Py_ssize_t count
     cdef Reals source  # the rows as given
-    cdef Reals values  # the rows that tiles read: centred, and in the layout's precision
+    cdef Reals values  # the rows that tiles read: centred, scaled if it expands, and rounded
     cdef const int64_t[::1] starts  # these two only for sparse rows
     cdef const int32_t[::1] features
     cdef double[::1] norms  # γ‖x‖² of the rows in `values`
@@ -66,7 +71,8 @@ cdef class Points:
     cdef Py_ssize_t chunk_rows
 
     cdef void prepare(self, Py_ssize_t chunk) noexcept nogil
-    cdef double squared_distance(self, Py_ssize_t i, Points other, Py_ssize_t j) noexcept nogil
+    cdef double norm_of(self, Py_ssize_t start, Py_ssize_t count) noexcept nogil
+    cdef double distance(self, Py_ssize_t i, Points other, Py_ssize_t j) noexcept nogil
 
 
 cdef inline Py_ssize_t row_start(Points points, Py_ssize_t i) noexcept nogil:

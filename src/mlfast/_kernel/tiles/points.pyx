@@ -4,13 +4,16 @@
 A radial kernel is a function of the exponent t = -log2(e) γ‖x - y‖². The fast way to a distance is
 ‖x‖² + ‖y‖² - 2x·y, which cancels for close points far from the centre. Each row therefore carries
 a limit on its exponents. Those beyond it are computed again from the original coordinates, so the
-layout decides only the speed, never the accuracy.
+layout decides only the speed, never the accuracy. For the Laplacian, read ‖·‖₁ for ‖·‖².
+
+With a width for each feature, direct differences are scaled after the subtraction, so that an
+offset meets no rounding. The fast way scales the coordinates, and its limits allow for that.
 """
 
 import numpy as np
 
 cimport cython
-from libc.math cimport M_LOG2E, NAN, fabs, log2, sqrt
+from libc.math cimport M_LOG2E, NAN, fabs, log1p, log2, sqrt
 
 from mlfast._runtime.cpu cimport active_isa
 from mlfast._runtime.memory cimport CACHE_LINE
@@ -60,6 +63,14 @@ cdef class Layout:
         self.sparse = form in (SPARSE_ROWS, INVERTED)
         self.expands = kernel.is_radial and form != DIFFERENCES
         name, self.gamma, self.formula.offset, self.formula.degree = kernel.native()
+        if kernel.is_radial:
+            self.absolute, self.order, scales = kernel.power == 1, kernel.order, kernel.scales()
+            self.scaled, self.scales = scales is not None, scales
+            if self.scaled and len(scales) != features or self.absolute and form == PRODUCTS:
+                raise ValueError("The kernel does not match its layout.")
+            if form == DIFFERENCES and (self.scaled or self.absolute):
+                self.tile_scales = view_reals(
+                    scales.astype(dtype) if self.scaled else np.ones(features, dtype))
         self.formula.kind = formula_named(name.encode())
         self.formula.scale = self.gamma
         if kernel.is_radial:
@@ -79,11 +90,13 @@ cdef class Layout:
     cdef double error_at(self, double norm, Py_ssize_t terms) noexcept nogil:
         """Bound the error in γ‖x - y‖², for a row x with γ‖x‖² = norm and any y near it."""
         cdef double rounding = 2.0 ** -24 if self.single else 2.0 ** -53
-        if self.form == DIFFERENCES:
-            return rounding * (8 + 2 * sqrt(norm))
+        if self.form == DIFFERENCES and self.absolute:
+            return rounding * (8 + 2 * norm)
+        if self.form == DIFFERENCES:  # a root falls faster than the Gaussian does
+            return rounding * (8 + (3 if self.order else 2) * sqrt(norm))
         if not self.sparse:
             terms = self.depth + terms // self.depth
-        return rounding * (terms + 6) * 2 * (norm + sqrt(norm))
+        return rounding * (terms + 6 + 2 * self.scaled) * 2 * (norm + sqrt(norm))
 
     cdef double limit_at(self, double norm, Py_ssize_t terms) noexcept nogil:
         """Return the largest exponent that is accurate. It is positive if all are."""
@@ -92,6 +105,10 @@ cdef class Layout:
         cdef double error = self.error_at(norm, terms)
         cdef double allowed = 0.9 * self.tolerance  # the rest is for the exponential
         cdef double margin = 2 * error * M_LOG2E
+        if self.order:
+            # With r² = 2 order γ‖x - y‖², an entry is off by at most error · order · exp(-r/2) / r.
+            # That falls to `allowed` before this r does, and it is never 0.
+            return -margin - M_LOG2E * 2 / self.order * log1p(self.order * error / allowed / 2) ** 2
         return log2(allowed / error) - margin if error > allowed else margin
 
     def recomputed_share(self, const double[:, ::1] rows not None, Py_ssize_t terms):
@@ -101,15 +118,26 @@ cdef class Layout:
         for i in range(count):
             norm = 0
             for k in range(features):
-                norm += self.gamma * rows[i, k] * rows[i, k]
+                norm += self.gamma * term_of(self, rows[i, k], k)
             near = fabs(self.limit_at(norm, terms)) / (self.gamma * M_LOG2E)
             for j in range(count):
                 k, distance = 0, 0
                 while i != j and k < features and distance < near:  # a few features mostly tell
-                    distance += (rows[i, k] - rows[j, k]) * (rows[i, k] - rows[j, k])
+                    distance += term_of(self, rows[i, k] - rows[j, k], k)
                     k += 1
                 recomputed += i != j and not distance >= near
         return recomputed / <double>max(count * (count - 1), 1)
+
+
+cdef inline double term_of(Layout layout, double difference, Py_ssize_t feature) noexcept nogil:
+    """Return one feature's part in a distance."""
+    if layout.scaled:
+        difference *= layout.scales[feature]
+    return fabs(difference) if layout.absolute else difference * difference
+
+
+cdef inline Py_ssize_t feature_of(Points points, Py_ssize_t start, Py_ssize_t k) noexcept nogil:
+    return points.features[start + k] if points.layout.sparse else k
 
 
 cdef inline double sum_of_squares(Reals x, Py_ssize_t a, Reals y, Py_ssize_t b, Py_ssize_t count,
@@ -146,7 +174,8 @@ cdef class Points:
             self.starts = X.indptr.astype(np.int64, copy=False)
             indices = X.indices if len(source) else np.zeros(1)  # the tiles take its address
             self.features = indices.astype(np.int32, copy=False)
-        if layout.centred or layout.single != self.source.single:
+        if (layout.centred or layout.single != self.source.single
+                or layout.scaled and layout.expands):
             self.values = new_reals(source.size, layout.dtype)
         elif not layout.expands:
             return
@@ -161,45 +190,74 @@ cdef class Points:
                              threads)
 
     cdef void prepare(self, Py_ssize_t chunk) noexcept nogil:
-        cdef double scale = sqrt(self.layout.gamma)
+        cdef double value
         cdef Py_ssize_t i, k, start, count
         for i in range(chunk * self.chunk_rows, min((chunk + 1) * self.chunk_rows, self.count)):
             start = row_start(self, i)
             count = row_start(self, i + 1) - start
-            if self.layout.centred:
+            if self.layout.scaled and self.layout.expands:
+                for k in range(count):
+                    value = get(self.source, start + k)
+                    if self.layout.centred:
+                        value -= self.layout.centre[k]
+                    value *= self.layout.scales[feature_of(self, start, k)]
+                    put(self.values, start + k, value)
+            elif self.layout.centred:
                 for k in range(count):
                     put(self.values, start + k, get(self.source, start + k) - self.layout.centre[k])
             elif self.values is not self.source:
                 for k in range(start, start + count):
                     put(self.values, k, get(self.source, k))
-            self.norms[i] = sum_of_squares(self.values, start, self.values, 0, count, scale, False)
+            self.norms[i] = self.norm_of(start, count)
             self.limits[i] = self.layout.limit_at(self.norms[i], count)
+
+    cdef double norm_of(self, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
+        """Return γ‖x‖² for the row of `values` that begins at `start`."""
+        cdef double total = 0
+        cdef Py_ssize_t k
+        if self.layout.tile_scales is not None:
+            for k in range(count):
+                total += term_of(self.layout, get(self.values, start + k), k)
+        elif self.layout.absolute:
+            for k in range(count):
+                total += fabs(get(self.values, start + k))
+        else:
+            return sum_of_squares(self.values, start, self.values, 0, count,
+                                  sqrt(self.layout.gamma), False)
+        return self.layout.gamma * total
 
     def rounding_error(self):
         """Bound the error of a radial kernel's entry among these rows."""
         cdef bint rounded = self.layout.expands or self.values is not self.source
         cdef double worst = 0
         cdef Py_ssize_t i, terms
+        if self.layout.expands and self.layout.order:
+            return self.layout.tolerance
         for i in range(self.count):
             terms = row_start(self, i + 1) - row_start(self, i)
             worst = max(worst, self.layout.error_at(self.norms[i] if rounded else 0, terms))
         return min(worst + 3e-7, self.layout.tolerance) if self.layout.expands else worst
 
-    cdef double squared_distance(self, Py_ssize_t i, Points other, Py_ssize_t j) noexcept nogil:
+    cdef double distance(self, Py_ssize_t i, Points other, Py_ssize_t j) noexcept nogil:
         """Return ‖x - y‖² by direct differences of the original coordinates."""
         cdef Py_ssize_t a = row_start(self, i), a_end = row_start(self, i + 1)
-        cdef Py_ssize_t b = row_start(other, j), b_end = row_start(other, j + 1)
+        cdef Py_ssize_t b = row_start(other, j), b_end = row_start(other, j + 1), k
         cdef double difference, total = 0
         cdef bint in_x, in_y
         if other is self and i == j:
             return 0
-        if not self.layout.sparse:
+        if not (self.layout.sparse or self.layout.scaled):
             return sum_of_squares(self.source, a, other.source, b, a_end - a, 1, True)
+        if not self.layout.sparse:
+            for k in range(a_end - a):
+                total += term_of(self.layout, get(self.source, a + k) - get(other.source, b + k), k)
+            return total
         while a < a_end or b < b_end:
             in_x = b == b_end or (a < a_end and self.features[a] <= other.features[b])
             in_y = a == a_end or (b < b_end and other.features[b] <= self.features[a])
             difference = get(self.source, a) if in_x else 0
             difference -= get(other.source, b) if in_y else 0
-            total += difference * difference
+            total += term_of(self.layout, difference,
+                             self.features[a] if in_x else other.features[b])
             a, b = a + in_x, b + in_y
         return total

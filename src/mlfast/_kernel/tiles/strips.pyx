@@ -34,6 +34,7 @@ cdef void inverted_products(Points points, Py_ssize_t row, Columns columns, Tile
     cdef int32_t common_rows[MOST_COMMON]
     cdef floating common_values[MOST_COMMON]
     cdef floating value
+    cdef bint absolute = points.layout.absolute
     cdef Entry entry
     cdef Py_ssize_t k, e, feature, bucket, common = 0
     for k in range(points.starts[row], points.starts[row + 1]):
@@ -44,7 +45,7 @@ cdef void inverted_products(Points points, Py_ssize_t row, Columns columns, Tile
                 common_rows[common] = ~entry.column
                 common_values[common] = <floating>get(points.values, k)
                 common += 1
-    points.layout.micro.sparse_products(&block, common_rows, common_values, common)
+    points.layout.micro.sparse_products(&block, common_rows, common_values, common, absolute)
     for k in range(points.starts[row], points.starts[row + 1]):
         feature, value = points.features[k], <floating>get(points.values, k)
         bucket = feature & columns.mask
@@ -52,7 +53,10 @@ cdef void inverted_products(Points points, Py_ssize_t row, Columns columns, Tile
             entry = columns.entries[e]
             if entry.column < 0:
                 break
-            if entry.feature == feature:
+            if entry.feature == feature and absolute:
+                strip[entry.column] += <floating>fabs(
+                    min(max(entry.value, min(value, 0)), max(value, 0)))
+            elif entry.feature == feature:
                 strip[entry.column] += value * <floating>entry.value
 
 
@@ -70,16 +74,21 @@ cdef void fill_strip(Strips job, TileBlock block, Py_ssize_t first, int height,
             continue
         if job.layout.form == SPARSE_ROWS:
             job.layout.micro.sparse_products(&block, &job.points.features[0] + start, rows[r],
-                                             job.points.starts[row + 1] - start)
+                                             job.points.starts[row + 1] - start,
+                                             job.layout.absolute)
         elif job.layout.single:
             inverted_products(job.points, row, job.columns, block, <float*>block.strip)
         else:
             inverted_products(job.points, row, job.columns, block, <double*>block.strip)
         block.strip = <char*>block.strip + block.strip_stride * job.layout.itemsize
-    if not job.layout.sparse:
-        job.layout.micro.dense_products(
-            &block, rows, height, min(job.layout.depth, job.layout.features - feature),
-            job.layout.form == DIFFERENCES, feature > 0)
+    cdef Py_ssize_t depth = min(job.layout.depth, job.layout.features - feature)
+    if job.layout.tile_scales is not None:
+        job.layout.micro.scaled_distances(
+            &block, rows, height, depth, at(job.layout.tile_scales, feature), job.layout.absolute,
+            feature > 0)
+    elif not job.layout.sparse:
+        job.layout.micro.dense_products(&block, rows, height, depth,
+                                        job.layout.form == DIFFERENCES, feature > 0)
 
 
 cdef void apply_formula(Strips job, Py_ssize_t row, Py_ssize_t first_column, Py_ssize_t count,
@@ -95,7 +104,7 @@ cdef void apply_formula(Strips job, Py_ssize_t row, Py_ssize_t first_column, Py_
             strip, count, formula.scale, -M_LOG2E * job.points.norms[row],
             at(job.columns.terms, first_column), limit, inaccurate)
         for k in range(found):
-            exponent = -M_LOG2E * job.layout.gamma * job.points.squared_distance(
+            exponent = -M_LOG2E * job.layout.gamma * job.points.distance(
                 row, job.columns.points, job.columns.members[first_column + inaccurate[k]])
             if job.layout.single:
                 (<float*>strip)[inaccurate[k]] = <float>max(exponent, -1e30)

@@ -30,9 +30,24 @@ INLINE void exp2_of(const vec *t, vec *out, int count) {
     EACH(v) out[v] = v_ldexp(v_fma(out[v], f[v], v_set(1)), rounded[v]);
 }
 
-INLINE void gaussian(const vec *t, vec *out, int count, vec floor) {
+INLINE void exponential(const vec *t, vec *out, int count, vec floor) {
     exp2_of(t, out, count);
     EACH(v) out[v] = v_keep_at_least(out[v], t[v], floor);
+}
+
+/* Matérn's function of r = sqrt(4ν γ)‖x - y‖, where `order` is 2ν: exp(-r) times 1, 1 + r or
+ * 1 + r + r²/3. The root is taken as u = -log2(e) r, which is the exponent of 2. */
+INLINE void matern(const vec *t, vec *out, int count, vec floor, int order) {
+    const double ln2 = 0.6931471805599453;
+    vec u[GROUP];
+    EACH(v) u[v] = v_sub(v_set(0), v_sqrt(v_mul(v_abs(t[v]), v_set((real)(2 * order / ln2)))));
+    exp2_of(u, out, count);
+    EACH(v) {
+        vec slope = v_set((real)-ln2);
+        if (order == 5) slope = v_fma(u[v], v_set((real)(ln2 * ln2 / 3)), slope);
+        if (order > 1) out[v] = v_min(v_mul(out[v], v_fma(slope, u[v], v_set(1))), v_set(1));
+        out[v] = v_keep_at_least(out[v], u[v], floor);
+    }
 }
 
 INLINE void polynomial(vec *t, vec *out, int count, int degree) {
@@ -54,7 +69,10 @@ INLINE void sigmoid(vec *t, vec *out, int count) {
 /* Callers pass a constant `kind`, so only its branch is compiled in. It may overwrite t. */
 INLINE void evaluate(int kind, vec *t, vec *out, int count, vec floor, int degree) {
     switch (kind) {
-    case GAUSSIAN: gaussian(t, out, count, floor); break;
+    case EXPONENTIAL: exponential(t, out, count, floor); break;
+    case MATERN12: matern(t, out, count, floor, 1); break;
+    case MATERN32: matern(t, out, count, floor, 3); break;
+    case MATERN52: matern(t, out, count, floor, 5); break;
     case POLYNOMIAL: polynomial(t, out, count, degree); break;
     default: sigmoid(t, out, count);
     }

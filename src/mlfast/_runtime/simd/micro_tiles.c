@@ -2,21 +2,29 @@
 
 #define PANEL_WIDTH (TILE_VECTORS * LANES)
 
+/* What a tile sums over the features. */
+enum { PRODUCT, SQUARE, SCALED_SQUARE, SCALED_ABSOLUTE };
+
+INLINE vec add_term(int term, vec x, vec y, vec scale, vec sum) {
+    if (term == PRODUCT) return v_fma(x, y, sum);
+    const vec d = term == SCALED_SQUARE ? v_mul(v_sub(x, y), scale) : v_sub(x, y);
+    return term == SCALED_ABSOLUTE ? v_fma(v_abs(d), scale, sum) : v_fma(d, d, sum);
+}
+
 /* One register tile. Callers pass constants for the shape, so that the loops over it unroll. */
-INLINE void dense_tile(const real *const *rows, const real *panel, ptrdiff_t depth, real *strip,
-                       ptrdiff_t stride, int add, int height, int width, int differences) {
+INLINE void dense_tile(const real *const *rows, const real *panel, const real *scales,
+                       ptrdiff_t depth, real *strip, ptrdiff_t stride, int add, int height, int width,
+                       int term) {
     vec sums[TILE_ROWS][TILE_VECTORS];
     UNROLL for (int r = 0; r < height; r++)
         for (int v = 0; v < width; v++) sums[r][v] = v_set(0);
     for (ptrdiff_t k = 0; k < depth; k++, panel += PANEL_WIDTH) {
+        const vec scale = v_set(term >= SCALED_SQUARE ? scales[k] : 1);
         vec y[TILE_VECTORS];
         for (int v = 0; v < width; v++) y[v] = v_load(panel + v * LANES);
-        for (int r = 0; r < height; r++) {
+        UNROLL for (int r = 0; r < height; r++) {
             const vec x = v_set(rows[r][k]);
-            for (int v = 0; v < width; v++) {
-                const vec d = v_sub(x, y[v]);
-                sums[r][v] = differences ? v_fma(d, d, sums[r][v]) : v_fma(x, y[v], sums[r][v]);
-            }
+            for (int v = 0; v < width; v++) sums[r][v] = add_term(term, x, y[v], scale, sums[r][v]);
         }
     }
     UNROLL for (int r = 0; r < height; r++)
@@ -26,55 +34,66 @@ INLINE void dense_tile(const real *const *rows, const real *panel, ptrdiff_t dep
         }
 }
 
-INLINE void dense_strip(const TileBlock *block, const void *const *from, real *strip,
-                        ptrdiff_t depth, int add, int height, int differences) {
+INLINE void dense_strip(const TileBlock *block, const void *const *from, const real *scales,
+                        real *strip, ptrdiff_t depth, int add, int height, int term) {
     const real *rows[TILE_ROWS], *panel = block->panels;
     const ptrdiff_t stride = block->strip_stride, columns = block->columns;
     for (int r = 0; r < height; r++) rows[r] = from[r];
     ptrdiff_t j = 0;
     for (; j + PANEL_WIDTH - LANES < columns; j += PANEL_WIDTH, panel += block->panel_stride)
-        dense_tile(rows, panel, depth, strip + j, stride, add, height, TILE_VECTORS, differences);
+        dense_tile(rows, panel, scales, depth, strip + j, stride, add, height, TILE_VECTORS, term);
     for (; j + LANES < columns; j += 2 * LANES, panel += 2 * LANES)
-        dense_tile(rows, panel, depth, strip + j, stride, add, height, 2, differences);
-    if (j < columns) dense_tile(rows, panel, depth, strip + j, stride, add, height, 1, differences);
+        dense_tile(rows, panel, scales, depth, strip + j, stride, add, height, 2, term);
+    if (j < columns) dense_tile(rows, panel, scales, depth, strip + j, stride, add, height, 1, term);
+}
+
+INLINE void dense_rows(const TileBlock *block, const void *const *rows, int count,
+                       const real *scales, ptrdiff_t depth, int add, int term) {
+    real *strip = block->strip;
+    if (count == TILE_ROWS) dense_strip(block, rows, scales, strip, depth, add, TILE_ROWS, term);
+    else
+        for (int r = 0; r < count; r++, strip += block->strip_stride)
+            dense_strip(block, rows + r, scales, strip, depth, add, 1, term);
 }
 
 static void dense_products(const TileBlock *block, const void *const *rows, int count,
                            ptrdiff_t depth, int differences, int add) {
-    real *strip = block->strip;
-    if (count == TILE_ROWS) {
-        if (differences) dense_strip(block, rows, strip, depth, add, TILE_ROWS, 1);
-        else dense_strip(block, rows, strip, depth, add, TILE_ROWS, 0);
-        return;
-    }
-    for (int r = 0; r < count; r++, strip += block->strip_stride) {
-        if (differences) dense_strip(block, rows + r, strip, depth, add, 1, 1);
-        else dense_strip(block, rows + r, strip, depth, add, 1, 0);
-    }
+    if (differences) dense_rows(block, rows, count, 0, depth, add, SQUARE);
+    else dense_rows(block, rows, count, 0, depth, add, PRODUCT);
+}
+
+static void scaled_distances(const TileBlock *block, const void *const *rows, int count,
+                             ptrdiff_t depth, const void *scales, int absolute, int add) {
+    if (absolute) dense_rows(block, rows, count, scales, depth, add, SCALED_ABSOLUTE);
+    else dense_rows(block, rows, count, scales, depth, add, SCALED_SQUARE);
 }
 
 /* Eight independent sums hide the latency of an FMA. */
 #define SPARSE_PANELS (8 / TILE_VECTORS)
 
 INLINE void sparse_tile(const int32_t *features, const real *values, ptrdiff_t count,
-                        const real *panels, ptrdiff_t panel_stride, real *strip, int width) {
+                        const real *panels, ptrdiff_t panel_stride, real *strip, int width,
+                        int overlaps) {
     vec sums[SPARSE_PANELS][TILE_VECTORS];
     for (int p = 0; p < width; p++)
         for (int v = 0; v < TILE_VECTORS; v++) sums[p][v] = v_set(0);
     for (ptrdiff_t k = 0; k < count; k++) {
-        const vec x = v_set(values[k]);
-        const real *y = panels + (ptrdiff_t)features[k] * PANEL_WIDTH;
+        const vec x = v_set(values[k]), low = v_min(x, v_set(0)), high = v_max(x, v_set(0));
+        const real *feature = panels + (ptrdiff_t)features[k] * PANEL_WIDTH;
         for (int p = 0; p < width; p++)
-            for (int v = 0; v < TILE_VECTORS; v++)
-                sums[p][v] = v_fma(x, v_load(y + p * panel_stride + v * LANES), sums[p][v]);
+            for (int v = 0; v < TILE_VECTORS; v++) {
+                const vec y = v_load(feature + p * panel_stride + v * LANES);
+                sums[p][v] = overlaps ? v_add(v_abs(v_min(v_max(y, low), high)), sums[p][v])
+                                      : v_fma(x, y, sums[p][v]);
+            }
     }
     for (int p = 0; p < width; p++)
         for (int v = 0; v < TILE_VECTORS; v++)
             v_store(strip + p * PANEL_WIDTH + v * LANES, sums[p][v]);
 }
 
-static void sparse_products(const TileBlock *block, const int32_t *features, const void *values,
-                            ptrdiff_t count) {
+INLINE void sparse_strip(const TileBlock *block, const int32_t *features, const real *values,
+                         ptrdiff_t count, int overlaps) {
     const real *panels = block->panels;
     real *strip = block->strip;
     const ptrdiff_t stride = block->panel_stride;
@@ -82,9 +101,16 @@ static void sparse_products(const TileBlock *block, const int32_t *features, con
     ptrdiff_t p = 0;
     for (; p + SPARSE_PANELS <= total; p += SPARSE_PANELS)
         sparse_tile(features, values, count, panels + p * stride, stride, strip + p * PANEL_WIDTH,
-                    SPARSE_PANELS);
+                    SPARSE_PANELS, overlaps);
     for (; p < total; p++)
-        sparse_tile(features, values, count, panels + p * stride, stride, strip + p * PANEL_WIDTH, 1);
+        sparse_tile(features, values, count, panels + p * stride, stride, strip + p * PANEL_WIDTH, 1,
+                    overlaps);
+}
+
+static void sparse_products(const TileBlock *block, const int32_t *features, const void *values,
+                            ptrdiff_t count, int overlaps) {
+    if (overlaps) sparse_strip(block, features, values, count, 1);
+    else sparse_strip(block, features, values, count, 0);
 }
 
 static ptrdiff_t exponents(void *strip, ptrdiff_t count, double scale, double row_term,
@@ -219,6 +245,6 @@ static void column_sums(const TileBlock *block, int count, const void *weights, 
 }
 
 const TileKernels TABLE(tile_kernels) = {
-    LANES, TILE_ROWS, PANEL_WIDTH, dense_products, sparse_products, exponents, apply, weighted_sums,
-    radial_sums, column_sums,
+    LANES, TILE_ROWS, PANEL_WIDTH, dense_products, scaled_distances, sparse_products, exponents,
+    apply, weighted_sums, radial_sums, column_sums,
 };

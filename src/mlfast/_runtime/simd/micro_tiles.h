@@ -21,14 +21,16 @@ typedef struct {
 enum { MAX_TILE_ROWS = 8 };
 
 /* The formulas, with the names that Python knows them by. `evaluate` computes each. */
-#define EACH_RADIAL_FORMULA(X) X(GAUSSIAN, "rbf")
+#define EACH_RADIAL_FORMULA(X) \
+    X(EXPONENTIAL, "exp") X(MATERN12, "matern12") X(MATERN32, "matern32") X(MATERN52, "matern52")
 #define EACH_FORMULA(X) EACH_RADIAL_FORMULA(X) X(POLYNOMIAL, "poly") X(SIGMOID, "sigmoid")
 
 #define AS_ENUMERATOR(kind, name) kind,
 enum { EACH_FORMULA(AS_ENUMERATOR) };
 
-/* A function of t = scale * x + offset, where x is an inner product or a squared distance. For a
- * radial formula t is -log2(e) γ‖x - y‖², there is no offset, and entries below 2^floor become 0. */
+/* A function of t = scale * x + offset, where x is an inner product or a distance. For a radial
+ * formula t is -log2(e) γ‖x - y‖² or -log2(e) γ‖x - y‖₁, there is no offset, and an entry becomes 0
+ * when its exponential falls below 2^floor. */
 typedef struct {
     int kind, degree;
     double scale, offset, floor;
@@ -41,9 +43,13 @@ typedef struct {
      * on top of what the strip holds. `count` is at most tile_rows. */
     void (*dense_products)(const TileBlock *block, const void *const *rows, int count,
                            ptrdiff_t depth, int differences, int add);
-    /* strip[0][j] = x . y_j for one sparse row x. */
+    /* The same for |s (x_r - y_j)|^2, or its 1-norm if `absolute`, with a scale s for each feature. */
+    void (*scaled_distances)(const TileBlock *block, const void *const *rows, int count,
+                             ptrdiff_t depth, const void *scales, int absolute, int add);
+    /* strip[0][j] = x . y_j for one sparse row x. With `overlaps`, it sums min(|x|, |y|) over the
+     * features where the signs agree, which is to the 1-norm what x . y is to the squared 2-norm. */
     void (*sparse_products)(const TileBlock *block, const int32_t *features, const void *values,
-                            ptrdiff_t count);
+                            ptrdiff_t count, int overlaps);
 
     /* strip = scale * strip + row_term + column_terms, which turns inner products into a radial
      * formula's t. Lists those above `limit` or NaN, for the caller to compute afresh; counts them. */

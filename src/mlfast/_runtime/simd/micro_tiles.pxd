@@ -26,9 +26,12 @@ cdef extern from "micro_tiles.h" nogil:
         void dense_products(
             const TileBlock* block, const void** rows, int count, Py_ssize_t depth,
             bint differences, bint add) noexcept nogil
+        void scaled_distances(
+            const TileBlock* block, const void** rows, int count, Py_ssize_t depth,
+            const void* scales, bint absolute, bint add) noexcept nogil
         void sparse_products(
             const TileBlock* block, const int32_t* features, const void* values,
-            Py_ssize_t count) noexcept nogil
+            Py_ssize_t count, bint overlaps) noexcept nogil
         Py_ssize_t exponents(
             void* strip, Py_ssize_t count, double scale, double row_term, const void* column_terms,
             double limit, int32_t* inaccurate) noexcept nogil

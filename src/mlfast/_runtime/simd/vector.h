@@ -7,7 +7,7 @@
  *   v_load, v_store           unaligned
  *   v_prefetch(from, bytes)   a hint that what lies `bytes` further on should come to L2
  *   v_set, v_set_bits         one value, or one bit pattern, in every lane
- *   v_add, v_sub, v_mul, v_div, v_min, v_max, v_and, v_or
+ *   v_add, v_sub, v_mul, v_div, v_sqrt, v_min, v_max, v_and, v_or
  *   v_fma(a, b, c)            a * b + c; rounded once if FUSED_FMA is 1, and twice on SSE2
  *   v_keep_at_least(x, t, floor)   x in the lanes where t >= floor, and 0 elsewhere or at NaN
  *   v_not_at_most(t, limit)   a bit for each lane where t > limit or t is NaN
@@ -60,5 +60,7 @@ typedef uint64_t real_bits;
 #endif
 
 #define LANES ((int)(sizeof(vec) / sizeof(real)))
+
+INLINE vec v_abs(vec x) { return v_and(x, v_set_bits((real_bits)-1 >> 1)); }
 
 #endif

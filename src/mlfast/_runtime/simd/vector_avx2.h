@@ -22,6 +22,7 @@ INLINE vec v_add(vec a, vec b) { return OP(add)(a, b); }
 INLINE vec v_sub(vec a, vec b) { return OP(sub)(a, b); }
 INLINE vec v_mul(vec a, vec b) { return OP(mul)(a, b); }
 INLINE vec v_div(vec a, vec b) { return OP(div)(a, b); }
+INLINE vec v_sqrt(vec x) { return OP(sqrt)(x); }
 INLINE vec v_min(vec a, vec b) { return OP(min)(a, b); }
 INLINE vec v_max(vec a, vec b) { return OP(max)(a, b); }
 INLINE vec v_and(vec a, vec b) { return OP(and)(a, b); }

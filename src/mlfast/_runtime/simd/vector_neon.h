@@ -29,6 +29,7 @@ INLINE vec v_add(vec a, vec b) { return OP(vaddq)(a, b); }
 INLINE vec v_sub(vec a, vec b) { return OP(vsubq)(a, b); }
 INLINE vec v_mul(vec a, vec b) { return OP(vmulq)(a, b); }
 INLINE vec v_div(vec a, vec b) { return OP(vdivq)(a, b); }
+INLINE vec v_sqrt(vec x) { return OP(vsqrtq)(x); }
 INLINE vec v_min(vec a, vec b) { return OP(vminq)(a, b); }
 INLINE vec v_max(vec a, vec b) { return OP(vmaxq)(a, b); }
 INLINE vec v_and(vec a, vec b) { return AS_REALS(INTEGER_OP(vandq)(AS_INTEGERS(a), AS_INTEGERS(b))); }
