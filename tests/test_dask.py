@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, PowerTransformer
 
 import mlfast
 
@@ -253,3 +254,78 @@ def test_errors_name_the_cause_and_leave_the_model_alone():
         with pytest.raises((TypeError, ValueError), match=message):
             fit(estimator, rows, y, weights)
     assert model.coef_ is coef
+
+
+TABLE = pd.DataFrame({"a": X[:, 0], "t": 3 * X[:, 0], "w": WEIGHTS, "k": np.arange(3000) % 50})
+
+
+def test_named_columns_keep_their_rows_through_a_shuffle():
+    table = dd.from_pandas(TABLE, 4).shuffle("k").drop(columns="k")
+    for model in (mlfast.Ridge(), mlfast.KernelRidge(landmarks=TABLE[["a"]][:9])):
+        expected = clone(model).fit(TABLE[["a"]], TABLE.t, TABLE.w)
+        assert_same(fit(model, table, "t", "w"), expected, 1e-6, TABLE[["a"]])
+    assert fit(mlfast.Ridge(), table, ["t", "w"]).coef_.shape == (2, 1)
+    assert fit(mlfast.LinearRegression(), table[["a"]], table.t).coef_ == pytest.approx(3)
+    with pytest.raises(ValueError, match="y='price' is not among"):
+        fit(mlfast.Ridge(), table, "price")
+
+
+def test_rows_that_may_have_parted_are_refused():
+    table = dd.from_pandas(TABLE, 4)
+    shuffled = table.shuffle("k")
+    for rows, y in [
+        (shuffled[["a"]].values, shuffled.t.values),
+        (shuffled[["a"]], shuffled.t.values),
+        (shuffled[["a"]], shuffled.t.compute().to_numpy()),
+        (table[["a"]].persist(), table.t.map_partitions(lambda part: part[::-1]).persist()),
+    ]:
+        with pytest.raises(ValueError, match="give the column's name"):
+            fit(mlfast.LinearRegression(), rows, y)
+
+
+def test_a_masked_y_is_missing():
+    y = np.ma.masked_where(np.arange(3000) == 800, T.round())
+    for model in (mlfast.Ridge(), clone(MODELS[4][0]), clone(MODELS[5][0])):
+        for given in (y, lazy(y), lazy(y, 450)):
+            with pytest.raises(ValueError, match="missing value"):
+                fit(model, lazy(X), given)
+
+
+def test_wild_rows_do_not_set_gamma():
+    rows = np.where(np.arange(3000)[:, None] % 500 == 77, -9999, X)
+    model = fit(clone(MODELS[4][0]), lazy(rows), T, WEIGHTS)
+    assert model.gamma_ == pytest.approx(clone(model).fit(rows, T, WEIGHTS).gamma_, rel=1e-10)
+    assert model.gamma_ == pytest.approx(0.25, rel=0.1)
+
+
+def test_frames_of_points_are_checked_by_name():
+    frame = TABLE[["a", "t"]]
+    rows, swapped = dd.from_pandas(frame, 2), frame[["t", "a"]][:5]
+    for points in (swapped, dd.from_pandas(swapped, 1)):
+        with pytest.raises(ValueError, match="Y has t where X has a"):
+            gaussian_kernel(rows, points, gamma=1)
+    with pytest.raises(ValueError, match="landmarks has t where X has a"):
+        fit(mlfast.KernelRidge(landmarks=swapped), rows, T)
+    holed = dd.from_pandas(frame.assign(t=np.nan), 2)
+    with pytest.raises(ValueError, match="column 't'"):
+        gaussian_kernel(holed, frame[:5], gamma=1).compute()
+    with pytest.raises(ValueError, match="column 't'"):
+        fit(mlfast.Ridge(), holed, T)
+
+
+@pytest.mark.parametrize(
+    "step", [OneHotEncoder(), FunctionTransformer(np.log), PowerTransformer("box-cox")]
+)
+def test_pipelines_that_refuse_a_made_up_row(step, tmp_path):
+    frame = pd.DataFrame({"a": 2 + np.arange(300) % 7, "b": 5 + np.arange(300) % 3})
+    labels = np.where(frame.a > 4, "many", "few").astype(object)
+    for data, rows in [
+        (frame.to_numpy(), lazy(frame.to_numpy(), (0, 100, 200))),
+        (frame, dd.from_pandas(frame, 3)),
+    ]:
+        model = make_pipeline(clone(step), mlfast.SVC()).fit(data, labels)
+        assert predict(model, rows).compute().tolist() == labels.tolist()
+        features = transform(model[:1], rows).compute(), model[0].transform(data)
+        assert_allclose(*(f.toarray() if sparse.issparse(f) else f for f in features))
+    rows.assign(label=predict(model, rows)).to_parquet(tmp_path)
+    assert pd.read_parquet(tmp_path).label.tolist() == labels.tolist()

@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.base import is_classifier
 
 from mlfast._data.types import Doubles, Matrix
 from mlfast._estimator.base import Estimator, Regressor
-from mlfast._estimator.kernel_parameters import resolve_kernel
+from mlfast._estimator.blocks import Blocks, SplitRows, split_matrix, survey
+from mlfast._estimator.kernel_parameters import SplitMatrix, resolve_kernel
 from mlfast._estimator.landmark_parameter import resolve_landmarks
 from mlfast._kernel.formula import FORMULAS, Formula, kernel_from_state
 from mlfast._kernel.operator import Expansion, KernelOperator
@@ -32,6 +34,7 @@ from mlfast._storage.state import State
 from mlfast._validation import (
     check_flag,
     check_integer,
+    check_labels,
     check_matrix_or_sparse,
     check_option,
     check_random_state,
@@ -99,10 +102,12 @@ class KernelModel(Estimator):
     def _loss(self, rows: Summable, classes: Any, fit_intercept: bool) -> Loss:
         """Return the loss, after a look at the targets."""
 
-    def _resolve_kernel(self, X: Matrix, weights: Doubles | None) -> Formula:
+    def _resolve_kernel(self, X: Matrix | SplitMatrix, weights: Doubles | None) -> Formula:
         return self._kernel_with(X, weights, gamma=self.gamma, sigma=self.sigma)
 
-    def _kernel_with(self, X: Matrix, weights: Doubles | None, **width: Any) -> Formula:
+    def _kernel_with(
+        self, X: Matrix | SplitMatrix, weights: Doubles | None, **width: Any
+    ) -> Formula:
         kind = KERNELS[check_option(self.kernel, "kernel", KERNELS)]
         kernel = resolve_kernel(kind, X, weights, degree=self.degree, coef0=self.coef0, **width)
         if not kernel.is_positive_definite():  # there would be no minimum
@@ -117,6 +122,19 @@ class KernelModel(Estimator):
             self.landmarks, self._column_labels, kernel, X, weights, rng, threads
         )
         self._fit_rows(Rows(X, y, weights), kernel, landmarks, classes)
+
+    def _fit_blocks(self, blocks: Blocks) -> None:
+        """Fit on landmarks, with one pass over the blocks for each sum that the solver needs."""
+        if isinstance(self.landmarks, str):
+            raise ValueError(
+                f"{type(self).__name__} on Dask needs landmarks= a count or an array of points, "
+                f"not {self.landmarks!r}: an exact model keeps every row."
+            )
+        kernel, labelled = self._resolve_kernel(split_matrix(blocks), None), is_classifier(self)
+        seed = int(check_random_state(self.random_state).integers(2**63))
+        landmarks, labels = survey(blocks, self.landmarks, kernel, seed, labelled, self.n_jobs)
+        classes = check_labels(labels.repeat(2), 2 * len(labels))[0] if labelled else None
+        self._fit_rows(SplitRows(blocks, classes), kernel, landmarks, classes)
 
     def _fit_rows(
         self, rows: Summable, kernel: Formula, landmarks: Matrix, classes: Any = None

@@ -6,13 +6,16 @@ NumPy is imported. Several messages contain a phrase that scikit-learn's estimat
 """
 
 from mlfast._validation.arrays import (
+    IN_PLACE,
     check_matrix,
     check_matrix_or_sparse,
     check_sample_weight,
     check_vector,
+    realigned,
 )
 from mlfast._validation.columns import check_same_columns, column_labels
-from mlfast._validation.labels import MAX_CLASSES, check_class_weight, check_labels
+from mlfast._validation.conversion import as_array
+from mlfast._validation.labels import check_class_weight, check_labels, distinct_labels, read_labels
 from mlfast._validation.parameters import (
     check_flag,
     check_integer,
@@ -23,7 +26,8 @@ from mlfast._validation.parameters import (
 from mlfast._validation.sparse import as_canonical_csr
 
 __all__ = [
-    "MAX_CLASSES",
+    "IN_PLACE",
+    "as_array",
     "as_canonical_csr",
     "check_class_weight",
     "check_flag",
@@ -38,4 +42,7 @@ __all__ = [
     "check_sample_weight",
     "check_vector",
     "column_labels",
+    "distinct_labels",
+    "read_labels",
+    "realigned",
 ]

@@ -12,6 +12,9 @@ from mlfast._data.types import Doubles, Floats, Matrix, is_sparse
 from mlfast._validation.conversion import as_floats
 from mlfast._validation.sparse import as_canonical_csr
 
+# The options of a caller that reads the data where it lies, and meets NaN in its own pass.
+IN_PLACE = {"keep_float32": True, "finite": False, "any_strides": True}
+
 
 def check_matrix(
     X: Any,
@@ -111,6 +114,15 @@ def check_sample_weight(
     if not largest and not allow_all_zero:
         raise ValueError("sample_weight is zero for every row: at least one must be positive.")
     return weights
+
+
+def realigned(value: Any) -> Any:
+    """Return arrays, or tuples of them, fit for native code: a network buffer may be unaligned."""
+    if isinstance(value, tuple):
+        return getattr(value, "_make", tuple)(map(realigned, value))
+    if is_sparse(value):
+        return as_canonical_csr(value, "X", keep_float32=True)
+    return np.require(value, requirements="A") if isinstance(value, np.ndarray) else value
 
 
 def refuse_length(array: NDArray[Any], name: str, length: int) -> NoReturn:

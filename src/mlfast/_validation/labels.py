@@ -22,6 +22,32 @@ FEW_CLASSES = 100
 
 def check_labels(y: Any, n_rows: int) -> tuple[NDArray[Any], NDArray[np.intp]]:
     """Return the sorted classes in y, of which there are at least two, and each row's index."""
+    labels = read_labels(y, n_rows)
+    classes = distinct_labels(labels)
+    if len(classes) < 2:
+        raise ValueError(f"y has only one class, {classes[0]}; a classifier needs at least two.")
+    if labels.dtype.kind in "iufmM" and len(classes) > max(FEW_CLASSES, n_rows // 2):
+        raise ValueError(
+            f"y looks continuous: it has {len(classes)} distinct values in {n_rows} rows. Beyond "
+            f"{FEW_CLASSES} classes, numbers need two rows a class on average. Use a regressor to "
+            "predict a quantity."
+        )
+    return classes, classes.searchsorted(labels)
+
+
+def distinct_labels(labels: NDArray[Any]) -> NDArray[Any]:
+    """Return the sorted classes among labels that `read_labels` has returned."""
+    classes = np.unique(labels)
+    if len(classes) > MAX_CLASSES:
+        raise ValueError(
+            f"y looks continuous: it has {len(classes)} distinct values, and a classifier takes at "
+            f"most {MAX_CLASSES} classes. Use a regressor to predict a quantity."
+        )
+    return classes.astype(classes.dtype.newbyteorder("="), copy=False)
+
+
+def read_labels(y: Any, n_rows: int) -> NDArray[Any]:
+    """Return y as a vector of labels that sort, none of them missing."""
     refuse_sparse(y, "y")
     if has_masked_entries(y):
         raise ValueError("y contains masked entries (missing values).")
@@ -42,22 +68,7 @@ def check_labels(y: Any, n_rows: int) -> tuple[NDArray[Any], NDArray[np.intp]]:
         require_finite(labels, "y")
         if (labels != np.trunc(labels)).any():
             raise ValueError("y looks continuous: it holds fractions, not class labels.")
-    classes = np.unique(labels)
-    if len(classes) < 2:
-        raise ValueError(f"y has only one class, {classes[0]}; a classifier needs at least two.")
-    if labels.dtype.kind not in "iufmM":
-        if len(classes) > MAX_CLASSES:
-            raise ValueError(
-                f"y looks continuous, or like identifiers: it has {len(classes)} distinct labels, "
-                f"and a classifier takes at most {MAX_CLASSES} classes."
-            )
-    elif len(classes) > min(MAX_CLASSES, max(FEW_CLASSES, n_rows // 2)):
-        raise ValueError(
-            f"y looks continuous: it has {len(classes)} distinct values in {n_rows} rows. A "
-            f"classifier takes at most {MAX_CLASSES} classes, and beyond {FEW_CLASSES} needs two "
-            "rows a class on average. Use a regressor to predict a quantity."
-        )
-    return classes.astype(classes.dtype.newbyteorder("="), copy=False), classes.searchsorted(labels)
+    return labels
 
 
 def check_class_weight(

@@ -1,7 +1,9 @@
 """Lazy predictions, transforms and kernels. Each block of rows is computed where it lies."""
 
 import copy
+import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -12,7 +14,12 @@ from dask.base import is_dask_collection
 
 from mlfast import kernels
 from mlfast._data.types import is_sparse
-from mlfast._validation import check_matrix_or_sparse
+from mlfast._validation import (
+    check_matrix,
+    check_matrix_or_sparse,
+    check_same_columns,
+    column_labels,
+)
 from mlfast.dask._blocks import check_rows, is_frame, shared
 
 
@@ -67,11 +74,11 @@ def transform(model: Any, X: Any) -> Any:
     >>> mlfast.dask.transform(mlfast.dask.fit(mlfast.FeatureScaler(), X), X).compute().tolist()
     [[-1.0], [1.0]]
     """
-    X = check_rows(X)
-    named = is_frame(X) and hasattr(model, "feature_names_in_")
-    return _by_block(
-        copy.deepcopy(model).transform, X, model.get_feature_names_out() if named else None
-    )
+    X, names = check_rows(X), None
+    if is_frame(X) and hasattr(model, "feature_names_in_"):
+        with suppress(AttributeError):  # a step such as FunctionTransformer may name nothing
+            names = model.get_feature_names_out()
+    return _by_block(copy.deepcopy(model).transform, X, names)
 
 
 def gaussian_kernel(
@@ -111,55 +118,83 @@ def gaussian_kernel(
     [[1.0], [0.607]]
     """
     kernel = partial(kernels.gaussian_kernel, gamma=gamma, sigma=sigma, n_jobs=n_jobs)
-    X = _as_array(check_rows(X))
+    check_same_columns(column_labels(Y), "Y", column_labels(X), "X")
+    X = _as_array(check_rows(X), "X")
     if Y is not None and not is_dask_collection(Y):
         points = check_matrix_or_sparse(Y, "Y", keep_float32=True, allow_empty=True).copy()
         return _by_block(partial(kernel, Y=points), X, None)
-    Y = X if Y is None else _as_array(check_rows(Y, "Y"))
-    meta = kernel(_probe(X), _probe(Y))[:0, :0]
+    Y = X if Y is None else _as_array(check_rows(Y, "Y"), "Y")
+    meta = kernel(_made_up_row(X), _made_up_row(Y))[:0, :0]
     pairs: Any = blockwise
     return pairs(kernel, "ij", X, "ik", Y, "jl", concatenate=True, align_arrays=False, meta=meta)
 
 
-def _as_array(X: Any) -> Any:
-    if not is_frame(X):
-        return X
-    # The lengths of an array's blocks may be unknown, but not their type.
-    return X.astype(check_matrix_or_sparse(_probe(X), keep_float32=True).dtype).to_dask_array()
+def _as_array(X: Any, name: str) -> Any:
+    """Return a frame as an array of floats. Its blocks are checked while they still have names."""
+    return (
+        _by_block(partial(check_matrix, name=name, keep_float32=True), X, None).to_dask_array()
+        if is_frame(X)
+        else X
+    )
 
 
-def _probe(X: Any) -> Any:
-    """Return a made-up row like those of X, which shows a result's type and any wrong column."""
+def _made_up_row(X: Any) -> Any:
     if is_frame(X):
         return X._meta_nonempty.iloc[:1]
     row = np.zeros((1, X.shape[1]), X.dtype)
     return type(X._meta)(row) if is_sparse(X._meta) else row
 
 
+def _trial(function: Callable[[Any], Any], X: Any) -> tuple[Any, Any]:
+    """Return one row and its result, which shows the type and the width of all results.
+
+    A made-up row costs nothing. Only if the model refuses that, as an encoder would, is one read.
+    """
+    with suppress(Exception), warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        row = _made_up_row(X)
+        return row, function(row)
+    for block in X.to_delayed() if is_frame(X) else X.to_delayed().ravel():
+        row = (block.head(1) if is_frame(X) else block[:1]).compute()
+        if row.shape[0]:
+            break
+    return row, function(row)
+
+
 def _by_block(function: Callable[[Any], Any], X: Any, names: Any) -> Any:
-    probe = _probe(X)
-    empty = _plain(function(probe))[:0]
-    job = shared((function, empty, names))
+    row, result = _trial(function, X)
     if is_frame(X):
-        meta = _labelled(empty, probe.index[:0], names)
+        meta = _labelled(result, row.index, names).iloc[:0]
+        job = shared((function, meta, names))
         return X.map_partitions(_frame_block, job, meta=meta, enforce_metadata=False)
+    empty = _plain(result)[:0]
+    job = shared((function, empty))
     if empty.ndim == 1:
         return X.map_blocks(_array_block, job, drop_axis=1, meta=empty)
     return X.map_blocks(_array_block, job, chunks=(X.chunks[0], empty.shape[1:]), meta=empty[:, :0])
 
 
 def _array_block(X: Any, job: Any) -> Any:
-    function, empty, _ = job.value
+    function, empty = job.value
     return _plain(function(X)) if X.shape[0] else empty
 
 
 def _frame_block(X: Any, job: Any) -> Any:
-    return _labelled(_array_block(X, job), X.index, job.value[2])
+    function, empty, names = job.value
+    return _labelled(function(X), X.index, names) if len(X) else empty
 
 
 def _plain(result: Any) -> Any:
     return result if is_sparse(result) else np.asarray(result)
 
 
-def _labelled(values: Any, index: Any, names: Any) -> Any:
-    return pd.Series(values, index) if values.ndim == 1 else pd.DataFrame(values, index, names)
+def _labelled(result: Any, index: Any, names: Any) -> Any:
+    if isinstance(result, pd.DataFrame):
+        return result.set_axis(index)
+    values = result.toarray() if is_sparse(result) else np.asarray(result)
+    if values.ndim == 2:
+        return pd.DataFrame(values, index, names)
+    series = pd.Series(values, index)
+    # From an empty column of objects, Dask could not tell that it is to hold text.
+    return (
+        series.astype("string") if series.dtype == object and isinstance(values[0], str) else series
+    )

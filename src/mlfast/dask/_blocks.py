@@ -4,20 +4,25 @@ Every task is a pure function of its block, and results merge in a tree that dep
 number of blocks. So neither the workers nor the loss of one can change a result.
 """
 
+import re
 from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import uuid4
 
 import numpy as np
+import pandas as pd  # type: ignore[import-untyped]
 from dask.base import is_dask_collection
 from dask.delayed import delayed
 
-from mlfast._validation import check_matrix
+from mlfast._validation import as_array, check_matrix, realigned
 
 # Results merged by one task: few enough to hold in memory when each is landmarks by landmarks.
 FAN_IN = 8
+# The tasks of those shuffles that order a block's rows as they happen to arrive.
+UNORDERED_SHUFFLE = re.compile(r"disk-?shuffle|p2p|shuffle-(transfer|barrier)", re.IGNORECASE)
+ADVICE = "Keep them in one frame, and give the column's name, as in fit(model, table, y='price')."
 
 
 def is_frame(collection: Any) -> bool:
@@ -53,35 +58,70 @@ class _Opaque:
         self.value = value
 
 
-class Blocks:
-    """X, y and the weights, cut at the same rows. The last two may be None."""
+def names_columns(value: Any, X: Any) -> bool:
+    """Tell the name of a column, or a list of such names, from the values themselves."""
+    if isinstance(value, list) and is_frame(X) and 0 < len(value) < len(X.columns):
+        return all(isinstance(name, str) and name in X.columns for name in value)
+    return isinstance(value, str)
+
+
+class _Named(NamedTuple):
+    """Columns that a task takes from its own block of the table, so that the rows must match."""
+
+    columns: Any
+
+
+class DaskBlocks:
+    """The `Blocks` of Dask collections. y and the weights may be None, or name columns of X."""
 
     def __init__(self, X: Any, y: Any, weights: Any) -> None:
-        X = check_rows(X)
-        self.n_features = int(X.shape[1])
+        self._table = X = check_rows(X)
         self.labels = list(X.columns) if is_frame(X) else None
         self._X, self._lengths = _split(X), _known_lengths(X)
         self._y = self._align(y, "y")
         self._weights = self._align(weights, "sample_weight")
+        self.n_features = int(X.shape[1]) if self.labels is None else len(self.labels)
 
-    def reduce(self, summarise: Callable[..., Any], merge: Callable[[list[Any]], Any]) -> Any:
-        """Return the lazy merge of `summarise(index, X, y, weights)` over the blocks with rows.
+    def reduce(
+        self, summarise: Callable[..., Any], merge: Callable[[list[Any]], Any], finish: Any = None
+    ) -> Any:
+        """Compute the merge of `summarise(index, X, y, weights)` over the blocks with rows.
 
-        A summary of None counts for nothing. The result is an error if there is no other.
+        A summary of None counts for nothing. The result is an error if there is no other. `finish`
+        runs on the worker that holds the result.
         """
-        functions = shared((summarise, merge))
+        functions = shared((summarise, merge, finish))
         blocks = enumerate(zip(self._X, self._y, self._weights, strict=True))
         level = [delayed(_summarise)(functions, index, *block) for index, block in blocks]
         while len(level) > FAN_IN:
             groups = (level[start : start + FAN_IN] for start in range(0, len(level), FAN_IN))
             level = [delayed(_merge)(functions, *group) for group in groups]
-        return delayed(_merge_last)(functions, *level)
+        return realigned(delayed(_merge_last)(functions, *level).compute())
+
+    def _take(self, columns: str | list[str], name: str) -> _Named:
+        names = [columns] if isinstance(columns, str) else columns
+        if self.labels is None or not {*names} <= {*self.labels}:
+            raise ValueError(f"{name}={columns!r} is not among X's columns, {self.labels}.")
+        self.labels = [label for label in self.labels if label not in names]
+        return _Named(columns)
 
     def _align(self, column: Any, name: str) -> Sequence[Any]:
         if column is None or (isinstance(column, Real) and name == "sample_weight"):
             return [column] * len(self._X)
+        if names_columns(column, self._table):
+            return [self._take(column, name)] * len(self._X)
         lazy = is_dask_collection(column)
-        column = column if lazy else np.asarray(column)
+        # Two frames have indexes to compare, and share their tasks. Arrays have neither.
+        framed = is_frame(self._table) and is_frame(column)
+        if not framed and _shuffles(self._table) != (_shuffles(column) if lazy else set()):
+            raise ValueError(
+                f"X and {name} do not come from one run of a shuffle, so their rows need not be in "
+                f"the same order. {ADVICE}"
+            )
+        if isinstance(column, list | tuple) and any(isinstance(v, str) for v in column):
+            column = np.array(column, object)  # NumPy would spell NaN "nan"
+        if not (lazy or _is_pandas(column) or isinstance(column, np.ndarray)):
+            column = as_array(column, name)
         if column.ndim not in (1, 2):
             raise ValueError(f"{name} must have one or two dimensions, not {column.ndim}.")
         if lazy:
@@ -97,7 +137,7 @@ class Blocks:
             raise ValueError(f"{name} has {sum(lengths)} rows, but X has {sum(self._lengths)}.")
         wanted = pairwise([0, *accumulate(self._lengths)])
         if not lazy:
-            return [column[start:stop] for start, stop in wanted]
+            return [getattr(column, "iloc", column)[start:stop] for start, stop in wanted]
         starts = np.cumsum([0, *lengths])
         return [_cut(pieces, starts, start, stop) for start, stop in wanted]
 
@@ -106,6 +146,16 @@ def _split(collection: Any) -> list[Any]:
     # Optimised apart, X and y of one frame would be read twice, and partitioned differently.
     blocks = collection.to_delayed(optimize_graph=False)
     return list(blocks if is_frame(collection) else blocks.ravel())
+
+
+def _shuffles(collection: Any) -> set[str]:
+    """Return the names of the unordered shuffles that a collection's rows pass through."""
+    names = {str(key[0] if isinstance(key, tuple) else key) for key in collection.__dask_graph__()}
+    return set(filter(UNORDERED_SHUFFLE.search, names))
+
+
+def _is_pandas(block: Any) -> bool:
+    return isinstance(block, pd.Series | pd.DataFrame)
 
 
 def _known_lengths(collection: Any) -> list[int] | None:
@@ -130,16 +180,33 @@ def _cut(pieces: list[Any], starts: Any, start: int, stop: int) -> Any:
 
 
 def _join(start: int, stop: int, *pieces: Any) -> Any:
-    return np.concatenate([np.asarray(piece) for piece in pieces if len(piece)])[start:stop]
+    present = [piece for piece in pieces if len(piece)]
+    if _is_pandas(present[0]):
+        return pd.concat(present).iloc[start:stop]
+    masked = any(map(np.ma.isMaskedArray, present))
+    return (np.ma.concatenate(present) if masked else np.concatenate(present))[start:stop]
+
+
+def _is_reordered(index: Any, other: Any) -> bool:
+    if index.equals(other) or index.dtype != other.dtype:
+        return False
+    return bool(index.isin(other).all() and other.isin(index).all())
 
 
 def _summarise(functions: _Opaque, index: int, X: Any, y: Any, weights: Any) -> Any:
+    if named := [part.columns for part in (y, weights) if isinstance(part, _Named)]:
+        y, weights = (
+            X[part.columns] if isinstance(part, _Named) else part for part in (y, weights)
+        )
+        X = X.drop(columns=np.hstack(named).tolist())
     for name, column in (("y", y), ("sample_weight", weights)):
         if np.ndim(column) and _length(column) != _length(X):
             raise ValueError(
                 f"Block {index} of {name} has {_length(column)} rows, but that of X has "
                 f"{_length(X)}. Take both from one frame, or give them known chunk sizes."
             )
+        if _is_pandas(X) and _is_pandas(column) and _is_reordered(X.index, column.index):
+            raise ValueError(f"Block {index} of {name} has X's rows in another order. {ADVICE}")
     try:
         return functions.value[0](index, X, y, weights) if _length(X) else None
     except ValueError as error:
@@ -155,4 +222,4 @@ def _merge_last(functions: _Opaque, *parts: Any) -> Any:
     total = _merge(functions, *parts)
     if total is None:
         raise ValueError("X has no rows, or sample_weight is zero for every one.")
-    return total
+    return total if (finish := functions.value[2]) is None else finish(realigned(total))

@@ -1,0 +1,150 @@
+"""Fit an estimator on rows that are held in blocks elsewhere, such as on a cluster.
+
+An estimator that needs one pass has three methods: `_summarise(X, y, sample_weight)` checks a block
+and returns its summary, or None if it has no weight; `_merge(summaries)`; and
+`_fit_summary(summary)`. One that needs more passes has `_fit_blocks(blocks)`, and makes them itself
+with the functions here.
+"""
+
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.base import clone
+
+from mlfast._data.types import Doubles, Matrix, is_sparse
+from mlfast._estimator.kernel_parameters import SplitMatrix
+from mlfast._estimator.landmark_parameter import resolve_landmarks
+from mlfast._kernel.formula import Formula
+from mlfast._runtime.threads import thread_count
+from mlfast._solvers.kernel_models import streamed
+from mlfast._solvers.kernel_models.landmark_choice import sample_size
+from mlfast._validation import (
+    IN_PLACE,
+    check_integer,
+    check_matrix_or_sparse,
+    check_sample_weight,
+    check_vector,
+    distinct_labels,
+    read_labels,
+    realigned,
+)
+
+
+class Blocks(Protocol):
+    """X, y and the weights, cut at the same rows, and not yet checked."""
+
+    n_features: int
+    labels: list[Any] | None
+
+    def reduce(
+        self, summarise: Callable[..., Any], merge: Callable[[list[Any]], Any], finish: Any = None
+    ) -> Any:
+        """Return the merge of `summarise(index, X, y, weights)`, or what `finish` makes of it."""
+
+
+def fit_blocks(model: Any, blocks: Blocks) -> None:
+    """Set the model's fitted attributes. This is the body of an `atomic_fit`."""
+    if getattr(model, "warm_start", False) and model.__sklearn_is_fitted__():
+        model._check_column_labels(blocks.labels)
+    model._record_columns(blocks.n_features, blocks.labels)
+    if hasattr(model, "_fit_blocks"):
+        model._fit_blocks(blocks)
+    else:
+        blank = clone(model)
+        model._fit_summary(blocks.reduce(lambda _, *rows: blank._summarise(*rows), blank._merge))
+
+
+def split_matrix(blocks: Blocks) -> SplitMatrix:
+    """Return the weighted rows of X, from which to choose γ."""
+
+    def reduce_rows(summarise: Callable[..., Any], merge: Callable[[list[Any]], Any]) -> Any:
+        return blocks.reduce(lambda _, X, y, w: summarise(*_check_block(X, w, finite=True)), merge)
+
+    return SplitMatrix((None, blocks.n_features), reduce_rows)
+
+
+def survey(
+    blocks: Blocks, landmarks: Any, kernel: Formula, seed: int, labelled: bool, n_jobs: int | None
+) -> tuple[Matrix, NDArray[Any]]:
+    """Check X, and return the landmarks and any distinct labels. No other row comes back."""
+    size, labels = 0, blocks.labels
+    if not hasattr(landmarks, "__len__"):
+        size = sample_size(check_integer(landmarks, "landmarks", at_least=1))
+
+    def choose(whole: _Sample) -> tuple[Matrix, NDArray[Any]]:
+        if not whole.weighted_rows:
+            raise ValueError("sample_weight is zero for every row: at least one must be positive.")
+        rng, threads = np.random.default_rng(seed), thread_count(n_jobs)
+        points = resolve_landmarks(landmarks, labels, kernel, whole.X, whole.weights, rng, threads)
+        return points, whole.labels
+
+    found: tuple[Matrix, NDArray[Any]]
+    found = blocks.reduce(partial(_sample, size, seed, labelled), partial(_merge, size), choose)
+    return found
+
+
+class SplitRows(NamedTuple):
+    """The `Summable` of the landmark solvers, over blocks that `survey` has checked."""
+
+    blocks: Blocks
+    classes: NDArray[Any] | None
+
+    def sum(self, function: Callable[..., streamed.Sums], /, *args: Any) -> Any:
+        classes = self.classes
+
+        def summarise(index: int, X: Any, y: Any, weights: Any) -> Any:
+            X, weights = _check_block(X, weights, finite=False)
+            if classes is None:
+                y = check_vector(y, "y", allow_matrix=True)
+            else:
+                y = np.searchsorted(classes, np.ravel(np.asarray(y)))
+            return streamed.Rows(X, y, weights).sum(function, *realigned(args))
+
+        return self.blocks.reduce(summarise, partial(reduce, streamed.add))
+
+
+class _Sample(NamedTuple):
+    """The rows of least random `keys`, with the distinct labels and the count of all rows."""
+
+    keys: Doubles
+    X: Any
+    weights: Doubles
+    labels: NDArray[Any]
+    weighted_rows: int
+
+
+def _check_block(X: Any, weights: Any, finite: bool) -> tuple[Matrix, Doubles | None]:
+    X = check_matrix_or_sparse(X, "X", **IN_PLACE | {"finite": finite})
+    return X, check_sample_weight(weights, X.shape[0], allow_all_zero=True)
+
+
+def _sample(size: int, seed: int, labelled: bool, index: int, X: Any, y: Any, weights: Any) -> Any:
+    X, weights = _check_block(X, weights, finite=True)
+    labels = distinct_labels(read_labels(y, X.shape[0])) if labelled else np.empty(0)
+    weights = np.ones(X.shape[0]) if weights is None else weights
+    rows = np.flatnonzero(weights)
+    keys = np.random.default_rng([seed, index]).random(len(rows))
+    chosen = _least(keys, size)
+    return _Sample(keys[chosen], X[rows[chosen]], weights[rows[chosen]], labels, len(rows))
+
+
+def _merge(size: int, parts: list[_Sample]) -> _Sample:
+    keys, samples, weights, labels, counts = zip(*parts, strict=True)
+    chosen = _least(np.concatenate(keys), size)
+    X = sparse.vstack(samples, "csr") if any(map(is_sparse, samples)) else np.vstack(samples)
+    distinct = distinct_labels(np.concatenate(labels))
+    return _Sample(
+        np.concatenate(keys)[chosen],
+        X[chosen],
+        np.concatenate(weights)[chosen],
+        distinct,
+        sum(counts),
+    )
+
+
+def _least(keys: Doubles, size: int) -> NDArray[np.intp]:
+    return np.arange(len(keys)) if len(keys) <= size else np.sort(keys.argpartition(size)[:size])

@@ -1,0 +1,41 @@
+"""The one place that uses scikit-learn's private names, or tells its releases apart.
+
+tests/test_callbacks.py fails if one of the names changes.
+"""
+
+from typing import Any
+
+from sklearn import get_config
+from sklearn.utils import metadata_routing
+
+CALLBACKS = "_skl_callbacks"
+OUTPUT_CONFIG = "_sklearn_output_config"
+# What scikit-learn sets on an estimator for the length of one fit.
+FIT_IN_PROGRESS = ("_callback_fit_ctx", "_skl_callbacks_to_teardown")
+
+# From 1.10, estimators can request weights by default, and route metadata to their callbacks.
+ROUTES_TO_CALLBACKS = hasattr(metadata_routing, "AutoRequestMixin")
+AutoRequestMixin: Any = getattr(metadata_routing, "AutoRequestMixin", object)
+
+
+def output_container(estimator: Any) -> str | None:
+    """Return what `set_output(transform=...)` was given."""
+    container: str | None = getattr(estimator, OUTPUT_CONFIG, {}).get("transform")
+    return container
+
+
+def open_callbacks(estimator: Any, max_subtasks: int | None) -> Any:
+    """Set up the estimator's callbacks, and return the context of its fit."""
+    return estimator._init_callback_context(max_subtasks=max_subtasks)
+
+
+def hook_metadata(estimator: Any, method: str, weights: Any, others: dict[str, Any]) -> Any:
+    """Return the metadata for the hooks at a task's beginning, and for those at its end."""
+    given = others if weights is None else others | {"sample_weight": weights}
+    routing = get_config()["enable_metadata_routing"]
+    if routing and ROUTES_TO_CALLBACKS and given:
+        routed = metadata_routing.process_routing(estimator, method, **given)["callback"]
+        return routed["on_fit_task_begin"], routed["on_fit_task_end"]
+    if others:
+        raise TypeError(f"{method}() got an unexpected keyword argument {next(iter(others))!r}.")
+    return (None, None) if routing or not given else (given, given)
