@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import sklearn.svm
 from catalogue import (
     LABELS,
     NAMES,
@@ -20,9 +21,12 @@ from numpy.testing import assert_array_equal
 from sklearn import callback, config_context
 from sklearn.base import is_classifier
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import get_scorer, max_error, r2_score
+from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 
 import mlfast
+from mlfast._estimator import scikit_learn
 
 # Kernel ridge solves small problems directly, in one step that nothing can stop.
 ITERATIVE = [name for name in names_taking("max_time") if not name.startswith("KernelRidge")]
@@ -127,3 +131,55 @@ def test_weights_reach_a_model_that_has_callbacks(routing):
         weights = {"sample_weight" if routing else "svc__sample_weight": WEIGHTS}
         make_pipeline(model).fit(X, LABELS, **weights)
     assert_array_equal(outputs(model), outputs(mlfast.SVC().fit(X, LABELS, WEIGHTS)))
+
+
+def test_scikit_learns_private_names_are_still_these():
+    model = mlfast.FeatureScaler()
+    for step, names in [
+        (lambda: model.set_callbacks(Recorder()), {scikit_learn.CALLBACKS}),
+        (lambda: scikit_learn.open_callbacks(model, 0), {*scikit_learn.FIT_IN_PROGRESS}),
+    ]:
+        before = set(vars(model))
+        step()
+        assert set(vars(model)) - before == names
+    assert scikit_learn.output_container(model.set_output(transform="polars")) == "polars"
+    assert scikit_learn.metric_of(get_scorer("neg_max_error")) is max_error
+    assert "sample_weight" in scikit_learn.own_request(model.get_metadata_routing()).fit.requests
+    assert (scikit_learn.AutoRequestMixin is object) == sklearn.__version__.startswith("1.9.")
+
+
+def test_an_unknown_argument_is_refused_with_callbacks_too():
+    with pytest.raises(TypeError, match="X_val"):
+        mlfast.Ridge().set_callbacks(Recorder()).fit(X, TARGETS, X_val=X)
+
+
+from_1_10 = pytest.mark.skipif(sklearn.__version__.startswith("1.9."), reason="new in 1.10")
+
+
+@from_1_10
+def test_weights_are_requested_as_by_scikit_learns_own_estimators():
+    with config_context(enable_metadata_routing=True):
+        ours, theirs = (
+            cross_val_score(kind(gamma=0.5), X, TARGETS, params={"sample_weight": 1 + WEIGHTS})
+            for kind in (mlfast.SVR, sklearn.svm.SVR)
+        )
+    np.testing.assert_allclose(ours, theirs, atol=1e-3)
+
+
+@from_1_10
+@pytest.mark.parametrize("routing", [False, True])
+@pytest.mark.parametrize("name", ["Ridge", "SVR", "KernelRidgeCV"])
+def test_a_scoring_monitor_gets_weights_and_validation_rows(name, routing):
+    extra = {"X_val": X[:50], "y_val": TARGETS[:50]} if routing else {}
+    with config_context(enable_metadata_routing=routing):
+        monitor = callback.ScoringMonitor(
+            scoring_train="r2", scoring_val="r2" if routing else "no_val_score"
+        )
+        model = make(name).set_callbacks(monitor)
+        fitter = make_pipeline(model) if routing else model
+        fitter.fit(X, TARGETS, sample_weight=WEIGHTS, **extra)
+    log, predictions = monitor.get_logs(), model.predict(X)
+    weighted = r2_score(TARGETS, predictions, sample_weight=WEIGHTS)
+    assert log.train_scores[0]["r2"] == pytest.approx(weighted)
+    if routing:
+        assert log.val_scores[0]["r2"] == pytest.approx(r2_score(TARGETS[:50], predictions[:50]))

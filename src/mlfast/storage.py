@@ -16,6 +16,7 @@ from sklearn.pipeline import Pipeline
 
 import mlfast
 from mlfast._estimator.base import Estimator
+from mlfast._estimator.scikit_learn import output_container
 from mlfast._storage.archive import ARRAY_KINDS, read_archive, write_archive
 from mlfast._storage.migrations import migrate
 from mlfast._storage.state import State
@@ -158,7 +159,7 @@ class _Encoder:
             "class": type(estimator).__name__,
             "parameters": {k: self.encode(v, f"{where}.{k}") for k, v in parameters.items()},
             "fitted": {k: self.encode(v, f"{where}.{k}") for k, v in fitted.items()},
-            "output": getattr(estimator, "_sklearn_output_config", {}).get("transform"),
+            "output": output_container(estimator),
         }
         _check_fitted(type(estimator), fitted)  # now, rather than when the file is needed
         return node

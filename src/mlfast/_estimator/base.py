@@ -26,6 +26,7 @@ from sklearn.exceptions import DataConversionWarning, NotFittedError
 
 from mlfast._data.types import Floats, Matrix
 from mlfast._estimator.progress import UNWATCHED, Progress, WatchedProgress, caller_level
+from mlfast._estimator.scikit_learn import CALLBACKS, FIT_IN_PROGRESS, AutoRequestMixin
 from mlfast._runtime.pool import on_own_core
 from mlfast._storage.migrations import FORMAT_VERSION, check_format, migrate
 from mlfast._storage.state import State
@@ -42,7 +43,7 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 Derived = TypeVar("Derived")
 
 # What belongs to a fit in progress, and so to no copy of the estimator.
-TRANSIENT = ("_progress", "_callback_fit_ctx", "_skl_callbacks_to_teardown")
+TRANSIENT = ("_progress", *FIT_IN_PROGRESS)
 
 
 def atomic_fit(fit: Method) -> Method:
@@ -71,12 +72,11 @@ def _on_draft(method: Method, resume: bool) -> Method:
         if resume or state.get("warm_start"):
             state.update(earlier)
         unwatched = state.get("max_time") is None and state.get("verbose", 0) == 0
-        if unwatched and "_skl_callbacks" not in state:
+        if unwatched and CALLBACKS not in state:
             on_own_core(method, (draft, *args), kwargs)
         else:
-            arguments = inspect.signature(method).bind(draft, *args, **kwargs).arguments
-            progress = draft._progress = WatchedProgress(draft, arguments)
-            progress.run(lambda: on_own_core(method, (draft, *args), kwargs))
+            draft._progress = WatchedProgress(draft)
+            draft._progress.run(method, args, kwargs)
             del draft._progress
         state["_learned"] = tuple(state)[settings:]  # a dict keeps the order of insertion
         self.__dict__ = state
@@ -85,7 +85,7 @@ def _on_draft(method: Method, resume: bool) -> Method:
     return cast(Method, publish)
 
 
-class Estimator(CallbackSupportMixin, BaseEstimator):  # type: ignore[misc]
+class Estimator(CallbackSupportMixin, BaseEstimator, AutoRequestMixin):  # type: ignore[misc]
     """Base of every estimator."""
 
     n_features_in_: int

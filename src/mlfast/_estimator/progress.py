@@ -4,6 +4,7 @@ A solver knows none of these. It calls `watch(n_iter, residual)` now and then, f
 stops when that returns True. Once True, it stays True for the rest of the fit.
 """
 
+import inspect
 import math
 import sys
 import threading
@@ -13,10 +14,11 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
-from sklearn import get_config
 from sklearn.callback import with_callbacks
 from sklearn.exceptions import ConvergenceWarning
 
+from mlfast._estimator.scikit_learn import CALLBACKS, hook_metadata, open_callbacks
+from mlfast._runtime.pool import on_own_core
 from mlfast._validation import check_integer, check_real
 
 Watch: TypeAlias = Callable[[int, float], bool]
@@ -62,15 +64,10 @@ UNWATCHED = Progress()
 class WatchedProgress(Progress):
     """The progress of a fit that has a time limit, a progress bar or callbacks."""
 
-    def __init__(self, estimator: Any, arguments: dict[str, Any]) -> None:
+    def __init__(self, estimator: Any) -> None:
         super().__init__()
         self.watch = self._report
         self._estimator = estimator
-        self._data = {"X": arguments.get("X"), "y": arguments.get("y")}
-        weights = arguments.get("sample_weight")
-        # Under metadata routing, weights that a callback has not requested would be an error.
-        if weights is not None and not get_config()["enable_metadata_routing"]:
-            self._data["metadata"] = {"sample_weight": weights}
         self._lock = threading.Lock()
         max_time = getattr(estimator, "max_time", None)
         seconds = math.inf if max_time is None else check_real(max_time, "max_time", at_least=0)
@@ -81,28 +78,36 @@ class WatchedProgress(Progress):
         self._bar = ProgressBar(estimator) if verbose else None
         self._context: Any = None
 
-    def run(self, fit: Callable[[], object]) -> None:
-        """Call `fit` between the observers' openings and closings."""
+    def run(self, method: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> None:
+        """Call the estimator's `method` between the observers' openings and closings."""
         estimator = self._estimator
         try:
-            if hasattr(estimator, "_skl_callbacks"):
-                with_callbacks(self._run_with_callbacks)(estimator, fit)
+            if hasattr(estimator, CALLBACKS):
+                with_callbacks(self._run_with_callbacks)(estimator, method, args, kwargs)
             else:
-                fit()
+                on_own_core(method, (estimator, *args), kwargs)
         finally:
             if self._bar:
                 self._bar.close(getattr(estimator, "converged_", False))
 
-    def _run_with_callbacks(self, estimator: Any, fit: Callable[[], object]) -> None:
+    def _run_with_callbacks(self, estimator: Any, method: Any, args: Any, kwargs: Any) -> None:
+        """Arguments that the method does not take, such as `X_val`, are for the callbacks."""
+        signature = inspect.signature(method)
+        own = {name: kwargs.pop(name) for name in signature.parameters if name in kwargs}
+        given = signature.bind(estimator, *args, **own).arguments
+        self._at_begin, self._at_end = (
+            {"estimator": estimator, "X": given.get("X"), "y": given.get("y"), "metadata": each}
+            for each in hook_metadata(
+                estimator, method.__name__, given.get("sample_weight"), kwargs
+            )
+        )
         subtasks = None if hasattr(estimator, "max_iter") else 0
-        context = estimator._init_callback_context(max_subtasks=subtasks)
+        context = open_callbacks(estimator, subtasks)
         if subtasks is None:
             self._context = context
-        context.call_on_fit_task_begin(estimator=estimator, **self._data)
-        fit()
-        context.call_on_fit_task_end(
-            estimator=estimator, reconstruction_attributes={}, **self._data
-        )
+        context.call_on_fit_task_begin(**self._at_begin)
+        on_own_core(method, (estimator, *args), own)
+        context.call_on_fit_task_end(reconstruction_attributes={}, **self._at_end)
 
     def _report(self, n_iter: int, residual: float) -> bool:
         with self._lock:
@@ -118,8 +123,8 @@ class WatchedProgress(Progress):
     def _callbacks_stop(self, n_iter: int, residual: float) -> bool:
         task = self._context.subcontext(task_name="iteration")
         task.n_iter, task.residual = n_iter, residual
-        task.call_on_fit_task_begin(estimator=self._estimator, **self._data)
-        return bool(task.call_on_fit_task_end(estimator=self._estimator, **self._data))
+        task.call_on_fit_task_begin(**self._at_begin)
+        return bool(task.call_on_fit_task_end(**self._at_end))
 
 
 class ProgressBar:

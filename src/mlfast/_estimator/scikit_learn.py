@@ -9,19 +9,25 @@ from sklearn import get_config
 from sklearn.utils import metadata_routing
 
 CALLBACKS = "_skl_callbacks"
-OUTPUT_CONFIG = "_sklearn_output_config"
 # What scikit-learn sets on an estimator for the length of one fit.
 FIT_IN_PROGRESS = ("_callback_fit_ctx", "_skl_callbacks_to_teardown")
-
 # From 1.10, estimators can request weights by default, and route metadata to their callbacks.
-ROUTES_TO_CALLBACKS = hasattr(metadata_routing, "AutoRequestMixin")
 AutoRequestMixin: Any = getattr(metadata_routing, "AutoRequestMixin", object)
 
 
-def output_container(estimator: Any) -> str | None:
-    """Return what `set_output(transform=...)` was given."""
-    container: str | None = getattr(estimator, OUTPUT_CONFIG, {}).get("transform")
-    return container
+def output_container(estimator: Any) -> Any:
+    """Return what `set_output(transform=...)` was given, or None."""
+    return getattr(estimator, "_sklearn_output_config", {}).get("transform")
+
+
+def metric_of(scorer: Any) -> Any:
+    """Return the metric that a scorer was made from, or else the scorer."""
+    return getattr(scorer, "_score_func", scorer)
+
+
+def own_request(routing: Any) -> Any:
+    """Return the part of an estimator's metadata routing that its own methods consume."""
+    return getattr(routing, "_self_request", routing)
 
 
 def open_callbacks(estimator: Any, max_subtasks: int | None) -> Any:
@@ -33,7 +39,7 @@ def hook_metadata(estimator: Any, method: str, weights: Any, others: dict[str, A
     """Return the metadata for the hooks at a task's beginning, and for those at its end."""
     given = others if weights is None else others | {"sample_weight": weights}
     routing = get_config()["enable_metadata_routing"]
-    if routing and ROUTES_TO_CALLBACKS and given:
+    if routing and given and AutoRequestMixin is not object:
         routed = metadata_routing.process_routing(estimator, method, **given)["callback"]
         return routed["on_fit_task_begin"], routed["on_fit_task_end"]
     if others:

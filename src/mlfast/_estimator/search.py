@@ -25,6 +25,7 @@ from sklearn.utils.metadata_routing import get_routing_for_object
 from mlfast._data.types import Doubles, Matrix
 from mlfast._estimator.base import Estimator
 from mlfast._estimator.progress import caller_level
+from mlfast._estimator.scikit_learn import metric_of, own_request
 from mlfast._kernel.formula import Kernel, checked_gamma
 from mlfast._storage.state import State
 from mlfast._validation import check_integer, check_vector
@@ -93,11 +94,12 @@ class TunedModel(Estimator):
 
     def get_metadata_routing(self) -> Any:
         """Return the metadata that `fit` asks for. That includes `groups`, if `cv` needs them."""
-        request = super().get_metadata_routing()
+        routing = super().get_metadata_routing()
+        request = own_request(routing)
         wanted = get_routing_for_object(self.cv).consumes("split", ["groups"])
         if wanted and request.fit.requests.get("groups") is None:
             request.fit.add_request(param="groups", alias=True)
-        return request
+        return routing
 
     def _candidate(self, **chosen: float) -> Any:
         """Return a plain estimator with these parameters and this one's others, and its columns."""
@@ -266,7 +268,7 @@ def _takes_weights(scorer: Any) -> bool:
         if request is not None and request.requests.get("sample_weight") is False:
             return False
     # A scorer made from a metric takes weights itself, whether or not the metric does.
-    if "sample_weight" in inspect.signature(getattr(scorer, "_score_func", scorer)).parameters:
+    if "sample_weight" in inspect.signature(metric_of(scorer)).parameters:
         return True
     warnings.warn(
         f"The scoring {scorer} does not support sample_weight, so the scores are not weighted.",
