@@ -20,14 +20,13 @@ from mlfast._solvers.linear.hypothesis import hypothesis
 from mlfast._solvers.linear.moments import measure, require_finite_table
 from mlfast._solvers.linear.quadratic import Cost, MomentCost, RowCost
 from mlfast._validation import (
+    IN_PLACE,
     check_flag,
     check_integer,
     check_matrix_or_sparse,
     check_real,
     check_vector,
 )
-
-IN_PLACE = {"keep_float32": True, "finite": False, "any_strides": True}
 
 
 class DescentResult(NamedTuple):

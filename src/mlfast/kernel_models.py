@@ -16,7 +16,7 @@ from mlfast._estimator.kernel_model import KernelModel, RidgeModel
 from mlfast._kernel.formula import Formula
 from mlfast._solvers.kernel_models.losses import LogisticLoss
 from mlfast._solvers.kernel_models.streamed import Summable, Sums
-from mlfast._solvers.probabilities import log_softmax as log_probabilities
+from mlfast._solvers.probabilities import probabilities, winners
 from mlfast._storage.state import State
 from mlfast._validation import check_class_weight, check_real
 
@@ -277,18 +277,16 @@ class KernelLogisticRegression(Classifier, KernelModel):
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Return the most probable class. Of two, that is the second where z ≥ 0."""
-        winners = _winners(self._scores(X))
-        return self.classes_[winners]
+        best = winners(self._scores(X))
+        return self.classes_[best]
 
     def predict_log_proba(self, X: Any) -> Doubles:
         """Return the logarithm of each class's probability. It is finite where that rounds to 0."""
-        scores = self._scores(X)
-        return _without_ties(log_probabilities(scores), _winners(scores))
+        return probabilities(self._scores(X), log=True)
 
     def predict_proba(self, X: Any) -> Doubles:
         """Return the probability of each class, in the order of `classes_`."""
-        scores = self._scores(X)
-        return _without_ties(np.exp(log_probabilities(scores)), _winners(scores))
+        return probabilities(self._scores(X))
 
     @classmethod
     def _check_state(cls, state: State) -> None:
@@ -311,14 +309,3 @@ class KernelLogisticRegression(Classifier, KernelModel):
 
 def _class_totals(X: Matrix, codes: NDArray[np.intp], weights: Doubles, classes: int) -> Sums:
     return (np.bincount(codes, weights, classes),)
-
-
-def _winners(scores: Doubles) -> NDArray[np.intp]:
-    return scores.argmax(axis=1) if scores.shape[1] > 1 else (scores[:, 0] >= 0).astype(np.intp)
-
-
-def _without_ties(values: Doubles, winners: NDArray[np.intp]) -> Doubles:
-    """Lift the winner by one rounding where it has tied with an earlier class, so argmax agrees."""
-    tied = np.flatnonzero(values.argmax(axis=1) != winners)
-    values[tied, winners[tied]] = np.nextafter(values[tied].max(axis=1), np.inf)
-    return values

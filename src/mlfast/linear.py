@@ -36,6 +36,7 @@ from mlfast._solvers.linear.summary import (
 from mlfast._solvers.linear.wide import solve_wide
 from mlfast._storage.state import State
 from mlfast._validation import (
+    IN_PLACE,
     check_flag,
     check_integer,
     check_matrix_or_sparse,
@@ -44,8 +45,6 @@ from mlfast._validation import (
     check_real,
     check_sample_weight,
 )
-
-IN_PLACE = {"keep_float32": True, "finite": False, "any_strides": True}
 
 # The moments of this many columns take 0.8 GB, and a pass holds several.
 MAX_STREAMED_COLUMNS = 10_000

@@ -23,13 +23,11 @@ from mlfast._estimator.base import Transformer, atomic_fit, atomic_update
 from mlfast._runtime.pool import parallel_map
 from mlfast._runtime.threads import thread_count
 from mlfast._storage.state import State
-from mlfast._validation import check_matrix_or_sparse, check_option, check_sample_weight
+from mlfast._validation import IN_PLACE, check_matrix_or_sparse, check_option, check_sample_weight
 
 # A range within this many epsilons of a column's magnitude, two to four neighbouring floats, is
 # rounding noise.
 NOISE_EPSILONS = 2
-# X is read block by block where it lies, and each block is tested for inf while it is in cache.
-IN_PLACE = {"keep_float32": True, "finite": False, "any_strides": True}
 
 
 class FeatureScaler(Transformer):

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 from sklearn.base import clone
 
-from mlfast._data.types import Doubles, Matrix, is_sparse
+from mlfast._data.rows import stack_rows
+from mlfast._data.types import Doubles, Matrix
 from mlfast._estimator.kernel_parameters import SplitMatrix
 from mlfast._estimator.landmark_parameter import resolve_landmarks
 from mlfast._kernel.formula import Formula
@@ -82,9 +82,9 @@ def survey(
         points = resolve_landmarks(landmarks, labels, kernel, whole.X, whole.weights, rng, threads)
         return points, whole.labels
 
-    found: tuple[Matrix, NDArray[Any]]
-    found = blocks.reduce(partial(_sample, size, seed, labelled), partial(_merge, size), choose)
-    return found
+    sample = partial(_sample, size, seed, labelled)
+    points, distinct = blocks.reduce(sample, partial(_merge, size), choose)
+    return points, distinct
 
 
 class SplitRows(NamedTuple):
@@ -135,7 +135,7 @@ def _sample(size: int, seed: int, labelled: bool, index: int, X: Any, y: Any, we
 def _merge(size: int, parts: list[_Sample]) -> _Sample:
     keys, samples, weights, labels, counts = zip(*parts, strict=True)
     chosen = _least(np.concatenate(keys), size)
-    X = sparse.vstack(samples, "csr") if any(map(is_sparse, samples)) else np.vstack(samples)
+    X = stack_rows(samples)
     distinct = distinct_labels(np.concatenate(labels))
     return _Sample(
         np.concatenate(keys)[chosen],

@@ -183,8 +183,8 @@ def _join(start: int, stop: int, *pieces: Any) -> Any:
     present = [piece for piece in pieces if len(piece)]
     if _is_pandas(present[0]):
         return pd.concat(present).iloc[start:stop]
-    masked = any(map(np.ma.isMaskedArray, present))
-    return (np.ma.concatenate(present) if masked else np.concatenate(present))[start:stop]
+    module: Any = np.ma if any(map(np.ma.isMaskedArray, present)) else np
+    return module.concatenate(present)[start:stop]
 
 
 def _is_reordered(index: Any, other: Any) -> bool:

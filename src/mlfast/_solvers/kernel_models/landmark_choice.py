@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,6 +12,7 @@ from mlfast._data.types import Doubles, Matrix
 from mlfast._kernel.formula import Formula
 from mlfast._kernel.low_rank import pivoted_cholesky
 from mlfast._kernel.operator import KernelOperator
+from mlfast._solvers.svm.repeats import Repeats
 
 # Landmarks are chosen among this many times their number of rows, and never among very few.
 SAMPLE_FACTOR = 5
@@ -49,15 +52,15 @@ def choose_landmarks(
 
 def _distinct_rows(X: Matrix, order: NDArray[np.intp], wanted: int) -> NDArray[np.intp]:
     """Return the first `wanted` rows in `order` that repeat no earlier one."""
-    seen: dict[bytes, int] = {}
-    for row in order:
-        if isinstance(X, np.ndarray):
-            key = (X[row] + 0.0).tobytes()  # -0.0 becomes 0.0
+    size = wanted
+    while True:
+        rows: Any = as_doubles(X[order[:size]])
+        if isinstance(rows, np.ndarray):
+            rows += 0.0  # -0.0 becomes 0.0
         else:
-            stored = slice(X.indptr[row], X.indptr[row + 1])
-            values = X.data[stored]
-            key = X.indices[stored][values != 0].tobytes() + values[values != 0].tobytes()
-        seen.setdefault(key, row)
-        if len(seen) == wanted:
-            break
-    return np.fromiter(seen.values(), np.intp)
+            rows.eliminate_zeros()
+        ones = np.ones(rows.shape[0])
+        first = np.sort(Repeats(rows, ones, ones, 1).first)
+        if len(first) >= wanted or size >= len(order):
+            return order[first[:wanted]]
+        size *= 4
