@@ -368,6 +368,8 @@ class Ridge(_DirectModel):
         The intercept, or 0.
     rank_ : int or None
         The rank of X, as in `LinearRegression`.
+    n_iter_ : int
+        Always 1. scikit-learn expects it of an estimator that takes `max_iter`.
 
     Examples
     --------
@@ -398,6 +400,11 @@ class Ridge(_DirectModel):
         self.positive = positive
         self.random_state = random_state
         self.n_jobs = n_jobs
+
+    @property
+    def n_iter_(self) -> int:
+        self._require_fitted()
+        return 1
 
     def _objective(self) -> tuple[bool, float]:
         check_option(self.solver, "solver", RIDGE_SOLVERS)
