@@ -67,6 +67,17 @@ static void check_sums(const TileBlock *block, int count) {
         EXPECT_NEAR(sums[r][0], sum, 4 * (block->columns + r) * EPSILON);
     }
 
+    enum { TARGETS = TILE_VECTORS + 1 };
+    real several[TARGETS][COLUMNS] = {{0}};
+    double together[TILE_ROWS][TARGETS] = {{0}}, apart[TILE_ROWS][TARGETS] = {{0}};
+    for (int t = 0; t < TARGETS; t++) {
+        fill(several[t], block->columns, -1, 1);
+        kernels->weighted_sums(block, count, several[t], *apart + t, TARGETS);
+    }
+    kernels->target_sums(block, count, several, COLUMNS, *together, TARGETS);
+    for (int r = 0; r < count; r++)
+        for (int t = 0; t < TARGETS; t++) EXPECT_NEAR(together[r][t], apart[r][t], 0);
+
     double column_sums[COLUMNS];
     for (int j = 0; j < COLUMNS; j++) column_sums[j] = 1;
     kernels->column_sums(block, count, weights, column_sums);

@@ -149,11 +149,12 @@ cdef void finish_strip(Strips job, const Output* out, const TileBlock* block, Py
             to = out.values + ((first + r) * out.stride + first_column) * itemsize
         apply_formula(job, row_at(job, first + r), first_column, block.columns, strip, to,
                       inaccurate)
-    for target in range(job.weights.targets if job.purpose == SUM else 0):
+    if job.purpose != SUM:
+        return
+    job.layout.micro.target_sums(block, height, at(job.weights.values, first_column),
+                                 job.weights.stride, <double*>out.values + first * out.stride,
+                                 job.weights.targets)
+    for target in range(job.weights.targets if out.column_sums != NULL else 0):
         start = target * job.weights.stride
-        job.layout.micro.weighted_sums(block, height, at(job.weights.values, start + first_column),
-                                       <double*>out.values + first * out.stride + target,
-                                       out.stride)
-        if out.column_sums != NULL:
-            job.layout.micro.column_sums(block, height, at(job.weights.values, start + first),
-                                         out.column_sums + start + first_column)
+        job.layout.micro.column_sums(block, height, at(job.weights.values, start + first),
+                                     out.column_sums + start + first_column)

@@ -19,6 +19,9 @@ cdef class Sweep(Strips):
     cdef int run(self, const Py_ssize_t* rows, Py_ssize_t count, Purpose purpose, void* out,
                  Py_ssize_t stride, bint square) except -1 nogil
     cdef int run_symmetric(self, double* out) except -1
+    cdef int open_bands(self, const Py_ssize_t* rows, Py_ssize_t band_rows) except -1 nogil
+    cdef void store_band(self, Py_ssize_t first, Py_ssize_t last, void* band, Py_ssize_t stride,
+                         int slot) noexcept nogil
     cdef void choose_blocks(self, Py_ssize_t columns) noexcept nogil
     cdef int reserve(self, int threads) except -1 nogil
     cdef void run_band(self, const Output* out, Py_ssize_t first, Py_ssize_t last, Py_ssize_t begin,

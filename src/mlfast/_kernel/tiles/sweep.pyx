@@ -13,7 +13,7 @@ from libc.stdint cimport int32_t
 
 from mlfast._kernel.tiles.columns cimport Columns, Weights
 from mlfast._kernel.tiles.points cimport DIFFERENCES, INVERTED, at, new_reals, row_start
-from mlfast._kernel.tiles.strips cimport STORE, SUM, fill_strip, finish_strip
+from mlfast._kernel.tiles.strips cimport STORE, STORE_FOR_SOLVER, SUM, fill_strip, finish_strip
 from mlfast._runtime.memory cimport CACHE_LINE, round_up
 from mlfast._runtime.pool cimport parallel_for
 from mlfast._runtime.simd.micro_tiles cimport TileBlock
@@ -31,6 +31,7 @@ cdef enum:
     SQUARE_ROWS = 512  # at most
     SQUARES_AT_ONCE = 128  # enough for 64 threads
     PARTIAL_SUMS = 16  # for each row; more would take longer to add up than they gain
+    COLUMN_SUM_COST = 5  # of adding an entry to its column's sum; twice that from float32
     MIRROR_FEATURES = 64  # with fewer, computing an entry is quicker than copying it
 
 
@@ -38,6 +39,11 @@ cpdef Py_ssize_t entry_cost(Points points) noexcept nogil:
     """Return what an entry costs. A sparse row loads a vector for each multiply-add."""
     cdef Py_ssize_t terms = row_start(points, points.count) // max(points.count, 1)
     return FORMULA_COST + min(4 * terms, points.layout.features)
+
+
+cpdef bint sums_both_ways(Points points, Py_ssize_t targets) noexcept nogil:
+    """Tell whether to sum an entry along its row and its column, rather than compute it twice."""
+    return targets * COLUMN_SUM_COST * (1 + points.layout.single) <= entry_cost(points)
 
 
 cdef inline Py_ssize_t pieces(Py_ssize_t total, Py_ssize_t size) noexcept nogil:
@@ -109,7 +115,8 @@ cdef class Sweep(Strips):
             raise ValueError("The rows, the columns, the weights and the output do not match.")
         if not (out.shape[0] and out.shape[1]):
             return
-        if self.is_own(out.shape[0]) and square_side(self.points, out.shape[0]):
+        if (self.is_own(out.shape[0]) and square_side(self.points, out.shape[0])
+                and sums_both_ways(self.points, out.shape[1])):
             self.run_symmetric(&out[0, 0])
         else:
             with nogil:
@@ -156,6 +163,18 @@ cdef class Sweep(Strips):
         threads = <int>min(threads, tasks)
         self.reserve(threads)
         return parallel_for(band_task, <void*>self, tasks, threads)
+
+    cdef int open_bands(self, const Py_ssize_t* rows, Py_ssize_t band_rows) except -1 nogil:
+        """Prepare for `store_band`, which a caller's own tasks may then call."""
+        self.begin(rows, STORE_FOR_SOLVER)
+        self.band_rows, self.mirrored = band_rows, False
+        return self.reserve(self.threads)
+
+    cdef void store_band(self, Py_ssize_t first, Py_ssize_t last, void* band, Py_ssize_t stride,
+                         int slot) noexcept nogil:
+        """Store the rows from `first` to `last`, with the first of them at `band`."""
+        cdef Output out = Output(<char*>band - first * stride * self.layout.itemsize, stride, NULL)
+        self.run_band(&out, first, last, 0, self.columns.count, slot)
 
     cdef void choose_blocks(self, Py_ssize_t columns) noexcept nogil:
         """Make a block as many whole panels as leave a strip in L1 and the panels in L2."""

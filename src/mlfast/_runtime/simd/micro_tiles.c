@@ -158,25 +158,40 @@ static void apply(const TileFormula *formula, const void *in, void *out, ptrdiff
 }
 
 INLINE void sum_rows(const real *strip, ptrdiff_t stride, ptrdiff_t columns, const real *weights,
-                     double *sums, ptrdiff_t sum_stride, int height) {
-    vec partial[TILE_ROWS];
-    for (int r = 0; r < height; r++) partial[r] = v_set(0);
+                     ptrdiff_t weight_stride, double *sums, ptrdiff_t sum_stride, int height,
+                     int targets) {
+    vec partial[TILE_ROWS][TILE_VECTORS], w[TILE_VECTORS];
+    UNROLL for (int r = 0; r < height; r++)
+        for (int t = 0; t < targets; t++) partial[r][t] = v_set(0);
     for (ptrdiff_t j = 0; j < columns; j += LANES) {
-        const vec w = v_load(weights + j);
-        for (int r = 0; r < height; r++)
-            partial[r] = v_fma(v_load(strip + r * stride + j), w, partial[r]);
+        for (int t = 0; t < targets; t++) w[t] = v_load(weights + t * weight_stride + j);
+        UNROLL for (int r = 0; r < height; r++) {
+            const vec x = v_load(strip + r * stride + j);
+            for (int t = 0; t < targets; t++) partial[r][t] = v_fma(x, w[t], partial[r][t]);
+        }
     }
-    for (int r = 0; r < height; r++) sums[r * sum_stride] += v_sum(partial[r]);
+    UNROLL for (int r = 0; r < height; r++)
+        UNROLL for (int t = 0; t < targets; t++) sums[r * sum_stride + t] += v_sum(partial[r][t]);
 }
 
 static void weighted_sums(const TileBlock *block, int count, const void *weights, double *sums,
                           ptrdiff_t sum_stride) {
     const real *strip = block->strip;
-    const ptrdiff_t stride = block->strip_stride;
-    if (count == TILE_ROWS) sum_rows(strip, stride, block->columns, weights, sums, sum_stride, TILE_ROWS);
+    const ptrdiff_t stride = block->strip_stride, columns = block->columns;
+    if (count == TILE_ROWS) sum_rows(strip, stride, columns, weights, 0, sums, sum_stride, TILE_ROWS, 1);
     else
         for (int r = 0; r < count; r++)
-            sum_rows(strip + r * stride, 0, block->columns, weights, sums + r * sum_stride, 0, 1);
+            sum_rows(strip + r * stride, 0, columns, weights, 0, sums + r * sum_stride, 0, 1, 1);
+}
+
+static void target_sums(const TileBlock *block, int count, const void *from, ptrdiff_t weight_stride,
+                        double *sums, ptrdiff_t targets) {
+    const real *weights = from;
+    ptrdiff_t t = 0;
+    for (; count == TILE_ROWS && t + TILE_VECTORS <= targets; t += TILE_VECTORS)
+        sum_rows(block->strip, block->strip_stride, block->columns, weights + t * weight_stride,
+                 weight_stride, sums + t, targets, TILE_ROWS, TILE_VECTORS);
+    for (; t < targets; t++) weighted_sums(block, count, weights + t * weight_stride, sums + t, targets);
 }
 
 INLINE int sum_kind(int kind, const TileFormula *formula, const TileBlock *block,
@@ -246,5 +261,5 @@ static void column_sums(const TileBlock *block, int count, const void *weights, 
 
 const TileKernels TABLE(tile_kernels) = {
     LANES, TILE_ROWS, PANEL_WIDTH, dense_products, scaled_distances, sparse_products, exponents,
-    apply, weighted_sums, radial_sums, column_sums,
+    apply, weighted_sums, target_sums, radial_sums, column_sums,
 };

@@ -61,6 +61,9 @@ typedef struct {
     /* sums[r * sum_stride] += strip[r] . weights, for `count` rows. Weights are padded with 0. */
     void (*weighted_sums)(const TileBlock *block, int count, const void *weights, double *sums,
                           ptrdiff_t sum_stride);
+    /* The same for several targets, each with its weights: sums[r * targets + t]. */
+    void (*target_sums)(const TileBlock *block, int count, const void *weights,
+                        ptrdiff_t weight_stride, double *sums, ptrdiff_t targets);
     /* `exponents` if there are `column_terms`, `apply` and `weighted_sums`, in registers, for a strip
      * of tile_rows. It returns 0 and adds nothing at an inaccurate entry, or if it is not radial. */
     int (*radial_sums)(const TileFormula *formula, const TileBlock *block, const double *row_terms,

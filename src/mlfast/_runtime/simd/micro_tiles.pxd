@@ -41,6 +41,9 @@ cdef extern from "micro_tiles.h" nogil:
         void weighted_sums(
             const TileBlock* block, int count, const void* weights, double* sums,
             Py_ssize_t sum_stride) noexcept nogil
+        void target_sums(
+            const TileBlock* block, int count, const void* weights, Py_ssize_t weight_stride,
+            double* sums, Py_ssize_t targets) noexcept nogil
         bint radial_sums(
             const TileFormula* formula, const TileBlock* block, const double* row_terms,
             const void* column_terms, const double* limits, const void* weights,
