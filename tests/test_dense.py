@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from mlfast._linalg import dense
+from mlfast._linalg.cholesky import Cholesky
 
 SIZES = st.sampled_from([0, 1, 2, 5, 6, 7, 9, 31, 33, 50, 193, 257, 601])
 ORDERS = st.sampled_from("CF")
@@ -33,7 +34,7 @@ def test_product_adds_to_its_block_alone(rows, terms, columns, left_order, right
     out = normal(rows + 2, columns + 9)
     expected, alone = out.copy(), out.copy()
     expected[1:-1, 1:-8] -= 2 * (left * weights) @ right
-    dense.add_product(left, right, out[1:-1, 1:-8], 3, scale=-2, weights=weights)
+    dense.add_product(left, right, out[1:-1, 1:-8], 64, scale=-2, weights=weights)
     dense.add_product(left, right, alone[1:-1, 1:-8], 1, scale=-2, weights=weights)
     assert_allclose(out, expected, atol=1e-10)
     assert_array_equal(out, alone)
@@ -44,7 +45,7 @@ def test_product_adds_to_its_block_alone(rows, terms, columns, left_order, right
 def test_a_large_matrix_times_a_vector(shape, order):
     matrix, vector = normal(*shape, order), normal(shape[1], 2)[:, :1]
     assert_allclose(dense.product(matrix, vector, 2), matrix @ vector, atol=1e-9)
-    assert_array_equal(dense.product(matrix, vector, 2), dense.product(matrix, vector, 1))
+    assert_array_equal(dense.product(matrix, vector, 7), dense.product(matrix, vector, 1))
 
 
 @given(SIZES, SIZES, ORDERS, st.booleans())
@@ -62,25 +63,39 @@ def test_substitution_reads_only_the_lower_triangle(size, columns, order, transp
 def test_cholesky(size):
     matrix = positive_definite(size)
     expected, alone = np.linalg.cholesky(matrix), matrix.copy()
-    assert dense.factorise(matrix, np.zeros(size), 3)
-    assert dense.factorise(alone, np.zeros(size), 1)
-    assert_allclose(np.tril(matrix), expected, atol=1e-11)
-    assert_array_equal(np.tril(matrix), np.tril(alone))
+    values = normal(size, 2)
+    solution = np.linalg.solve(matrix, values)
+    factor = Cholesky(matrix, np.zeros(size), 64)
+    assert factor.complete
+    assert_allclose(factor.root(), expected, atol=1e-11)
+    assert_allclose(factor.solve(values), solution, atol=1e-11)
+    assert_array_equal(factor.solve(values), Cholesky(alone, np.zeros(size), 1).solve(values))
 
 
 @pytest.mark.parametrize("fault", [-1.0, np.nan])
-def test_cholesky_gives_up_on_a_bad_pivot(fault):
+def test_cholesky_reports_a_bad_pivot(fault):
     matrix = positive_definite(130)
     matrix[100, 100] = fault
-    assert not dense.factorise(matrix, np.zeros(130), 2)
+    assert np.flatnonzero(~Cholesky(matrix, np.zeros(130), 2).kept).tolist() == [100]
 
 
-def test_elimination_skips_dependent_rows():
-    A = normal(4, 6)[[0, 1, 0, 2, 1, 3]]
-    matrix = A @ A.T
-    taken = dense.eliminate(matrix, np.full(6, 1e-10))
-    assert taken.tolist() == [0, 1, 3, 5]
-    assert_allclose(np.tril(matrix[:4, :4]), np.linalg.cholesky(A[taken] @ A[taken].T))
+@pytest.mark.parametrize("size", [6, 700])
+def test_cholesky_leaves_out_dependent_rows(size):
+    rows = np.random.default_rng(0).integers(size, size=size)
+    kept = np.isin(np.arange(size), np.unique(rows, return_index=True)[1])
+    matrix, values = positive_definite(size)[np.ix_(rows, rows)], normal(size, 1)
+    regular, expected = matrix[np.ix_(kept, kept)], np.zeros((size, 1))
+    expected[kept] = np.linalg.solve(regular, values[kept])
+    factor = Cholesky(np.ascontiguousarray(matrix), np.full(size, 1e-8), 2)
+    assert (factor.rank, factor.complete) == (kept.sum(), False)
+    assert_array_equal(factor.kept, kept)
+    assert_allclose(factor.root(), np.linalg.cholesky(regular), atol=1e-10)
+    assert_allclose(factor.solve(values), expected, atol=1e-10)
+    assert (
+        0.2
+        < factor.condition() * np.linalg.eigvalsh(regular)[0]
+        < 1.001 / min(1, 1 / np.linalg.eigvalsh(regular)[0])
+    )
 
 
 def test_mismatched_shapes_are_refused():
@@ -91,4 +106,4 @@ def test_mismatched_shapes_are_refused():
     with pytest.raises(ValueError, match="match"):
         dense.substitute(np.eye(3), normal(4, 2), 1)
     with pytest.raises(ValueError, match="match"):
-        dense.eliminate(np.eye(3), np.zeros(4))
+        Cholesky(np.eye(3), np.zeros(4), 1)

@@ -384,6 +384,19 @@ def test_every_parameter_of_scikit_learn_is_taken(kind):
             method(X0, T0)
 
 
+@pytest.mark.parametrize("model", [LinearRegression(), GradientDescentRegressor(alpha=3)], ids=repr)
+@pytest.mark.parametrize("shape", [(6000, 150), (900, 403), (150, 4000)])
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+def test_any_number_of_threads_gives_the_same_bits(monkeypatch, model, shape, layout):
+    X, y = problem(*shape)
+    X[X < 0], weights, results = 0, np.arange(len(X)) % 7.0, []
+    for threads in (1, 7, 64):
+        monkeypatch.setattr(linear, "thread_count", lambda _, count=threads: count)
+        results.append(clone(model).fit(layout(X), y, weights))
+        assert_array_equal(results[-1].coef_, results[0].coef_)
+    assert_allclose(results[0].predict(X), X @ results[0].coef_ + results[0].intercept_, atol=1e-10)
+
+
 @every_model
 @pytest.mark.parametrize("noise", [1, 1e-3, 0])
 def test_threads_and_layout_change_no_bit(model, noise):

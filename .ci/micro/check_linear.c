@@ -45,7 +45,10 @@ static void check_centre(RowTile tile) {
 }
 
 static void check_scatter(RowTile tile) {
-    kernels->add_scatter(&tile, (double *)square);
+    RowTile left = tile;
+    left.width = tile.width / 2 / PADDING * PADDING;
+    kernels->add_scatter(&left, 0, (double *)square);
+    kernels->add_scatter(&tile, left.width, (double *)square);
     for (int j = 0; j < tile.width; j++)
         for (int k = j; k < tile.width; k++)
             EXPECT_NEAR(square[j][k], scatter(tile.count, j, k), 1e-14);

@@ -240,9 +240,9 @@ def _cheapest_cost(table: Table, steps: int) -> Cost:
     rows = RowCost(table, zeros, zeros + 1, zeros[1:], True)
     if steps and moments_are_cheaper(table, steps):
         moments = measure(table, rooted=False)
-        frame = moments.frame
-        if set(frame[0].tolist()) == {1}:  # otherwise the true moments may be out of range
-            return MomentCost(moments.matrix, frame[1] + frame[2], zeros[1:], True, rows)
+        if set(moments.unit.tolist()) == {1}:  # otherwise the true moments may be out of range
+            mean = moments.origin + moments.offset
+            return MomentCost(moments.matrix, mean, zeros[1:], True, rows, table.threads)
     return rows
 
 

@@ -19,12 +19,12 @@ from mlfast._solvers.linear.least_squares import solve_moments, solve_table
 from mlfast._solvers.linear.moments import Moments, measure, require_finite_table
 from mlfast._solvers.linear.scaled_descent import (
     USUAL_STEPS,
-    Outcome,
-    Settings,
+    DescentOutcome,
+    DescentSettings,
     descend_on_moments,
     descend_on_table,
 )
-from mlfast._solvers.linear.standard_form import Solution
+from mlfast._solvers.linear.standard_form import LinearSolution
 from mlfast._solvers.linear.summary import (
     FEW_COLUMNS,
     KeptRows,
@@ -81,7 +81,7 @@ class _LinearModel(Regressor):
         ndarray of shape (n_rows,) or (n_rows, n_targets)
         """
         X = self._check_input(X, sparse=True, **IN_PLACE)
-        return hypothesis(X, self.coef_.T, self.intercept_)
+        return hypothesis(X, self.coef_.T, self.intercept_, n_jobs=self.n_jobs)
 
     def _table(self, X: Any, y: Any, weights: Doubles | None) -> Table:
         y = self._check_targets(y, X.shape[0], multi_output=True, **IN_PLACE)
@@ -108,7 +108,7 @@ class _LinearModel(Regressor):
         content = merge_summaries([part.content for part in summaries], thread_count(self.n_jobs))
         return LinearSummary(content, summaries[0].vector)
 
-    def _adopt(self, solution: Solution, vector: bool) -> None:
+    def _adopt(self, solution: LinearSolution, vector: bool) -> None:
         self.coef_ = solution.coef[0] if vector else solution.coef
         self.intercept_ = solution.intercept[0] if vector else solution.intercept
 
@@ -226,11 +226,11 @@ class _DirectModel(_LinearModel):
             solution = solve_moments(content, self.n_features_in_, *self._objective(), threads)
         return self._keep(solution, content, summary.vector)
 
-    def _keep(self, solution: Solution, content: Moments | KeptRows, vector: bool) -> Self:
+    def _keep(self, solution: LinearSolution, content: Moments | KeptRows, vector: bool) -> Self:
         self._adopt(solution, vector)
         self.rank_ = solution.rank
         if isinstance(content, Moments):
-            self._moments = content.as_state()
+            self._moments = content._asdict()
             self.__dict__.pop("_rows", None)
         else:
             self._moments, self._rows = None, content._asdict()
@@ -238,7 +238,7 @@ class _DirectModel(_LinearModel):
 
     def _kept_summary(self) -> LinearSummary:
         if self._moments is not None:
-            return LinearSummary(Moments.from_state(**self._moments), self.coef_.ndim == 1)
+            return LinearSummary(Moments(**self._moments), self.coef_.ndim == 1)
         if "_rows" not in vars(self):
             raise ValueError(
                 "partial_fit cannot go on from this model: an earlier mlfast fitted it on wide, or "
@@ -248,7 +248,7 @@ class _DirectModel(_LinearModel):
 
     def _solve(
         self, table: Table, intercept: bool, alpha: float
-    ) -> tuple[Solution, Moments | KeptRows]:
+    ) -> tuple[LinearSolution, Moments | KeptRows]:
         solution = self._iterate_if_cheaper(table, intercept, alpha) if table.sparse else None
         if solution is None and table.n_features >= max(table.n_rows, FEW_COLUMNS + 1):
             solution = solve_wide(table, intercept, alpha)
@@ -256,7 +256,9 @@ class _DirectModel(_LinearModel):
             return solve_table(table, intercept, alpha)
         return solution, copy_rows(table)
 
-    def _iterate_if_cheaper(self, table: Table, intercept: bool, alpha: float) -> Solution | None:
+    def _iterate_if_cheaper(
+        self, table: Table, intercept: bool, alpha: float
+    ) -> LinearSolution | None:
         """Solve a large sparse table by descent. Return None if it should be solved directly."""
         m, n = table.n_rows, table.n_features
         direct_work, rescuable = m * n * min(m, n) / 2, min(m, n) <= MAX_SPARSE_RESCUE
@@ -266,7 +268,9 @@ class _DirectModel(_LinearModel):
         steps = min(int(direct_work / step_work), SPARSE_MAX_ITER) if rescuable else SPARSE_MAX_ITER
         if steps < USUAL_STEPS and rescuable:
             return None
-        outcome = descend_on_table(table, Settings(intercept, alpha, SPARSE_TOL, steps))
+        outcome = descend_on_table(
+            table, DescentSettings(intercept, alpha, SPARSE_TOL, steps, table.threads)
+        )
         if rescuable and not outcome.converged:
             return None
         advice = "This sparse X is ill-conditioned: use Ridge with a larger alpha."
@@ -531,27 +535,28 @@ class GradientDescentRegressor(_LinearModel):
     def _resumes(self) -> bool:
         return check_flag(self.warm_start, "warm_start") and "coef_" in vars(self)
 
-    def _settings(self, n_targets: int) -> Settings:
+    def _settings(self, n_targets: int) -> DescentSettings:
         rate = start = None
         if isinstance(self.learning_rate, str):
             check_option(self.learning_rate, "learning_rate", ["auto"])
         else:
             rate = check_real(self.learning_rate, "learning_rate", above=0)
         if self._resumes():
-            start = Solution(np.atleast_2d(self.coef_), np.atleast_1d(self.intercept_), None)
+            start = LinearSolution(np.atleast_2d(self.coef_), np.atleast_1d(self.intercept_), None)
             if start.coef.shape != (n_targets, self.n_features_in_):
                 raise ValueError("warm_start needs as many features and targets as the last fit.")
-        return Settings(
+        return DescentSettings(
             check_flag(self.fit_intercept, "fit_intercept"),
             check_real(self.alpha, "alpha", at_least=0),
             check_real(self.tol, "tol", at_least=0),
             check_integer(self.max_iter, "max_iter", at_least=1),
+            thread_count(self.n_jobs),
             rate,
             start,
             self._progress.watch,
         )
 
-    def _finish(self, outcome: Outcome, vector: bool) -> Self:
+    def _finish(self, outcome: DescentOutcome, vector: bool) -> Self:
         self._adopt(outcome.solution, vector)
         self.cost_history_ = outcome.cost_history
         self.n_iter_ = len(outcome.cost_history) - 1

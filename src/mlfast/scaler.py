@@ -4,20 +4,16 @@ The arithmetic is in float64 whatever the input, and a column's units never deci
 as constant.
 """
 
+import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mlfast._data.finite import require_finite
-from mlfast._data.statistics import (
-    ColumnStatistics,
-    FoldedColumns,
-    column_statistics,
-    merge_statistics,
-    row_blocks,
-)
+from mlfast._data.statistics import ColumnStatistics, column_statistics, merge_statistics
 from mlfast._data.types import Doubles, Floats, Matrix, is_sparse
 from mlfast._estimator.base import Transformer, atomic_fit, atomic_update
 from mlfast._runtime.pool import parallel_map
@@ -28,6 +24,10 @@ from mlfast._validation import IN_PLACE, check_matrix_or_sparse, check_option, c
 # A range within this many epsilons of a column's magnitude, two to four neighbouring floats, is
 # rounding noise.
 NOISE_EPSILONS = 2
+# Entries in a block. Half as many would fit L2, and lose more than that gains to Python's overhead.
+BLOCK_ENTRIES = 1 << 18
+# NumPy pays for each row of a loop, so rows are laid side by side to about this many entries.
+FOLDED_WIDTH = 2048
 
 
 class FeatureScaler(Transformer):
@@ -222,19 +222,30 @@ class FeatureScaler(Transformer):
                 require_finite(X, allow_nan=True)
                 raise ValueError(f"X has values that overflow {out.dtype} when they are scaled.")
 
+        threads = thread_count(self.n_jobs)
         if not isinstance(X, np.ndarray):
             sparse = X.copy()
-            compute(X.data, a[X.indices], b[X.indices], sparse.data)
+
+            def compute_values(start: int) -> None:
+                at = slice(start, start + BLOCK_ENTRIES)
+                compute(X.data[at], a[X.indices[at]], b[X.indices[at]], sparse.data[at])
+
+            parallel_map(compute_values, range(0, X.nnz, BLOCK_ENTRIES), threads)
             return sparse
-        dense = np.empty(X.shape, X.dtype)
+        dense, (m, n) = np.empty(X.shape, X.dtype), X.shape
+        fold = 1 << min(FOLDED_WIDTH // (2 * n), m // 2).bit_length()
+        # Blocks hold whole folds, and the odd rows of a long table get a block of their own.
+        step, odd = (BLOCK_ENTRIES // (n * fold) + 1) * fold, m % fold * (m > FOLDED_WIDTH)
+        edges = sorted({*range(0, m, step), m - odd, m})
+        a, b = (row[None].repeat(fold, axis=0).ravel() for row in (a, b))
 
-        def compute_block(rows: slice) -> None:
-            block = X[rows]
-            columns = FoldedColumns(block.shape)
-            out = columns.fold(dense[rows])
-            compute(columns.fold(block), columns.repeat(a), columns.repeat(b), out)
+        def compute_block(bounds: tuple[int, int]) -> None:
+            rows, width = slice(*bounds), n * math.gcd(bounds[1] - bounds[0], fold)
+            compute(
+                X[rows].reshape(-1, width), a[:width], b[:width], dense[rows].reshape(-1, width)
+            )
 
-        parallel_map(compute_block, row_blocks(X), thread_count(self.n_jobs))
+        parallel_map(compute_block, pairwise(edges), threads)
         return dense
 
 

@@ -1,6 +1,5 @@
 from mlfast._data.types import Doubles, Floats, Matrix
 
-class Scratch: ...
 class Pass: ...
 
 class Table:
@@ -10,7 +9,10 @@ class Table:
     n_rows: int
     n_features: int
     n_targets: int
+    n_values: int
     threads: int
     sparse: bool
-    def __init__(self, X: Matrix, y: Floats, weights: Doubles | None, threads: int) -> None: ...
+    def __init__(
+        self, X: Matrix, y: Floats | None, weights: Doubles | None, threads: int
+    ) -> None: ...
     def with_target(self, target: int) -> Table: ...

@@ -16,7 +16,8 @@ from mlfast._data.rows import take_rows
 from mlfast._data.types import FLOAT64, Doubles, Matrix
 from mlfast._kernel.formula import Formula
 from mlfast._kernel.operator import KernelOperator, allocate_matrix
-from mlfast._linalg.dense import add_product, eliminate, substitute
+from mlfast._linalg.cholesky import Cholesky
+from mlfast._linalg.dense import add_product, substitute
 
 # A row is explained when this share of k(x, x) is left: the error bound of a kernel entry.
 EXPLAINED = 1e-12
@@ -71,13 +72,15 @@ def pivoted_cholesky(
         add_product(known.T, known, block, threads, scale=-1)
         bars = np.maximum(draws[1] * unexplained[candidates], floors[candidates])
         unexplained[candidates] = block.diagonal()
-        taken = eliminate(block, bars)[: rank - found]
+        batch = Cholesky(block, bars, 1)
+        taken = np.flatnonzero(batch.kept)[: rank - found]
+        root = batch.root()[: len(taken), : len(taken)]
         chosen = pivots[found : found + len(taken)] = candidates[taken]
         rows = factor[found : found + len(taken)]
         without_subnormals(kernel, operator.matrix(take_rows(operator.Y, chosen), threads, rows))
         add_product(known[:, taken].T, factor[:found], rows, threads, scale=-1)
-        substitute(block[: len(taken), : len(taken)], rows, threads)
-        rows[:, chosen] = np.tril(block[: len(taken), : len(taken)]).T
+        substitute(root, rows, threads)
+        rows[:, chosen] = root.T
         unexplained -= np.einsum("ij,ij->j", rows, rows)
         unexplained[chosen] = 0
         unexplained[unexplained <= floors] = 0

@@ -1,5 +1,5 @@
 # distutils: sources = src/mlfast/_runtime/simd/micro_tiles.c
-"""Dense products, triangular solves and Cholesky, on the kernel's register tile and on the pool.
+"""Dense products and triangular solves, on the kernel's register tile and on the pool.
 
 The solvers alternate these with other work on the pool. BLAS's threads would spin through that
 on the same cores, ignore `n_jobs` and Ctrl-C, and change the last bits with their number. Here the
@@ -8,13 +8,10 @@ order of every sum depends on the shapes alone. Inputs may have any strides, so 
 
 import numpy as np
 
-from cpython.mem cimport PyMem_RawFree, PyMem_RawMalloc
-from libc.math cimport sqrt
-
 from mlfast._runtime.cpu cimport active_isa
-from mlfast._runtime.memory cimport CACHE_LINE, aligned, round_up
+from mlfast._runtime.memory cimport allocate, round_up
 from mlfast._runtime.simd.micro_tiles cimport TileBlock, TileKernels, tile_kernels
-from mlfast._runtime.pool cimport Task, parallel_for
+from mlfast._runtime.pool cimport parallel_for
 
 cdef enum:
     LINE = 8  # doubles in a cache line, and in the widest vector
@@ -24,9 +21,10 @@ cdef enum:
     BLOCK_ROWS = 576  # enough rows to pay for packing them
     SEGMENT = 32 * DEPTH  # Ctrl-C waits for a block to pass this many terms
     PARALLEL_COST = 1 << 19  # fewer multiply-adds take less time than calling a worker
-    STREAMED_ROWS = 48  # a task of a matrix-vector product reads this many rows,
-    STREAMED_COLUMNS = 2048  # or this many columns, whose sums stay in L1
-    SMALL_FACTOR = 48  # below this, splitting a factorisation costs more than it saves
+    FEWEST_COLUMNS = 48  # a whole number of vectors, and of tiles' rows, on every processor
+    STREAMED_VALUES = 1 << 15  # a task of a matrix-vector product reads this many, in whole rows,
+    STREAMED_COLUMNS = 2048  # or up to this many columns, whose sums stay in L1
+    SMALL_TRIANGLE = 192  # below this, splitting a triangle costs more than sharing it saves
 
 
 cdef struct View:
@@ -40,7 +38,7 @@ cdef struct Job:
     const double* weights
     double scale
     bint lower
-    Py_ssize_t first_term, last_term, block_rows, blocks_across
+    Py_ssize_t first_term, last_term, block_rows, block_columns, blocks_across
     double* scratch
     Py_ssize_t scratch_size
 
@@ -59,19 +57,12 @@ cdef inline Py_ssize_t pieces(Py_ssize_t total, Py_ssize_t size) noexcept nogil:
     return (total + size - 1) // size
 
 
-cdef int run(Task task, Job* job, Py_ssize_t tasks, Py_ssize_t scratch_size,
-             int threads) except -1 nogil:
-    """Run the tasks, with `scratch_size` aligned doubles for each thread."""
-    threads = <int>min(threads, tasks)
-    job.scratch_size = round_up(scratch_size, LINE)
-    cdef void* memory = PyMem_RawMalloc(threads * job.scratch_size * sizeof(double) + CACHE_LINE)
-    if memory == NULL:
-        raise MemoryError
-    job.scratch = <double*>aligned(memory)
-    try:
-        return parallel_for(task, job, tasks, threads)
-    finally:
-        PyMem_RawFree(memory)
+cdef list reserve(Job* job, Py_ssize_t size, int threads):
+    """Give each thread `size` aligned doubles, which live as long as the list that is returned."""
+    cdef list owner = []
+    job.scratch_size = round_up(size, LINE)
+    job.scratch = <double*>allocate(owner, threads * job.scratch_size * sizeof(double))
+    return owner
 
 
 cdef void pack_panel(const Job* job, const View* matrix, Py_ssize_t first, Py_ssize_t depth,
@@ -129,8 +120,8 @@ cdef void product_task(void* context, Py_ssize_t index, int slot) noexcept nogil
     cdef const Job* job = <Job*>context
     cdef Py_ssize_t top = index // job.blocks_across * job.block_rows
     cdef Py_ssize_t bottom = min(top + job.block_rows, job.out.rows)
-    cdef Py_ssize_t column = index % job.blocks_across * BLOCK_COLUMNS
-    cdef Py_ssize_t columns = min(BLOCK_COLUMNS, job.out.columns - column)
+    cdef Py_ssize_t column = index % job.blocks_across * job.block_columns
+    cdef Py_ssize_t columns = min(job.block_columns, job.out.columns - column)
     cdef Py_ssize_t width = job.micro.panel_width, first = job.first_term, depth, row, panel
     cdef double* spare = job.scratch + slot * job.scratch_size
     cdef double* panels = spare + MAX_TILE_ROWS * DEPTH
@@ -180,21 +171,30 @@ def add_product(const double[:, :] left not None, const double[:, :] right not N
     job.scale, job.lower, job.last_term = scale, lower, 0
     if <double>terms * job.out.rows * max(job.out.columns, LINE) < PARALLEL_COST:
         threads = 1
-    job.blocks_across = pieces(job.out.columns, BLOCK_COLUMNS)
-    blocks = max(pieces(job.out.rows, BLOCK_ROWS), pieces(4 * threads - 3, job.blocks_across))
+    # Each thread gets four blocks. Low ones would not pay for their packing, so they get narrower.
+    job.block_columns = 2 * BLOCK_COLUMNS
+    while True:
+        job.block_columns //= 2
+        job.blocks_across = pieces(job.out.columns, job.block_columns)
+        blocks = max(pieces(job.out.rows, BLOCK_ROWS), pieces(4 * threads - 3, job.blocks_across))
+        if (blocks == 1 or job.block_columns == FEWEST_COLUMNS
+                or job.out.rows >= blocks * job.block_columns):
+            break
     job.block_rows = pieces(job.out.rows, blocks * job.micro.tile_rows) * job.micro.tile_rows
     blocks = pieces(job.out.rows, job.block_rows) * job.blocks_across
+    threads = <int>min(threads, blocks)
+    cdef Py_ssize_t packed = round_up(job.block_columns, job.micro.panel_width) * min(terms, DEPTH)
+    _scratch = reserve(&job, MAX_TILE_ROWS * DEPTH + packed, threads)
     with nogil:
         while job.last_term < terms:
             job.first_term, job.last_term = job.last_term, min(job.last_term + SEGMENT, terms)
-            run(product_task, &job, blocks,
-                MAX_TILE_ROWS * DEPTH + BLOCK_COLUMNS * min(terms, DEPTH), threads)
+            parallel_for(product_task, &job, blocks, threads)
 
 
 cdef void rows_task(void* context, Py_ssize_t index, int slot) noexcept nogil:
     """Multiply a vector by some rows of a matrix whose rows are contiguous."""
     cdef const Job* job = <Job*>context
-    cdef Py_ssize_t row = index * STREAMED_ROWS, last = min(row + STREAMED_ROWS, job.left.rows), j
+    cdef Py_ssize_t row = index * job.block_rows, last = min(row + job.block_rows, job.left.rows), j
     cdef Py_ssize_t whole = job.left.columns - job.left.columns % job.micro.lanes
     cdef TileBlock block = TileBlock(NULL, 0, whole, NULL, job.left.row_step)
     while row < last:
@@ -202,7 +202,7 @@ cdef void rows_task(void* context, Py_ssize_t index, int slot) noexcept nogil:
         job.micro.weighted_sums(&block, <int>min(job.micro.tile_rows, last - row), job.weights,
                                 job.out.values + row, 1)
         row += job.micro.tile_rows
-    for row in range(index * STREAMED_ROWS, last):
+    for row in range(index * job.block_rows, last):
         for j in range(whole, job.left.columns):
             job.out.values[row] += entry(&job.left, row, j)[0] * job.weights[j]
 
@@ -210,8 +210,8 @@ cdef void rows_task(void* context, Py_ssize_t index, int slot) noexcept nogil:
 cdef void columns_task(void* context, Py_ssize_t index, int slot) noexcept nogil:
     """Do the same for a matrix whose columns are contiguous."""
     cdef const Job* job = <Job*>context
-    cdef Py_ssize_t first = index * STREAMED_COLUMNS, j = 0, row
-    cdef Py_ssize_t count = min(STREAMED_COLUMNS, job.left.rows - first)
+    cdef Py_ssize_t first = index * job.block_rows, j = 0, row
+    cdef Py_ssize_t count = min(job.block_rows, job.left.rows - first)
     cdef TileBlock block = TileBlock(NULL, 0, count - count % job.micro.lanes, NULL,
                                      job.left.column_step)
     while j < job.left.columns:
@@ -236,11 +236,13 @@ def product(left, right, int threads):
     cdef Job job
     job.micro = tile_kernels(active_isa(), False)
     job.left, job.out, job.weights = view_of(left), view_of(out), &vector[0]
+    if by_rows:
+        job.block_rows = round_up(pieces(STREAMED_VALUES, job.left.columns), job.micro.tile_rows)
+    else:
+        job.block_rows = min(round_up(pieces(job.left.rows, threads), LINE), STREAMED_COLUMNS)
     with nogil:
-        if by_rows:
-            parallel_for(rows_task, &job, pieces(job.left.rows, STREAMED_ROWS), threads)
-        else:
-            parallel_for(columns_task, &job, pieces(job.left.rows, STREAMED_COLUMNS), threads)
+        parallel_for(rows_task if by_rows else columns_task, &job,
+                     pieces(job.left.rows, job.block_rows), threads)
     return out
 
 
@@ -282,6 +284,16 @@ def substitute(const double[:, :] root not None, double[:, :] values not None, i
         raise ValueError("The triangle and the values do not match.")
     if not (size and values.shape[1]):
         return
+    if size > max(SMALL_TRIANGLE, values.shape[1]) and values.strides[1] == sizeof(double):
+        # Few columns make few tasks, so halve the triangle: most of the work is then a product.
+        L, x = np.asarray(root), np.asarray(values)
+        head, tail = slice(size // 2), slice(size // 2, size)
+        first, second = (tail, head) if transposed else (head, tail)
+        substitute(L[first, first], x[first], threads, transposed=transposed)
+        side = L[tail, head].T if transposed else L[tail, head]
+        add_product(side, x[first], x[second], threads, scale=-1)
+        substitute(L[second, second], x[second], threads, transposed=transposed)
+        return
     cdef Job job
     job.micro = tile_kernels(active_isa(), False)
     job.left, job.out, job.weights, job.scale = view_of(root), view_of(values), NULL, 1
@@ -291,58 +303,8 @@ def substitute(const double[:, :] root not None, double[:, :] values not None, i
         job.out.values, job.out.row_step = entry(&job.out, size - 1, 0), -job.out.row_step
     if <double>size * size * job.out.columns < PARALLEL_COST:
         threads = 1
+    cdef Py_ssize_t panels = pieces(job.out.columns, job.micro.panel_width)
+    threads = <int>min(threads, panels)
+    _scratch = reserve(&job, size * (job.micro.panel_width + MAX_TILE_ROWS), threads)
     with nogil:
-        run(substitution_task, &job, pieces(job.out.columns, job.micro.panel_width),
-            size * (job.micro.panel_width + MAX_TILE_ROWS), threads)
-
-
-def eliminate(double[:, :] matrix not None, const double[::1] floors not None):
-    """Factorise a small matrix, skipping each row whose pivot is not above its floor.
-
-    Return the rows that were taken. Their Cholesky factor is then the lower triangle of the
-    leading block.
-    """
-    cdef Py_ssize_t size = floors.shape[0], rank = 0, i, j, k
-    if not matrix.shape[0] == matrix.shape[1] == size:
-        raise ValueError("The matrix and the floors do not match.")
-    taken = np.empty(size, np.intp)
-    cdef Py_ssize_t[::1] rows = taken
-    cdef double pivot, value
-    with nogil:
-        for i in range(size):
-            pivot = matrix[i, i]
-            for j in range(rank):
-                value = matrix[i, rows[j]]
-                for k in range(j):
-                    value -= matrix[rank, k] * matrix[j, k]
-                matrix[rank, j] = value = value / matrix[j, j]
-                pivot -= value * value
-            if pivot > floors[i]:
-                matrix[rank, rank] = sqrt(pivot)
-                rows[rank] = i
-                rank += 1
-    return taken[:rank]
-
-
-def factorise(matrix, floors, int threads):
-    """Replace the lower triangle by its Cholesky factor; give up at a pivot not above its floor.
-
-    Return whether it succeeded. The entries above the diagonal are left undefined.
-    """
-    cdef Py_ssize_t size = len(matrix), half = size // 2
-    if size <= SMALL_FACTOR:
-        return len(eliminate(matrix, floors)) == size
-    head, side, rest = matrix[:half, :half], matrix[half:, :half], matrix[half:, half:]
-    if not factorise(head, floors[:half], threads):
-        return False
-    substitute(head, side.T, threads)
-    add_product(side, side.T, rest, threads, scale=-1, lower=True)
-    return factorise(rest, floors[half:], threads)
-
-
-def solve_factorised(root, values, int threads):
-    """Return (L Lᵀ)⁻¹ values, where L is the lower triangle of `root`."""
-    solution = np.array(values, order="C")
-    substitute(root, solution, threads)
-    substitute(root, solution, threads, transposed=True)
-    return solution
+        parallel_for(substitution_task, &job, panels, threads)

@@ -6,15 +6,15 @@ They look for Ctrl-C as they go, which LAPACK's cannot, and no bit depends on th
 import numpy as np
 
 from libc.math cimport copysign, sqrt
-from libc.string cimport memcpy, memset
+from libc.string cimport memset
 
-from mlfast._runtime.simd.micro_linear cimport LinearKernels, RowTile
+from mlfast._runtime.simd.micro_linear cimport PADDING, LinearKernels, RowTile
 from mlfast._runtime.pool cimport checkpoint, parallel_for
-from mlfast._data.table cimport Scratch, active_kernels, dot, padded, row_stride, zeros
+from mlfast._data.table cimport SHARED_SIZE, active_kernels, dot, row_stride
+from mlfast._runtime.memory cimport zeros
 
 
 cdef enum:
-    TASK_VALUES = 1 << 14  # about 10 µs of reflecting
     TILE_VALUES = 1 << 16  # a tile of rows stays in L2 while every column is cleared from it,
     FEWEST_TILE_ROWS = 16  # unless so few would not pay for reading the root
     MOST_TILE_ROWS = 128
@@ -25,9 +25,9 @@ def triangular_root(blocks, Py_ssize_t width):
     cdef const LinearKernels* kernels = active_kernels()
     cdef Py_ssize_t stride = row_stride(width), first, i, j
     cdef Py_ssize_t height = min(max(TILE_VALUES // stride, FEWEST_TILE_ROWS), MOST_TILE_ROWS)
-    cdef Scratch root = zeros(width, stride), values = zeros(height, stride)
-    cdef Scratch spare = zeros(2, padded(height))
-    cdef RowTile tile = RowTile(values.data, 0, width, stride)
+    cdef double[:, ::1] root = zeros(width, stride), values = zeros(height, stride)
+    cdef double spare[MOST_TILE_ROWS + PADDING]
+    cdef RowTile tile = RowTile(&values[0, 0], 0, width, stride)
     cdef const double[:, :] rows
     for block in blocks:
         rows, first = block, 0
@@ -38,15 +38,11 @@ def triangular_root(blocks, Py_ssize_t width):
                 tile.count = min(height, rows.shape[0] - first)
                 for i in range(tile.count):
                     for j in range(width):
-                        tile.values[i * stride + j] = rows[first + i, j]
-                kernels.add_root(&tile, root.data, spare.data)
+                        values[i, j] = rows[first + i, j]
+                kernels.add_root(&tile, &root[0, 0], spare)
                 first += tile.count
                 checkpoint()
-    result = np.zeros((width, width))
-    cdef double[:, ::1] out = result
-    for i in range(width):
-        memcpy(&out[i, i], root.data + i * stride + i, (width - i) * sizeof(double))
-    return result
+    return np.triu(root[:, :width])
 
 
 cdef struct Step:
@@ -132,7 +128,7 @@ cdef class PivotedQR:
         self.rank += 1
         cdef Step step = Step(mirror + stride, squares + 1, floors + 1,
                               self.columns.shape[0] - self.rank, length, stride,
-                              TASK_VALUES // length + 1, mirror, self.heads[k])
+                              SHARED_SIZE // length + 1, mirror, self.heads[k])
         return parallel_for(
             reflect_columns, &step, (step.count + step.per_task - 1) // step.per_task, threads)
 

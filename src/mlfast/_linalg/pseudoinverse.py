@@ -49,9 +49,9 @@ class Pseudoinverse:
         """Return A⁺ y."""
         return self._from_reduced(self.reduce(targets)[:, self._right.order])
 
-    def solve_normal(self, pulls: Doubles) -> Doubles:
+    def solve_normal(self, gradients: Doubles) -> Doubles:
         """Return (AᵀA)⁺ g."""
-        reduced = self._right.coordinates(pulls)
+        reduced = self._right.coordinates(gradients)
         substitute(self._triangle, reduced.T, self._threads, transposed=True)
         return self._from_reduced(reduced)
 
@@ -68,9 +68,9 @@ def solve_damped(matrix: Doubles, damping: Doubles, targets: Doubles, threads: i
     """
     damping = np.maximum(damping, 1e-280)
     # Raised this far, even a column that is 1e-280 of the largest has a square.
-    lift = 1e140 * min(damping.min(), 1)
-    whole = np.hstack([matrix * (lift / damping), lift * np.eye(len(matrix))])
-    return solve_graded(whole, targets, threads)[:, : len(damping)] * (lift / damping)
+    boost = 1e140 * min(damping.min(), 1)
+    whole = np.hstack([matrix * (boost / damping), boost * np.eye(len(matrix))])
+    return solve_graded(whole, targets, threads)[:, : len(damping)] * (boost / damping)
 
 
 def solve_graded(matrix: Doubles, targets: Doubles, threads: int) -> Doubles:

@@ -14,16 +14,24 @@ cdef inline char* address(array) except? NULL:
     return start
 
 
-cdef inline char* aligned(void* memory) noexcept nogil:
-    return <char*>memory + (-<size_t>memory) % CACHE_LINE
+cdef inline aligned(make, Py_ssize_t count, dtype):
+    """Return a vector that starts on a cache line. `make` is NumPy's, which asks for huge pages."""
+    block = make(count + CACHE_LINE, dtype)
+    cdef Py_ssize_t first = (-<size_t>address(block)) % CACHE_LINE // <size_t>block.itemsize
+    return block[first:first + count]
 
 
 cdef inline void* allocate(list owner, Py_ssize_t size) except NULL:
-    """Return aligned memory that lives as long as `owner`. NumPy asks for huge pages."""
-    from numpy import empty
-    block = empty(size + CACHE_LINE, "u1")
+    """Return aligned bytes that live as long as `owner`."""
+    import numpy
+    block = aligned(numpy.empty, size, "u1")
     owner.append(block)
-    return aligned(address(block))
+    return address(block)
+
+
+cdef inline double[:, ::1] zeros(Py_ssize_t rows, Py_ssize_t columns):
+    import numpy
+    return aligned(numpy.zeros, rows * columns, None).reshape(rows, columns)
 
 
 cdef inline Py_ssize_t round_up(Py_ssize_t value, Py_ssize_t step) noexcept nogil:

@@ -16,7 +16,7 @@ cimport cython
 from libc.math cimport M_LOG2E, NAN, fabs, log1p, log2, sqrt
 
 from mlfast._runtime.cpu cimport active_isa
-from mlfast._runtime.memory cimport CACHE_LINE
+from mlfast._runtime.memory cimport aligned
 from mlfast._runtime.pool cimport parallel_for
 from mlfast._runtime.simd.micro_tiles cimport formula_named, tile_kernels
 
@@ -41,13 +41,7 @@ cdef Reals view_reals(array):
 
 
 cdef Reals new_reals(Py_ssize_t count, dtype):
-    cdef Reals reals = view_reals(np.empty(count + CACHE_LINE, dtype))
-    cdef Py_ssize_t unaligned = (-<size_t>at(reals, 0)) % CACHE_LINE
-    if reals.single:
-        reals.singles = reals.singles[unaligned // 4:]
-    else:
-        reals.doubles = reals.doubles[unaligned // 8:]
-    return reals
+    return view_reals(aligned(np.empty, count, dtype))
 
 
 @cython.final

@@ -105,8 +105,8 @@ INLINE void scatter_block(int vectors, RowTile tile, ptrdiff_t i, ptrdiff_t j, d
         }
 }
 
-static void add_scatter(const RowTile *tile, double *scatter) {
-    for (ptrdiff_t j = 0; j < tile->width; j += STRIP * LANES) {
+static void add_scatter(const RowTile *tile, ptrdiff_t first, double *scatter) {
+    for (ptrdiff_t j = first; j < tile->width; j += STRIP * LANES) {
         const ptrdiff_t end = j + STRIP * LANES < tile->width ? j + STRIP * LANES : tile->width;
         for (ptrdiff_t i = 0; i < end; i += SCATTER_ROWS) {
             const ptrdiff_t start = i > j ? i : j;
@@ -174,7 +174,7 @@ static void add_gradient(const RowTile *rows, const Hypothesis *h, const double 
     const ptrdiff_t n = h->width, whole = n / LANES * LANES, last = rows->count - 1;
     const double *centre = h->centre, *slopes = h->slopes;
     const double *old[SWEEP_ROWS];
-    double pull[SWEEP_ROWS] = {0}, total = 0, squares = 0;
+    double weighted[SWEEP_ROWS] = {0}, total = 0, squares = 0;
     for (int r = 0; r < SWEEP_ROWS; r++) old[r] = rows->values;
     for (ptrdiff_t i = 0; i < rows->count + SWEEP_ROWS; i += SWEEP_ROWS) {
         const double *next[SWEEP_ROWS];
@@ -189,7 +189,7 @@ static void add_gradient(const RowTile *rows, const Hypothesis *h, const double 
             UNROLL for (int r = 0; r < SWEEP_ROWS; r++) {
                 v_prefetch(next[r] + j, PREFETCH_BYTES);
                 products[r] = v_fma(v_sub(v_load(next[r] + j), middle), slope, products[r]);
-                sum = v_fma(v_sub(v_load(old[r] + j), middle), v_set(pull[r]), sum);
+                sum = v_fma(v_sub(v_load(old[r] + j), middle), v_set(weighted[r]), sum);
             }
             v_store(gradient + j, sum);
         }
@@ -197,15 +197,15 @@ static void add_gradient(const RowTile *rows, const Hypothesis *h, const double 
             double residual = v_sum(products[r]);
             for (ptrdiff_t j = whole; j < n; j++) {
                 residual += (next[r][j] - centre[j]) * slopes[j];
-                gradient[j] += (old[r][j] - centre[j]) * pull[r];
+                gradient[j] += (old[r][j] - centre[j]) * weighted[r];
             }
             old[r] = next[r];
-            pull[r] = 0;
+            weighted[r] = 0;
             if (i + r > last) continue;
             residual += h->intercept - targets[i + r];
-            pull[r] = weights ? weights[i + r] * residual : residual;
-            total += pull[r];
-            squares += pull[r] * residual;
+            weighted[r] = weights ? weights[i + r] * residual : residual;
+            total += weighted[r];
+            squares += weighted[r] * residual;
         }
     }
     sums[0] += total;

@@ -28,8 +28,9 @@ typedef struct {
      * weights define. `weights` may be NULL for ones. Raises `peak` to each column's largest |x|. */
     void (*centre)(const RowTile *tile, const double *weights, double total_weight,
                    const double *scale, const double *origin, double *mean, double *peak);
-    /* The upper triangle of `scatter` += tile' tile. Entries below it are left undefined. */
-    void (*add_scatter)(const RowTile *tile, double *scatter);
+    /* The upper triangle of `scatter` += tile' tile, in the columns from `first`, which is a
+     * multiple of PADDING. Their entries below the diagonal are left undefined. */
+    void (*add_scatter)(const RowTile *tile, ptrdiff_t first, double *scatter);
     /* Replaces the upper triangular `root` by R in the QR factorisation of [root; tile]. It destroys
      * the tile, and needs `count + PADDING` values of scratch. */
     void (*add_root)(const RowTile *tile, double *root, double *scratch);

@@ -17,7 +17,7 @@ cdef extern from "micro_linear.h" nogil:
             const double* origin, double* mean, double* peak
         ) noexcept nogil
         void (*add_scatter)(
-            const RowTile* tile, double* scatter
+            const RowTile* tile, Py_ssize_t first, double* scatter
         ) noexcept nogil
         void (*add_root)(
             const RowTile* tile, double* root, double* scratch

@@ -24,7 +24,8 @@ from mlfast._kernel.low_rank import (
 )
 from mlfast._kernel.operator import KernelOperator
 from mlfast._kernel.tiles.planning import DOUBLE, SINGLE
-from mlfast._linalg.dense import add_product, factorise, product, solve_factorised
+from mlfast._linalg.cholesky import Cholesky
+from mlfast._linalg.dense import add_product, product
 from mlfast._runtime.pool import parallel_map
 from mlfast._solvers.kernel_models.solution import SingularError, SolverSettings
 
@@ -175,14 +176,15 @@ def cholesky_preconditioner(
     system: KernelSystem, curvature: Doubles, penalty: float, settings: SolverSettings
 ) -> Preconditioner:
     """Solve the system itself, by a factorisation of its matrix."""
-    root, threads = system.matrix(), settings.threads
-    root.flat[:: system.rows + 1] += penalty / curvature[:, 0]
-    if not factorise(root, np.finfo(float).eps * root.diagonal(), threads):
+    matrix = system.matrix()
+    matrix.flat[:: system.rows + 1] += penalty / curvature[:, 0]
+    factor = Cholesky(matrix, np.finfo(float).eps * matrix.diagonal(), settings.threads)
+    if not factor.complete:
         raise SingularError
-    of_ones = solve_factorised(root, np.ones((system.rows, 1)), threads)
+    of_ones = factor.solve(np.ones((system.rows, 1)))
 
     def solve(residual: Doubles) -> tuple[Doubles, Doubles]:
-        theta = solve_factorised(root, residual, threads)
+        theta = factor.solve(residual)
         intercept = theta.sum(axis=0) / of_ones.sum() * settings.fit_intercept
         return theta - of_ones * intercept, intercept
 
@@ -204,9 +206,10 @@ def low_rank_preconditioner(
     normal, roots = _normal_matrix(factor, curvature, settings), []
     penalised = np.flatnonzero(np.arange(1, len(normal) + 1) % (len(factor) + 1))
     for ridge in ridges:
-        roots.append(root := normal.copy() if len(ridges) > 1 else normal)
-        root[penalised, penalised] += ridge
-        if not (ridge and factorise(root, np.zeros(len(root)), threads)):
+        matrix = normal.copy() if len(ridges) > 1 else normal
+        matrix[penalised, penalised] += ridge
+        roots.append(Cholesky(matrix, np.zeros(len(matrix)), threads))
+        if not (ridge and roots[-1].complete):
             raise SingularError
 
     def solve(residual: Doubles) -> tuple[Doubles, Doubles]:
@@ -214,11 +217,10 @@ def low_rank_preconditioner(
         sums = weighted.sum(axis=0) * settings.fit_intercept
         moments = np.vstack([product(factor, weighted, threads), sums])
         if classes > 1:  # one vector, class after class
-            fit = solve_factorised(roots[0], moments.T.reshape(-1, 1), threads)
-            fit = fit.reshape(classes, -1).T
+            fit = roots[0].solve(moments.T.reshape(-1, 1)).reshape(classes, -1).T
         else:
             groups = zip(roots, np.hsplit(moments, len(roots)), strict=True)
-            fit = np.hstack([solve_factorised(root, group, threads) for root, group in groups])
+            fit = np.hstack([root.solve(group) for root, group in groups])
         rest = residual - fit[-1] - product(factor.T, fit[:-1], threads)
         return weigh(curvature, rest) / ridges.repeat(rest.shape[1] // len(ridges)), fit[-1]
 

@@ -23,7 +23,8 @@ from mlfast._data.types import Doubles, Matrix
 from mlfast._kernel.formula import Formula
 from mlfast._kernel.low_rank import orthonormal_basis, without_subnormals
 from mlfast._kernel.operator import KernelOperator
-from mlfast._linalg.dense import add_product, factorise, solve_factorised, substitute
+from mlfast._linalg.cholesky import Cholesky
+from mlfast._linalg.dense import add_product, substitute
 from mlfast._runtime.pool import parallel_map
 from mlfast._runtime.threads import thread_count
 from mlfast._solvers.kernel_models.losses import Loss, SquaredLoss, inner
@@ -229,19 +230,20 @@ class Problem:
         group = min(affordable, point.rows / (SKETCH_ROWS * size))
         # Each class is in doubt over only a part of the space, so a shorter sketch serves it.
         plan = SketchPlan(self.root, max(round(group * math.sqrt(count)), 1), count)
-        self.hessians = self.rows.sum(hessian_sums, point.model, plan)[0].copy()
-        for hessian in self.hessians:
+        self.hessians: list[Cholesky] = []
+        for hessian in self.rows.sum(hessian_sums, point.model, plan)[0].copy():
             hessian[range(size - 1), range(size - 1)] += self.settings.penalty
             if not self.settings.fit_intercept:
                 hessian[-1, :-1], hessian[-1, -1] = 0, 1
             floors = 16 * np.finfo(float).eps * hessian.diagonal()
-            if not factorise(hessian, floors, self.settings.threads):
+            self.hessians.append(Cholesky(hessian, floors, self.settings.threads))
+            if not self.hessians[-1].complete:
                 raise SingularError
 
     def solve(self, gradient: Doubles) -> Doubles:
         """Return H⁻¹ gradient, by the sketched Hessians."""
         parts = zip(self.hessians, np.array_split(gradient, len(self.hessians), 1), strict=True)
-        step = np.hstack([solve_factorised(root, g, self.settings.threads) for root, g in parts])
+        step = np.hstack([root.solve(g) for root, g in parts])
         if not self.quadratic and step.shape[1] > 1:  # moving all classes alike gains nothing
             step -= step.mean(axis=1, keepdims=True)
         return step

@@ -12,7 +12,7 @@ from mlfast._runtime.blas import blas_call
 from mlfast._solvers.linear.descent_loop import Descent, TextbookDescent
 from mlfast._solvers.linear.quadratic import Cost
 
-# Reading a value from memory takes about as long as this many multiply-adds in registers.
+# As in the passes: reading a value from memory takes as long as this many multiply-adds.
 READ_WORK = 16
 # The covariance of this many columns takes 72 MB, and a pass holds several.
 MAX_MOMENT_COLUMNS = 3000
@@ -48,7 +48,7 @@ class Trace(NamedTuple):
 def moments_are_cheaper(table: Table, steps: int) -> bool:
     """Tell whether one pass for the moments beats a pass for each step."""
     m, n = table.n_rows, table.n_features
-    by_rows = (steps + 1) * READ_WORK * (table.X.size + m)
+    by_rows = (steps + 1) * READ_WORK * (table.n_values + m)
     by_moments = m * n * (n / 2 + READ_WORK) + steps * n * n * READ_WORK / 2
     return n <= MAX_MOMENT_COLUMNS and by_moments < by_rows
 

@@ -7,11 +7,10 @@ import numpy as np
 
 from libc.float cimport DBL_EPSILON
 from libc.math cimport INFINITY, isfinite, sqrt
-from libc.string cimport memcpy
 
 from mlfast._runtime.pool cimport checkpoint
-from mlfast._solvers.linear.quadratic cimport Cost
-from mlfast._data.table cimport Scratch, dot, padded, zeros
+from mlfast._solvers.linear.quadratic cimport Cost, Evaluation
+from mlfast._data.table cimport dot
 
 
 # Multiply-adds between two looks for Ctrl-C, which cost more than a small step.
@@ -31,35 +30,29 @@ cdef class Descent:
     """
 
     cdef readonly Cost cost
-    cdef readonly double value
     cdef readonly bint converged, halted
     cdef Py_ssize_t size
-    cdef Scratch memory
-    cdef double* point
-    cdef double* gradient
+    cdef Evaluation point
+    cdef double[::1] parameters, gradient  # the point's
     cdef double tol, value_at_zero, slope_at_zero
 
-    cdef int begin(self, Cost cost, const double[::1] start, double tol, int vectors) except -1:
-        self.cost, self.size, self.tol = cost, cost.size, tol
-        if start is not None and start.shape[0] != self.size:
-            raise ValueError("The start does not match the cost.")
-        self.memory = zeros(vectors, padded(self.size))
-        self.point = self.memory.data
-        self.gradient = self.point + padded(self.size)
-        cdef bint moved = start is not None
+    cdef int begin(self, Cost cost, const double[::1] start, double tol) except -1:
+        self.cost, self.size, self.tol, self.point = cost, cost.size, tol, Evaluation(cost.size)
+        self.parameters, self.gradient = self.point.theta, self.point.gradient
         with nogil:
-            cost.evaluate(self.point, self.gradient, &self.value)
-            self.value_at_zero, self.slope_at_zero = self.value, self.slope()
-            if moved:
-                memcpy(self.point, &start[0], self.size * sizeof(double))
-                cost.evaluate(self.point, self.gradient, &self.value)
+            cost.evaluate(self.point)
+            self.value_at_zero, self.slope_at_zero = self.point.value, self.slope()
+        if start is not None:
+            self.parameters[:] = start
+            with nogil:
+                cost.evaluate(self.point)
             if self.slope_at_zero == 0:  # 0 is the solution, so only the start can set a scale
                 self.slope_at_zero = self.slope()
         return 0
 
     cdef double slope(self) noexcept nogil:
         """Return ‖∇J‖, even where its square is out of range."""
-        cdef double squares = dot(self.gradient, self.gradient, self.size), scale
+        cdef double squares = dot(&self.gradient[0], &self.gradient[0], self.size), scale
         cdef Py_ssize_t j
         if 1e-280 < squares < INFINITY:
             return sqrt(squares)
@@ -73,10 +66,11 @@ cdef class Descent:
 
     @property
     def theta(self):
-        result = np.empty(self.size)
-        cdef double[::1] out = result
-        memcpy(&out[0], self.point, self.size * sizeof(double))
-        return result
+        return np.array(self.parameters)
+
+    @property
+    def value(self):
+        return self.point.value
 
     @property
     def residual(self):
@@ -93,14 +87,15 @@ cdef class Descent:
         path_array = np.empty((steps, self.size)) if keep_path else None
         cdef double[::1] values = values_array
         cdef double[:, ::1] path = path_array
-        cdef Py_ssize_t taken = 0
+        cdef Py_ssize_t taken = 0, j
         cdef double work = 0
         with nogil:
             while taken < steps and not self.halted:
                 self.step()
-                values[taken] = self.value
+                values[taken] = self.point.value
                 if keep_path:
-                    memcpy(&path[taken, 0], self.point, self.size * sizeof(double))
+                    for j in range(self.size):
+                        path[taken, j] = self.parameters[j]
                 taken += 1
                 work += self.cost.work
                 if work > CHECK_WORK:
@@ -117,8 +112,8 @@ cdef class TextbookDescent(Descent):
     cdef double lowest, allowance
 
     def __cinit__(self, Cost cost not None, const double[::1] start, double tol, double rate):
-        self.begin(cost, start, tol, 2)
-        self.rate, self.lowest = rate, self.value
+        self.begin(cost, start, tol)
+        self.rate, self.lowest = rate, self.point.value
         self.allowance = RISE_OF_FIRST_COST * self.value_at_zero
         self.halted = self.converged = self.within_tol()
 
@@ -128,10 +123,10 @@ cdef class TextbookDescent(Descent):
     cdef int step(self) except -1 nogil:
         cdef Py_ssize_t j
         for j in range(self.size):
-            self.point[j] -= self.rate * self.gradient[j]
-        self.cost.evaluate(self.point, self.gradient, &self.value)
-        self.lowest = min(self.lowest, self.value)
-        self.rose = not self.value <= self.lowest * (1 + RISE_OF_COST) + self.allowance
+            self.parameters[j] -= self.rate * self.gradient[j]
+        self.cost.evaluate(self.point)
+        self.lowest = min(self.lowest, self.point.value)
+        self.rose = not self.point.value <= self.lowest * (1 + RISE_OF_COST) + self.allowance
         self.converged = self.within_tol()
         self.halted = self.rose or self.converged
         return 0
@@ -150,21 +145,20 @@ cdef class ConjugateDescent(Descent):
     """
 
     cdef Cost sharper
-    cdef Scratch past
+    cdef double[:, ::1] past  # gradients of unit length, with no rows if they would cost too much
     cdef Py_ssize_t remembered
-    cdef double* direction
-    cdef double* curved
+    cdef Evaluation search
+    cdef double[::1] direction, gradient_change  # the search's: d, and the Hessian times d
     cdef double goal, squares, slope_at_restart
 
     def __cinit__(self, Cost cost not None, const double[::1] start, double tol, Cost sharper):
         if sharper is not None and sharper.size != cost.size:
             raise ValueError("The two costs do not match.")
-        self.begin(cost, start, tol, 4)
-        self.sharper = sharper
-        self.direction = self.gradient + padded(self.size)
-        self.curved = self.direction + padded(self.size)
-        if self.size <= MAX_REMEMBERED and self.size * self.size <= cost.work:
-            self.past = zeros(self.size, self.size)
+        self.begin(cost, start, tol)
+        self.sharper, self.search = sharper, Evaluation(self.size)
+        self.direction, self.gradient_change = self.search.theta, self.search.gradient
+        cdef bint remember = self.size <= MAX_REMEMBERED and self.size * self.size <= cost.work
+        self.past = np.empty((self.size * remember, self.size))
         # A gradient that is only rounding would lead into the null space of dependent columns.
         self.goal = max(
             tol * self.slope_at_zero, ROUNDING * sqrt(2 * self.value_at_zero * self.size))
@@ -180,12 +174,13 @@ cdef class ConjugateDescent(Descent):
             if self.sharper is None:
                 self.halted = True
                 self.converged = (
-                    slope <= ROUNDING * sqrt(self.size * dot(self.point, self.point, self.size))
+                    slope <= ROUNDING * sqrt(
+                        self.size * dot(&self.parameters[0], &self.parameters[0], self.size))
                     and self.cost.resolution < DBL_EPSILON)
             else:
                 with gil:
                     self.cost, self.sharper = self.sharper, None
-                self.cost.evaluate(self.point, self.gradient, &self.value)
+                self.cost.evaluate(self.point)
                 self.slope_at_restart = INFINITY
                 return self.restart()
         self.slope_at_restart, self.squares, self.remembered = slope, slope * slope, 0
@@ -194,44 +189,41 @@ cdef class ConjugateDescent(Descent):
         return 0
 
     cdef void remember_gradient(self) noexcept nogil:
-        cdef double* unit = self.past.data + self.remembered * self.size
         cdef double scale = 1 / sqrt(self.squares)
         cdef Py_ssize_t j
         for j in range(self.size):
-            unit[j] = scale * self.gradient[j]
+            self.past[self.remembered, j] = scale * self.gradient[j]
         self.remembered += 1
 
     cdef void orthogonalise(self) noexcept nogil:
         """Keep the gradients orthogonal, as exact arithmetic would, so that `size` steps do."""
-        cdef const double* unit
         cdef double overlap
         cdef Py_ssize_t j, k
         for k in range(self.remembered):
-            unit = self.past.data + k * self.size
-            overlap = dot(unit, self.gradient, self.size)
+            overlap = dot(&self.past[k, 0], &self.gradient[0], self.size)
             for j in range(self.size):
-                self.gradient[j] -= overlap * unit[j]
+                self.gradient[j] -= overlap * self.past[k, j]
 
     cdef int step(self) except -1 nogil:
         cdef Py_ssize_t size = self.size, j
         cdef double curvature, length, momentum, previous = self.squares
-        self.cost.curve(self.direction, self.curved)
-        curvature = dot(self.direction, self.curved, size)
+        self.cost.apply_hessian(self.search)
+        curvature = dot(&self.direction[0], &self.gradient_change[0], size)
         # Along a flatter direction the curvature is rounding, and a step would be a leap.
-        if curvature > self.cost.resolution * dot(self.direction, self.direction, size):
-            if self.past is not None:
+        if curvature > self.cost.resolution * dot(&self.direction[0], &self.direction[0], size):
+            if self.past.shape[0]:
                 self.remember_gradient()
             length = previous / curvature
             for j in range(size):
-                self.point[j] += length * self.direction[j]
-                self.gradient[j] += length * self.curved[j]
-            self.value = max(self.value - length * previous / 2, 0)
+                self.parameters[j] += length * self.direction[j]
+                self.gradient[j] += length * self.gradient_change[j]
+            self.point.value = max(self.point.value - length * previous / 2, 0)
             self.orthogonalise()
-            self.squares = dot(self.gradient, self.gradient, size)
+            self.squares = dot(&self.gradient[0], &self.gradient[0], size)
             if sqrt(self.squares) > self.goal and self.remembered < size:
                 momentum = self.squares / previous
                 for j in range(size):
                     self.direction[j] = momentum * self.direction[j] - self.gradient[j]
                 return 0
-        self.cost.evaluate(self.point, self.gradient, &self.value)
+        self.cost.evaluate(self.point)
         return self.restart()

@@ -6,53 +6,51 @@ the end.
 
 import numpy as np
 
+from mlfast._data.table cimport Pass, Table, padded
+from mlfast._runtime.memory cimport zeros
 from mlfast._runtime.simd.micro_linear cimport Hypothesis, RowTile
-from mlfast._data.table cimport Pass, Scratch, Table, padded, zeros
-
 
 cdef enum:
     TILE_ROWS = 120  # an odd number of cache lines, so that the columns spread over the cache
-    VALUE_WORK = 50  # operations on each value, for each target
+    PAIR_WORK = 50  # operations on each value, for each target
 
 
 cdef class ExactGradientPass(Pass):
+    """A part's row of `sums` holds pairs, high and low. A slot holds a transposed tile."""
+
     cdef const double[::1] scale, centre
     cdef const double[:, ::1] theta
-    cdef Py_ssize_t width, lane_size
-    cdef Scratch sums, slots
+    cdef double[:, ::1] sums, slots
 
     cdef void add_tile(
-        self, Py_ssize_t first, Py_ssize_t count, Py_ssize_t lane, int slot
+        self, Py_ssize_t first, Py_ssize_t count, Py_ssize_t part, Py_ssize_t band, int slot
     ) noexcept nogil:
-        cdef Py_ssize_t n = self.table.n_features, i, j
-        cdef double* columns = self.slots.data + slot * (self.width + 3) * TILE_ROWS
-        cdef double* weights = columns + self.width * TILE_ROWS
-        cdef RowTile features
+        cdef Py_ssize_t n = self.table.n_features, width = len(self.scale), top = slot * width, i, j
+        cdef double weights[TILE_ROWS]
+        cdef double spare[2 * TILE_ROWS]
         cdef Hypothesis h
-        count = self.table.load(first, count, columns, 1, TILE_ROWS, weights)
+        count = self.table.load(first, count, 0, width, &self.slots[top, 0], 1, TILE_ROWS, weights)
         for i in range(count, padded(count)):
             weights[i] = 0
-        for j in range(self.width):
+        for j in range(width):
             if self.scale[j] != 1:
                 for i in range(count):
-                    columns[j * TILE_ROWS + i] *= self.scale[j]
-        features = RowTile(columns, n, count, TILE_ROWS)
+                    self.slots[top + j, i] *= self.scale[j]
+        cdef RowTile features = RowTile(&self.slots[top, 0], n, count, TILE_ROWS)
         for j in range(self.table.n_targets):
             h = Hypothesis(&self.centre[0], &self.theta[j, 1], self.theta[j, 0], n)
             self.table.kernels.add_exact_gradient(
-                &features, &h, columns + (n + j) * TILE_ROWS, self.centre[n + j], weights,
-                self.sums.data + lane * self.lane_size + 2 * j * (n + 1), weights + TILE_ROWS)
+                &features, &h, &self.slots[top + n + j, 0], self.centre[n + j], weights,
+                &self.sums[part, 2 * j * (n + 1)], spare)
 
-
-cdef double sum_pairs(const double* pair, Py_ssize_t count, Py_ssize_t step) noexcept nogil:
-    cdef double high = 0, low = 0, total, added
-    cdef Py_ssize_t i
-    for i in range(count):
-        total = high + pair[i * step]
-        added = total - high
-        low += (high - (total - added)) + (pair[i * step] - added) + pair[i * step + 1]
-        high = total
-    return high + low
+    cdef void merge(self, Py_ssize_t part, Py_ssize_t other, int slot) noexcept nogil:
+        cdef double ours, theirs, total
+        cdef Py_ssize_t j
+        for j in range(0, self.part_size, 2):
+            ours, theirs = self.sums[part, j], self.sums[other, j]
+            self.sums[part, j] = total = ours + theirs
+            self.sums[part, j + 1] += (self.sums[other, j + 1] + (theirs - (total - ours))
+                                       + (ours - (total - (total - ours))))
 
 
 def exact_descent_direction(
@@ -64,22 +62,15 @@ def exact_descent_direction(
     Every column of the table is first multiplied by `scale`, which holds powers of two, and then
     has `centre` taken from it.
     """
-    cdef Py_ssize_t n = table.n_features, k = table.n_targets, t, j
+    cdef Py_ssize_t n = table.n_features, k = table.n_targets
     if not scale.shape[0] == centre.shape[0] == n + k or (len(theta), theta.shape[1]) != (k, n + 1):
         raise ValueError("scale, centre and theta do not match the table.")
     cdef ExactGradientPass work = ExactGradientPass()
     work.scale, work.centre, work.theta = scale, centre, theta
-    work.width, work.lane_size = n + k, padded(2 * k * (n + 1))
-    work.plan(table, TILE_ROWS, <double>VALUE_WORK * n * k, work.lane_size)
-    work.sums = zeros(work.lanes, work.lane_size)
-    work.slots = zeros(work.threads, (work.width + 3) * TILE_ROWS)
-    result = np.empty((k, n + 1))
-    cdef double[:, ::1] out = result
+    work.plan(table, TILE_ROWS, <double>PAIR_WORK * n * k, padded(2 * k * (n + 1)), 4, 1)
+    work.sums = zeros(work.parts, work.part_size)
+    work.slots = zeros(work.threads * (n + k), TILE_ROWS)
     with nogil:
         work.run()
-        for t in range(k):
-            for j in range(n + 1):
-                out[t, (j + 1) % (n + 1)] = sum_pairs(
-                    work.sums.data + 2 * (t * (n + 1) + j), work.lanes, work.lane_size
-                ) / table.weight_scale
-    return result
+    pairs = np.asarray(work.sums[0, : 2 * k * (n + 1)]).reshape(k, n + 1, 2)
+    return pairs.sum(axis=2).take(np.arange(-1, n), axis=1) / table.weight_scale

@@ -20,11 +20,11 @@ from mlfast._linalg.dense import product
 from mlfast._linalg.householder import PivotedQR
 from mlfast._linalg.pseudoinverse import Pseudoinverse, rounding_floor, solve_damped
 from mlfast._runtime.blas import blas_call
-from mlfast._solvers.linear.cholesky import Cholesky
 from mlfast._solvers.linear.exact_gradient import exact_descent_direction
 from mlfast._solvers.linear.moments import Moments, measure
+from mlfast._solvers.linear.normal_equations import NormalEquations
 from mlfast._solvers.linear.quadratic import RowCost
-from mlfast._solvers.linear.standard_form import Solution, StandardForm
+from mlfast._solvers.linear.standard_form import LinearSolution, StandardForm
 
 # Each gains at least three digits, so this many are reached only when rounding has the last word.
 MAX_REFINEMENTS = 6
@@ -41,47 +41,50 @@ class _Solver(NamedTuple):
     condition: float
 
 
-def solve_table(table: Table, intercept: bool, alpha: float) -> tuple[Solution, Moments]:
+def solve_table(table: Table, intercept: bool, alpha: float) -> tuple[LinearSolution, Moments]:
     """Return the solution, and the moments from which a later `solve_moments` can go on."""
     n = table.n_features
     moments = measure(table, rooted=False)
-    plain, system = _factorise(moments, n, intercept, alpha)
+    plain, system = _factorise(moments, n, intercept, alpha, table.threads)
     if plain.usable and (found := system.accurate_solution()):
-        return Solution(*found, plain.rank), moments
-    form = StandardForm.of_moments(moments, n, intercept, alpha)
+        return LinearSolution(*found, plain.rank), moments
+    form = StandardForm(moments, n, intercept, alpha)
     solver = _covariance_solver(table, moments.matrix, form, plain, system)
     if solver is None:
         moments = measure(table, rooted=True)
-        form = StandardForm.of_moments(moments, n, intercept, alpha)
+        form = StandardForm(moments, n, intercept, alpha)
         solver = _root_solver(moments.matrix, form, table.threads)
     return _refine(table, form, solver), moments
 
 
 def solve_moments(
     moments: Moments, n: int, intercept: bool, alpha: float, threads: int
-) -> Solution:
+) -> LinearSolution:
     """Return the solution for rows that cannot be read again, so without refinement."""
-    root = moments.root()
+    root = moments.root(threads)
     covariance = product(root.T, root, threads)
-    plain, system = _factorise(moments._replace(matrix=covariance), n, intercept, alpha)
+    plain, system = _factorise(moments._replace(matrix=covariance), n, intercept, alpha, threads)
     if plain.usable and (found := system.accurate_solution()):
-        return Solution(*found, plain.rank)
-    form = StandardForm.of_moments(moments, n, intercept, alpha)
+        return LinearSolution(*found, plain.rank)
+    form = StandardForm(moments, n, intercept, alpha)
     solver = _root_solver(root, form, threads)
     return form.solution(solver.slopes, solver.rank)
 
 
 def _factorise(
-    moments: Moments, n: int, intercept: bool, alpha: float
-) -> tuple[Cholesky, Cholesky]:
+    moments: Moments, n: int, intercept: bool, alpha: float, threads: int
+) -> tuple[NormalEquations, NormalEquations]:
     """Return the factor without the penalty, which alone can tell the rank, and the one with it."""
-    plain = Cholesky(moments.frame, moments.matrix, n, intercept, 0.0)
-    ridge = math.sqrt(alpha) / math.sqrt(moments.weight)
-    return plain, Cholesky(moments.frame, moments.matrix, n, intercept, ridge) if alpha else plain
+    plain = NormalEquations(moments, n, intercept, 0.0, threads)
+    return plain, NormalEquations(moments, n, intercept, alpha, threads) if alpha else plain
 
 
 def _covariance_solver(
-    table: Table, covariance: Doubles, form: StandardForm, plain: Cholesky, system: Cholesky
+    table: Table,
+    covariance: Doubles,
+    form: StandardForm,
+    plain: NormalEquations,
+    system: NormalEquations,
 ) -> _Solver | None:
     """Return None if the covariance cannot be trusted with this table."""
     n, inverse = form.n, system.solve
@@ -114,7 +117,7 @@ def _vanish_on_rows(null: PivotedQR, table: Table, form: StandardForm) -> bool:
 
 
 def _step_of_least_norm(
-    system: Cholesky, null: PivotedQR, form: StandardForm, gradient: Doubles
+    system: NormalEquations, null: PivotedQR, form: StandardForm, gradient: Doubles
 ) -> Doubles:
     standardised = system.solve(gradient) * form.spread[: form.n]
     return (standardised - null.combine(null.coordinates(standardised))) * form.scale(damped=False)
@@ -147,13 +150,13 @@ def _root_solver(root: Doubles, form: StandardForm, threads: int) -> _Solver:
         slopes[:, live] = standardised * scale[live]
         return slopes
 
-    def inverse(pull: Doubles) -> Doubles:
-        return in_units(system.solve_normal((pull * scale)[:, live]))
+    def inverse(downhill: Doubles) -> Doubles:
+        return in_units(system.solve_normal((downhill * scale)[:, live]))
 
     return _Solver(in_units(first), rank, inverse, system.condition)
 
 
-def _refine(table: Table, form: StandardForm, solver: _Solver) -> Solution:
+def _refine(table: Table, form: StandardForm, solver: _Solver) -> LinearSolution:
     """Take Newton steps on the exact gradient. Each shrinks the error by about ε × `condition`."""
     slopes, rank, inverse, condition = solver
     n, spread = form.n, form.spread[: form.n]
@@ -163,11 +166,11 @@ def _refine(table: Table, form: StandardForm, solver: _Solver) -> Solution:
     step, previous = np.zeros_like(theta), np.inf
     for _ in range(MAX_REFINEMENTS):
         theta += step
-        pull = exact_descent_direction(table, 1 / form.unit, form.centre, theta) / form.weight
+        downhill = exact_descent_direction(table, 1 / form.unit, form.centre, theta) / form.weight
         penalty = form.damping * (form.damping * theta[:, 1:])
-        step[:, 1:] = inverse(pull[:, 1:] - pull[:, :1] * mean - penalty)
+        step[:, 1:] = inverse(downhill[:, 1:] - downhill[:, :1] * mean - penalty)
         with blas_call():
-            step[:, 0] = form.intercept * (pull[:, 0] - step[:, 1:] @ mean)
+            step[:, 0] = form.intercept * (downhill[:, 0] - step[:, 1:] @ mean)
         sizes = np.abs(theta[:, 1:] * spread).max(axis=1)
         change = (np.abs(step[:, 1:] * spread).max(axis=1) / np.where(sizes, sizes, 1)).max()
         # Six spare digits serve the coefficients that are far smaller than the largest.

@@ -1,173 +1,172 @@
 """One pass over a table for its weighted means and its covariance, or a triangular root of it.
 
-Each tile is centred on its own mean, and joins a lane's sums with one more row, which carries the
+Each tile is centred on its own mean, and joins a part's sums with one more row, which carries the
 distance between the two means. So no large sum is ever subtracted from another.
 """
 
 import numpy as np
 
-from libc.math cimport INFINITY, frexp, isfinite, ldexp, sqrt
-from libc.string cimport memcpy
+from libc.math cimport isfinite, sqrt
 
+from mlfast._data.table cimport SHARED_SIZE, VALUE_WORK, Pass, Table, row_stride, safe_unit
+from mlfast._runtime.memory cimport zeros
+from mlfast._runtime.pool cimport parallel_for
 from mlfast._runtime.simd.micro_linear cimport PADDING, RowTile
-from mlfast._runtime.pool cimport checkpoint
-from mlfast._data.table cimport Pass, Scratch, Table, padded, row_stride, zeros
-
 
 cdef enum:
     # With the joining row, a strip of three AVX-512 vectors is 24 KB, and stays in L1.
     TILE_ROWS = 127
-    # Loading and centring a value takes about as long as this many multiply-adds.
-    LOAD_WORK = 16
+    BAND_COLUMNS = 48  # a narrower band would spend longer on loading than on products
+    ROOT_PARTS = 4  # a root has no bands, so it takes this many parts whatever they cost
 
-# Between this and its inverse, a column's squares are far from overflow and underflow.
-cdef double LARGEST_PLAIN = 1e50
+cdef enum:  # the rows that each band of a part has, after the part's matrix
+    WEIGHT
+    MEAN
+    PEAK
+    BAND_ROWS
 
-
-cdef struct Lane:
-    double* weight
-    double* mean
-    double* peak
-    double* matrix
+cdef enum:  # the rows of `slots`, before the threads' own
+    SCALE
+    ORIGIN
+    SHARED_ROWS
 
 
 cdef class MomentPass(Pass):
+    """A band sums some columns of the upper triangle, for which it loads those before them too."""
+
     cdef bint rooted
-    cdef Py_ssize_t width, stride, lane_size, slot_size
-    cdef Scratch sums, slots, frame
-    cdef double* scale
-    cdef double* origin
+    cdef Py_ssize_t width, stride, part_rows
+    cdef double[:, ::1] sums, slots, result
 
     def __cinit__(self, Table table not None, bint rooted):
-        self.rooted = rooted
-        self.width = table.n_features + table.n_targets
-        self.stride = row_stride(self.width)
-        self.lane_size = PADDING + (2 + self.stride) * self.stride
-        self.plan(table, TILE_ROWS, self.width * (self.width / 2.0 + LOAD_WORK), self.lane_size)
-        self.slot_size = (self.tile_rows + 2) * self.stride + padded(TILE_ROWS + 2 * PADDING)
-        self.slots = zeros(self.threads, self.slot_size)
-        self.frame = zeros(2, self.stride)
-        self.scale, self.origin = self.frame.data, self.frame.data + self.stride
+        cdef Py_ssize_t p = table.n_features + table.n_targets
+        self.rooted, self.width, self.stride = rooted, p, row_stride(p)
+        # These sums count double, because their memory is new to the process.
+        self.plan(table, TILE_ROWS, p * (p / 2.0 + VALUE_WORK), 2 * self.stride * self.stride,
+                  ROOT_PARTS if rooted else 1, 1 if rooted else p // BAND_COLUMNS)
+        self.part_rows = self.stride + BAND_ROWS * self.bands
+        self.slots = zeros(SHARED_ROWS + self.threads * (self.tile_rows + 2), self.stride)
 
-    cdef Lane lane(self, Py_ssize_t index) noexcept nogil:
-        cdef double* mean = self.sums.data + index * self.lane_size + PADDING
-        return Lane(mean - PADDING, mean, mean + self.stride, mean + 2 * self.stride)
+    cdef inline Py_ssize_t edge(self, Py_ssize_t band) noexcept nogil:
+        """Return a band's first column. The bands have equal shares of the triangle."""
+        if band == self.bands:
+            return self.width
+        return <Py_ssize_t>(self.width * sqrt(band / <double>self.bands)) // PADDING * PADDING
 
-    cdef void absorb(self, RowTile* tile, Lane lane, int slot) noexcept nogil:
+    cdef inline Py_ssize_t state(self, Py_ssize_t part, Py_ssize_t band) noexcept nogil:
+        return part * self.part_rows + self.stride + band * BAND_ROWS
+
+    cdef void absorb(self, RowTile* tile, Py_ssize_t part, Py_ssize_t left) noexcept nogil:
+        cdef double spare[TILE_ROWS + 1 + PADDING]
         if self.rooted:
-            self.table.kernels.add_root(tile, lane.matrix, self.spare(slot))
+            self.table.kernels.add_root(tile, &self.sums[part * self.part_rows, 0], spare)
         else:
-            self.table.kernels.add_scatter(tile, lane.matrix)
+            self.table.kernels.add_scatter(tile, left, &self.sums[part * self.part_rows, 0])
 
-    cdef double* spare(self, int slot) noexcept nogil:
-        """Return room for one value for each row of a tile."""
-        return self.slots.data + slot * self.slot_size + (self.tile_rows + 2) * self.stride
-
-    cdef void join(self, Lane lane, double weight, const double* mean, double* row) noexcept nogil:
-        """Move the lane's mean to take in a group, and write the row that joins their scatters."""
-        cdef double share = weight / (lane.weight[0] + weight), gap
-        cdef double root = sqrt(lane.weight[0] * share)
+    cdef void join(
+        self, Py_ssize_t state, double weight, const double* mean, RowTile* tile
+    ) noexcept nogil:
+        """Move a mean to take in a group, and give the tile the row that joins their scatters."""
+        cdef double before = self.sums[state + WEIGHT, 0], share = weight / (before + weight), gap
+        cdef double root = sqrt(before * share)
         cdef Py_ssize_t j
-        for j in range(self.width):
-            gap = mean[j] - lane.mean[j]
-            lane.mean[j] += share * gap
-            row[j] = root * gap
-        lane.weight[0] += weight
+        for j in range(tile.width):
+            gap = mean[j] - self.sums[state + MEAN, j]
+            self.sums[state + MEAN, j] += share * gap
+            tile.values[tile.count * tile.stride + j] = root * gap
+        self.sums[state + WEIGHT, 0] += weight
+        tile.count += 1
 
     cdef void add_tile(
-        self, Py_ssize_t first, Py_ssize_t count, Py_ssize_t index, int slot
+        self, Py_ssize_t first, Py_ssize_t count, Py_ssize_t part, Py_ssize_t band, int slot
     ) noexcept nogil:
-        cdef Lane lane = self.lane(index)
-        cdef double* mean = self.slots.data + slot * self.slot_size
-        cdef double* weights = self.spare(slot)
-        cdef RowTile tile = RowTile(mean + self.stride, 0, self.width, self.stride)
+        cdef Py_ssize_t state = self.state(part, band), i
+        cdef double* mean = &self.slots[SHARED_ROWS + slot * (self.tile_rows + 2), 0]
+        cdef RowTile tile = RowTile(mean + self.stride, 0, self.edge(band + 1), self.stride)
+        cdef double weights[TILE_ROWS]
         cdef double weight = 0
-        cdef Py_ssize_t i
-        tile.count = self.table.load(first, count, tile.values, self.stride, 1, weights)
+        tile.count = self.table.load(
+            first, count, 0, tile.width, tile.values, self.stride, 1, weights)
         if not tile.count:
             return
-        if self.table.weighted:
-            for i in range(tile.count):
-                weight += weights[i]
-        else:
-            weight, weights = tile.count, NULL
-        self.table.kernels.centre(&tile, weights, weight, self.scale, self.origin, mean, lane.peak)
-        self.join(lane, weight, mean, tile.values + tile.count * self.stride)
-        tile.count += 1
-        self.absorb(&tile, lane, slot)
+        for i in range(tile.count if self.table.weighted else 0):
+            weight += weights[i]
+        self.table.kernels.centre(
+            &tile, &weights[0] if weight else NULL, weight or tile.count, &self.slots[SCALE, 0],
+            &self.slots[ORIGIN, 0], mean, &self.sums[state + PEAK, 0])
+        self.join(state, weight or tile.count, mean, &tile)
+        self.absorb(&tile, part, self.edge(band))
 
-    cdef void merge(self, Lane total, Lane part) noexcept nogil:
-        cdef RowTile tile = RowTile(self.slots.data, 1, self.width, self.stride)
-        cdef Py_ssize_t i, j
-        if part.weight[0] == 0:
+    cdef void merge(self, Py_ssize_t part, Py_ssize_t other, int slot) noexcept nogil:
+        # Only the last band has seen every column.
+        cdef Py_ssize_t ours = self.state(part, self.bands - 1), top = part * self.part_rows, i, j
+        cdef Py_ssize_t theirs = self.state(other, self.bands - 1)
+        cdef RowTile tile = RowTile(
+            &self.slots[SHARED_ROWS + slot * (self.tile_rows + 2), 0], 0, self.width, self.stride)
+        if self.sums[theirs + WEIGHT, 0] == 0:
             return
         for j in range(self.width):
-            total.peak[j] = max(total.peak[j], part.peak[j])
-        self.join(total, part.weight[0], part.mean, tile.values)
-        self.absorb(&tile, total, 0)
-        if self.rooted:
-            i = 0
-            while i < self.width:
-                tile.values = part.matrix + i * self.stride
+            self.sums[ours + PEAK, j] = max(self.sums[ours + PEAK, j], self.sums[theirs + PEAK, j])
+        self.join(ours, self.sums[theirs + WEIGHT, 0], &self.sums[theirs + MEAN, 0], &tile)
+        self.absorb(&tile, part, 0)
+        for i in range(self.width):
+            if not self.rooted:
+                for j in range(i, self.width):
+                    self.sums[top + i, j] += self.sums[other * self.part_rows + i, j]
+            elif i % TILE_ROWS == 0:
+                tile.values = &self.sums[other * self.part_rows + i, 0]
                 tile.count = min(TILE_ROWS, self.width - i)
-                self.absorb(&tile, total, 0)
-                i += TILE_ROWS
-        else:
-            for i in range(self.width):
-                for j in range(i * self.stride + i, i * self.stride + self.width):
-                    total.matrix[j] += part.matrix[j]
+                self.absorb(&tile, part, 0)
 
-    cdef int sum_in(self, const double* unit) except -1:
-        """Leave the table's sums in the first lane, with each column divided by its unit."""
+    cdef int sum_in(self, double[:] unit) except -1:
+        """Leave the table's sums in the first part, with each column divided by its unit."""
         cdef Py_ssize_t j
-        self.sums = zeros(self.lanes, self.lane_size)
+        self.sums = zeros(self.parts * self.part_rows, self.stride)
         with nogil:
-            self.table.load(self.table.heaviest_row, 1, self.origin, 0, 1, self.spare(0))
+            self.table.copy_rows(
+                self.table.heaviest_row, 1, 0, self.width, &self.slots[ORIGIN, 0], 0, 1)
             for j in range(self.width):
-                self.scale[j] = 1 / unit[j]
-                self.origin[j] *= self.scale[j]
-            self.run()
-            for j in range(1, self.lanes):
-                self.merge(self.lane(0), self.lane(j))
-                checkpoint()
-        return 0
+                self.slots[SCALE, j] = 1 / unit[j]
+                self.slots[ORIGIN, j] *= self.slots[SCALE, j]
+            return self.run()
 
-    cdef bint choose_units(self, double* unit) noexcept:
-        """Give each column of extreme magnitude a power of two; return whether there is any."""
-        cdef bint extreme = False
-        cdef int exponent
-        cdef double peak
-        cdef Py_ssize_t j
-        for j in range(self.width):
-            peak = self.lane(0).peak[j]
-            if LARGEST_PLAIN < peak < INFINITY or 0 < peak < 1 / LARGEST_PLAIN:
-                frexp(peak, &exponent)
-                unit[j] = ldexp(1, max(exponent - 1, -1000))
-                extreme = True
-        return extreme
+    cdef void write(self, Py_ssize_t task) noexcept nogil:
+        """Write some columns of the result's upper triangle, and their mirror image."""
+        cdef Py_ssize_t p = self.width, i, j
+        cdef double weight = self.sums[self.state(0, self.bands - 1) + WEIGHT, 0]
+        cdef double divisor = sqrt(weight) if self.rooted else weight
+        for i in range(min((task + 1) * BAND_COLUMNS, p)):
+            for j in range(max(task * BAND_COLUMNS, i), min((task + 1) * BAND_COLUMNS, p)):
+                self.result[i, j] = self.sums[i, j] / divisor
+                if not self.rooted:
+                    self.result[j, i] = self.result[i, j]
+
+
+cdef void write_columns(void* work, Py_ssize_t task, int slot) noexcept nogil:
+    (<MomentPass>work).write(task)
 
 
 def sum_moments(Table table not None, bint rooted):
-    """Return the weight, frame and matrix of `Moments`, or None if the table holds NaN or inf."""
+    """Return the fields of `Moments`, or None if the table holds NaN or inf."""
     cdef MomentPass work = MomentPass(table, rooted)
-    cdef Py_ssize_t p = work.width, i, j
-    frame_array, matrix_array = np.empty((3, p)), np.zeros((p, p))
-    cdef double[:, ::1] frame = frame_array, matrix = matrix_array
-    frame[0, :] = 1
-    work.sum_in(&frame[0, 0])
-    if work.choose_units(&frame[0, 0]):
-        work.sum_in(&frame[0, 0])
-    cdef Lane total = work.lane(0)
-    cdef double divisor = sqrt(total.weight[0]) if rooted else total.weight[0]
+    cdef Py_ssize_t p = work.width, total = work.state(0, work.bands - 1), j
+    fields = np.zeros((p + 3, p))  # the matrix, and then the unit, the origin and the offset
+    cdef double[:, ::1] out = fields
+    cdef bint extreme = False
+    work.result = out
+    out[p, :] = 1
+    work.sum_in(out[p])
     for j in range(p):
-        if not isfinite(total.mean[j]):
+        out[p, j] = safe_unit(work.sums[total + PEAK, j])
+        extreme |= out[p, j] != 1
+    if extreme:
+        work.sum_in(out[p])
+    for j in range(p):
+        out[p + 1, j], out[p + 2, j] = work.slots[ORIGIN, j], work.sums[total + MEAN, j]
+        if not isfinite(out[p + 2, j]):
             return None
-    memcpy(&frame[1, 0], work.origin, p * sizeof(double))
-    memcpy(&frame[2, 0], total.mean, p * sizeof(double))
     with nogil:
-        for i in range(p):
-            for j in range(i, p):
-                matrix[i, j] = total.matrix[i * work.stride + j] / divisor
-                if not rooted:
-                    matrix[j, i] = matrix[i, j]
-    return total.weight[0] / table.weight_scale, frame_array, matrix_array
+        parallel_for(write_columns, <void*>work, (p - 1) // BAND_COLUMNS + 1,
+                     table.threads if p * p > SHARED_SIZE else 1)
+    weight = work.sums[total + WEIGHT, 0] / table.weight_scale
+    return weight, fields[p], fields[p + 1], fields[p + 2], fields[:p], rooted

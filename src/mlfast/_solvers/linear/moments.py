@@ -5,62 +5,56 @@ overflows, and a large offset costs no accuracy.
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
 from mlfast._data.finite import require_finite
 from mlfast._data.table import Table
-from mlfast._data.types import Doubles
+from mlfast._data.types import EPSILON, Doubles
+from mlfast._linalg.cholesky import Cholesky
 from mlfast._linalg.householder import triangular_root
 from mlfast._runtime.blas import blas_call
 from mlfast._solvers.linear.moment_pass import sum_moments
+from mlfast._solvers.linear.normal_equations import MAX_CONDITION
 
 
 class Moments(NamedTuple):
     """The moments of the features and then the targets, each divided by its unit.
 
-    The rows of `frame` are the unit, a power of two that is mostly 1, and an origin and an offset,
-    whose sum is the mean. `matrix` is the covariance or, if `rooted`, a square R whose RᵀR is the
-    covariance. R takes longer to find, but does not square the condition number.
+    The unit is a power of two that is mostly 1, and the mean is origin + offset. `matrix` is the
+    covariance or, if `rooted`, a square R whose RᵀR is the covariance. R takes longer to find, but
+    does not square the condition number.
     """
 
     weight: float
-    frame: Doubles
+    unit: Doubles
+    origin: Doubles
+    offset: Doubles
     matrix: Doubles
     rooted: bool
-
-    def as_state(self) -> dict[str, Any]:
-        """Return the named fields that a fitted model stores."""
-        fields = self._asdict()
-        return fields | dict(zip(("unit", "origin", "offset"), fields.pop("frame"), strict=True))
-
-    @classmethod
-    def from_state(cls, unit: Doubles, origin: Doubles, offset: Doubles, **rest: Any) -> Self:
-        return cls(frame=np.array([unit, origin, offset]), **rest)
 
     @property
     def std(self) -> Doubles:
         variance = np.square(self.matrix).sum(axis=0) if self.rooted else self.matrix.diagonal()
         return np.sqrt(variance)
 
-    def root(self) -> Doubles:
+    def root(self, threads: int) -> Doubles:
         """Return R. One that is derived from a covariance is only as accurate as that was."""
         if self.rooted:
             return self.matrix
         std, size = self.std, len(self.matrix)
         divisor = np.where(std > 0, std, 1)
         correlation = self.matrix / divisor / divisor[:, None]
-        root, left = np.zeros((size, size)), correlation.diagonal().copy()
-        # Cholesky, with the largest pivot first, so that it can stop once only rounding is left.
-        for k in range(size):
-            pivot = left.argmax()
-            if left[pivot] < np.finfo(float).eps * 16 * size:
-                break
-            with blas_call():
-                root[k] = (correlation[pivot] - root[:k, pivot] @ root[:k]) / np.sqrt(left[pivot])
-            left -= root[k] ** 2
-        return root * std
+        floors = np.full(size, 1 / MAX_CONDITION)
+        factor = Cholesky(lower := correlation.copy(), floors, threads)
+        if not factor.complete:
+            # A small pivot is rounding only if it is small beside the terms that cancel in it.
+            terms = 1 + np.square(factor.solve(correlation[:, ~factor.kept])).sum(axis=0)
+            floors[~factor.kept] = np.minimum(16 * size * EPSILON * terms, 1 / MAX_CONDITION)
+            factor = Cholesky(lower := correlation, floors, threads)
+        root: Doubles = np.where(factor.kept, np.tril(lower), 0).T * std
+        return root
 
 
 def measure(table: Table, *, rooted: bool) -> Moments:
@@ -69,7 +63,7 @@ def measure(table: Table, *, rooted: bool) -> Moments:
     if sums is None:
         require_finite_table(table)
         raise ValueError("X or y changed while it was being read.")
-    return Moments(*sums, rooted)
+    return Moments(*sums)
 
 
 def require_finite_table(table: Table) -> None:
@@ -77,13 +71,13 @@ def require_finite_table(table: Table) -> None:
     require_finite(table.y, "y")
 
 
-def merge(parts: Sequence[Moments]) -> Moments:
+def merge(parts: Sequence[Moments], threads: int) -> Moments:
     """Return the moments of all the parts' rows together: rooted, if any part is."""
     if len(parts) == 1:
         return parts[0]
     weights = np.array([part.weight for part in parts])
     shares = weights / weights.sum()
-    units, origins, offsets = np.array([part.frame for part in parts]).swapaxes(0, 1)
+    units, origins, offsets = np.array([(p.unit, p.origin, p.offset) for p in parts]).swapaxes(0, 1)
     # A column of zeros has no magnitude, so its unit must not outvote a tiny one.
     present = (origins != 0) | (np.array([part.std for part in parts]) > 0)
     unit = np.where(present.any(axis=0), (units * present).max(axis=0), 1)
@@ -96,8 +90,8 @@ def merge(parts: Sequence[Moments]) -> Moments:
     factors = zip(parts, shrinks * np.sqrt(shares)[:, None], strict=True)
     rooted = any(part.rooted for part in parts)
     if rooted:
-        matrix = triangular_root([*(p.root() * f for p, f in factors), between], len(unit))
+        matrix = triangular_root([*(p.root(threads) * f for p, f in factors), between], len(unit))
     else:
         with blas_call():
             matrix = sum((p.matrix * f * f[:, None] for p, f in factors), between.T @ between)
-    return Moments(float(weights.sum()), np.array([unit, origin, offset]), matrix, rooted)
+    return Moments(float(weights.sum()), unit, origin, offset, matrix, rooted)

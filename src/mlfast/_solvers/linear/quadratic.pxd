@@ -1,6 +1,11 @@
+cdef class Evaluation:
+    cdef double[::1] theta, gradient
+    cdef double value
+
+
 cdef class Cost:
     cdef readonly Py_ssize_t size
     cdef double work, resolution
 
-    cdef int evaluate(self, const double* theta, double* gradient, double* value) except -1 nogil
-    cdef int curve(self, const double* direction, double* out) except -1 nogil
+    cdef int evaluate(self, Evaluation point) except -1 nogil
+    cdef int apply_hessian(self, Evaluation direction) except -1 nogil

@@ -1,12 +1,13 @@
 from mlfast._data.table import Pass, Table
 from mlfast._data.types import Doubles
 
+class Evaluation: ...
 class GradientPass(Pass): ...
 
 class Cost:
     size: int
     def at(self, theta: Doubles) -> tuple[float, Doubles]: ...
-    def hessian_times(self, direction: Doubles) -> Doubles: ...
+    def hessian_times(self, vector: Doubles) -> Doubles: ...
 
 class RowCost(Cost):
     def __init__(
@@ -22,4 +23,5 @@ class MomentCost(Cost):
         penalty: Doubles,
         intercept: bool,
         rows: Cost | None,
+        threads: int,
     ) -> None: ...

@@ -12,31 +12,32 @@ from mlfast._solvers.linear.descent import descend, moments_are_cheaper
 from mlfast._solvers.linear.descent_loop import ConjugateDescent, Descent, TextbookDescent
 from mlfast._solvers.linear.moments import Moments, measure
 from mlfast._solvers.linear.quadratic import Cost, MomentCost, RowCost
-from mlfast._solvers.linear.standard_form import Solution, StandardForm
+from mlfast._solvers.linear.standard_form import LinearSolution, StandardForm
 
 # What conjugate directions usually need, for choosing between moments and rows.
 USUAL_STEPS = 100
 
 
-class Settings(NamedTuple):
+class DescentSettings(NamedTuple):
     """A `rate` of None asks for conjugate directions. `start` is a model in the user's units."""
 
     intercept: bool
     alpha: float
     tol: float
     max_iter: int
+    threads: int
     rate: float | None = None
-    start: Solution | None = None
+    start: LinearSolution | None = None
     watch: Callable[[int, float], bool] | None = None
 
 
-class Outcome(NamedTuple):
-    solution: Solution
+class DescentOutcome(NamedTuple):
+    solution: LinearSolution
     cost_history: Doubles
     converged: bool
 
 
-def descend_on_table(table: Table, settings: Settings) -> Outcome:
+def descend_on_table(table: Table, settings: DescentSettings) -> DescentOutcome:
     steps = settings.max_iter if settings.rate else min(settings.max_iter, USUAL_STEPS)
     if moments_are_cheaper(table, steps * table.n_targets):
         return descend_on_moments(measure(table, rooted=False), table.n_features, settings, table)
@@ -45,22 +46,22 @@ def descend_on_table(table: Table, settings: Settings) -> Outcome:
 
 
 def descend_on_moments(
-    moments: Moments, n: int, settings: Settings, table: Table | None = None
-) -> Outcome:
-    form = StandardForm.of_moments(moments, n, settings.intercept, settings.alpha)
+    moments: Moments, n: int, settings: DescentSettings, table: Table | None = None
+) -> DescentOutcome:
+    form = StandardForm(moments, n, settings.intercept, settings.alpha)
     return _descend(form, moments.matrix, table, settings)
 
 
 def _descend(
-    form: StandardForm, covariance: Doubles | None, table: Table | None, settings: Settings
-) -> Outcome:
+    form: StandardForm, covariance: Doubles | None, table: Table | None, settings: DescentSettings
+) -> DescentOutcome:
     n = form.n
     # Targets are standardised too. That changes no step, and keeps their squares in range.
     target_spread = np.where(form.spread[n:] > 0, form.spread[n:], 1)
     scale = np.append(form.scale(damped=settings.rate is None), 1 / target_spread)
     loops: list[Descent] = []
     for target in range(len(target_spread)):
-        cost = _cost(form, scale, target, covariance, table)
+        cost = _cost(form, scale, target, covariance, table, settings.threads)
         start = _start(form, scale, target, settings)
         if settings.rate is None:
             rows = cost.rows if isinstance(cost, MomentCost) else None
@@ -74,11 +75,16 @@ def _descend(
             history += np.pad(own, (0, len(history) - len(own)), "edge") * spread * spread
     theta = np.array([loop.theta for loop in loops]) * target_spread[:, None]
     solution = form.solution(theta[:, 1:] * scale[:n], None, theta[:, 0])
-    return Outcome(solution, history, all(loop.converged for loop in loops))
+    return DescentOutcome(solution, history, all(loop.converged for loop in loops))
 
 
 def _cost(
-    form: StandardForm, scale: Doubles, target: int, covariance: Doubles | None, table: Table | None
+    form: StandardForm,
+    scale: Doubles,
+    target: int,
+    covariance: Doubles | None,
+    table: Table | None,
+    threads: int,
 ) -> Cost:
     columns = np.append(np.arange(form.n), form.n + target)
     centre, stored_scale = (form.centre * form.unit)[columns], form.per_user_unit(scale)[columns]
@@ -93,10 +99,14 @@ def _cost(
             return rows
     assert covariance is not None
     correlation = covariance[np.ix_(columns, columns)] * scale * scale[:, None]
-    return MomentCost(correlation, form.mean[columns] * scale, penalty, form.intercept, rows)
+    return MomentCost(
+        correlation, form.mean[columns] * scale, penalty, form.intercept, rows, threads
+    )
 
 
-def _start(form: StandardForm, scale: Doubles, target: int, settings: Settings) -> Doubles | None:
+def _start(
+    form: StandardForm, scale: Doubles, target: int, settings: DescentSettings
+) -> Doubles | None:
     """Return the first θ. Conjugate directions start from the mean, and textbook steps from 0."""
     n, column = form.n, form.n + target
     if settings.start is None and settings.rate is None:

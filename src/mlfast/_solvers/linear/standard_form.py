@@ -17,7 +17,7 @@ from mlfast._runtime.blas import blas_call
 from mlfast._solvers.linear.moments import Moments, require_finite_table
 
 
-class Solution(NamedTuple):
+class LinearSolution(NamedTuple):
     """In the user's units, with a row of `coef` for each target. Descent finds no rank."""
 
     coef: Doubles
@@ -38,21 +38,18 @@ class StandardForm:
     """
 
     def __init__(
-        self, weight: float, frame: Doubles, std: Doubles, n: int, intercept: bool, alpha: float
+        self, moments: Moments, n: int, intercept: bool, alpha: float, std: Doubles | None = None
     ) -> None:
-        self.n, self.weight, self.intercept, self.penalised = n, weight, intercept, alpha > 0
-        self.unit, origin, offset = frame
+        self.n, self.intercept, self.penalised = n, intercept, alpha > 0
+        self.weight, self.unit, origin, offset = moments[:4]
+        std = moments.std if std is None else std
         self.centre = origin + offset if intercept else np.zeros_like(origin)
         self.mean = (origin - self.centre) + offset
         self.spread = std if intercept else np.hypot(std, self.mean)
         self.live = (self.spread > EPSILON * np.abs(self.centre))[:n]
         with np.errstate(over="ignore"):
-            damping = math.sqrt(alpha) / math.sqrt(weight) / self.unit[:n]
+            damping = math.sqrt(alpha) / math.sqrt(self.weight) / self.unit[:n]
         self.damping = np.minimum(damping, 1e300)  # any more also leaves a coefficient of 0
-
-    @classmethod
-    def of_moments(cls, moments: Moments, n: int, intercept: bool, alpha: float) -> Self:
-        return cls(moments.weight, moments.frame, moments.std, n, intercept, alpha)
 
     @classmethod
     def of_table(cls, table: Table, intercept: bool, alpha: float) -> Self:
@@ -63,8 +60,10 @@ class StandardForm:
             for columns in (table.X, table.y.reshape(table.n_rows, -1))
         ]
         origin, offset, std = np.hstack([(part.anchor, part.offset, part.std) for part in parts])
-        frame = np.array([np.ones_like(std), origin, offset])
-        return cls(float(parts[1].weight[0]), frame, std, table.n_features, intercept, alpha)
+        means = Moments(
+            float(parts[1].weight[0]), np.ones_like(std), origin, offset, std[:0], False
+        )
+        return cls(means, table.n_features, intercept, alpha, std)
 
     def scale(self, *, damped: bool) -> Doubles:
         """Return what gives each live feature unit variance or, if `damped`, unit curvature."""
@@ -76,7 +75,9 @@ class StandardForm:
         """Return the factors that do to the first columns as stored what `scale` does in units."""
         return _divide(scale, self.unit[: len(scale)])
 
-    def solution(self, slopes: Doubles, rank: int | None, level: Doubles | None = None) -> Solution:
+    def solution(
+        self, slopes: Doubles, rank: int | None, level: Doubles | None = None
+    ) -> LinearSolution:
         """Convert slopes, in units, to the user's. `level` is h at the centre, less y's centre."""
         n = self.n
         with blas_call():
@@ -85,14 +86,16 @@ class StandardForm:
             intercept = self.centre[n:] - slopes @ self.centre[:n] + level
         return self.in_user_units(slopes, intercept, rank)
 
-    def in_user_units(self, slopes: Doubles, intercept: Doubles, rank: int | None) -> Solution:
+    def in_user_units(
+        self, slopes: Doubles, intercept: Doubles, rank: int | None
+    ) -> LinearSolution:
         exponent, n = np.frexp(self.unit)[1], self.n
         with np.errstate(over="ignore"):
             coef = np.ldexp(slopes, exponent[n:, None] - exponent[:n])
             intercept = intercept * self.unit[n:]
         if not (np.isfinite(coef).all() and np.isfinite(intercept).all()):
             raise ValueError("The coefficients are too large for float64: rescale X or y.")
-        return Solution(coef, intercept, rank)
+        return LinearSolution(coef, intercept, rank)
 
 
 def _divide(numerator: NDArray[Any], denominator: Doubles) -> Doubles:

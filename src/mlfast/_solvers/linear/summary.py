@@ -11,10 +11,13 @@ from scipy import sparse
 
 from mlfast._data.table import Table
 from mlfast._data.types import Doubles, Floats, Matrix, is_sparse
+from mlfast._runtime.pool import parallel_map
 from mlfast._solvers.linear.moments import Moments, measure, merge, require_finite_table
 
 # Up to this many columns, their covariance is cheap however few the rows are.
 FEW_COLUMNS = 64
+# A task copies a huge page, so that no two wait for the same one.
+COPIED_VALUES = 1 << 18
 
 
 class KeptRows(NamedTuple):
@@ -34,7 +37,13 @@ class LinearSummary(NamedTuple):
 
 def copy_rows(table: Table) -> KeptRows:
     weights = None if table.weights is None else table.weights.copy()
-    return KeptRows(table.X.copy(), table.y.reshape(table.n_rows, -1).copy(), weights)
+    X: Any = table.X
+    copy = X.copy() if table.sparse else np.empty(X.shape, X.dtype)
+    if not table.sparse:
+        step = 1 + COPIED_VALUES // table.n_features
+        blocks = [slice(start, start + step) for start in range(0, table.n_rows, step)]
+        parallel_map(lambda rows: np.copyto(copy[rows], X[rows]), blocks, table.threads)
+    return KeptRows(copy, table.y.reshape(table.n_rows, -1).copy(), weights)
 
 
 def summarise(table: Table) -> Moments | KeptRows:
@@ -59,4 +68,4 @@ def merge_summaries(parts: Sequence[Moments | KeptRows], threads: int) -> Moment
         if not moments:
             return summarise(table)
         moments.append(measure(table, rooted=True))
-    return merge(moments)
+    return merge(moments, threads)

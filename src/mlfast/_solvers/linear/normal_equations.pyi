@@ -2,14 +2,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mlfast._data.types import Doubles
+from mlfast._solvers.linear.moments import Moments
 
-class Cholesky:
+MAX_CONDITION: float
+
+class NormalEquations:
     condition: float
     usable: bool
     rank: int
     kept: NDArray[np.bool_]
     def __init__(
-        self, frame: Doubles, covariance: Doubles, n: int, intercept: bool, ridge: float
+        self, moments: Moments, n: int, intercept: bool, alpha: float, threads: int
     ) -> None: ...
     def solve(self, rows: Doubles) -> Doubles: ...
     def accurate_solution(self) -> tuple[Doubles, Doubles] | None: ...

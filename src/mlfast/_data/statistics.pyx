@@ -1,0 +1,193 @@
+"""The weight, extremes, mean and standard deviation of each column, in a form that merges.
+
+Statistics of any split of the rows merge into those of the whole, to rounding. NaN entries and rows
+of weight zero count for nothing. No finite input overflows or underflows, and a large offset costs
+no accuracy.
+"""
+
+from collections import namedtuple
+
+import numpy as np
+
+from libc.math cimport INFINITY, isnan, sqrt
+
+from mlfast._data.finite import require_finite
+
+from mlfast._data.table cimport (
+    VALUE_WORK, Pass, Table, row_start, row_stride, row_weight, safe_unit, stored_column,
+    stored_value)
+from mlfast._runtime.memory cimport zeros
+
+cdef enum:
+    BAND_COLUMNS = 256  # their running sums stay in L1
+    TILE_VALUES = 4096  # and so does a tile,
+    FEWEST_TILE_ROWS = 64  # unless so few rows would not pay for merging them
+    ABSORB_WORK = 200  # `absorb` takes about as long as this many multiply-adds
+    MAX_CANCELLATION = 64  # a tile's sums may lose six bits of its variance
+
+# Arrays with an entry for each column. The mean is anchor + offset; apart, they keep the digits
+# that a sum loses. `epsilon` is that of the coarsest type that the values came in. A column with no
+# values has weight 0 and low > high.
+ColumnStatistics = namedtuple(
+    "ColumnStatistics", "weight low high anchor offset std epsilon", module=__name__)
+
+
+cdef struct Column:
+    double weight, low, high, anchor, offset, std
+    double stored_rows, stored_weight  # of a sparse column's entries, with those that are NaN
+
+
+cdef inline void absorb(Column* total, Column part) noexcept nogil:
+    """Merge two groups of values. The lighter corrects the mean of the heavier."""
+    cdef Column base = total[0]
+    if part.weight > base.weight:
+        base, part = part, base
+    if part.weight:
+        base.low, base.high = min(base.low, part.low), max(base.high, part.high)
+    cdef double weight = base.weight + part.weight, share = part.weight / weight if weight else 0
+    cdef double unit = safe_unit(max(-base.low, base.high)), shrink = 1 if unit == 1 else 1 / unit
+    cdef double gap = (part.anchor * shrink - base.anchor * shrink
+                       + (part.offset - base.offset) * shrink)
+    cdef double offset = base.offset + share * gap * unit
+    total.weight, total.low, total.high = weight, base.low, base.high
+    total.anchor = base.anchor + offset
+    total.offset = offset - (total.anchor - base.anchor)
+    total.std = unit * sqrt((1 - share) * ((base.std * shrink) ** 2 + share * gap * gap)
+                            + share * (part.std * shrink) ** 2)
+
+
+cdef inline void add_value(Column* total, double value, double weight) noexcept nogil:
+    if not isnan(value):
+        absorb(total, Column(weight, value, value, value, 0, 0, 0, 0))
+
+
+cdef class StatisticsPass(Pass):
+    cdef double[:, ::1] sums, tiles
+
+    def __cinit__(self, Table table not None):
+        cdef Py_ssize_t n = table.n_features, width = min(n, BAND_COLUMNS)
+        cdef double values = 1 + table.n_values / <double>max(table.n_rows, 1)
+        self.plan(table, max(TILE_VALUES // width, FEWEST_TILE_ROWS),
+                  values * (ABSORB_WORK if table.sparse else 2 * VALUE_WORK), 8 * n, 1, n)
+        self.sums = zeros(self.parts * n, 8)
+        if not table.sparse:
+            self.bands = max(self.bands, (n - 1) // BAND_COLUMNS + 1)
+            self.tiles = zeros(self.threads * self.tile_rows, row_stride(width))
+
+    cdef inline Column* column(self, Py_ssize_t part, Py_ssize_t j) noexcept nogil:
+        return <Column*>&self.sums[part * self.table.n_features + j, 0]
+
+    cdef void add_tile(
+        self, Py_ssize_t first, Py_ssize_t count, Py_ssize_t part, Py_ssize_t band, int slot
+    ) noexcept nogil:
+        cdef Py_ssize_t n = self.table.n_features, i, j, k
+        cdef Py_ssize_t left = band * n // self.bands, right = (band + 1) * n // self.bands
+        cdef double weights[TILE_VALUES]
+        if not self.table.sparse:
+            i = slot * self.tile_rows
+            count = self.table.load(
+                first, count, left, right, &self.tiles[i, 0], self.tiles.shape[1], 1, weights)
+            if count:
+                self.add_dense(i, count, right - left, weights, self.column(part, left))
+            return
+        for i in range(first, first + count):
+            for k in range(row_start(self.table, i), row_start(self.table, i + 1)):
+                j = stored_column(self.table, k)
+                if left <= j < right and row_weight(self.table, i):
+                    add_value(self.column(part, j), stored_value(self.table, k),
+                              row_weight(self.table, i))
+                    self.column(part, j).stored_rows += 1
+                    self.column(part, j).stored_weight += row_weight(self.table, i)
+
+    cdef void add_dense(
+        self, Py_ssize_t top, Py_ssize_t count, Py_ssize_t width, const double* weights,
+        Column* columns,
+    ) noexcept nogil:
+        """Sum deviations from the first row. A column where that fails goes value by value."""
+        cdef double[BAND_COLUMNS] anchor, low, high, sums, squares
+        cdef Py_ssize_t[BAND_COLUMNS] failed
+        cdef double weight = 0, value, offset, variance
+        cdef Py_ssize_t failures = 0, i, j
+        for j in range(width):
+            anchor[j] = low[j] = high[j] = self.tiles[top, j]
+            sums[j] = squares[j] = 0
+        for i in range(count):
+            weight += weights[i]
+            for j in range(width):
+                value = self.tiles[top + i, j]
+                low[j], high[j] = min(low[j], value), max(high[j], value)
+                sums[j] += weights[i] * (value - anchor[j])
+                squares[j] += weights[i] * (value - anchor[j]) * (value - anchor[j])
+        for j in range(width):
+            offset = sums[j] / weight
+            variance = squares[j] / weight - offset * offset
+            if (offset * offset <= MAX_CANCELLATION * variance
+                    and safe_unit(max(-low[j], high[j])) == 1):
+                absorb(columns + j,
+                       Column(weight, low[j], high[j], anchor[j], offset, sqrt(variance), 0, 0))
+            else:
+                failed[failures] = j
+                failures += 1
+        for i in range(count if failures else 0):
+            for j in range(failures):
+                add_value(columns + failed[j], self.tiles[top + i, failed[j]], weights[i])
+
+    cdef void merge(self, Py_ssize_t part, Py_ssize_t other, int slot) noexcept nogil:
+        cdef Py_ssize_t j
+        for j in range(self.table.n_features):
+            absorb(self.column(part, j), self.column(other, j)[0])
+            self.column(part, j).stored_rows += self.column(other, j).stored_rows
+            self.column(part, j).stored_weight += self.column(other, j).stored_weight
+
+
+cdef inline void write(double[:, ::1] out, Py_ssize_t j, Column column) noexcept nogil:
+    out[0, j], out[3, j], out[4, j], out[5, j] = (
+        column.weight, column.anchor, column.offset, column.std)
+    out[1, j] = column.low if column.weight else INFINITY
+    out[2, j] = column.high if column.weight else -INFINITY
+
+
+def column_statistics(X, weights, int threads):
+    """Summarise X, which is read in place. Infinite entries raise ValueError."""
+    cdef Table table = Table(X, None, weights, threads)
+    cdef StatisticsPass work = StatisticsPass(table)
+    result = np.empty((7, table.n_features))
+    cdef double[:, ::1] out = result
+    cdef double rows = 0, weight = 0
+    cdef bint suspect = False
+    cdef Column column
+    cdef Py_ssize_t i, j
+    with nogil:
+        work.run()
+        for i in range(table.n_rows if table.sparse or table.weighted else 0):
+            rows, weight = rows + (row_weight(table, i) > 0), weight + row_weight(table, i)
+            suspect |= row_weight(table, i) == 0  # the pass did not read it
+        for j in range(table.n_features):
+            column = work.column(0, j)[0]
+            # The count says exactly whether there are zeros; a difference of weights does not.
+            if table.sparse and column.stored_rows < rows:
+                add_value(&column, 0, max(weight - column.stored_weight, 1e-300))
+            suspect |= column.low == -INFINITY or column.high == INFINITY
+            column.weight /= table.weight_scale
+            write(out, j, column)
+            out[6, j] = 2.0**-23 if table.single else 2.0**-52
+    if suspect:
+        require_finite(X, allow_nan=True)
+    return ColumnStatistics._make([result[i] for i in range(7)])
+
+
+def merge_statistics(parts):
+    """Return the statistics of all the parts' rows together."""
+    stacked = np.array(parts, np.float64)
+    result = stacked.max(axis=0)  # which is right for epsilon; the rest is overwritten
+    cdef const double[:, :, ::1] fields = stacked
+    cdef double[:, ::1] out = result
+    cdef Column column
+    cdef Py_ssize_t i, j
+    for j in range(fields.shape[2]):
+        column = Column(0, 0, 0, 0, 0, 0, 0, 0)
+        for i in range(fields.shape[0]):
+            absorb(&column, Column(fields[i, 0, j], fields[i, 1, j], fields[i, 2, j],
+                                   fields[i, 3, j], fields[i, 4, j], fields[i, 5, j], 0, 0))
+        write(out, j, column)
+    return ColumnStatistics._make(result)

@@ -1,0 +1,12 @@
+cdef class Cholesky:
+    cdef readonly Py_ssize_t rank
+    cdef readonly bint complete
+    cdef object matrix
+    cdef double[:, :] lower
+    cdef const double[::1] floors
+    cdef Py_ssize_t size
+    cdef int threads
+
+    cdef int factorise(self, Py_ssize_t first, Py_ssize_t end) except -1
+    cdef int apply_inverse(self, double[::1] x) except -1
+    cpdef double condition(self) except -1

@@ -1,0 +1,13 @@
+import numpy as np
+from numpy.typing import NDArray
+
+from mlfast._data.types import Doubles
+
+class Cholesky:
+    rank: int
+    complete: bool
+    kept: NDArray[np.bool_]
+    def __init__(self, matrix: Doubles, floors: Doubles, threads: int) -> None: ...
+    def root(self) -> Doubles: ...
+    def solve(self, values: Doubles) -> Doubles: ...
+    def condition(self) -> float: ...
