@@ -14,6 +14,7 @@ SOURCES = {
     "california_housing.npz": "20,640 × 8, original columns, from StatLib (Pace and Barry)",
     "cod_rna_scaled.npz": f"59,535 × 8, training part of cod-rna, standardised, from {LIBSVM}",
     "electricity.npz": "45,312 × 6, Harries's normalised Elec2 without date and day",
+    "flights.npz": "273,853 × 8, and `plane`: the complete rows of nycflights13, joined to planes",
     "htru2.npz": f"17,898 × 8, HTRU2, from {UCI}",
     "ijcnn1.npz": f"49,990 × 22, training part, from {LIBSVM}",
     "letter.npz": f"16,000 × 16, first rows of Letter Recognition, from {UCI}",

@@ -69,6 +69,24 @@ def _fit(model, name, rows=None, target=NO_SLOWER, labels=None):
     return Case(build, (name,), target)
 
 
+def _groups(model, target):
+    """The release has no GroupedModel, so it loops over the groups."""
+
+    def loop(X, y):
+        order = X[:, 0].argsort(kind="stable")
+        groups = np.split(order, np.flatnonzero(np.diff(X[order, 0])) + 1)
+        return [type(model)().fit(X[rows, 1:], y[rows]) for rows in groups]
+
+    def build(run):
+        X, y = run.load("flights", standardise=True)
+        with np.load(data.path(run.directory, "flights")) as arrays:
+            planes = arrays["plane"][np.random.default_rng(0).permutation(len(y))]
+        fit = mlfast.GroupedModel(model, 0).fit if hasattr(mlfast, "GroupedModel") else loop
+        return partial(fit, np.column_stack([planes, X]), data.standardised(y))
+
+    return Case(build, ("flights",), target)
+
+
 def _descent(steps):
     return partial(mlfast.gradient_descent, learning_rate=0.01, max_iter=steps)
 
@@ -99,6 +117,9 @@ CASES = {
     "SVC.predict, all of magic": _prediction(slice(None)),
     "SVCCV, svmguide1": _fit(mlfast.SVCCV(), "svmguide1"),
     "SVC(probability=True), magic": _fit(mlfast.SVC(probability=True), "magic", 10_000),
+    "Groups: Ridge, flights by plane": _groups(mlfast.Ridge(), 15),
+    "Groups: KernelRidge, flights by plane": _groups(mlfast.KernelRidge(), 4),
+    "Groups: SVR, flights by plane": _groups(mlfast.SVR(), 2),
     "KernelRidge, 300 × 8": _synthetic(mlfast.KernelRidge().fit, 300, 8),
     "KernelRidge, 2,000 × 8": _synthetic(mlfast.KernelRidge().fit, 2000, 8),
     "KernelLogisticRegression, 500 × 8": _synthetic(

@@ -36,6 +36,8 @@ VARIANTS = {
     "KernelLogisticRegression-landmarks": {"landmarks": 20},
     "SVCCV": {"Cs": [1.0, 10.0], "gammas": [0.05, 0.5], "cv": 2},
     "KernelRidgeCV": {"alphas": [0.01, 1.0], "gammas": [0.05, 0.5], "cv": 2},
+    # With no key column every row is in one group. tests/test_grouped.py has many.
+    "GroupedModel": {"estimator": mlfast.Ridge(), "by": []},
 }
 NAMES = list(VARIANTS)
 

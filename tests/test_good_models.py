@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from catalogue import CLASSIFIERS, NAMES, SUPERVISED, make, outputs, takes
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.base import is_classifier
+from sklearn.base import clone, is_classifier
 from sklearn.metrics import balanced_accuracy_score, log_loss, roc_auc_score
 
 import mlfast
@@ -124,7 +124,7 @@ def test_balanced_class_weights_find_a_rare_class(name):
 def test_the_units_of_the_target_change_only_the_units(name, unit):
     plain, X_test, _ = fit(name, "few rows", 0)
     X, y, *_ = table("few rows", 0, False)
-    model = type(plain)(**plain.get_params())
+    model = clone(plain)
     if takes(model, "epsilon"):  # these two are in the units of y
         model.set_params(C=model.C * unit, epsilon=model.epsilon * unit)
     assert_allclose(model.fit(X, y * unit).predict(X_test) / unit, plain.predict(X_test), atol=5e-3)
@@ -135,7 +135,9 @@ def test_the_units_of_the_target_change_only_the_units(name, unit):
 def test_the_units_of_the_features_change_nothing(name, unit):
     plain, X_test, _ = fit(name, "ratings", 0)
     X, y, *_ = table("ratings", 0, is_classifier(plain))
-    model = type(plain)(**plain.get_params())
+    model = clone(plain)
+    if name == "GroupedModel":
+        model.set_params(estimator__alpha=unit**2)
     if name == "Ridge" or name.endswith("linear"):  # the penalty is on slopes, which have units
         model.set_params(**{"C": unit**-2} if takes(model, "C") else {"alpha": unit**2})
     # Nearly equal rows tie for a landmark, and rounding then chooses among them.

@@ -83,7 +83,7 @@ def test_search_over_a_pipeline_of_frames(name, frame, output):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_every_parameter_is_checked_and_named(name):
-    for parameter in make(name).get_params():
+    for parameter in make(name).get_params(deep=False):
         with pytest.raises((ValueError, TypeError), match=parameter):
             fitted(name, **{parameter: object()})
 

@@ -221,7 +221,7 @@ def test_sealed_files_with_bad_members(path):
 def test_arrays_that_do_not_fit_together_are_refused(name, path):
     model = fitted(name)
     for key, value in vars(model).items():
-        if isinstance(value, np.ndarray) and value.ndim and not key.endswith("history_"):
+        if isinstance(value, np.ndarray) and value.ndim and not key.endswith(("history_", "keys_")):
             tree, arrays = copy.deepcopy(parts(name, False, path))
             number = tree["estimator"]["fitted"][key]["array"]
             arrays[number] = np.concatenate([value, value], axis=-1)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from mlfast.descent import cost_gradient as cost_gradient
     from mlfast.descent import gradient_descent as gradient_descent
     from mlfast.descent import predict as predict
+    from mlfast.grouped import GroupedModel as GroupedModel
     from mlfast.kernel_models import KernelLogisticRegression as KernelLogisticRegression
     from mlfast.kernel_models import KernelRidge as KernelRidge
     from mlfast.kernels import gaussian_kernel as gaussian_kernel
@@ -60,6 +61,7 @@ _MODULE_OF = {
     "KernelRidge": "kernel_models",
     "KernelRidgeCV": "ridge_search",
     "KernelLogisticRegression": "kernel_models",
+    "GroupedModel": "grouped",
     "save": "storage",
     "load": "storage",
 }

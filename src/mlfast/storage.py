@@ -6,8 +6,12 @@ this package's estimators and Pipeline, and checks each estimator before anythin
 
 import math
 import os
+from base64 import b64decode, b64encode
+from datetime import datetime, timedelta
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +20,7 @@ from sklearn.pipeline import Pipeline
 
 import mlfast
 from mlfast._estimator.base import Estimator
+from mlfast._estimator.constant import ConstantClassifier
 from mlfast._estimator.scikit_learn import output_container
 from mlfast._storage.archive import ARRAY_KINDS, read_archive, write_archive
 from mlfast._storage.migrations import migrate
@@ -25,6 +30,11 @@ from mlfast._validation import as_canonical_csr, check_matrix, check_option, col
 # A search's splitter and scorer are code, and have no part in its predictions.
 SEARCH_ONLY = ("cv", "scoring")
 OUTPUTS = ("default", "pandas", "polars")
+# Keys of groups may have these types, which are stored as text.
+FROM_TEXT: dict[str, Any] = {"datetime": datetime.fromisoformat, "Decimal": Decimal, "UUID": UUID}
+# A zip member costs 0.1 ms and 250 bytes. After this many, as in a model of many groups, arrays
+# of up to SMALL_ARRAY bytes go into the JSON instead.
+MANY_ARRAYS, SMALL_ARRAY = 256, 1024
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
@@ -91,7 +101,9 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 
 def _estimator_class(name: str) -> type[Estimator] | None:
-    """Return the public estimator of that name, if there is one."""
+    """Return this package's estimator of that name, if there is one."""
+    if name == ConstantClassifier.__name__:
+        return ConstantClassifier
     kind = getattr(mlfast, name) if name in mlfast.__all__ else None
     return kind if isinstance(kind, type) and issubclass(kind, Estimator) else None
 
@@ -118,6 +130,10 @@ class _Encoder:
             return value if math.isfinite(value) else {"float": str(value)}
         if kind is bytes:
             return {"bytes": value.hex()}
+        if kind in (datetime, Decimal, UUID):
+            return {kind.__name__: str(value)}
+        if kind is timedelta:
+            return {"timedelta": [value.days, value.seconds, value.microseconds]}
         if kind in (list, tuple, range):
             items = [self.encode(item, f"{where}[{i}]") for i, item in enumerate(value)]
             return {"tuple": items} if kind is tuple else items
@@ -130,6 +146,10 @@ class _Encoder:
         if kind is np.ndarray and value.dtype.kind in "OT" and value.ndim == 1:
             return {"objects": self.encode(value.tolist(), where)}
         if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in ARRAY_KINDS:
+            if len(self.arrays) >= MANY_ARRAYS and 0 < value.nbytes <= SMALL_ARRAY:
+                return {
+                    "inline": [value.dtype.str, value.shape, b64encode(value.tobytes()).decode()]
+                }
             self.arrays.append(np.asarray(value))
             return {"scalar" if isinstance(value, np.generic) else "array": len(self.arrays) - 1}
         if sparse.issparse(value):
@@ -193,6 +213,16 @@ class _Decoder:
                 return float(content)
             case "bytes":
                 return bytes.fromhex(content)
+            case "datetime" | "Decimal" | "UUID" if isinstance(content, str):
+                return FROM_TEXT[kind](content)
+            case "timedelta":
+                return timedelta(*_as_list(content))
+            case "inline":
+                dtype, shape, text = _as_list(content)
+                if (dtype := np.dtype(str(dtype))).kind not in ARRAY_KINDS or not all(shape):
+                    raise ValueError(f"it holds an array of {dtype}, or an empty one, as text")
+                values = np.frombuffer(b64decode(text), dtype).reshape(shape)
+                return values.astype(dtype.newbyteorder("="))[()]
             case "tuple":
                 return tuple(self._decode_list(content))
             case "dict":
@@ -228,7 +258,9 @@ class _Decoder:
         return [self.decode(item) for item in _as_list(content)]
 
     def _decode_arrays(self, content: Any) -> list[NDArray[Any]]:
-        return [self._unused.pop(item["array"]) for item in _as_list(content)]
+        if not all(item.keys() <= {"array", "inline"} for item in _as_list(content)):
+            raise ValueError("it holds something else where an array belongs")
+        return self._decode_list(content)
 
     def _decode_pipeline(self, content: Any) -> Any:
         steps = [(name, self.decode(step)) for name, step in content]

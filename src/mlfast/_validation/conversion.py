@@ -44,7 +44,7 @@ def as_array(values: Any, name: str) -> NDArray[Any]:
     """Return the values, with NaN or None for a null. NumPy alone would read some as numbers."""
     if hasattr(type(values), "__array__") and not isinstance(values, np.ndarray):
         if len(labels := column_labels(values) or []) == 1:
-            return as_array(_column(values, 0, labels), name)[:, None]
+            return as_array(column_at(values, 0, labels), name)[:, None]
         if hasattr(getattr(values, "type", None), "index_type"):  # an Arrow dictionary
             values = values.cast(values.type.value_type)
         elif hasattr(getattr(values, "dtype", None), "na_value") and values.isna().any():
@@ -97,14 +97,14 @@ def _frame_numbers(frame: Any, name: str, labels: list[Any]) -> NDArray[Any]:
     ):
         return _numbers(frame, name)
     columns = [
-        _numbers(_column(frame, j, labels), f"{name}'s column {label!r}")
+        _numbers(column_at(frame, j, labels), f"{name}'s column {label!r}")
         for j, label in enumerate(labels)
     ]
     single = all(column.dtype == FLOAT32 for column in columns)
     return np.array(columns, FLOAT32 if single else FLOAT64).T
 
 
-def _column(frame: Any, j: int, labels: list[Any]) -> Any:
+def column_at(frame: Any, j: int, labels: list[Any]) -> Any:
     if hasattr(frame, "iloc"):
         return frame.iloc[:, j]
     return frame.column(j) if hasattr(frame, "column_names") else frame[labels[j]]

@@ -1,0 +1,377 @@
+"""The models of many groups as stacked arrays, which one native pass fits and one applies.
+
+A batch's `state` has "solved", which marks the groups that it holds. It leaves out any group that
+is large or numerically hard, and the estimator's own `fit` takes that one.
+"""
+
+import copy
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, ClassVar, TypeAlias
+
+import numpy as np
+
+from mlfast._data.outliers import FAR
+from mlfast._data.statistics import ColumnStatistics, merge_statistics
+from mlfast._data.types import Doubles, Floats
+from mlfast._estimator.kernel_parameters import resolve_kernel
+from mlfast._estimator.scikit_learn import CALLBACKS
+from mlfast._kernel.formula import RADIAL_KERNELS, Kernel
+from mlfast._runtime.pool import parallel_map
+from mlfast._solvers.groups.kernel import fit_kernel_ridge, fit_svr, group_scores
+from mlfast._solvers.groups.linear import fit_linear
+from mlfast._solvers.groups.passes import group_statistics
+from mlfast._solvers.groups.rows import GroupedRows
+from mlfast._solvers.kernel_models.solution import TRUSTED_RESIDUAL
+from mlfast._solvers.linear.moments import Moments
+from mlfast._solvers.linear.summary import FEW_COLUMNS, LinearSummary
+from mlfast._storage.state import State
+from mlfast._validation import check_real
+
+Arrays: TypeAlias = dict[str, Any]
+
+# A larger group pays for a call of its own, which threads its rows and heeds Ctrl-C.
+MOST_ROWS = 1 << 16
+# Up to this, a group's kernel matrix is 2 MB, and one SMO working set holds it.
+MOST_KERNEL_ROWS = 512
+# Between this and its inverse, values and weights are far from overflow and underflow.
+LARGEST_PLAIN = 1e50
+# Values in a block of rows, which stays in L2 beside the coefficients gathered for it.
+BLOCK_VALUES = 1 << 15
+
+
+class Batch(ABC):
+    """`template` is an unfitted estimator whose parameters are known to be valid."""
+
+    # The batch is used only if every other parameter has its default.
+    understood: ClassVar[set[str]]
+
+    def __init__(self, template: Any, state: Arrays, threads: int) -> None:
+        self.template, self.state, self.threads = template, state, threads
+
+    @classmethod
+    def serves(cls, template: Any, rows: GroupedRows) -> bool:
+        parameters = inspect.signature(type(template)).parameters
+        given = [
+            (getattr(template, k), parameters[k].default)
+            for k in parameters.keys() - cls.understood
+        ]
+        plain = rows.weights is None or _is_plain(rows.weights).all()
+        usual = all(type(value) is type(default) and value == default for value, default in given)
+        return bool(usual and plain and not hasattr(template, CALLBACKS))
+
+    @abstractmethod
+    def fit(self, rows: GroupedRows) -> Arrays:
+        """Return the state once these rows have been added."""
+
+    @abstractmethod
+    def apply(self, rows: GroupedRows) -> tuple[Floats, Any]:
+        """Return each row's output, and whether its group's own model must redo it."""
+
+    def model(self, group: int, n: int) -> Any:
+        """Return one group's ordinary estimator, which shares no array with the batch."""
+        model = copy.copy(self.template)
+        before = set(vars(model))
+        model._record_columns(n, None)
+        self._fill(model, group)
+        model._restore({k: copy.deepcopy(v) for k, v in vars(model).items() if k not in before})
+        return model
+
+    @abstractmethod
+    def _fill(self, model: Any, group: int) -> None:
+        """Set the fitted attributes."""
+
+    @staticmethod
+    @abstractmethod
+    def check(state: State, name: str, groups: int, n: int) -> None:
+        """Check the fields of the state, which are called `name.field`."""
+
+    def _by_block(self, rows: GroupedRows, out: Floats, compute: Callable[..., Floats]) -> Floats:
+        """Fill `out` with `compute(X, codes)`, on the pool."""
+        step = BLOCK_VALUES // (rows.X.shape[1] * out[:1].size or 1) + 256
+
+        def fill(start: int) -> None:
+            at = slice(start, start + step)
+            with np.errstate(all="ignore"):
+                out[at] = compute(rows.X[at], rows.codes[at])
+
+        parallel_map(fill, range(0, len(out), step), self.threads)
+        return out
+
+
+class LinearBatch(Batch):
+    """`LinearRegression` and `Ridge`: each group's rooted `Moments` and its coefficients."""
+
+    understood: ClassVar = {"alpha", "fit_intercept", "copy_X", "solver", "random_state", "n_jobs"}
+
+    @classmethod
+    def serves(cls, template: Any, rows: GroupedRows) -> bool:
+        return super().serves(template, rows) and rows.X.shape[1] <= FEW_COLUMNS
+
+    def fit(self, rows: GroupedRows) -> Arrays:
+        shapes = self._shapes(rows.X.shape[1], rows.y[:1].size)
+        if self.state and self.state["coef"].shape[1:] != shapes["coef"]:
+            raise ValueError("y must have as many targets as the earlier y had.")
+        state: Arrays = {name: np.zeros((rows.count, *shape)) for name, shape in shapes.items()}
+        state["solved"] = np.ones(rows.count, bool)
+        for name in state if self.state else ():
+            state[name][: len(self.state[name])] = self.state[name]
+        state["solved"] &= rows.sizes <= MOST_ROWS
+        fit_intercept, alpha = self.template._objective()
+        fit_linear(rows, state, fit_intercept, alpha, MOST_ROWS, self.threads)
+        for name in shapes:
+            state[name][~state["solved"]] = 0
+        return state | {"vector": self.state.get("vector", rows.y.ndim == 1)}
+
+    def apply(self, rows: GroupedRows) -> tuple[Floats, Any]:
+        coef, intercept = self.state["coef"], self.state["intercept"]
+
+        def hypothesis(X: Floats, codes: Any) -> Any:
+            return np.einsum("itj,ij->it", coef.take(codes, 0), X) + intercept.take(codes, 0)
+
+        z = self._by_block(rows, np.empty((len(rows.X), coef.shape[1])), hypothesis)
+        return z[:, 0] if self.state["vector"] else z, ~np.isfinite(z).all(axis=1)
+
+    def _fill(self, model: Any, group: int) -> None:
+        own = {name: self.state[name][group] for name in self._shapes(0, 0)}
+        frame = np.ones_like(own["origin"]), own["origin"], own["offset"]
+        moments = Moments(float(own["weight"]), *frame, own["root"].copy(), True)
+        model._fit_summary(LinearSummary(moments, self.state["vector"]))
+        first = 0 if self.state["vector"] else slice(None)
+        model.coef_, model.intercept_ = own["coef"][first], own["intercept"][first]
+
+    @staticmethod
+    def _shapes(n: int, targets: int) -> dict[str, tuple[int, ...]]:
+        width = n + targets
+        moments = {"weight": (), "origin": (width,), "offset": (width,), "root": (width, width)}
+        return moments | {"coef": (targets, n), "intercept": (targets,)}
+
+    @staticmethod
+    def check(state: State, name: str, groups: int, n: int) -> None:
+        targets = np.shape(state.unchecked.get(f"{name}.intercept", [[]]))[-1]
+        state.require(name, targets == 1 if state.instance(f"{name}.vector", bool) else targets)
+        shapes = LinearBatch._shapes(n, targets)
+        found = {k: state.array(f"{name}.{k}", groups, *shape) for k, shape in shapes.items()}
+        solved = state.array(f"{name}.solved", groups, kinds="b")
+        state.require(name, (found["weight"][solved] > 0).all())
+
+
+class ScalerBatch(Batch):
+    """`FeatureScaler`, which treats columns apart, and so takes all groups' side by side."""
+
+    understood: ClassVar = {"center", "scale", "n_jobs"}
+
+    def fit(self, rows: GroupedRows) -> Arrays:
+        fields = group_statistics(rows, MOST_ROWS, self.threads)[0]
+        solved = _has_plain_columns(fields) & (rows.sizes <= MOST_ROWS)
+        stacked = np.array([*fields, np.full(fields.shape[1:], np.finfo(rows.X.dtype).eps)])
+        stacked[:, ~solved] = 0
+        if self.state:
+            earlier = self.state["statistics"]
+            solved[: earlier.shape[1]] &= self.state["solved"]
+            again = np.flatnonzero(rows.sizes[: earlier.shape[1]])
+            parts = [_side_by_side(each[:, again]) for each in (earlier, stacked)]
+            stacked[:, : earlier.shape[1]] = earlier
+            if len(again):
+                stacked[:, again] = np.reshape(merge_statistics(parts), (7, len(again), -1))
+        whole = copy.copy(self.template)._fit_summary(_side_by_side(stacked))
+        center, scale = (each.reshape(rows.count, -1) for each in (whole.center_, whole.scale_))
+        return {"solved": solved, "statistics": stacked, "center": center, "scale": scale}
+
+    def apply(self, rows: GroupedRows) -> tuple[Floats, Any]:
+        center, scale = self.state["center"], self.state["scale"]
+        out = self._by_block(
+            rows,
+            np.empty(rows.X.shape, rows.X.dtype),
+            lambda X, codes: (X - center.take(codes, 0)) / scale.take(codes, 0),
+        )
+        return out, (infinite := np.isinf(out)).any() and infinite.any(axis=1)
+
+    def _fill(self, model: Any, group: int) -> None:
+        model._fit_summary(_side_by_side(self.state["statistics"][:, group]))
+
+    @staticmethod
+    def check(state: State, name: str, groups: int, n: int) -> None:
+        state.array(f"{name}.solved", groups, kinds="b")
+        state.array(f"{name}.center", groups, n)
+        state.require(name, (state.array(f"{name}.scale", groups, n) > 0).all())
+        statistics = state.array(f"{name}.statistics", 7, groups, n, finite=False)
+        state.require(name, not np.isnan(statistics).any())
+
+
+class KernelBatch(Batch):
+    """An expansion for each group, over the landmarks `points[bounds[g]:bounds[g + 1]]`."""
+
+    @classmethod
+    def serves(cls, template: Any, rows: GroupedRows) -> bool:
+        radial = isinstance(template.kernel, str) and template.kernel in RADIAL_KERNELS
+        one_width = np.ndim(template.gamma) == np.ndim(template.sigma) == 0
+        return super().serves(template, rows) and radial and one_width
+
+    def fit(self, rows: GroupedRows) -> Arrays:
+        small = (rows.sizes <= MOST_KERNEL_ROWS).take(rows.codes.take(rows.order))
+        vector, rows = rows.y.ndim == 1, rows.take(rows.order[small])
+        y = np.asarray(rows.y, float).reshape(len(rows.y), rows.y.shape[-1] if not vector else 1)
+        rows = replace(rows, X=np.ascontiguousarray(rows.X, float), y=y)
+        gamma, usable = self._gammas(rows)
+        with np.errstate(all="ignore"):
+            state = self._solve(rows, gamma)
+        solved = usable & (rows.sizes > 0) & np.isfinite(state["intercept"]).all(axis=1)
+        kept = np.flatnonzero(solved.take(rows.codes) & state.pop("kept"))
+        state["intercept"][~solved] = 0
+        return state | {
+            "solved": solved,
+            "vector": vector,
+            "gamma": gamma,
+            "sizes": rows.sizes,
+            "bounds": kept.searchsorted(rows.starts),
+            "places": kept - rows.starts.take(rows.codes.take(kept)),
+            "points": rows.X if len(kept) == len(rows.X) else rows.X.take(kept, 0),
+            "theta": state["theta"].take(kept, 1),
+        }
+
+    def _gammas(self, rows: GroupedRows) -> tuple[Doubles, Any]:
+        """Return each group's γ, and whether its values are ordinary."""
+        fields, far_shares = group_statistics(rows, MOST_KERNEL_ROWS, self.threads, FAR)
+        usable, template = _has_plain_columns(fields), self.template
+        if not np.isfinite(rows.X).all():
+            usable[rows.codes[~np.isfinite(rows.X).all(axis=1)]] = False
+        std = np.where(usable[:, None], fields[-1], 0)
+        if template.sigma is not None or template.gamma not in (None, "scale"):
+            return np.full(rows.count, self._gamma_of(np.zeros((1, std.shape[1])), None)), usable
+        spread = (std ** self._kernel(1.0).power).sum(axis=1)
+        gamma = 1 / np.where(spread > 0, spread, 1)
+        # Only a group whose far rows hold half of its variance can have wild ones.
+        asked = (far_shares > 0.49) | (template.gamma == "scale")
+        for group in np.flatnonzero(asked & usable & (rows.sizes > 0)):
+            at = slice(*rows.starts[group : group + 2])
+            weights = None if rows.weights is None else rows.weights[at]
+            gamma[group] = self._gamma_of(rows.X[at], weights)
+        return gamma, usable
+
+    def _gamma_of(self, X: Doubles, weights: Doubles | None) -> float:
+        width = {"gamma": self.template.gamma, "sigma": self.template.sigma}
+        return float(resolve_kernel(type(self._kernel(1.0)), X, weights, **width).gamma)
+
+    def _kernel(self, gamma: float) -> Kernel:
+        template = self.template
+        return RADIAL_KERNELS[template.kernel](gamma, int(template.degree), float(template.coef0))
+
+    @abstractmethod
+    def _solve(self, rows: GroupedRows, gamma: Doubles) -> Arrays:
+        """Return "theta", "intercept", a "figure" for each group, and which rows are "kept"."""
+
+    def apply(self, rows: GroupedRows) -> tuple[Floats, Any]:
+        parts = (self.state[name] for name in ("gamma", "points", "bounds", "theta", "intercept"))
+        z = group_scores(rows, self._kernel(1.0), *parts, self.threads)  # type: ignore[call-arg]
+        with np.errstate(all="ignore"):
+            again = ~np.isfinite(np.einsum("it->i", z) + np.einsum("ij->i", rows.X))
+        return z[:, 0] if self.state["vector"] else z, again
+
+    def _fill_kernel(self, model: Any, group: int) -> slice:
+        """Set the kernel and `converged_`, and return where the group's landmarks are."""
+        model.gamma_, model.converged_ = float(self.state["gamma"][group]), True
+        model._kernel = self._kernel(model.gamma_).as_state()
+        return slice(*self.state["bounds"][group : group + 2])
+
+    @staticmethod
+    def check(state: State, name: str, groups: int, n: int) -> None:
+        count = len(state.array(f"{name}.points", None, n))
+        targets = len(state.array(f"{name}.theta", None, count))
+        state.require(name, targets == 1 if state.instance(f"{name}.vector", bool) else targets)
+        state.array(f"{name}.intercept", groups, targets)
+        state.array(f"{name}.solved", groups, kinds="b")
+        state.array(f"{name}.sizes", groups, kinds="i")
+        state.array(f"{name}.places", count, kinds="i")
+        state.array(f"{name}.figure", groups, kinds="if")
+        state.require(name, (state.array(f"{name}.gamma", groups) > 0).all())
+        bounds = state.array(f"{name}.bounds", groups + 1, kinds="i")
+        sizes = np.diff(bounds)
+        state.require(name, bounds[0] == 0 and bounds[-1] == count)
+        state.require(name, ((sizes >= 0) & (sizes <= MOST_KERNEL_ROWS)).all())
+
+
+class KernelRidgeBatch(KernelBatch):
+    """Exact `KernelRidge`. A group's figure is its residual."""
+
+    understood: ClassVar = {"alpha", "kernel", "gamma", "sigma", "fit_intercept", "tol"} | {
+        "max_iter",
+        "random_state",
+        "n_jobs",
+    }
+
+    def _solve(self, rows: GroupedRows, gamma: Doubles) -> Arrays:
+        settings, kernel = self.template._settings(self.template._penalty()), self._kernel(1.0)
+        weights = np.ones(len(rows.y)) if rows.weights is None else rows.weights
+
+        def sums(values: Doubles) -> Any:
+            return np.array([np.bincount(rows.codes, weights * v, rows.count) for v in values.T]).T
+
+        total = np.bincount(rows.codes, weights, rows.count)[:, None]
+        centre = sums(rows.y) / total if settings.fit_intercept else np.zeros(total.shape)
+        rows = replace(rows, y=rows.y - centre.take(rows.codes, 0))
+        theta, intercept = fit_kernel_ridge(
+            rows,
+            kernel,
+            gamma,
+            settings.penalty,
+            settings.fit_intercept,
+            MOST_KERNEL_ROWS,
+            self.threads,
+        )
+        z = group_scores(rows, kernel, gamma, rows.X, rows.starts, theta, intercept, self.threads)
+        errors, sizes = rows.y - z - (settings.penalty / weights * theta).T, sums(rows.y**2)
+        residual = np.sqrt(sums(errors**2) / np.where(sizes > 0, sizes, 1)).max(axis=1)
+        failed = ~(residual <= min(settings.tol, TRUSTED_RESIDUAL)) | ~_is_plain(sizes).all(axis=1)
+        intercept[failed], residual[failed] = np.nan, 0
+        return {"theta": theta, "intercept": intercept + centre, "figure": residual, "kept": True}
+
+    def _fill(self, model: Any, group: int) -> None:
+        at, state = self._fill_kernel(model, group), self.state
+        theta, intercept = state["theta"][:, at].T.copy(), state["intercept"][group]
+        model.dual_coef_ = theta[:, 0] if state["vector"] else theta
+        model.intercept_ = float(intercept[0]) if state["vector"] else intercept
+        model.landmarks_, model.n_iter_ = state["points"][at], 1
+        model.residual_ = float(state["figure"][group])
+
+
+class SVRBatch(KernelBatch):
+    """`SVR`. A group's figure is its count of steps."""
+
+    understood: ClassVar = {"C", "epsilon", "kernel", "gamma", "sigma", "tol", "n_jobs"}
+
+    @classmethod
+    def serves(cls, template: Any, rows: GroupedRows) -> bool:
+        return super().serves(template, rows) and template.epsilon > 0
+
+    def _solve(self, rows: GroupedRows, gamma: Doubles) -> Arrays:
+        C, epsilon = (check_real(getattr(self.template, name), name) for name in ("C", "epsilon"))
+        tol = self.template._settings().tol * epsilon  # SVR's `tol` is a share of at least ε
+        theta, intercept, steps = fit_svr(
+            rows, self._kernel(1.0), gamma, C, epsilon, tol, MOST_KERNEL_ROWS, self.threads
+        )
+        return {"theta": theta, "intercept": intercept, "figure": steps, "kept": theta[0] != 0}
+
+    def _fill(self, model: Any, group: int) -> None:
+        at, state = self._fill_kernel(model, group), self.state
+        model.shape_fit_ = int(state["sizes"][group]), model.n_features_in_
+        model.support_ = state["places"][at].astype(np.int32)
+        model.n_support_ = np.array([len(model.support_)], np.int32)
+        model.support_vectors_, model.dual_coef_ = state["points"][at], state["theta"][:, at]
+        model.intercept_ = state["intercept"][group]
+        model.n_iter_, model.fit_status_ = int(state["figure"][group]), 0
+
+
+def _is_plain(sizes: Doubles) -> Any:
+    return (sizes == 0) | ((sizes > 1 / LARGEST_PLAIN) & (sizes < LARGEST_PLAIN))
+
+
+def _has_plain_columns(fields: Doubles) -> Any:
+    _, low, high, *_ = fields
+    return _is_plain(np.maximum(np.maximum(-low, high), 0)).all(axis=1)
+
+
+def _side_by_side(statistics: Doubles) -> ColumnStatistics:
+    return ColumnStatistics(*statistics.reshape(len(statistics), -1))

@@ -1,0 +1,41 @@
+"""The model of a group whose rows all have one label, which no ordinary classifier takes."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mlfast._data.types import Doubles
+from mlfast._estimator.base import Classifier, atomic_fit
+from mlfast._storage.state import State
+from mlfast._validation import column_labels
+
+
+class ConstantClassifier(Classifier):
+    """Predict the only class that was seen, whatever the features are."""
+
+    @atomic_fit
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Keep the first label."""
+        self._record_columns(np.shape(X)[1], column_labels(X))
+        self.classes_ = np.array(y[:1])
+        return self
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """Return that label for each row."""
+        self._require_fitted()
+        return self.classes_.repeat(len(X))
+
+    def predict_proba(self, X: Any) -> Doubles:
+        """Return a column of ones."""
+        return np.ones((len(self.predict(X)), 1))
+
+    def predict_log_proba(self, X: Any) -> Doubles:
+        """Return a column of zeros."""
+        return self.predict_proba(X) - 1
+
+    decision_function = predict_log_proba
+
+    @classmethod
+    def _check_state(cls, state: State) -> None:
+        state.array("classes_", 1, kinds="biufSUTOmM")

@@ -1,0 +1,176 @@
+"""One estimator's fits to every group: a batch where one serves, and a model for each other."""
+
+import copy
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn import config_context
+from sklearn.base import clone, is_classifier
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import has_fit_parameter
+
+from mlfast._data.finite import with_labels
+from mlfast._data.types import Doubles
+from mlfast._estimator.base import Estimator
+from mlfast._estimator.batches import Batch
+from mlfast._estimator.constant import ConstantClassifier
+from mlfast._estimator.search import DEFAULT_FOLDS
+from mlfast._runtime.pool import parallel_map
+from mlfast._solvers.groups.rows import GroupedRows, take
+
+# The fit to a smaller group is mostly Python, and threads would only pass the GIL around.
+THREADED_ROWS = 500
+
+
+@dataclass(frozen=True)
+class GroupFits:
+    """`stored` is {"batch": its state, which may be empty, "models": the others by group}.
+
+    `labels` are those of X's columns, for errors, where X has become a matrix of floats.
+    """
+
+    template: Any
+    kind: type[Batch] | None
+    stored: dict[str, Any]
+    keys: Any
+    labels: list[Any] | None
+    threads: int
+
+    def fit(self, rows: GroupedRows, method: str) -> dict[str, Any]:
+        """Return what to store after "fit" or "partial_fit" on these rows."""
+        state, models, n = self.stored["batch"], self.stored["models"], rows.X.shape[1]
+        earlier = len(state["solved"]) if state else len(models)
+
+        def fit_group(group: int) -> Any:
+            with _naming(self.keys[group]):
+                model = self.model(group, n) if group < earlier else fresh(self.template)
+                members = rows.members(group)
+                parts = take(rows.y, members), take(rows.weights, members)
+                return fit_model(model, method, self._features(rows, members), *parts)
+
+        left = rows.sizes > 0
+        if self.kind and (state or not earlier):
+            # The estimator's own fit to a small group checks its parameters, and y against them.
+            fit_group(int(np.where(left, rows.sizes, len(rows.codes) + 1).argmin()))
+            if state or self.kind.serves(self.template, rows):
+                state = self.kind(self.template, state, self.threads).fit(rows)
+                left &= ~state["solved"]
+        fitted = self._map(fit_group, np.flatnonzero(left).tolist(), rows)
+        return {"batch": state, "models": models | fitted}
+
+    def model(self, group: int, n: int) -> Any:
+        """Return a copy of a group's fitted estimator."""
+        if group in self.stored["models"]:
+            return copy.deepcopy(self.stored["models"][group])
+        return self._batch().model(group, n)
+
+    def apply(self, rows: GroupedRows, call: Callable[[Any, Any], NDArray[Any]]) -> NDArray[Any]:
+        """Return `call(model, X)` for each group, in the order of the rows."""
+        models, out = self.stored["models"], None
+        if self.stored["batch"]:
+            out, again = self._batch().apply(rows)
+            again |= ~self.stored["batch"]["solved"].take(rows.codes)
+            groups = np.unique(rows.codes[again]).tolist()
+        else:
+            groups = np.flatnonzero(rows.sizes).tolist() or [0]
+
+        def apply_group(group: int) -> NDArray[Any]:
+            with _naming(self.keys[group]):
+                model = models[group] if group in models else self.model(group, rows.X.shape[1])
+                return call(model, self._features(rows, rows.members(group)))
+
+        results = self._map(apply_group, groups, rows)
+        if out is None:
+            dtype = np.result_type(*{result.dtype for result in results.values()})
+            out = np.empty((len(rows.codes), *results[groups[0]].shape[1:]), dtype)
+        for group, result in results.items():
+            out[rows.members(group)] = result
+        return out
+
+    def _batch(self) -> Batch:
+        assert self.kind
+        return self.kind(self.template, self.stored["batch"], self.threads)
+
+    def _features(self, rows: GroupedRows, members: Any) -> Any:
+        X = take(rows.X, members)
+        return with_labels(X, self.labels) if self.labels else X
+
+    def _map(self, function: Callable[[int], Any], groups: list[int], rows: GroupedRows) -> Any:
+        """Return `function` of each group. The small ones all go in one task."""
+        large = [[group] for group in groups if rows.sizes[group] >= THREADED_ROWS]
+        tasks = [[group for group in groups if rows.sizes[group] < THREADED_ROWS], *large]
+        parts = parallel_map(lambda task: {g: function(g) for g in task}, tasks, self.threads)
+        return {group: result for part in parts for group, result in part.items()}
+
+
+def final_step(model: Any) -> Any:
+    return final_step(model.steps[-1][1]) if isinstance(model, Pipeline) else model
+
+
+def fresh(template: Any) -> Any:
+    """Return an unfitted copy. A fit changes none of our own parameters but a generator."""
+    seed = getattr(template, "random_state", None)
+    shallow = isinstance(template, Estimator) and isinstance(seed, int | None)
+    return copy.copy(template) if shallow else clone(template)
+
+
+def fit_model(model: Any, method: str, X: Any, y: Any, weights: Doubles | None) -> Any:
+    """Return the model fitted to one group or, if the group is too small for it, a simpler one."""
+    if y is not None and is_classifier(final_step(model)) and (y == y[0]).all():
+        return ConstantClassifier().fit(X, y)
+    try:
+        return _fit(model, method, X, y, weights)
+    except ValueError:
+        search = final_step(model)
+        if not hasattr(search, "_candidate") or _can_be_folded(search, y):
+            raise
+    if not isinstance(model, Pipeline):
+        return _fit(search._candidate(), method, X, y, weights)
+    holder = model
+    while isinstance(holder.steps[-1][1], Pipeline):
+        holder = holder.steps[-1][1]
+    holder.steps[-1] = holder.steps[-1][0], search._candidate()
+    return _fit(model, method, X, y, weights)
+
+
+def _can_be_folded(search: Any, y: Any) -> bool:
+    folds = (
+        search.cv if isinstance(search.cv, int) else getattr(search.cv, "n_splits", DEFAULT_FOLDS)
+    )
+    return bool(
+        (np.unique(y, return_counts=True)[1].min() if is_classifier(search) else len(y))
+        >= 2 * folds
+    )
+
+
+def _fit(model: Any, method: str, X: Any, y: Any, weights: Doubles | None) -> Any:
+    if weights is None:
+        return getattr(model, method)(X, y)
+    if not isinstance(model, Pipeline):
+        return getattr(model, method)(X, y, sample_weight=weights)
+    with config_context(enable_metadata_routing=False):
+        return model.fit(X, y, **dict.fromkeys(_weight_names(model, True), weights))
+
+
+def _weight_names(pipeline: Any, required: bool) -> Iterator[str]:
+    """Name `sample_weight` for each step that takes it, and for the last if it is `required`."""
+    for name, step in pipeline.steps:
+        last = required and step is pipeline.steps[-1][1]
+        if isinstance(step, Pipeline):
+            yield from (f"{name}__{inner}" for inner in _weight_names(step, last))
+        elif hasattr(step, "fit") and (last or has_fit_parameter(step, "sample_weight")):
+            yield f"{name}__sample_weight"
+
+
+@contextmanager
+def _naming(key: Any) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        plain = key.item() if isinstance(key, np.number | np.bool_) else key
+        error.args = (f"In group {plain!r}: {error}",)
+        raise

@@ -1,0 +1,309 @@
+# distutils: sources = src/mlfast/_runtime/simd/micro_tiles.c
+"""Kernel ridge, SVR and their predictions for groups whose kernel matrix stays in cache.
+
+The kernel is radial, with a γ for each group, and its distances are summed directly in float64.
+Landmarks are the rows `points[bounds[g]:bounds[g + 1]]`. A solver that fails on a group leaves NaN
+for its intercept, so that the ordinary solver can take it.
+"""
+
+import numpy as np
+
+from libc.math cimport INFINITY, M_LOG2E, fabs, sqrt
+from libc.string cimport memset
+
+from mlfast._data.table cimport dot
+from mlfast._runtime.cpu cimport active_isa
+from mlfast._runtime.memory cimport allocate, round_up
+from mlfast._runtime.simd.micro_tiles cimport (
+    MAX_TILE_ROWS, TileBlock, TileFormula, TileKernels, formula_named, tile_kernels)
+from mlfast._solvers.groups.passes cimport GroupPass, weight_of
+from mlfast._solvers.svm.smo cimport Smo, Variable
+
+cdef enum:
+    FLOOR = -200  # an entry below this power of two becomes 0, or products would be subnormal
+    SMO_ROUNDS = 4  # the first nearly always ends it
+    STEPS_PER_ROW = 200
+
+
+cdef class KernelPass(GroupPass):
+    cdef const TileKernels* micro
+    cdef const double[:, ::1] points
+    cdef const Py_ssize_t[::1] bounds
+    cdef const double[::1] gamma, ones
+    cdef double[:, ::1] theta, intercept  # a row of `theta` and a column of `intercept` a target
+    cdef double[:, ::1] panels, strips, vectors  # scratch for each thread
+    cdef Py_ssize_t stride  # room for any group's landmarks and then its targets, in whole panels
+    cdef int kind
+    cdef bint absolute
+    cdef list arrays
+
+    def __init__(self, rows, kernel, gamma, points, bounds, theta, intercept, most_rows, threads):
+        super().__init__(rows, most_rows, threads)
+        self.X = np.ascontiguousarray(rows.X, float)
+        self.points, self.bounds, self.gamma = points, bounds, gamma
+        self.theta, self.intercept, self.targets = theta, intercept, len(theta)
+        sizes = np.diff(bounds)
+        if (points.shape != (theta.shape[1], self.n) or len(gamma) != self.groups
+                or intercept.shape != (self.groups, self.targets) or len(sizes) != self.groups
+                or bounds[0] != 0 or bounds[self.groups] != len(points) or sizes.min() < 0):
+            raise ValueError("The rows do not match the groups' models.")
+        self.micro, self.arrays, self.ones = tile_kernels(active_isa(), False), [], np.ones(self.n)
+        self.kind, self.absolute = formula_named(kernel.native()[0].encode()), kernel.power == 1
+        largest = sizes.max()
+        self.stride = round_up(largest + self.targets + 1, self.micro.panel_width)
+        self.panels = self.scratch(self.stride * self.n)
+        self.strips = self.scratch(self.stride * MAX_TILE_ROWS)
+        self.vectors = self.scratch(self.stride * max(self.targets, MAX_TILE_ROWS))
+
+    cdef double[:, ::1] scratch(self, Py_ssize_t size):
+        size = round_up(size, 8)  # whole cache lines
+        return <double[:self.threads, :size]><double*>allocate(
+            self.arrays, self.threads * size * sizeof(double))
+
+    cdef TileBlock pack(self, Py_ssize_t group, int slot) noexcept nogil:
+        """Pack the group's landmarks, and return the block of all their columns."""
+        cdef Py_ssize_t width = self.micro.panel_width, first = self.bounds[group], i, j, place
+        cdef Py_ssize_t count = self.bounds[group + 1] - first
+        memset(&self.panels[slot, 0], 0, round_up(count, width) * self.n * sizeof(double))
+        for i in range(count):
+            place = i // width * width * self.n + i % width
+            for j in range(self.n):
+                self.panels[slot, place + j * width] = self.points[first + i, j]
+        return TileBlock(
+            &self.panels[slot, 0], width * self.n, count, &self.strips[slot, 0], self.stride)
+
+    cdef void fill(self, const TileBlock* block, Py_ssize_t group, Py_ssize_t first,
+                   int height) noexcept nogil:
+        """Write the kernel's entries for the rows `order[first:first + height]`."""
+        cdef TileFormula formula = TileFormula(self.kind, 1, -M_LOG2E * self.gamma[group], 0, FLOOR)
+        cdef const void* rows[MAX_TILE_ROWS]
+        cdef double* strip
+        cdef int r
+        for r in range(height):
+            rows[r] = &self.X[self.order[first + r], 0]
+        if self.absolute:
+            self.micro.scaled_distances(block, rows, height, self.n, &self.ones[0], True, False)
+        else:
+            self.micro.dense_products(block, rows, height, self.n, True, False)
+        for r in range(height):
+            strip = <double*>block.strip + r * block.strip_stride
+            self.micro.apply(&formula, strip, strip, block.columns)
+
+
+cdef class ScorePass(KernelPass):
+    cdef double[:, ::1] out
+
+    cdef void visit(self, Py_ssize_t group, Py_ssize_t first, Py_ssize_t count,
+                    int slot) noexcept nogil:
+        cdef TileBlock block = self.pack(group, slot)
+        cdef Py_ssize_t i, t, end = first + count, start = self.bounds[group]
+        cdef double sums[MAX_TILE_ROWS]
+        cdef int r, height
+        for t in range(self.targets):
+            for i in range(round_up(block.columns, self.micro.lanes)):
+                self.vectors[slot, t * self.stride + i] = (
+                    self.theta[t, start + i] if i < block.columns else 0)
+        while first < end:
+            height = <int>min(end - first, self.micro.tile_rows)
+            self.fill(&block, group, first, height)
+            for t in range(self.targets):
+                memset(sums, 0, sizeof(sums))
+                self.micro.weighted_sums(
+                    &block, height, &self.vectors[slot, t * self.stride], sums, 1)
+                for r in range(height):
+                    self.out[self.order[first + r], t] = sums[r] + self.intercept[group, t]
+            first += height
+
+
+cdef class RidgePass(KernelPass):
+    """Factor K + alpha / w as UᵀU, a strip of rows at a time, and keep U in panels.
+
+    The targets and a column of ones stand to the right of K, so that they come out divided by Uᵀ.
+    """
+
+    cdef double[:, ::1] factors
+    cdef double alpha
+    cdef bint fit_intercept
+
+    cdef inline double* entry(self, int slot, Py_ssize_t rows, Py_ssize_t i,
+                              Py_ssize_t j) noexcept nogil:
+        cdef int width = self.micro.panel_width
+        return &self.factors[slot, (<int>j // width * rows + i) * width + <int>j % width]
+
+    cdef void visit(self, Py_ssize_t group, Py_ssize_t first, Py_ssize_t count,
+                    int slot) noexcept nogil:
+        cdef TileBlock kernel = self.pack(group, slot)
+        cdef Py_ssize_t top = 0, t
+        while top < count:
+            if not self.factor_strip(kernel, group, first, count, top, slot):
+                return
+            top += self.micro.tile_rows
+        for t in range(self.targets):
+            self.substitute(group, first, count, t, slot)
+
+    cdef bint factor_strip(self, TileBlock kernel, Py_ssize_t group, Py_ssize_t first,
+                           Py_ssize_t count, Py_ssize_t top, int slot) noexcept nogil:
+        cdef Py_ssize_t width = self.micro.panel_width, left = top // width * width, i, j, k
+        cdef Py_ssize_t columns = count + self.targets + 1 - left
+        cdef int r, height = <int>min(count - top, self.micro.tile_rows)
+        cdef TileBlock update = TileBlock(
+            self.entry(slot, count, 0, left), count * width, columns, kernel.strip, self.stride)
+        cdef const void* above[MAX_TILE_ROWS]
+        cdef double* strip
+        cdef double* place
+        cdef double shrink
+        kernel.panels, kernel.columns = &self.panels[slot, left * self.n], count - left
+        self.fill(&kernel, group, first + top, height)
+        for r in range(height):
+            i, strip = top + r, &self.strips[slot, r * self.stride]
+            strip[i - left] += self.alpha / weight_of(self, first + i)
+            for j in range(count - left, round_up(columns, width)):
+                k = j + left - count
+                strip[j] = self.y[first + i, k] if k < self.targets else k == self.targets
+            above[r], place = &self.vectors[slot, r * self.stride], self.entry(slot, count, 0, i)
+            for k in range(top):
+                self.vectors[slot, r * self.stride + k] = -place[k * width]
+        self.micro.dense_products(&update, above, height, top, False, True)
+        update.panels = self.entry(slot, count, top, left)
+        for r in range(height):
+            i, strip = top + r, &self.strips[slot, r * self.stride]
+            update.strip, place = strip, self.entry(slot, count, top, i)
+            for k in range(r):
+                self.vectors[slot, k] = -place[k * width]
+            self.micro.dense_products(&update, above, 1, r, False, True)
+            if not strip[i - left] > 0:
+                return False
+            shrink, place, j = 1 / sqrt(strip[i - left]), self.entry(slot, count, i, left), 0
+            memset(strip, 0, (i - left) * sizeof(double))
+            while j < columns:
+                for k in range(width):
+                    place[k] = shrink * strip[j + k]
+                place, j = place + count * width, j + width
+        return True
+
+    cdef void substitute(self, Py_ssize_t group, Py_ssize_t first, Py_ssize_t count, Py_ssize_t t,
+                         int slot) noexcept nogil:
+        """Find the intercept for which Σθ = 0, and then θ."""
+        cdef const double* target = self.entry(slot, count, 0, count + t)
+        cdef const double* ones = self.entry(slot, count, 0, count + self.targets)
+        cdef const double* row
+        cdef double* x = &self.vectors[slot, 0]
+        cdef double cross = 0, squares = 0, level, rest
+        cdef Py_ssize_t i, j, left, width = self.micro.panel_width
+        for i in range(count):
+            cross += ones[i * width] * target[i * width]
+            squares += ones[i * width] * ones[i * width]
+        self.intercept[group, t] = level = cross / squares if self.fit_intercept else 0
+        memset(x, 0, round_up(count, width) * sizeof(double))
+        for i in reversed(range(count)):
+            left = j = <int>i // <int>width * width
+            rest, row = target[i * width] - level * ones[i * width], self.entry(slot, count, i, j)
+            while j < count:
+                rest -= dot(row + (j - left) * count, x + j, min(width, count - j))
+                j += width
+            self.theta[t, first + i] = x[i] = rest / row[i - left]
+
+
+cdef class SupportPass(KernelPass):
+    """Solve the dual of SVR with every row in one working set."""
+
+    cdef void** solvers
+    cdef long long[::1] steps
+    cdef double C, epsilon, tol
+
+    cdef void visit(self, Py_ssize_t group, Py_ssize_t first, Py_ssize_t count,
+                    int slot) noexcept nogil:
+        self.solve(<Smo>self.solvers[slot], group, first, count, slot)
+
+    cdef void solve(self, Smo smo, Py_ssize_t group, Py_ssize_t first, Py_ssize_t count,
+                    int slot) noexcept nogil:
+        cdef TileBlock block = self.pack(group, slot)
+        cdef double* coefs = &self.vectors[slot, 0]
+        cdef double* sums = coefs + self.stride
+        cdef double top, bottom, level, size, bound
+        cdef Py_ssize_t i, attempt, height = self.micro.tile_rows
+        block.strip_stride = smo.stride
+        for i in range((count + height - 1) // height):
+            block.strip = <double*>smo.block + i * height * smo.stride
+            self.fill(&block, group, first + i * height, <int>min(count - i * height, height))
+        for i in range(count):
+            bound = self.C * weight_of(self, first + i)
+            smo.variables[i] = Variable(0, -bound, bound, self.y[first + i, 0])
+        for attempt in range(SMO_ROUNDS + 1):
+            level = find_intercept(smo.variables, count, self.epsilon, &top, &bottom)
+            if top - bottom <= self.tol:
+                break
+            if attempt == SMO_ROUNDS:
+                return
+            for i in range(count):
+                smo.variables[i].residual -= (top + bottom) / 2
+            self.steps[group] += smo.solve(
+                count, False, self.epsilon, top - bottom, self.tol / 2, STEPS_PER_ROW * count)
+            for i in range(round_up(count, self.micro.lanes)):
+                coefs[i], sums[i] = smo.variables[i].coef if i < count else 0, 0
+            for i in range((count + height - 1) // height):
+                block.strip = <double*>smo.block + i * height * smo.stride
+                self.micro.weighted_sums(
+                    &block, <int>min(count - i * height, height), coefs, sums + i * height, 1)
+            for i in range(count):
+                smo.variables[i].residual = self.y[first + i, 0] - sums[i]
+        size = 0
+        for i in range(count):
+            self.theta[0, first + i] = smo.variables[i].coef
+            size += fabs(smo.variables[i].coef) + fabs(self.y[first + i, 0]) / count
+        if 1e-15 * size <= self.tol:  # or else rounding could hide a wider gap
+            self.intercept[group, 0] = level
+
+
+cdef double find_intercept(const Variable* variables, Py_ssize_t count, double epsilon, double* top,
+                           double* bottom) noexcept nogil:
+    """Set the ends of the gap. Return the mean slope of the free rows, or else its middle."""
+    cdef double up, down, total = 0
+    cdef Py_ssize_t i, free = 0
+    cdef Variable v
+    top[0], bottom[0] = -INFINITY, INFINITY
+    for i in range(count):
+        v = variables[i]
+        up = v.residual + (epsilon if v.coef < 0 else -epsilon) if v.coef < v.upper else -INFINITY
+        down = v.residual - (epsilon if v.coef > 0 else -epsilon) if v.coef > v.lower else INFINITY
+        top[0], bottom[0] = max(top[0], up), min(bottom[0], down)
+        if up == down:
+            total, free = total + up, free + 1
+    return total / free if free else (top[0] + bottom[0]) / 2
+
+
+def group_scores(rows, kernel, gamma, points, bounds, theta, intercept, int threads):
+    """Return z for each row, from its own group's landmarks, with a column for each target."""
+    cdef ScorePass work = ScorePass(
+        rows, kernel, gamma, points, bounds, theta, intercept, len(rows.X), threads)
+    work.out = out = np.empty((len(rows.X), len(theta)))
+    work.run()
+    return out
+
+
+def fit_kernel_ridge(rows, kernel, gamma, double alpha, bint fit_intercept, most_rows, threads):
+    """Return θ and the intercepts, for rows that are sorted by group, with y as a matrix."""
+    theta, intercept = np.zeros(rows.y.T.shape), np.full((rows.count, rows.y.shape[1]), np.nan)
+    cdef RidgePass work = RidgePass(
+        rows, kernel, gamma, rows.X, rows.starts, theta, intercept, most_rows, threads)
+    work.factors = work.scratch(work.stride * work.most_rows)
+    work.alpha, work.fit_intercept = alpha, fit_intercept
+    work.run()
+    return theta, intercept
+
+
+def fit_svr(rows, kernel, gamma, double C, double epsilon, double tol, most_rows, threads):
+    """Return θ, the intercepts and the steps taken, for rows that are sorted by group."""
+    theta, intercept = np.zeros((1, len(rows.y))), np.full((rows.count, 1), np.nan)
+    cdef SupportPass work = SupportPass(
+        rows, kernel, gamma, rows.X, rows.starts, theta, intercept, most_rows, threads)
+    solvers = [Smo(work.stride) for _ in range(work.threads)]
+    if solvers[0].capacity < work.stride:
+        raise ValueError("The groups are too large for one working set.")
+    work.solvers = <void**>allocate(work.arrays, work.threads * sizeof(void*))
+    for slot, solver in enumerate(solvers):
+        work.solvers[slot] = <void*>solver
+    work.steps = steps = np.zeros(rows.count, np.longlong)
+    work.C, work.epsilon, work.tol = C, epsilon, tol
+    work.run()
+    return theta, intercept, steps

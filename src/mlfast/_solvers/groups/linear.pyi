@@ -1,0 +1,15 @@
+from typing import Any
+
+from mlfast._solvers.groups.passes import GroupPass
+from mlfast._solvers.groups.rows import GroupedRows
+
+class LinearPass(GroupPass): ...
+
+def fit_linear(
+    rows: GroupedRows,
+    state: dict[str, Any],
+    fit_intercept: bool,
+    alpha: float,
+    most_rows: int,
+    threads: int,
+) -> None: ...

@@ -1,0 +1,242 @@
+"""Least squares or ridge regression for every group, from a QR factor of its rows.
+
+It works in the variables of standard_form.py, and where the answer is not unique it finds the same
+one. It gives up on a group whose rank is in doubt or whose values are extreme, so that the ordinary
+solver can take that group.
+"""
+
+import numpy as np
+
+from libc.float cimport DBL_EPSILON
+from libc.math cimport copysign, fabs, hypot, isfinite, sqrt
+from libc.string cimport memset
+
+from mlfast._linalg.pseudoinverse import rounding_floor
+
+from mlfast._data.table cimport active_kernels, dot, padded
+from mlfast._runtime.simd.micro_linear cimport PADDING, LinearKernels, RowTile
+from mlfast._solvers.groups.passes cimport GroupPass, weight_of
+
+cdef enum:
+    TILE_ROWS = 127  # with the row that joins it to the earlier ones, it stays in L1
+
+# Among columns of unit length, a pivot above this leaves about eleven digits of the answer.
+cdef double SMALLEST_PIVOT = 1e-5
+# A penalty of this share of the smallest pivot picks the answer of least norm, and moves no digit.
+cdef double VANISHING = 1e-9
+# Between this and its inverse, a column's squares are far from overflow and underflow.
+cdef double LARGEST_PLAIN = 1e50
+
+
+cdef struct System:
+    double* values  # by column: the unknowns' columns, and then the targets
+    Py_ssize_t* features  # the feature behind each unknown
+    Py_ssize_t stride, rows, unknowns, columns
+    double pivot  # the last and smallest
+
+
+cdef Py_ssize_t eliminate(System* s, double floor) noexcept nogil:
+    """Make the system triangular by reflections, longest column first. Return its rank."""
+    cdef Py_ssize_t i, j, k, best = 0, length
+    cdef double norm, squares, factor
+    cdef double* head
+    cdef double* column
+    for k in range(s.unknowns):
+        length, norm = s.rows - k, 0
+        for j in range(k, s.unknowns):
+            column = s.values + j * s.stride + k
+            squares = dot(column, column, length)
+            if squares > norm:
+                best, norm = j, squares
+        norm = sqrt(norm)
+        if norm <= floor:
+            return k
+        head, column = s.values + k * s.stride, s.values + best * s.stride
+        s.features[k], s.features[best], s.pivot = s.features[best], s.features[k], norm
+        for i in range(s.rows):
+            head[i], column[i] = column[i], head[i]
+        norm = copysign(norm, head[k])
+        head[k] += norm
+        for j in range(k + 1, s.columns):
+            column = s.values + j * s.stride
+            factor = dot(head + k, column + k, length) / (norm * head[k])
+            for i in range(k, s.rows):
+                column[i] -= factor * head[i]
+        memset(head + k, 0, length * sizeof(double))
+        head[k] = -norm
+    return s.unknowns
+
+
+cdef class LinearPass(GroupPass):
+    cdef const LinearKernels* kernels
+    cdef Py_ssize_t width, stride
+    cdef double alpha, floor
+    cdef bint fit_intercept
+    # The moments and the model of each group.
+    cdef double[::1] weight
+    cdef double[:, ::1] origin, offset, intercept
+    cdef double[:, :, ::1] root, coef
+    cdef unsigned char[::1] solved
+    # Scratch for each thread.
+    cdef double[:, :, ::1] tiles, factors, vectors, systems
+    cdef double[:, ::1] tile_weights
+    cdef Py_ssize_t[:, ::1] features
+
+    cdef void visit(self, Py_ssize_t group, Py_ssize_t first, Py_ssize_t count,
+                    int slot) noexcept nogil:
+        self.solved[group] = (self.solved[group] and self.absorb(group, first, count, slot)
+                              and self.solve(group, slot))
+
+    cdef inline void load(self, const Py_ssize_t* rows, Py_ssize_t count,
+                          double* tile) noexcept nogil:
+        """Gather by columns: the short loop keeps many rows on their way from memory at once."""
+        cdef Py_ssize_t i, j, n = self.n, stride = self.stride
+        for j in range(n):
+            for i in range(count):
+                tile[i * stride + j] = self.X[rows[i], j]
+        for j in range(self.targets):
+            for i in range(count):
+                tile[i * stride + n + j] = self.y[rows[i], j]
+
+    cdef bint absorb(self, Py_ssize_t group, Py_ssize_t first, Py_ssize_t count,
+                     int slot) noexcept nogil:
+        """Add rows to the group's moments. Return whether their values are ordinary."""
+        cdef double* ones = &self.vectors[slot, 0, 0]
+        cdef double* origin = &self.vectors[slot, 1, 0]
+        cdef double* mean = &self.vectors[slot, 2, 0]
+        cdef double* peak = &self.vectors[slot, 3, 0]
+        cdef double* weights = &self.tile_weights[slot, 0]
+        cdef double total = self.weight[group], added, gap, scale = sqrt(total)
+        cdef RowTile tile = RowTile(&self.tiles[slot, 0, 0], 0, self.width, self.stride)
+        cdef Py_ssize_t i, j, end = first + count, heaviest = self.order[first]
+        if not total:
+            for i in range(first, end if self.weighted else first):
+                if self.weights[self.order[i]] > self.weights[heaviest]:
+                    heaviest = self.order[i]
+            self.load(&heaviest, 1, &self.origin[group, 0])
+        memset(&self.factors[slot, 0, 0], 0, self.stride * self.stride * sizeof(double))
+        for i in range(self.width):
+            ones[i], origin[i], peak[i] = 1, self.origin[group, i], 0
+            for j in range(i, self.width):
+                self.factors[slot, i, j] = scale * self.root[group, i, j]
+        while first < end:
+            count, added = min(end - first, TILE_ROWS), 0
+            memset(tile.values, 0, (count + 1) * self.stride * sizeof(double))
+            self.load(&self.order[first], count, tile.values)
+            for i in range(count):
+                weights[i] = weight_of(self, self.order[first + i])
+                added += weights[i]
+            tile.count = count
+            self.kernels.centre(
+                &tile, weights if self.weighted else NULL, added, ones, origin, mean, peak)
+            scale = sqrt(total * (added / (total + added)))
+            for j in range(self.width):
+                gap = mean[j] - self.offset[group, j]
+                self.offset[group, j] += added / (total + added) * gap
+                self.tiles[slot, count, j] = scale * gap
+            tile.count, total, first = count + 1, total + added, first + count
+            self.kernels.add_root(&tile, &self.factors[slot, 0, 0], weights)
+        self.weight[group], scale = total, 1 / sqrt(total)
+        for i in range(self.width):
+            if (peak[i] > LARGEST_PLAIN or 0 < peak[i] < 1 / LARGEST_PLAIN
+                    or not isfinite(self.offset[group, i])):
+                return False
+            for j in range(i, self.width):
+                self.root[group, i, j] = scale * self.factors[slot, i, j]
+        return True
+
+    cdef bint solve(self, Py_ssize_t group, int slot) noexcept nogil:
+        """Set the group's coefficients from its moments. Return whether they can be trusted."""
+        cdef double* mean = &self.vectors[slot, 4, 0]
+        cdef double* scale = &self.vectors[slot, 5, 0]
+        cdef double* column
+        cdef double spread, noise = 0
+        cdef Py_ssize_t i, j, rank
+        cdef System s = System(&self.systems[slot, 0, 0], &self.features[slot, 0],
+                               self.systems.shape[2], self.width + 1, 0, 0, 1)
+        for j in range(self.width):
+            column = s.values + s.columns * s.stride
+            mean[j] = self.origin[group, j] + self.offset[group, j]
+            for i in range(self.width):
+                column[i] = self.root[group, i, j]
+            column[self.width] = 0 if self.fit_intercept else mean[j]
+            spread = sqrt(dot(column, column, s.rows))
+            if j >= self.n:
+                s.columns += 1
+            elif spread > DBL_EPSILON * fabs(mean[j]):
+                scale[j], s.features[s.unknowns] = 1 / spread, j
+                noise = max(noise, DBL_EPSILON * fabs(mean[j]) / spread)
+                for i in range(s.rows):
+                    column[i] *= scale[j]
+                s.columns = s.unknowns = s.columns + 1
+        rank = eliminate(&s, self.floor)
+        if s.pivot < max(SMALLEST_PIVOT, 100 * noise):
+            return False
+        if self.alpha or rank < s.unknowns:
+            self.penalise(&s, rank, sqrt(self.alpha / self.weight[group]), scale)
+            if eliminate(&s, 0) < s.unknowns or (self.alpha and s.pivot < SMALLEST_PIVOT):
+                return False
+        return self.substitute(&s, group, mean, scale)
+
+    cdef void penalise(self, System* s, Py_ssize_t rank, double ridge,
+                       double* scale) noexcept nogil:
+        """Put the penalty's rows below the first `rank`, and give each column unit length again."""
+        cdef double* column
+        cdef double damping, shrink
+        cdef Py_ssize_t i, j
+        s.rows = rank + s.unknowns
+        for j in range(s.columns):
+            column = s.values + j * s.stride
+            memset(column + rank, 0, s.unknowns * sizeof(double))
+            if j < s.unknowns:
+                damping = ridge * scale[s.features[j]] if self.alpha else VANISHING * s.pivot
+                column[rank + j], shrink = damping, 1 / hypot(1, damping)
+                scale[s.features[j]] *= shrink
+                for i in range(s.rows):
+                    column[i] *= shrink
+
+    cdef bint substitute(self, System* s, Py_ssize_t group, const double* mean,
+                         const double* scale) noexcept nogil:
+        cdef double* x
+        cdef double level
+        cdef Py_ssize_t i, j, k, t
+        for t in range(self.targets):
+            x, level = s.values + (s.unknowns + t) * s.stride, mean[self.n + t]
+            memset(&self.coef[group, t, 0], 0, self.n * sizeof(double))
+            for k in reversed(range(s.unknowns)):
+                x[k] /= s.values[k * s.stride + k]
+                for i in range(k):
+                    x[i] -= x[k] * s.values[k * s.stride + i]
+                j = s.features[k]
+                self.coef[group, t, j] = x[k] * scale[j]
+                level -= self.coef[group, t, j] * mean[j]
+            if not isfinite(level):
+                return False
+            self.intercept[group, t] = level if self.fit_intercept else 0
+        return True
+
+
+def fit_linear(rows, dict state, bint fit_intercept, double alpha, Py_ssize_t most_rows,
+               int threads):
+    """Add the rows to each group in `state` that is "solved", and solve it again, in place."""
+    cdef LinearPass work = LinearPass(rows, most_rows, threads)
+    groups, n, targets, threads = work.groups, work.n, work.targets, work.threads
+    width = work.width = n + targets
+    stride = work.stride = padded(width)
+    shapes = {"weight": (), "solved": (), "origin": (width,), "offset": (width,),
+              "root": (width, width), "coef": (targets, n), "intercept": (targets,)}
+    if any(state[name].shape != (groups, *shape) for name, shape in shapes.items()):
+        raise ValueError("The rows do not match the groups' models.")
+    work.weight, work.origin, work.offset = state["weight"], state["origin"], state["offset"]
+    work.root, work.coef, work.intercept = state["root"], state["coef"], state["intercept"]
+    work.solved = state["solved"].view(np.uint8)
+    work.kernels, work.floor = active_kernels(), rounding_floor(n)
+    work.alpha, work.fit_intercept = alpha, fit_intercept
+    work.tiles = np.zeros((threads, TILE_ROWS + 1, stride))
+    work.tile_weights = np.zeros((threads, TILE_ROWS + 2 * PADDING))
+    # The spare rows keep two threads off one cache line.
+    work.factors = np.zeros((threads, stride + 1, stride))
+    work.vectors = np.zeros((threads, 7, stride))
+    work.systems = np.zeros((threads, width + PADDING, 2 * width))
+    work.features = np.zeros((threads, n + PADDING), np.intp)
+    work.run()

@@ -1,0 +1,48 @@
+"""A table whose rows are in numbered groups, in any order."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from mlfast._data.types import Doubles, Indices
+
+
+@dataclass(frozen=True)
+class GroupedRows:
+    """Row i is in group `codes[i]`, which is below `count`. A group may have no rows."""
+
+    codes: Indices
+    count: int
+    X: Any
+    y: Any = None
+    weights: Doubles | None = None
+
+    @cached_property
+    def sizes(self) -> Indices:
+        return np.bincount(self.codes, minlength=self.count)
+
+    @cached_property
+    def starts(self) -> Indices:
+        """Where each group begins in `order`, and where the last ends."""
+        return np.append(0, np.cumsum(self.sizes))
+
+    @cached_property
+    def order(self) -> Indices:
+        """The rows by group. NumPy sorts narrow integers by radix, in linear time."""
+        return self.codes.astype(np.min_scalar_type(self.count)).argsort(kind="stable")
+
+    def members(self, group: int) -> Indices:
+        return self.order[self.starts[group] : self.starts[group + 1]]
+
+    def take(self, rows: Indices) -> Self:
+        X, y, weights = (take(part, rows) for part in (self.X, self.y, self.weights))
+        return replace(self, codes=self.codes[rows], X=X, y=y, weights=weights)
+
+
+def take(table: Any, rows: Indices) -> Any:
+    """Return some rows of an array, or of a pandas, polars or Arrow frame. None stays None."""
+    if isinstance(table, np.ndarray):  # `take` is quicker, but would first copy a strided array
+        return table.take(rows, axis=0) if table.flags.c_contiguous else table[rows]
+    return table if table is None else table.take(rows) if hasattr(table, "take") else table[rows]
