@@ -34,6 +34,8 @@ VARIANTS = {
     "KernelRidge-linear": {"kernel": "linear"},
     "KernelLogisticRegression": {},
     "KernelLogisticRegression-landmarks": {"landmarks": 20},
+    "KernelRegressor": {"kernel": "matern32", "learning_steps": 6},
+    "KernelClassifier": {"kernel": "matern32", "learning_steps": 6},
     "SVCCV": {"Cs": [1.0, 10.0], "gammas": [0.05, 0.5], "cv": 2},
     "KernelRidgeCV": {"alphas": [0.01, 1.0], "gammas": [0.05, 0.5], "cv": 2},
     # With no key column every row is in one group. tests/test_grouped.py has many.
@@ -59,7 +61,8 @@ def names_taking(parameter):
 
 def draws_rows(name):
     """Tell whether the model picks landmarks or folds, which depend on the rows' positions."""
-    return name.endswith(("CV", "landmarks", "whitened", "probability"))
+    learns = name in ("KernelRegressor", "KernelClassifier")
+    return learns or name.endswith(("CV", "landmarks", "whitened", "probability"))
 
 
 def target_for(model):

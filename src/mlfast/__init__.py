@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from mlfast.linear import Ridge as Ridge
     from mlfast.ridge_search import KernelRidgeCV as KernelRidgeCV
     from mlfast.scaler import FeatureScaler as FeatureScaler
+    from mlfast.self_tuning import KernelClassifier as KernelClassifier
+    from mlfast.self_tuning import KernelRegressor as KernelRegressor
     from mlfast.storage import load as load
     from mlfast.storage import save as save
     from mlfast.svm import SVC as SVC
@@ -62,6 +64,8 @@ _MODULE_OF = {
     "KernelRidgeCV": "ridge_search",
     "KernelLogisticRegression": "kernel_models",
     "GroupedModel": "grouped",
+    "KernelRegressor": "self_tuning",
+    "KernelClassifier": "self_tuning",
     "save": "storage",
     "load": "storage",
 }

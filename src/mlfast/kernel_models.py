@@ -297,7 +297,7 @@ class KernelLogisticRegression(Classifier, KernelModel):
         return 1 / check_real(self.C, "C", above=0, at_least=1e-100, at_most=1e100)
 
     def _loss(self, rows: Summable, classes: Any, fit_intercept: bool) -> LogisticLoss:
-        totals = rows.sum(_class_totals, len(classes))[0]
+        totals = rows.sum(class_totals, len(classes))[0]
         factors = check_class_weight(self.class_weight, classes, np.arange(len(classes)), totals)
         self.classes_: NDArray[Any] = classes[totals * factors > 0]
         if len(self.classes_) < 2:
@@ -307,5 +307,5 @@ class KernelLogisticRegression(Classifier, KernelModel):
         return LogisticLoss(factors, totals * factors)
 
 
-def _class_totals(X: Matrix, codes: NDArray[np.intp], weights: Doubles, classes: int) -> Sums:
+def class_totals(X: Matrix, codes: NDArray[np.intp], weights: Doubles, classes: int) -> Sums:
     return (np.bincount(codes, weights, classes),)

@@ -1,4 +1,4 @@
-"""Pictures of gradient descent and of decision boundaries. They need Matplotlib (extra ``plot``).
+"""Pictures of descent, decision boundaries and importances. They need Matplotlib.
 
 Each function draws on `ax`, or on a new figure's axes, and returns them. None shows or saves the
 figure, and none changes Matplotlib's settings.
@@ -20,7 +20,7 @@ try:
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError("mlfast.plot needs Matplotlib: pip install matplotlib") from error
 
-__all__ = ["cost_curves", "decision_boundary", "descent_path"]
+__all__ = ["cost_curves", "decision_boundary", "descent_path", "importances"]
 
 
 def cost_curves(
@@ -226,6 +226,47 @@ def decision_boundary(
     if hasattr(X, "columns"):
         ax.set(xlabel=X.columns[0], ylabel=X.columns[1])
     ax.legend(loc="upper right", fontsize="small")
+    return ax
+
+
+def importances(model: Any, *, top: int = 20, ax: Axes | None = None) -> Axes:
+    """Draw a bar for each of the features that a model depends on most, the largest at the top.
+
+    Parameters
+    ----------
+    model : fitted estimator with `feature_importances_`, or a pipeline or search that ends in one
+        Such as `KernelRegressor` or `KernelClassifier`. The bars carry the names of its columns,
+        if it or the steps before it know them.
+    top : int, default 20
+        The most features to show.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> from mlfast import KernelRegressor
+    >>> X = np.random.default_rng(0).normal(size=(100, 2))
+    >>> ax = importances(KernelRegressor().fit(X, X[:, 1] ** 2))
+    >>> [label.get_text() for label in ax.get_yticklabels()]
+    ['x1', 'x0']
+    """
+    top, (*earlier, last) = check_integer(top, "top", at_least=1), _steps(model)
+    if "feature_importances_" not in dir(last):
+        raise TypeError(f"model must have feature_importances_, as {type(last).__name__} does not.")
+    shares, names = last.feature_importances_, None
+    for step in earlier:
+        names = getattr(step, "get_feature_names_out", lambda _: None)(names)
+    if names is None:
+        names = getattr(last, "feature_names_in_", [f"x{j}" for j in range(len(shares))])
+    shown = np.argsort(-shares, kind="stable")[:top]
+
+    ax = ax or plt.subplots(layout="constrained")[1]
+    ax.barh(range(len(shown)), shares[shown], tick_label=[str(names[j]) for j in shown])
+    ax.set(xlabel="importance", ylim=(len(shown) - 0.5, -0.5))
     return ax
 
 

@@ -58,6 +58,33 @@ def fit_blocks(model: Any, blocks: Blocks) -> None:
         model._fit_summary(blocks.reduce(lambda _, *rows: blank._summarise(*rows), blank._merge))
 
 
+def require_landmarks(model: Any) -> None:
+    if isinstance(model.landmarks, str):
+        raise ValueError(
+            f"{type(model).__name__} on Dask needs landmarks= a count or an array of points, "
+            f"not {model.landmarks!r}: an exact model keeps every row."
+        )
+
+
+class MappedBlocks:
+    """Blocks whose X and y pass through a function each, where they lie."""
+
+    def __init__(
+        self, blocks: Blocks, of_X: Callable[[Any], Any], of_y: Callable[[Any], Any]
+    ) -> None:
+        self._blocks, self._functions = blocks, (of_X, of_y)
+        self.n_features = blocks.n_features
+        self.labels: list[Any] | None = None
+
+    def reduce(
+        self, summarise: Callable[..., Any], merge: Callable[[list[Any]], Any], finish: Any = None
+    ) -> Any:
+        of_X, of_y = self._functions
+        return self._blocks.reduce(
+            lambda index, X, y, weights: summarise(index, of_X(X), of_y(y), weights), merge, finish
+        )
+
+
 def split_matrix(blocks: Blocks) -> SplitMatrix:
     """Return the weighted rows of X, from which to choose γ."""
 
@@ -76,8 +103,7 @@ def survey(
         size = sample_size(check_integer(landmarks, "landmarks", at_least=1))
 
     def choose(whole: _Sample) -> tuple[Matrix, NDArray[Any]]:
-        if not whole.weighted_rows:
-            raise ValueError("sample_weight is zero for every row: at least one must be positive.")
+        _require_weight(whole)
         rng, threads = np.random.default_rng(seed), thread_count(n_jobs)
         points = resolve_landmarks(landmarks, labels, kernel, whole.X, whole.weights, rng, threads)
         return points, whole.labels
@@ -85,6 +111,15 @@ def survey(
     sample = partial(_sample, size, seed, labelled)
     points, distinct = blocks.reduce(sample, partial(_merge, size), choose)
     return points, distinct
+
+
+def sample_rows(
+    blocks: Blocks, size: int, seed: int, labelled: bool
+) -> tuple[Matrix, NDArray[Any], Doubles, NDArray[Any]]:
+    """Check the rows. Return X, y and the weights of a random few, and any distinct labels."""
+    whole = blocks.reduce(partial(_sample, size, seed, labelled), partial(_merge, size))
+    _require_weight(whole)
+    return whole.X, whole.y, whole.weights, whole.labels
 
 
 class SplitRows(NamedTuple):
@@ -112,9 +147,15 @@ class _Sample(NamedTuple):
 
     keys: Doubles
     X: Any
+    y: NDArray[Any]
     weights: Doubles
     labels: NDArray[Any]
     weighted_rows: int
+
+
+def _require_weight(whole: _Sample) -> None:
+    if not whole.weighted_rows:
+        raise ValueError("sample_weight is zero for every row: at least one must be positive.")
 
 
 def _check_block(X: Any, weights: Any, finite: bool) -> tuple[Matrix, Doubles | None]:
@@ -124,22 +165,25 @@ def _check_block(X: Any, weights: Any, finite: bool) -> tuple[Matrix, Doubles | 
 
 def _sample(size: int, seed: int, labelled: bool, index: int, X: Any, y: Any, weights: Any) -> Any:
     X, weights = _check_block(X, weights, finite=True)
-    labels = distinct_labels(read_labels(y, X.shape[0])) if labelled else np.empty(0)
+    y = read_labels(y, X.shape[0]) if labelled else check_vector(y, "y", allow_matrix=True)
+    labels = distinct_labels(y) if labelled else np.empty(0)
     weights = np.ones(X.shape[0]) if weights is None else weights
     rows = np.flatnonzero(weights)
     keys = np.random.default_rng([seed, index]).random(len(rows))
     chosen = _least(keys, size)
-    return _Sample(keys[chosen], X[rows[chosen]], weights[rows[chosen]], labels, len(rows))
+    taken = rows[chosen]
+    return _Sample(keys[chosen], X[taken], y[taken], weights[taken], labels, len(rows))
 
 
 def _merge(size: int, parts: list[_Sample]) -> _Sample:
-    keys, samples, weights, labels, counts = zip(*parts, strict=True)
+    keys, samples, y, weights, labels, counts = zip(*parts, strict=True)
     chosen = _least(np.concatenate(keys), size)
     X = stack_rows(samples)
     distinct = distinct_labels(np.concatenate(labels))
     return _Sample(
         np.concatenate(keys)[chosen],
         X[chosen],
+        np.concatenate(y)[chosen],
         np.concatenate(weights)[chosen],
         distinct,
         sum(counts),

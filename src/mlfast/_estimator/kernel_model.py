@@ -12,7 +12,7 @@ from sklearn.base import is_classifier
 
 from mlfast._data.types import Doubles, Matrix
 from mlfast._estimator.base import Estimator, Regressor
-from mlfast._estimator.blocks import Blocks, SplitRows, split_matrix, survey
+from mlfast._estimator.blocks import Blocks, SplitRows, require_landmarks, split_matrix, survey
 from mlfast._estimator.kernel_parameters import SplitMatrix, resolve_kernel
 from mlfast._estimator.landmark_parameter import resolve_landmarks
 from mlfast._kernel.formula import FORMULAS, Formula, kernel_from_state
@@ -125,11 +125,7 @@ class KernelModel(Estimator):
 
     def _fit_blocks(self, blocks: Blocks) -> None:
         """Fit on landmarks, with one pass over the blocks for each sum that the solver needs."""
-        if isinstance(self.landmarks, str):
-            raise ValueError(
-                f"{type(self).__name__} on Dask needs landmarks= a count or an array of points, "
-                f"not {self.landmarks!r}: an exact model keeps every row."
-            )
+        require_landmarks(self)
         kernel, labelled = self._resolve_kernel(split_matrix(blocks), None), is_classifier(self)
         seed = int(check_random_state(self.random_state).integers(2**63))
         landmarks, labels = survey(blocks, self.landmarks, kernel, seed, labelled, self.n_jobs)

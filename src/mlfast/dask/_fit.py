@@ -10,10 +10,12 @@ from mlfast.dask._blocks import DaskBlocks, names_columns
 from mlfast.kernel_models import KernelLogisticRegression, KernelRidge
 from mlfast.linear import GradientDescentRegressor, LinearRegression, Ridge, check_streamed_width
 from mlfast.scaler import FeatureScaler
+from mlfast.self_tuning import KernelClassifier, KernelRegressor
 
 Model = TypeVar("Model", bound=Estimator)
 
 LINEAR = (LinearRegression, Ridge, GradientDescentRegressor)
+ON_LANDMARKS = (KernelRidge, KernelLogisticRegression, KernelRegressor, KernelClassifier)
 
 
 def fit(estimator: Model, X: Any, y: Any = None, sample_weight: Any = None) -> Model:
@@ -25,8 +27,9 @@ def fit(estimator: Model, X: Any, y: Any = None, sample_weight: Any = None) -> M
     Parameters
     ----------
     estimator : estimator
-        `FeatureScaler`, `LinearRegression`, `Ridge` or `GradientDescentRegressor`; or `KernelRidge`
-        or `KernelLogisticRegression` whose `landmarks` is a count or an array.
+        `FeatureScaler`, `LinearRegression`, `Ridge` or `GradientDescentRegressor`; or
+        `KernelRidge`, `KernelLogisticRegression`, `KernelRegressor` or `KernelClassifier` whose
+        `landmarks` is a count or an array.
     X : Dask array or data frame of shape (n_rows, n_features)
         The training rows, in blocks of any sizes, known or not.
     y : str, list of str, Dask array, series or data frame, or array-like, optional
@@ -49,7 +52,7 @@ def fit(estimator: Model, X: Any, y: Any = None, sample_weight: Any = None) -> M
     >>> model.coef_.round(9)
     array([ 3., -1.])
     """
-    if not isinstance(estimator, (FeatureScaler, *LINEAR, KernelRidge, KernelLogisticRegression)):
+    if not isinstance(estimator, (FeatureScaler, *LINEAR, *ON_LANDMARKS)):
         raise TypeError(
             f"{type(estimator).__name__} cannot be fitted on Dask. For a kernel model, use "
             "KernelRidge or KernelLogisticRegression with landmarks=; otherwise FeatureScaler, "

@@ -113,6 +113,13 @@ def calibrate(
     return Calibration(slope / spread, biases, log_weights), duals
 
 
+def fit_softmax(scores: Doubles, labels: Indices, weights: Doubles) -> tuple[float, Doubles]:
+    """Return the slope and the biases for held-out scores whose largest names the class."""
+    spread = max(_spread(scores), SMALLEST_SPREAD)
+    slope, biases = _fit(scores / spread, labels, weights, np.zeros(scores.shape[1]))
+    return slope / spread, biases
+
+
 def _logits(scores: Doubles, slope: float, biases: Doubles) -> Doubles:
     z = slope * scores + biases
     return z if z.shape[1] > 2 else z[:, 1:] - z[:, :1]

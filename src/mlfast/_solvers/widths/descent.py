@@ -1,0 +1,188 @@
+"""Learn an embedding and a penalty by Adam steps on the leave-one-out error of blocks of near rows.
+
+The objective is (m / 2) log(mean squared error), plus priors that pull every column toward one
+width, a plain warp and no mixing. So a small table gets a simple model, and a large one may leave
+it. A step sees the same number of rows, however many there are.
+"""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mlfast._data.types import Doubles, Indices
+from mlfast._kernel.formula import RadialKernel
+from mlfast._linalg.dense import product
+from mlfast._runtime.pool import parallel_map
+from mlfast._solvers.widths.embedding import Embedding, Segments
+from mlfast._solvers.widths.leave_one_out import LeaveOneOut
+from mlfast._solvers.widths.loops import height_gradient, warp_rows
+from mlfast._solvers.widths.neighbours import Neighbours
+
+# These were chosen on twenty tables of 300 to 20,000 rows. Halving or doubling any changes little.
+STEP_BLOCKS = 8
+STEPS_PER_CUT = 6  # at most; the rows are then cut into blocks afresh
+RATE, USUAL_STEPS = 0.2, 60  # a shorter descent takes longer steps
+MOMENTUM, MEMORY = 0.7, 0.9  # short, as a descent has only tens of steps
+FIRST_ALPHA = 0.05
+# Below this, the system of all rows may be too near singular to solve.
+SMALLEST_ALPHA = 1e-6
+# Beyond this many columns, mixing them costs more than all the rest, and mostly fits noise.
+MIXED_FEATURES = 100
+# A mean squared error below this is perfect, for targets of unit variance.
+NO_ERROR = 1e-12
+
+
+class Parameters(NamedTuple):
+    """Views of one vector, which starts at 0. All but the last two are logarithms."""
+
+    alpha: Doubles
+    scale: Doubles  # of all columns
+    columns: Doubles
+    segments: Doubles
+    linearity: Doubles  # of each column: -½ gives its ranks, and ½ its values
+    mixing: Doubles  # what is added to the identity
+
+
+# Each part's step, as a multiple of RATE, and the stiffness of its prior, log cosh.
+RATES = 1.5, 1, 1, 0.5, 0.5, 0.3
+STIFFNESSES = 0.1, 0.1, 2, 10, 2, 200
+
+
+class Table:
+    """The rows to learn from. The targets are centred, and the weights have a mean of about 1."""
+
+    def __init__(self, X: Doubles, targets: Doubles, weights: Doubles) -> None:
+        self.X, self.targets, self.weights = X, targets, weights
+        self.segments, self.neighbours = Segments(X), Neighbours(X)
+
+
+class Descent:
+    """One kernel's parameters, on their way through `steps` steps on some `rows` of a table."""
+
+    def __init__(
+        self,
+        table: Table,
+        rows: Indices,
+        kind: type[RadialKernel],
+        steps: int,
+        rng: np.random.Generator,
+    ) -> None:
+        self.table, self.kernel, self.steps, self.taken = table, kind.of_unit_width(), steps, 0
+        self._row_sets, self._rng = table.neighbours.row_sets(rows), rng
+        segments, features = table.segments, table.X.shape[1]
+        # The Laplacian's merit is that it treats each column apart.
+        mixed = features if kind.power == 2 and 1 < features <= MIXED_FEATURES else 0
+        column = features, 1
+        self._shapes = (1,), (1,), column, segments.masses.shape, column, (mixed, mixed)
+        sizes = [math.prod(shape) for shape in self._shapes]
+        self._ends = np.cumsum(sizes)
+        self._rates = np.repeat(RATES, sizes) * RATE * max(USUAL_STEPS / steps, 1) ** 0.5
+        self._stiffnesses = np.repeat(STIFFNESSES, sizes)
+        self.vector, self._momentum, self._squares = np.zeros((3, sum(sizes)))
+        # At first, two rows lie about one width apart.
+        spreads = segments.spreads(segments.masses * np.exp(segments.gaps / 2))
+        self._masses = segments.masses / ((spreads**kind.power).sum() ** (1 / kind.power) or 1)
+        self._queue: list[Indices] = []
+        self.error = math.nan  # the recent mean squared error
+
+    @property
+    def alpha(self) -> float:
+        return FIRST_ALPHA * math.exp(self.vector[0])
+
+    def embedding(self) -> Embedding:
+        parts, segments = self._parts(self.vector), self.table.segments
+        logs = (
+            parts.scale + parts.columns + parts.segments + (parts.linearity + 0.5) * segments.gaps
+        )
+        mixing = parts.mixing + np.eye(len(parts.mixing)) if parts.mixing.size else None
+        return Embedding(segments.knots, segments.heights(self._masses * np.exp(logs)), mixing)
+
+    def with_kernel(self, kind: type[RadialKernel]) -> Descent:
+        """Return a descent that goes on from here, through the same blocks, with another kernel."""
+        other = copy.copy(self)
+        other.kernel, other._rng = kind.of_unit_width(), copy.deepcopy(self._rng)
+        return other
+
+    def cut(self) -> list[Indices]:
+        """Return some blocks of rows that are near under the present widths."""
+        spreads = self.table.segments.spreads(self.embedding().rises())
+        blocks = self.table.neighbours.blocks(self._row_sets, spreads, self._rng)
+        return blocks[: STEPS_PER_CUT * STEP_BLOCKS]
+
+    def loss(self, blocks: Sequence[Indices], threads: int) -> float:
+        embedding = self.embedding()
+
+        def of_block(rows: Indices) -> float:
+            return self._leave_one_out(rows, embedding(self.table.X[rows])).loss
+
+        return sum(parallel_map(of_block, blocks, threads))
+
+    def gradient(self, blocks: Sequence[Indices], threads: int) -> tuple[float, Doubles]:
+        """Return `loss`, and its gradient in `vector`."""
+        knots, heights, mixing = self.embedding()
+
+        def of_block(rows: Indices) -> tuple[float, float, Doubles, Doubles | float]:
+            X = self.table.X[rows]
+            warped = warp_rows(X, knots, heights)
+            block = self._leave_one_out(
+                rows, warped if mixing is None else product(warped, mixing, 1)
+            )
+            in_rows, in_alpha = block.gradient()
+            if mixing is None:
+                return block.loss, in_alpha, height_gradient(X, knots, in_rows), 0.0
+            in_heights = height_gradient(X, knots, product(in_rows, mixing.T, 1))
+            return block.loss, in_alpha, in_heights, product(warped.T, in_rows, 1)
+
+        results: Any = zip(*parallel_map(of_block, blocks, threads), strict=True)
+        loss, in_alpha, in_heights, in_mixing = (sum(each[1:], each[0]) for each in results)
+        gradient = np.empty(len(self.vector))
+        parts = self._parts(gradient)
+        # A rise lifts every later knot. That all heights then shift alike moves no distance.
+        parts.segments[:] = np.cumsum(in_heights[:, :0:-1], axis=1)[:, ::-1] * np.diff(heights)
+        parts.columns[:] = parts.segments.sum(axis=1, keepdims=True)
+        parts.linearity[:] = (parts.segments * self.table.segments.gaps).sum(axis=1, keepdims=True)
+        parts.alpha[:], parts.scale[:], parts.mixing[:] = in_alpha, parts.columns.sum(), in_mixing
+        np.fill_diagonal(parts.mixing, 0)  # the widths do that
+        return loss, gradient
+
+    def advance(self, until: int, threads: int, stop: Callable[[float], bool]) -> None:
+        """Step until that many are taken, or until `stop(root mean squared error)` says so."""
+        while self.taken < min(until, self.steps):
+            self._queue = self._queue or self.cut()
+            # Steps of equal size, so that none is left with a block or two.
+            count = len(self._queue) // -(-len(self._queue) // STEP_BLOCKS)
+            blocks, self._queue = self._queue[:count], self._queue[count:]
+            loss, gradient = self.gradient(blocks, threads)
+            weight = sum(self.table.weights[rows].sum() for rows in blocks)
+            error = 2 * loss / weight + NO_ERROR
+            self.error = MOMENTUM * self.error + (1 - MOMENTUM) * error if self.taken else error
+            self._move(gradient * (len(self._row_sets[-1]) / weight / self.error))
+            if stop(math.sqrt(self.error)):
+                return
+
+    def _move(self, gradient: Doubles) -> None:
+        """Take Adam's step. Arrays are replaced, never changed, as descents may share them."""
+        gradient = gradient + self._stiffnesses * np.tanh(self.vector)
+        rates = self._rates * min(2 * (1 - self.taken / self.steps), 1)
+        self.taken += 1
+        self._momentum = MOMENTUM * self._momentum + (1 - MOMENTUM) * gradient
+        self._squares = MEMORY * self._squares + (1 - MEMORY) * gradient**2
+        # The 1 is a gradient that chance alone would give, and is not to be magnified.
+        sizes = np.sqrt(self._squares / (1 - MEMORY**self.taken)) + 1
+        self.vector = self.vector - rates * self._momentum / (1 - MOMENTUM**self.taken) / sizes
+        parts = self._parts(self.vector)
+        np.maximum(parts.alpha, math.log(SMALLEST_ALPHA / FIRST_ALPHA), out=parts.alpha)
+        np.clip(parts.linearity, -1, 0.5, out=parts.linearity)
+
+    def _parts(self, vector: Doubles) -> Parameters:
+        pieces = zip(np.split(vector, self._ends[:-1]), self._shapes, strict=True)
+        return Parameters(*(piece.reshape(shape) for piece, shape in pieces))
+
+    def _leave_one_out(self, rows: Indices, Z: Doubles) -> LeaveOneOut:
+        table = self.table
+        return LeaveOneOut(self.kernel, Z, table.targets[rows], table.weights[rows], self.alpha)

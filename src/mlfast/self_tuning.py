@@ -1,0 +1,405 @@
+"""Kernel models with nothing to tune. They learn the kernel from the raw columns of a table."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Literal, Self, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mlfast._data.types import Doubles, Indices
+from mlfast._estimator.base import Classifier, Regressor, atomic_fit
+from mlfast._estimator.blocks import Blocks, SplitRows
+from mlfast._estimator.self_tuning import PROBE_ROWS, HeldOut, Sample, SelfTuningModel
+from mlfast._runtime.threads import thread_count
+from mlfast._solvers.probabilities import probabilities, winners
+from mlfast._solvers.svm.calibration import fit_softmax
+from mlfast._solvers.widths.uncertainty import PROCESS_ROWS, Errors, Process
+from mlfast._storage.state import State
+from mlfast._validation import (
+    IN_PLACE,
+    check_class_weight,
+    check_flag,
+    check_labels,
+    check_real,
+    check_sample_weight,
+    check_vector,
+)
+from mlfast.kernel_models import KernelRidge, class_totals
+
+
+class KernelRegressor(Regressor, SelfTuningModel):
+    """Predict a quantity from a table, with intervals, and with nothing to tune.
+
+    The columns may be in any units, and may be skewed, constant, one-hot or useless. The fit learns
+    a width for each, the kernel's smoothness and the penalty, and then solves kernel ridge.
+
+    Parameters
+    ----------
+    kernel : "auto", "laplacian", "matern12", "matern32", "matern52" or "rbf", default="auto"
+        "auto" tries them all. To name one halves the time of learning.
+    landmarks : "all", int or array of shape (n_landmarks, n_features), default="all"
+        "all" gives the exact model, which suits up to about 100,000 rows. A count, or the points
+        themselves, gives a model over those landmarks alone, in time linear in the rows.
+    learning_steps : int, default=60
+        The steps of gradient descent on the widths. Each looks at about 1,000 rows.
+    tol : float, default=1e-6
+        The `residual_` at which the last solve stops.
+    max_iter : int, default=1000
+        The most steps of learning, over all kernels, and the most iterations of each solve.
+    max_time : float, optional
+        The most seconds to iterate for. Learning takes at most half of them.
+    verbose : bool, default=False
+        Show a progress bar.
+    random_state : int, Generator or RandomState, optional
+        Makes the fit repeatable. It draws the rows to learn from, and the landmarks.
+    n_jobs : int, optional
+        The number of threads. None means every core.
+
+    Attributes
+    ----------
+    kernel_ : str
+        The kernel in use.
+    sigma_ : array of shape (n_features,)
+        Each column's typical width, in its own units. It is infinite for a constant column.
+    alpha_ : float
+        The penalty, for weights whose mean is 1.
+    feature_importances_ : array of shape (n_features,)
+        How much the model depends on each column. They sum to 1.
+    knots_, heights_ : array of shape (n_features, n_knots)
+        The points through which each column's warp passes.
+    mixing_ : array of shape (n_features, n_features), or None
+        The matrix that multiplies the warped rows, to give `embed(X)`.
+    landmarks_ : array of shape (n_landmarks, n_features)
+        The landmarks, in the units of X. For an exact model, the rows of X that have weight.
+    amplitude_ : float
+        The variance of the Gaussian process behind `return_std`. Its noise is `alpha_` times that.
+    dual_coef_ : array of shape (n_landmarks,)
+        θ, the weight of each landmark.
+    intercept_ : float
+        θ₀.
+    residual_ : float
+        How far the last solve is from its optimum, as in `KernelRidge`.
+    n_iter_ : int
+        The steps of learning and the iterations of the solves.
+    converged_ : bool
+        Whether learning took all its steps, and `residual_` is within `tol`.
+    n_features_in_ : int
+        The number of columns at fit.
+    feature_names_in_ : array of str
+        Their names, if X had any.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from mlfast import KernelRegressor
+    >>> X = np.random.default_rng(0).uniform(0, 6, (300, 2)) * [1000, 1]
+    >>> model = KernelRegressor(random_state=0).fit(X, np.sin(X[:, 0] / 1000))
+    >>> model.predict([[1571, 3]]).round(1)
+    array([1.])
+    >>> model.feature_importances_.round(2)
+    array([1., 0.])
+    """
+
+    _ridge = KernelRidge
+
+    def __init__(
+        self,
+        *,
+        kernel: str = "auto",
+        landmarks: Any = "all",
+        learning_steps: int = 60,
+        tol: float = 1e-6,
+        max_iter: int = 1000,
+        max_time: float | None = None,
+        verbose: bool = False,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.kernel = kernel
+        self.landmarks = landmarks
+        self.learning_steps = learning_steps
+        self.tol = tol
+        self.max_iter = max_iter
+        self.max_time = max_time
+        self.verbose = verbose
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    @atomic_fit
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn the kernel, and fit y. Only the ratios of the weights matter."""
+        X = self._check_fit_input(X, **IN_PLACE | {"finite": True})
+        self._fit(X, self._check_targets(y, len(X)), check_sample_weight(sample_weight, len(X)))
+        return self
+
+    @overload
+    def predict(self, X: Any, return_std: Literal[False] = False) -> Doubles: ...
+    @overload
+    def predict(self, X: Any, return_std: Literal[True]) -> tuple[Doubles, Doubles]: ...
+    def predict(self, X: Any, return_std: bool = False) -> Doubles | tuple[Doubles, Doubles]:
+        """Return the predictions and, if asked, the standard deviation of a new observation.
+
+        That grows away from the training rows. The first call for it takes a second or two.
+        """
+        Z = self.embed(X)
+        if not check_flag(return_std, "return_std"):
+            return self._scores(Z)[:, 0]
+        return self._scores(Z)[:, 0], self._spreads(Z) * self._errors().typical
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> Doubles:
+        """Return a lower and an upper bound for each row, as an array of shape (n_rows, 2).
+
+        They hold that share of new observations, as measured on rows kept out of a fit.
+        """
+        if not 0 < check_real(coverage, "coverage") < 1:
+            raise ValueError(f"coverage must lie between 0 and 1, not {coverage}.")
+        Z = self.embed(X)
+        reach = self._spreads(Z) * self._errors().bound(float(coverage))
+        return self._scores(Z) + np.outer(reach, [-1, 1])
+
+    @property
+    def amplitude_(self) -> float:
+        """The variance of the Gaussian process behind `return_std`."""
+        self._require_fitted()
+        return self._errors().typical * self._errors().typical
+
+    def _fit_blocks(self, blocks: Blocks) -> None:
+        drawn, _, seed = self._draw(blocks, labelled=False)
+        encode = partial(check_vector, name="y")
+        self._fit_split(blocks, drawn._replace(y=encode(drawn.y)), encode, seed)
+
+    def _encoder(self) -> Callable[[NDArray[Any]], Doubles]:
+        return np.asarray
+
+    def _calibrate(self, sample: Sample, held: HeldOut) -> None:
+        """Keep the process's rows first, and then any others that were held out."""
+        folds, errors = np.full(len(sample.y), -1), np.zeros(len(sample.y))
+        folds[held.rows], errors[held.rows] = held.folds, sample.y[held.rows] - held.scores
+        kept = (folds >= 0) | (np.arange(len(folds)) < PROCESS_ROWS)
+        self._rows, self._weights = sample.X[kept], sample.weights[kept]
+        self._folds, self._held_errors = folds[kept], errors[kept]
+
+    @classmethod
+    def _check_state(cls, state: State) -> None:
+        rows = cls._check_expansion(state)
+        state.number("intercept_")
+        state.array("_held_errors", rows)
+        state.require("_weights", (state.array("_weights", rows) > 0).all())
+        folds = state.array("_folds", rows, kinds="i")
+        state.require("_folds", folds.max() >= 0 and np.ptp(folds[:PROCESS_ROWS]) > 0)
+
+    def _process(self, rows: Indices | slice) -> Process:
+        Z, threads = self._embedding()(self._rows[rows]), thread_count(self.n_jobs)
+        return Process(self._unit_kernel(), Z, self._weights[rows], self.alpha_, threads)
+
+    def _spreads(self, Z: Doubles) -> Doubles:
+        process = self._cached("process", lambda: self._process(slice(PROCESS_ROWS)))
+        return process.spreads(Z, thread_count(self.n_jobs))
+
+    def _errors(self) -> Errors:
+        def build() -> Errors:
+            sizes, folds = abs(self._held_errors), self._folds
+            for fold in np.unique(folds[folds >= 0]):
+                process = self._process(np.flatnonzero(folds[:PROCESS_ROWS] != fold))
+                Z = self._embedding()(self._rows[folds == fold])
+                sizes[folds == fold] /= process.spreads(Z, thread_count(self.n_jobs))
+            return Errors(sizes[folds >= 0], self._weights[folds >= 0])
+
+        return self._cached("errors", build)
+
+
+class KernelClassifier(Classifier, SelfTuningModel):
+    """Predict a class from a table, with calibrated probabilities, and with nothing to tune.
+
+    The columns may be in any units, and may be skewed, constant, one-hot or useless. The fit learns
+    a width for each, the kernel's smoothness and the penalty. It then solves kernel ridge for each
+    class's indicator, and turns the scores into probabilities as held-out rows advise.
+
+    Parameters
+    ----------
+    class_weight : dict or "balanced", optional
+        How much each class counts in `predict` and `decision_function`. "balanced" gives every
+        class the same total. The probabilities leave it out, and so stay calibrated.
+    kernel : "auto", "laplacian", "matern12", "matern32", "matern52" or "rbf", default="auto"
+        "auto" tries them all. To name one halves the time of learning.
+    landmarks : "all", int or array of shape (n_landmarks, n_features), default="all"
+        "all" gives the exact model, which suits up to about 100,000 rows. A count, or the points
+        themselves, gives a model over those landmarks alone, in time linear in the rows.
+    learning_steps : int, default=60
+        The steps of gradient descent on the widths. Each looks at about 1,000 rows.
+    tol : float, default=1e-6
+        The `residual_` at which the last solve stops.
+    max_iter : int, default=1000
+        The most steps of learning, over all kernels, and the most iterations of each solve.
+    max_time : float, optional
+        The most seconds to iterate for. Learning takes at most half of them.
+    verbose : bool, default=False
+        Show a progress bar.
+    random_state : int, Generator or RandomState, optional
+        Makes the fit repeatable. It draws the rows to learn from, and the landmarks.
+    n_jobs : int, optional
+        The number of threads. None means every core.
+
+    Attributes
+    ----------
+    classes_ : array of shape (n_classes,)
+        The sorted labels. A class whose weights are all 0 is dropped.
+    class_weight_ : array of shape (n_classes,)
+        The weight of each class.
+    kernel_ : str
+        The kernel in use.
+    sigma_ : array of shape (n_features,)
+        Each column's typical width, in its own units. It is infinite for a constant column.
+    alpha_ : float
+        The penalty, for weights whose mean is 1.
+    feature_importances_ : array of shape (n_features,)
+        How much the model depends on each column. They sum to 1.
+    knots_, heights_ : array of shape (n_features, n_knots)
+        The points through which each column's warp passes.
+    mixing_ : array of shape (n_features, n_features), or None
+        The matrix that multiplies the warped rows, to give `embed(X)`.
+    landmarks_ : array of shape (n_landmarks, n_features)
+        The landmarks, in the units of X. For an exact model, the rows of X that have weight.
+    dual_coef_ : array of shape (n_landmarks, n_classes), or (n_landmarks, 1) for two classes
+        θ, the weight of each landmark in the logits of `predict_proba`.
+    intercept_ : array of shape (n_classes,), or (1,) for two classes
+        θ₀.
+    residual_ : float
+        How far the last solve is from its optimum, as in `KernelRidge`.
+    n_iter_ : int
+        The steps of learning and the iterations of the solves.
+    converged_ : bool
+        Whether learning took all its steps, and `residual_` is within `tol`.
+    n_features_in_ : int
+        The number of columns at fit.
+    feature_names_in_ : array of str
+        Their names, if X had any.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from mlfast import KernelClassifier
+    >>> X = np.random.default_rng(0).normal(size=(300, 2)) * [1000, 1]
+    >>> y = np.where(X[:, 0] * X[:, 1] > 0, "same", "differ")
+    >>> model = KernelClassifier(random_state=0).fit(X, y)
+    >>> model.predict([[900, -1], [-900, -1]]).tolist()
+    ['differ', 'same']
+    """
+
+    _ridge = KernelRidge
+
+    def __init__(
+        self,
+        *,
+        class_weight: Any = None,
+        kernel: str = "auto",
+        landmarks: Any = "all",
+        learning_steps: int = 60,
+        tol: float = 1e-6,
+        max_iter: int = 1000,
+        max_time: float | None = None,
+        verbose: bool = False,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.class_weight = class_weight
+        self.kernel = kernel
+        self.landmarks = landmarks
+        self.learning_steps = learning_steps
+        self.tol = tol
+        self.max_iter = max_iter
+        self.max_time = max_time
+        self.verbose = verbose
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    @atomic_fit
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn the kernel, and fit the labels y. Only the ratios of the weights matter."""
+        X = self._check_fit_input(X, **IN_PLACE | {"finite": True})
+        classes, codes = self._check_labels(y, len(X))
+        weights = check_sample_weight(sample_weight, len(X))
+        kept = self._keep_classes(classes, np.bincount(codes, weights, len(classes)).astype(float))
+        if not kept.all():
+            weights = np.where(kept[codes], 1.0 if weights is None else weights, 0.0)
+        self._fit(X, (np.cumsum(kept) - 1)[codes], weights)
+        return self
+
+    def decision_function(self, X: Any) -> Doubles:
+        """Return the log-odds of the second class or, beyond two classes, a score for each."""
+        scores = self._weighted_scores(X)
+        return scores if scores.shape[1] > 1 else scores[:, 0]
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """Return the most probable class, once any class weights are applied."""
+        best = winners(self._weighted_scores(X))
+        return self.classes_[best]
+
+    def predict_proba(self, X: Any) -> Doubles:
+        """Return the probability of each class, in the order of `classes_`."""
+        return probabilities(self._scores(self.embed(X)))
+
+    def predict_log_proba(self, X: Any) -> Doubles:
+        """Return the logarithm of each class's probability. It is finite where that rounds to 0."""
+        return probabilities(self._scores(self.embed(X)), log=True)
+
+    def _weighted_scores(self, X: Any) -> Doubles:
+        return self._scores(self.embed(X)) + _as_logits(np.log(self.class_weight_))
+
+    def _fit_blocks(self, blocks: Blocks) -> None:
+        drawn, labels, seed = self._draw(blocks, labelled=True)
+        classes = check_labels(labels.repeat(2), 2 * len(labels))[0]
+        totals = SplitRows(blocks, classes).sum(class_totals, len(classes))[0]
+        if (totals[~self._keep_classes(classes, totals)] > 0).any():
+            raise ValueError("class_weight must not be 0 on Dask: filter that class's rows out.")
+        codes, encode = partial(_codes, self.classes_), self._encoder()
+        self._fit_split(blocks, drawn._replace(y=codes(drawn.y)), lambda y: encode(codes(y)), seed)
+
+    def _keep_classes(self, classes: NDArray[Any], totals: Doubles) -> NDArray[np.bool_]:
+        factors = check_class_weight(self.class_weight, classes, np.arange(len(classes)), totals)
+        kept = (totals > 0) & (factors > 0)
+        if kept.sum() < 2:
+            raise ValueError(
+                "sample_weight and class_weight leave fewer than two classes with any weight."
+            )
+        self.classes_, self.class_weight_ = classes[kept], factors[kept]
+        return kept
+
+    def _encoder(self) -> Callable[[NDArray[Any]], Doubles]:
+        return partial(_indicators, len(self.classes_))
+
+    def _calibrate(self, sample: Sample, held: HeldOut) -> None:
+        """Fold the slope and the biases of a softmax into θ and θ₀."""
+        scores, weights = held.scores, sample.weights[held.rows]
+        if scores.shape[1] == 1:
+            scores = scores * [-0.5, 0.5]
+        evidence = weights * (weights.sum() / (weights**2).sum())
+        slope, biases = fit_softmax(scores, sample.y[held.rows], evidence)
+        self.dual_coef_ = slope * self.dual_coef_
+        self.intercept_ = slope * self.intercept_ + _as_logits(biases)
+        self._rows = sample.X[:PROBE_ROWS].copy()
+
+    @classmethod
+    def _check_state(cls, state: State) -> None:
+        classes = state.classes()
+        state.require("class_weight_", (state.array("class_weight_", classes) > 0).all())
+        cls._check_expansion(
+            state, *state.array("intercept_", 1 if classes == 2 else classes).shape
+        )
+
+
+def _codes(classes: NDArray[Any], y: Any) -> Indices:
+    return np.searchsorted(classes, np.ravel(np.asarray(y)))
+
+
+def _indicators(classes: int, codes: Indices) -> Doubles:
+    """Return a column for each class. Two classes need only their difference."""
+    return _as_logits((codes[:, None] == np.arange(classes)).astype(float))
+
+
+def _as_logits(values: Doubles) -> Doubles:
+    """Turn a value for each class into the columns of z."""
+    return values if values.shape[-1] > 2 else np.diff(values)
