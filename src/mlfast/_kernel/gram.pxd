@@ -1,3 +1,4 @@
+from mlfast._kernel.tiles.boxes cimport Boxes
 from mlfast._kernel.tiles.columns cimport Columns, Weights
 from mlfast._kernel.tiles.points cimport Points
 from mlfast._kernel.tiles.sweep cimport Sweep
@@ -7,6 +8,8 @@ cdef class Gram:
     cdef readonly Py_ssize_t count
     cdef readonly bint single  # whether blocks are float32
     cdef readonly double error  # a bound on the rounding error of an entry
+    cdef readonly double cutoff  # products may leave out the entries below this
+    cdef readonly int threads
 
     cdef int block(self, const Py_ssize_t* rows, Py_ssize_t count, void* out,
                    Py_ssize_t stride) except -1 nogil
@@ -22,4 +25,5 @@ cdef class ComputedGram(Gram):
     cdef Columns columns
     cdef Weights weights
     cdef Sweep sweep
-    cdef int threads
+    cdef Boxes boxes
+    cdef double reach

@@ -3,6 +3,8 @@
 A `Gram` has scratch of its own, so each solve takes its own one. The data behind it is shared.
 """
 
+import numpy as np
+
 cimport cython
 
 from mlfast._kernel.tiles.columns cimport Columns
@@ -16,6 +18,24 @@ cdef enum:
 
 
 cdef class Gram:
+    def product(self, const Py_ssize_t[::1] rows not None, const Py_ssize_t[::1] columns not None,
+                const double[::1] weights not None):
+        """Return K[rows, columns] @ weights. The columns are distinct."""
+        cdef Py_ssize_t count = rows.shape[0], terms = columns.shape[0]
+        result = np.zeros(count)
+        if not count or not terms:
+            return result
+        both = np.concatenate([rows, columns])
+        if weights.shape[0] != terms or not 0 <= both.min() <= both.max() < self.count:
+            raise ValueError("The rows, the columns and the weights do not match the matrix.")
+        cdef double[::1] out = result
+        if self.gains_by_symmetry(count) and np.array_equal(rows, columns):
+            self.add_own_product(&rows[0], count, &weights[0], &out[0])
+        else:
+            with nogil:
+                self.add_product(&rows[0], count, &columns[0], &weights[0], terms, &out[0])
+        return result
+
     cdef int block(self, const Py_ssize_t* rows, Py_ssize_t count, void* out,
                    Py_ssize_t stride) except -1 nogil:
         """Store K[rows, rows], with `stride` numbers from one row to the next."""
@@ -46,6 +66,14 @@ cdef class ComputedGram(Gram):
         self.weights = Weights(points.layout, self.columns.capacity, 1)
         self.sweep = Sweep(points, self.columns, self.weights, threads)
 
+    def skip_below(self, double cutoff, double reach, Boxes boxes not None):
+        """Take as 0 the tiles beyond `reach`, where the entries are below `cutoff`.
+
+        That saves time when the rows and the columns are in ascending order.
+        """
+        self.sweep.skip_beyond(reach, boxes, boxes)
+        self.cutoff, self.reach, self.boxes = cutoff, reach, boxes
+
     cdef int block(self, const Py_ssize_t* rows, Py_ssize_t count, void* out,
                    Py_ssize_t stride) except -1 nogil:
         if count > self.columns.capacity:
@@ -71,15 +99,17 @@ cdef class ComputedGram(Gram):
     cdef int add_own_product(self, const Py_ssize_t* rows, Py_ssize_t count, const double* weights,
                              double* out) except -1 nogil:
         with gil:
-            return own_product(self.points, rows, count, weights, out, self.threads)
+            return own_product(self, rows, count, weights, out)
 
 
-cdef int own_product(Points points, const Py_ssize_t* rows, Py_ssize_t count, const double* weights,
-                     double* out, int threads) except -1:
-    cdef Sweep sweep = Sweep(points, Columns(points, count), Weights(points.layout, count, 1),
-                             threads)
+cdef int own_product(ComputedGram gram, const Py_ssize_t* rows, Py_ssize_t count,
+                     const double* weights, double* out) except -1:
+    cdef Sweep sweep = Sweep(gram.points, Columns(gram.points, count),
+                             Weights(gram.points.layout, count, 1), gram.threads)
+    if gram.boxes is not None:
+        sweep.skip_beyond(gram.reach, gram.boxes, gram.boxes)
     with nogil:
-        sweep.columns.pack(rows, count, threads)
+        sweep.columns.pack(rows, count, gram.threads)
         sweep.weights.fill(weights, count)
     return sweep.run_symmetric(out)
 
@@ -94,7 +124,7 @@ cdef class StoredGram(Gram):
         if matrix.shape[0] != matrix.shape[1]:
             raise ValueError("A kernel matrix must be square.")
         self.count, self.single, self.error = matrix.shape[0], False, error
-        self.matrix = matrix
+        self.matrix, self.threads = matrix, 1
 
     cdef int block(self, const Py_ssize_t* rows, Py_ssize_t count, void* out,
                    Py_ssize_t stride) except -1 nogil:

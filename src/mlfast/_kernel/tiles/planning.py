@@ -66,9 +66,16 @@ def prefers_sparse(kernel: Formula, Y: Matrix, precision: Precision) -> bool:
 
 
 def choose_layout(
-    kernel: Formula, Y: Matrix | Compressed, precision: Precision, columns: int
+    kernel: Formula,
+    Y: Matrix | Compressed,
+    precision: Precision,
+    columns: int,
+    direct: bool = False,
 ) -> Layout:
-    """Return a layout for Y as it is stored, of which `columns` rows are packed at a time."""
+    """Return a layout for Y as it is stored, of which `columns` rows are packed at a time.
+
+    With `direct`, dense rows under a radial kernel are always subtracted.
+    """
     rows, features = Y.shape
     dtype, tolerance = precision
     itemsize = dtype.itemsize
@@ -84,6 +91,7 @@ def choose_layout(
         return Layout(kernel, Form.PRODUCTS, dtype, features, tolerance)
     narrowed = itemsize < Y.itemsize  # rounding must not meet an offset
     may_expand = kernel.power == 2 and features > DIFFERENCES_FEATURES and rows >= FEWEST_ROWS
+    may_expand = may_expand and not direct
     if not (may_expand or (narrowed and rows)):
         return Layout(kernel, Form.DIFFERENCES, dtype, features, tolerance)
     sample = _sample(Y)

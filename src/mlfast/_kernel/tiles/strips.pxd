@@ -31,6 +31,6 @@ cdef class Strips:
 
 
 cdef void fill_strip(Strips job, TileBlock block, Py_ssize_t first, int height,
-                     Py_ssize_t feature) noexcept nogil
+                     Py_ssize_t feature, Py_ssize_t depth, bint add) noexcept nogil
 cdef void finish_strip(Strips job, const Output* out, const TileBlock* block, Py_ssize_t first,
                        int height, Py_ssize_t first_column, int32_t* inaccurate) noexcept nogil

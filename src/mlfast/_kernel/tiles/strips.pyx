@@ -61,8 +61,8 @@ cdef void inverted_products(Points points, Py_ssize_t row, Columns columns, Tile
 
 
 cdef void fill_strip(Strips job, TileBlock block, Py_ssize_t first, int height,
-                     Py_ssize_t feature) noexcept nogil:
-    """Compute inner products or distances, over the run of features that starts at `feature`."""
+                     Py_ssize_t feature, Py_ssize_t depth, bint add) noexcept nogil:
+    """Compute inner products or distances over `depth` features, or `add` them to the strip."""
     cdef const void* rows[MAX_TILE_ROWS]
     cdef Py_ssize_t row, start
     cdef int r
@@ -81,14 +81,13 @@ cdef void fill_strip(Strips job, TileBlock block, Py_ssize_t first, int height,
         else:
             inverted_products(job.points, row, job.columns, block, <double*>block.strip)
         block.strip = <char*>block.strip + block.strip_stride * job.layout.itemsize
-    cdef Py_ssize_t depth = min(job.layout.depth, job.layout.features - feature)
     if job.layout.tile_scales is not None:
         job.layout.micro.scaled_distances(
             &block, rows, height, depth, at(job.layout.tile_scales, feature), job.layout.absolute,
-            feature > 0)
+            add)
     elif not job.layout.sparse:
         job.layout.micro.dense_products(&block, rows, height, depth,
-                                        job.layout.form == DIFFERENCES, feature > 0)
+                                        job.layout.form == DIFFERENCES, add)
 
 
 cdef void apply_formula(Strips job, Py_ssize_t row, Py_ssize_t first_column, Py_ssize_t count,

@@ -1,3 +1,4 @@
+from mlfast._kernel.tiles.boxes cimport Boxes, Runs
 from mlfast._kernel.tiles.points cimport Points, Reals
 from mlfast._kernel.tiles.strips cimport Output, Purpose, Strips
 
@@ -14,6 +15,10 @@ cdef class Sweep(Strips):
     # A symmetric product pairs each part of the rows with the one `turn` parts further on.
     cdef Py_ssize_t turn
     cdef double[:, :, :, ::1] partial_sums
+    # With boxes, a pass skips the tiles whose rows and columns are further apart than `reach`.
+    cdef Boxes row_boxes, column_boxes
+    cdef double reach
+    cdef double[:, ::1] panel_boxes
 
     cdef bint is_own(self, Py_ssize_t rows) noexcept nogil
     cdef int run(self, const Py_ssize_t* rows, Py_ssize_t count, Purpose purpose, void* out,
@@ -26,6 +31,11 @@ cdef class Sweep(Strips):
     cdef int reserve(self, int threads) except -1 nogil
     cdef void run_band(self, const Output* out, Py_ssize_t first, Py_ssize_t last, Py_ssize_t begin,
                        Py_ssize_t end, int slot) noexcept nogil
+    cdef int cover_panels(self) except -1 nogil
+    cdef void run_near(self, const Output* out, Py_ssize_t first, Py_ssize_t last, Py_ssize_t begin,
+                       Py_ssize_t end, int slot) noexcept nogil
+    cdef void run_live(self, const Output* out, Py_ssize_t first, Py_ssize_t last, Py_ssize_t begin,
+                       Py_ssize_t end, const Runs* live, int slot) noexcept nogil
     cdef void run_square(self, Py_ssize_t task, int slot) noexcept nogil
 
 

@@ -1,6 +1,7 @@
 from typing import final
 
 from mlfast._data.types import Doubles, Floats
+from mlfast._kernel.tiles.boxes import Boxes
 from mlfast._kernel.tiles.columns import Columns, Weights
 from mlfast._kernel.tiles.points import Points
 from mlfast._kernel.tiles.strips import Strips
@@ -10,6 +11,7 @@ class Sweep(Strips):
     def __init__(
         self, points: Points, columns: Columns, weights: Weights | None, threads: int
     ) -> None: ...
+    def skip_beyond(self, reach: float, rows: Boxes, columns: Boxes) -> None: ...
     def store(self, out: Floats) -> None: ...
     def add_product(self, out: Doubles) -> None: ...
 

@@ -1,7 +1,7 @@
 """The one loop over a kernel matrix: it stores the entries, or sums them with weights.
 
 An entry's arithmetic, and the order of a row's sum, depend neither on the bands nor on the threads,
-so neither changes a bit.
+so neither changes a bit. Nor does the choice of the tiles that boxes skip.
 """
 
 import numpy as np
@@ -10,7 +10,9 @@ cimport cython
 from cython cimport floating
 from libc.math cimport sqrt
 from libc.stdint cimport int32_t
+from libc.string cimport memcmp, memset
 
+from mlfast._kernel.tiles.boxes cimport MOST_FEATURES
 from mlfast._kernel.tiles.columns cimport Columns, Weights
 from mlfast._kernel.tiles.points cimport DIFFERENCES, INVERTED, at, new_reals, row_start
 from mlfast._kernel.tiles.strips cimport STORE, STORE_FOR_SOLVER, SUM, fill_strip, finish_strip
@@ -23,6 +25,8 @@ cdef enum:
     STRIP_BYTES = 2048  # one row of a strip; a whole strip takes a third of L1
     BLOCK_BYTES = 384 * 1024  # the panels of a block stay in L2 while a band passes
     BAND_ROWS = 96  # enough rows to pay for fetching a block from L3
+    BOXED_ROWS = 48  # share a box: whole tiles, whose entries cost 30 times the test of the box
+    BOXED_PANELS = 64  # in one task, which then takes about 20 µs
     FORMULA_COST = 20  # the exponential: 16 in float32, and 24 in float64
     SHORTEST_TASK_COST = 1 << 20  # about 10 µs: less does not pay for handing out a task
     LONGEST_TASK_COST = 1 << 29  # Ctrl-C waits for a task to end
@@ -74,8 +78,17 @@ cdef void band_task(void* job, Py_ssize_t task, int slot) noexcept nogil:
     cdef Py_ssize_t first = ((count - 1) // rows - band) * rows, last = min(first + rows, count)
     cdef Py_ssize_t begin = part * (<Sweep>job).part_size
     cdef Py_ssize_t end = min(begin + (<Sweep>job).part_size, (<Sweep>job).columns.count)
-    (<Sweep>job).run_band(&(<Sweep>job).out, first, last, begin,
+    (<Sweep>job).run_near(&(<Sweep>job).out, first, last, begin,
                           last if (<Sweep>job).mirrored else end, slot)
+
+
+cdef void cover_task(void* job, Py_ssize_t task, int slot) noexcept nogil:
+    cdef Py_ssize_t width = (<Sweep>job).layout.micro.panel_width
+    cdef Py_ssize_t panel, count = (<Sweep>job).columns.count
+    for panel in range(task * BOXED_PANELS, min((task + 1) * BOXED_PANELS, pieces(count, width))):
+        (<Sweep>job).column_boxes.cover(
+            &(<Sweep>job).columns.members[0], panel * width, min((panel + 1) * width, count),
+            &(<Sweep>job).panel_boxes[panel, 0])
 
 
 cdef void square_task(void* job, Py_ssize_t task, int slot) noexcept nogil:
@@ -96,6 +109,16 @@ cdef class Sweep(Strips):
         self.band_rows = min(BAND_ROWS, points.count)
         self.choose_blocks(columns.capacity)
         self.reserve(<int>min(threads, pieces(points.count, self.layout.micro.tile_rows)))
+
+    def skip_beyond(self, double reach, Boxes rows not None, Boxes columns not None):
+        """Take the entries at more than this distance as 0, where the two sides' boxes show it."""
+        if (rows.count != self.points.count or columns.count != self.columns.points.count
+                or not rows.features == columns.features == self.layout.features
+                or self.layout.form != DIFFERENCES):
+            raise ValueError("The boxes are not those of the points.")
+        self.reach, self.row_boxes, self.column_boxes = reach, rows, columns
+        self.panel_boxes = np.empty(
+            (pieces(self.columns.capacity, self.layout.micro.panel_width), 2 * rows.features))
 
     def store(self, floating[:, ::1] out not None):
         """Set `out` to the matrix. If the columns are the points, it is symmetric."""
@@ -136,7 +159,7 @@ cdef class Sweep(Strips):
         self.begin(rows, purpose)
         self.count, self.out = count, Output(<char*>out, stride, NULL)
         # The triangles recompute different entries, so a user's matrix of products is mirrored.
-        self.mirrored = square and (
+        self.mirrored = square and self.row_boxes is None and (
             self.layout.form != INVERTED and self.layout.features >= MIRROR_FEATURES
             or purpose == STORE and self.layout.form != DIFFERENCES)
         self.choose_blocks(columns)
@@ -156,6 +179,11 @@ cdef class Sweep(Strips):
             band_rows = min(band_rows, pieces(count, wanted_tasks if threads > 1 else 1),
                             LONGEST_TASK_COST // row_cost + 1)
         self.band_rows = round_up(band_rows, self.layout.micro.tile_rows)
+        if self.row_boxes is not None:
+            # Most tiles are skipped, so a task of one band would be too short to hand out.
+            self.band_rows = BOXED_ROWS * min(max(count // (BOXED_ROWS * wanted_tasks), 1),
+                                              LONGEST_TASK_COST // (BOXED_ROWS * row_cost) + 1, 8)
+            self.cover_panels()
         self.part_size = round_up(pieces(columns, parts), self.block_columns)
         self.parts = pieces(columns, self.part_size)
 
@@ -198,6 +226,60 @@ cdef class Sweep(Strips):
             self.reserved = threads * self.scratch_size
         return 0
 
+    cdef int cover_panels(self) except -1 nogil:
+        cdef Py_ssize_t width = self.layout.micro.panel_width
+        return parallel_for(cover_task, <void*>self,
+                            pieces(self.columns.count, BOXED_PANELS * width), self.threads)
+
+    cdef void run_near(self, const Output* out, Py_ssize_t first, Py_ssize_t last, Py_ssize_t begin,
+                       Py_ssize_t end, int slot) noexcept nogil:
+        """Do as `run_band`, but with boxes leave out the far panels and the constant features."""
+        cdef double box[2 * MOST_FEATURES]
+        cdef Py_ssize_t stop, start, column, width = self.layout.micro.panel_width
+        cdef const double* panel_box
+        cdef Runs live, next_live  # with no runs, the columns are out of reach
+        if self.row_boxes is None:
+            self.run_band(out, first, last, begin, end, slot)
+            return
+        while first < last:
+            stop, start, column, live.count = min(first + BOXED_ROWS, last), begin, begin, 0
+            self.row_boxes.cover(self.rows, first, stop, box)
+            while column < end:
+                panel_box, next_live.count = &self.panel_boxes[column // width, 0], 0
+                if not self.row_boxes.distance(box, panel_box) > self.reach:
+                    self.row_boxes.find_live(box, panel_box, &next_live)
+                if (next_live.count != live.count or column - start == self.block_columns
+                        or memcmp(next_live.bounds, live.bounds, 2 * live.count)):
+                    self.run_live(out, first, stop, start, column, &live, slot)
+                    start, live = column, next_live
+                column += width
+            self.run_live(out, first, stop, start, end, &live, slot)
+            first = stop
+
+    cdef void run_live(self, const Output* out, Py_ssize_t first, Py_ssize_t last, Py_ssize_t begin,
+                       Py_ssize_t end, const Runs* live, int slot) noexcept nogil:
+        """Take rows through at most a block of columns, which differ in the `live` features."""
+        cdef Py_ssize_t width = self.layout.micro.panel_width, size = self.layout.itemsize
+        cdef TileBlock block = TileBlock(
+            NULL, self.columns.panel_features * width, end - begin,
+            at(self.scratch, slot * self.scratch_size), self.block_columns)
+        cdef Py_ssize_t row, run, feature
+        cdef int height
+        if live.count == 0:
+            for row in range(first, first if self.purpose == SUM else last):
+                memset(out.values + (row * out.stride + begin) * size, 0, (end - begin) * size)
+            return
+        while first < last:
+            height = <int>min(self.layout.micro.tile_rows, last - first)
+            for run in range(live.count):
+                feature = live.bounds[2 * run]
+                block.panels = at(self.columns.panels,
+                                  begin * self.columns.panel_features + feature * width)
+                fill_strip(self, block, first, height, feature, live.bounds[2 * run + 1] - feature,
+                           run > 0)
+            finish_strip(self, out, &block, first, height, begin, NULL)
+            first += height
+
     cdef void run_band(self, const Output* out, Py_ssize_t first, Py_ssize_t last, Py_ssize_t begin,
                        Py_ssize_t end, int slot) noexcept nogil:
         """Take the rows from `first` to `last` through the columns from `begin` to `end`."""
@@ -221,7 +303,8 @@ cdef class Sweep(Strips):
                     height = <int>min(self.layout.micro.tile_rows, last - row)
                     if depth < features:
                         block.strip = at(self.scratch, strips + (row - first) * self.block_columns)
-                    fill_strip(self, block, row, height, feature)
+                    fill_strip(self, block, row, height, feature, min(depth, features - feature),
+                               feature > 0)
                     if feature + depth >= features:
                         finish_strip(self, out, &block, row, height, start, inaccurate)
                     row += height
@@ -254,6 +337,8 @@ cdef class Sweep(Strips):
         cdef const double* by_rows
         with nogil:
             self.reserve(self.threads)
+            if self.row_boxes is not None:
+                self.cover_panels()
             self.turn = 0
             while self.turn < turns:
                 parallel_for(square_task, <void*>self, min(groups, turns - self.turn) * self.parts,
@@ -278,7 +363,7 @@ cdef class Sweep(Strips):
             out.column_sums = &self.partial_sums[group, 1, 0, 0]
         # Half way round, the second half of the parts would meet the first half again.
         while first < last and not (2 * turn == self.parts and part >= turn):
-            self.run_band(&out, first, min(first + self.band_rows, last), begin,
+            self.run_near(&out, first, min(first + self.band_rows, last), begin,
                           min(begin + self.part_size, self.count), slot)
             first += self.band_rows
 
