@@ -22,7 +22,8 @@ from mlfast._estimator.svm import bounds_of
 from mlfast._estimator.svm_classifier import SupportVectorClassifier
 from mlfast._kernel.formula import FORMULAS
 from mlfast._runtime.pool import parallel_map
-from mlfast._solvers.svm.duals import Dual, Start
+from mlfast._solvers.svm.duals import Start
+from mlfast._solvers.svm.problem import Dual
 from mlfast._solvers.svm.training_set import Trainer
 from mlfast._storage.state import State
 from mlfast._validation import check_option
@@ -197,7 +198,8 @@ class SVCCV(TunedModel, SupportVectorClassifier):
                     "is stratified or shuffled, and give each class at least two rows."
                 )
         scores = np.full((len(Cs), len(gammas), len(folds)), np.nan)
-        at_once, shared = settings._replace(watch=search.watch).shared_by(scores[0].size)
+        shared = settings._replace(watch=search.watch, keeps_interrupted=False)
+        shared = shared.shared_by(scores[0].size)
         timed = self.max_time is not None
         latest: dict[tuple[int, int], tuple[list[Dual], float]] = {}
 
@@ -227,7 +229,7 @@ class SVCCV(TunedModel, SupportVectorClassifier):
         failed: list[Dual] = []
         for stage, steps in enumerate(_stages(Cs, gammas, timed)):
             paths = [(g, fold) for g in steps for fold in folds]
-            for duals in parallel_map(partial(walk, steps), paths, at_once):
+            for duals in parallel_map(partial(walk, steps), paths, settings.threads):
                 failed += duals
             if timed and search.stopped and stage == 0:
                 scores[:] = np.nan  # the small values of C on the way to the centre prove nothing

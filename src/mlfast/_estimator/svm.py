@@ -22,8 +22,8 @@ from mlfast._kernel.formula import (
     kernel_from_state,
 )
 from mlfast._runtime.threads import thread_count
-from mlfast._solvers.svm.duals import Dual, DualSettings
 from mlfast._solvers.svm.machine import Machine, SupportVectors
+from mlfast._solvers.svm.problem import Dual, DualSettings
 from mlfast._solvers.svm.training_set import Trainer, TrainingSet
 from mlfast._storage.state import State
 from mlfast._validation import (

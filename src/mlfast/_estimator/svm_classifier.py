@@ -14,8 +14,9 @@ from mlfast._estimator.svm import SupportVectorMachine
 from mlfast._solvers.probabilities import probabilities, winners
 from mlfast._solvers.svm import voting
 from mlfast._solvers.svm.calibration import Calibration, calibrate
-from mlfast._solvers.svm.duals import Dual, DualSettings, Start, fit_classes
+from mlfast._solvers.svm.duals import Start, fit_classes
 from mlfast._solvers.svm.machine import Machine
+from mlfast._solvers.svm.problem import Dual, DualSettings
 from mlfast._solvers.svm.training_set import Trainer
 from mlfast._storage.state import State
 from mlfast._validation import check_class_weight, check_flag, check_option, check_random_state

@@ -17,8 +17,9 @@ import numpy as np
 from mlfast._data.rows import take_rows, values_per_row
 from mlfast._data.types import FLOAT64, Doubles, Floats, Indices, Matrix
 from mlfast._kernel.cache import CachedGram
-from mlfast._kernel.formula import Formula
+from mlfast._kernel.formula import Formula, RadialKernel
 from mlfast._kernel.gram import ComputedGram, Gram, StoredGram
+from mlfast._kernel.locality import ENTRIES_PER_ROW, Neighbourhoods, is_mostly_far, may_skip
 from mlfast._kernel.tiles.columns import Columns, Weights
 from mlfast._kernel.tiles.planning import (
     DOUBLE,
@@ -47,6 +48,10 @@ DOUBLE_ERROR = 4e-16
 CACHED_COST = 148
 # Fewer cached columns than this would not pay for packing every row.
 FEWEST_CACHED = 64
+# Rows are put in order in larger batches, since more of them make smaller boxes.
+ORDERED_VALUES = 1 << 23
+# A sum may skip the entries below this share of the error that its precision allows them.
+CUTOFF_SHARE = 1 / 64
 
 
 class KernelOperator:
@@ -66,6 +71,7 @@ class KernelOperator:
         self._stored = stored_as(Y, prefers_sparse(kernel, Y, precision), threads)
         self._points: dict[Precision, Points] = {}
         self._columns: dict[Precision, Columns] = {}
+        self._neighbourhoods: Neighbourhoods | None = None
         self.entry_cost: int = 0
         self.entry_cost = entry_cost(self.points(precision, threads))
 
@@ -120,26 +126,53 @@ class KernelOperator:
         self, weights: Doubles, threads: int, precision: Precision | None = None
     ) -> Expansion:
         """Return Σ weights[j] k(·, Y[j]): a function for each column of `weights`."""
-        return Expansion(self.columns(precision or self.precision, threads), weights)
+        return Expansion(self, precision or self.precision, weights, threads)
+
+    def neighbourhoods(self, cutoff: float, threads: int) -> Neighbourhoods | None:
+        """Return the rows in the order of a tree, if skipping the entries below `cutoff` pays."""
+        kernel = self.kernel
+        if not (cutoff > 0 and isinstance(kernel, RadialKernel) and may_skip(kernel, self.Y)):
+            return None
+        if not is_mostly_far(kernel, self.Y, cutoff):
+            return None
+        if self._neighbourhoods is None:
+            self._neighbourhoods = Neighbourhoods(kernel, self.Y, threads)
+        return self._neighbourhoods if self._neighbourhoods.skips_enough(cutoff) else None
+
+    def exact_gram(self, width: int, threads: int) -> Gram:
+        return ComputedGram(
+            self.points(DOUBLE, threads), DOUBLE_ERROR * self.largest, width, threads
+        )
 
     def grams(
-        self, rows: Indices, bound: float, width: int, cache_bytes: int, threads: int
-    ) -> tuple[Gram | None, Gram]:
+        self, rows: Indices, bound: float, cutoff: float, width: int, cache_bytes: int, threads: int
+    ) -> tuple[Gram | None, Gram, Indices | None]:
         """Return the kernel among `rows` as the SVM solver takes it, in float32 and in float64.
 
-        The first is None unless it serves coefficients up to `bound`.
+        The first is None unless it serves coefficients up to `bound`. If it pays to skip entries
+        below `cutoff`, their rows are in another order, and last come the places of `rows` in it.
         """
-        error = DOUBLE_ERROR * self.largest
-        double = ComputedGram(self.points(DOUBLE, threads), error, width, threads)
+        fine, coarse = (min(cutoff, CUTOFF_SHARE * each.tolerance) for each in (DOUBLE, ESTIMATE))
+        local = self.neighbourhoods(coarse, threads) if len(rows) > ENTRIES_PER_ROW else None
+        if local is None:
+            double, places = self.exact_gram(width, threads), None
+        else:
+            double, places = (
+                local.gram(DOUBLE, DOUBLE_ERROR, fine, width, threads),
+                local.places[rows],
+            )
         if not self.single_pays(self.count):
-            return None, double
-        points, error = self.points(ESTIMATE, threads), self._single_error
+            return None, double, places
+        points = (local or self).points(ESTIMATE, threads)
+        error = self._single_error if local is None else points.rounding_error()
         if error > ESTIMATE.tolerance * self.largest or not 1e-12 < bound < SINGLE_NOISE / error:
-            return None, double
+            return None, double, places
+        if local is not None:
+            return local.gram(ESTIMATE, error, coarse, width, threads), double, places
         capacity = min(cache_bytes // (4 * len(rows)), len(rows))
         if self.entry_cost >= CACHED_COST and capacity >= min(FEWEST_CACHED, len(rows)):
-            return CachedGram(points, error, width, threads, rows, capacity), double
-        return ComputedGram(points, error, width, threads), double
+            return CachedGram(points, error, width, threads, rows, capacity), double, None
+        return ComputedGram(points, error, width, threads), double, None
 
     @cached_property
     def _single_error(self) -> float:
@@ -151,24 +184,49 @@ class KernelOperator:
 class Expansion:
     """An operator's columns with their weights. Whatever the entries are, sums are float64."""
 
-    def __init__(self, columns: Columns, weights: Doubles) -> None:
-        self._columns, self._scales = columns, None
-        if columns.points.layout.dtype != FLOAT64:
+    def __init__(
+        self, operator: KernelOperator, precision: Precision, weights: Doubles, threads: int
+    ) -> None:
+        self._operator, self._columns = operator, operator.columns(precision, threads)
+        self._precision, self._scales = precision, None
+        self._cutoff = CUTOFF_SHARE * precision.tolerance * may_skip(operator.kernel, operator.Y)
+        if self._columns.points.layout.dtype != FLOAT64:
             # Powers of two bring the weights into float32's range, and lose nothing.
             self._scales = np.ldexp(0.5, np.frexp(abs(weights).max(axis=0, initial=0))[1])
             weights = weights / self._scales
-        self._weights = Weights.of_rows(columns.points.layout, np.ascontiguousarray(weights))
+        self._weights = Weights.of_rows(self._columns.points.layout, np.ascontiguousarray(weights))
+        self._unpacked = weights[: None if self._cutoff else 0].copy()  # to be put in another order
 
     def dot(self, X: Matrix | None, threads: int) -> Doubles:
         """Return K(X, Y) @ weights, without storing K. None stands for Y."""
-        out = np.zeros((self._columns.count if X is None else X.shape[0], self._weights.targets))
-        for rows, points in _batches(X, self._columns, threads):
-            Sweep(points, self._columns, self._weights, threads).add_product(out[rows])
+        count = self._columns.count
+        out = np.zeros((count if X is None else X.shape[0], self._weights.targets))
+        if (local := self._neighbourhoods(len(out), threads)) is None:
+            for rows, points in _batches(X, self._columns, threads):
+                Sweep(points, self._columns, self._weights, threads).add_product(out[rows])
+        else:
+            layout = local.points(self._precision, threads).layout
+            weights = Weights.of_rows(layout, self._unpacked.take(local.order, axis=0))
+            step = len(out) if X is None else ORDERED_VALUES // X.shape[1]
+            for start in range(0, len(out), step):
+                rows = slice(start, start + step)
+                batch = None if X is None else X[rows]
+                out[rows] = local.product(batch, weights, self._precision, self._cutoff, threads)
         return out if self._scales is None else out * self._scales
+
+    def _neighbourhoods(self, rows: int, threads: int) -> Neighbourhoods | None:
+        """Return the columns in order, if that pays for this many rows and keeps `error` true."""
+        count = self._columns.count
+        if rows * count <= ENTRIES_PER_ROW * (rows + count):
+            return None
+        local = self._operator.neighbourhoods(self._cutoff, threads)
+        if local is None or sum_error(local.columns(self._precision, threads)) > self.error():
+            return None
+        return local
 
     def error(self) -> float:
         """Bound a radial kernel's error in `dot`, as a share of Σ |weights|."""
-        error = sum_error(self._columns)
+        error = sum_error(self._columns) + self._cutoff
         return error if error < 0.01 else math.inf  # the bound is of first order
 
 
@@ -187,8 +245,11 @@ class GivenOperator:
             if abs(matrix[band, start:].T - matrix[start:, band]).max() > 1e-4 * self.largest:
                 raise ValueError(f"{name} must be a kernel matrix, but is not symmetric.")
 
-    def grams(self, *unused: object) -> tuple[None, Gram]:
-        return None, StoredGram(self._matrix, DOUBLE_ERROR * self.largest)
+    def exact_gram(self, *unused: object) -> Gram:
+        return StoredGram(self._matrix, DOUBLE_ERROR * self.largest)
+
+    def grams(self, *unused: object) -> tuple[None, Gram, None]:
+        return None, self.exact_gram(), None
 
 
 def finite_diagonal(kernel: Formula, X: Matrix) -> Doubles:

@@ -12,10 +12,15 @@ cdef enum:  # the bits of a row's state
     VERIFIED = 32  # its residual has been computed afresh in float64
     STATES = 64
 
+# A search among `count` rows, `step` apart. They are cut into `groups` equal runs.
+cdef struct Scan:
+    Py_ssize_t first, step, count, groups
+
 
 cdef class ActiveSet:
     cdef list arrays
     cdef Py_ssize_t count, capacity, fresh
+    cdef int threads
 
     # By position.
     cdef Py_ssize_t* variables  # which coefficient is there
@@ -26,22 +31,33 @@ cdef class ActiveSet:
     # What a state adds to the residual to give the gain from rising, or the loss from falling.
     cdef double rise[STATES]
     cdef double fall[STATES]
+    cdef double rise_outside[STATES]  # the same, with the working set barred
+    cdef double fall_outside[STATES]
     cdef double top, bottom  # the largest gain and the smallest loss, at the last `select`
+    cdef Py_ssize_t top_at, bottom_at  # their positions
 
     cdef Py_ssize_t* working  # positions, the newest last
-    cdef Py_ssize_t working_count, selections
-    cdef Candidate* candidates
+    cdef Py_ssize_t working_count, selections, windows
+    cdef Scan scan
+    cdef Candidate* risers  # the best of each group
+    cdef Candidate* fallers
     cdef Py_ssize_t* places  # scratch, as is `spare`
     cdef char* spare
 
     cdef void set_state(self, Py_ssize_t position, double coef, double lower,
                         double upper) noexcept nogil
     cdef void choose(self, Py_ssize_t position) noexcept nogil
-    cdef void choose_worst(self, Py_ssize_t first, Py_ssize_t active, Py_ssize_t step,
-                           Py_ssize_t wanted) noexcept nogil
-    cdef void select(self, Py_ssize_t active) noexcept nogil
+    cdef void scan_groups(self, Py_ssize_t start) noexcept nogil
+    cdef int choose_worst(self, Py_ssize_t first, Py_ssize_t active, Py_ssize_t step,
+                          Py_ssize_t wanted) except -1 nogil
+    cdef int select(self, Py_ssize_t active) except -1 nogil
+    cdef const Py_ssize_t* in_order(self, Py_ssize_t active) noexcept nogil
     cdef void release(self, Py_ssize_t most) noexcept nogil
     cdef double share_near(self, Py_ssize_t active) noexcept nogil
     cdef Py_ssize_t gather_near(self, Py_ssize_t active, double margin, uint8_t barred,
                                 Py_ssize_t most) noexcept nogil
+    cdef Py_ssize_t gather_window(self, Py_ssize_t active, Py_ssize_t size) noexcept nogil
+    cdef void gather_marked(self, Py_ssize_t front, Py_ssize_t active) noexcept nogil
+    cdef void merge(self, Py_ssize_t front, Py_ssize_t active) noexcept nogil
+    cdef void move_to_places(self, Py_ssize_t active) noexcept nogil
     cdef double intercept(self) noexcept nogil

@@ -9,17 +9,23 @@ cimport cython
 from libc.math cimport INFINITY, isfinite
 from libc.string cimport memcpy
 
-from mlfast._runtime.memory cimport allocate
-from mlfast._solvers.svm.shortlist cimport Shortlist, offer, trim
+from mlfast._runtime.memory cimport allocate, round_up
+from mlfast._runtime.pool cimport parallel_for
+from mlfast._solvers.svm.shortlist cimport put_largest_first
 
 cdef enum:
-    SCAN_RUN = 512  # rows offered to the shortlists between two looks at their length
-    SAMPLE_ROWS = 256
+    # With this many groups for each row wanted, one in nine of the worst is hidden by a worse one.
+    GROUPS_PER_WANTED = 4
+    GROUP_ROWS = 512  # at most, and this many groups make a task, which then takes up to 10 µs
+    TASK_GROUPS = 16
+    PARALLEL_ROWS = 2048  # a scan of fewer takes less time than calling the workers
+    SAMPLE_ROWS = 256  # they give the share of rows that can violate to within 0.03
     # The worst violators tend to be neighbours, and mending a few of them mends the rest. So they
     # get a quarter of the free room, and the worst of a thin sample of the rows get the remainder.
     # On eight public sets that cut the kernel entries by a sixth, and the rounds by up to half.
     WORST_SHARE = 4
     SAMPLE_FACTOR = 6  # rows in the sample for each fresh one
+    PARTNER_SHARE = 4  # of a window. An equal partner, or a tiny one, took a fifth longer.
 
 ctypedef fused Item:
     Py_ssize_t
@@ -43,6 +49,14 @@ cdef void scatter(Item* items, const Py_ssize_t* places, Py_ssize_t count,
     memcpy(items, spare, count * sizeof(Item))
 
 
+cdef inline Py_ssize_t group_count(Py_ssize_t rows, Py_ssize_t wanted) noexcept nogil:
+    return round_up(max(GROUPS_PER_WANTED * wanted, rows // GROUP_ROWS + 1), TASK_GROUPS)
+
+
+cdef void scan_task(void* rows, Py_ssize_t chunk, int slot) noexcept nogil:
+    (<ActiveSet>rows).scan_groups(chunk * TASK_GROUPS)
+
+
 @cython.final
 cdef class ActiveSet:
     """These rows of a kernel matrix, and a working set of up to `capacity` of them.
@@ -63,11 +77,14 @@ cdef class ActiveSet:
         self.residuals = <double*>allocate(self.arrays, 2 * count * sizeof(double) + count)
         self.spare = <char*>(self.residuals + count)
         self.states = <uint8_t*>(self.residuals + 2 * count)
-        self.candidates = <Candidate*>allocate(
-            self.arrays, 2 * (2 * capacity + SCAN_RUN) * sizeof(Candidate))
+        cdef Py_ssize_t groups = group_count(count, fresh)
+        self.risers = <Candidate*>allocate(self.arrays, 2 * groups * sizeof(Candidate))
+        self.fallers, self.threads = self.risers + groups, 1
         for i in range(STATES):
             self.rise[i] = (epsilon if i & NEGATIVE else -epsilon) if i & CAN_RISE else -INFINITY
             self.fall[i] = (-epsilon if i & POSITIVE else epsilon) if i & CAN_FALL else INFINITY
+            self.rise_outside[i] = -INFINITY if i & CHOSEN else self.rise[i]
+            self.fall_outside[i] = INFINITY if i & CHOSEN else self.fall[i]
         for i in range(count):
             self.variables[i], self.rows[i], self.states[i] = i, rows[i], 0
 
@@ -78,40 +95,52 @@ cdef class ActiveSet:
             | (coef > lower) * CAN_FALL | (coef > 0) * POSITIVE | (coef < 0) * NEGATIVE)
 
     cdef void choose(self, Py_ssize_t position) noexcept nogil:
-        if not self.states[position] & CHOSEN:
+        if position >= 0 and not self.states[position] & CHOSEN:
             self.states[position] |= CHOSEN
             self.working[self.working_count] = position
             self.working_count += 1
 
-    cdef void choose_worst(self, Py_ssize_t first, Py_ssize_t active, Py_ssize_t step,
-                           Py_ssize_t wanted) noexcept nogil:
-        """Add the `wanted` best risers, and as many fallers, among every `step`th active row."""
-        cdef Shortlist risers = Shortlist(self.candidates, 0, -INFINITY)
-        cdef Shortlist fallers = Shortlist(
-            self.candidates + 2 * self.capacity + SCAN_RUN, 0, -INFINITY)
+    cdef void scan_groups(self, Py_ssize_t start) noexcept nogil:
+        """Find the best riser and faller outside the working set, in each group of one task."""
+        cdef Scan scan = self.scan
         cdef const double* residuals = self.residuals
         cdef const uint8_t* states = self.states
-        cdef Py_ssize_t end, i = first
-        cdef double up, down
-        while i < active:
-            end = min(i + step * SCAN_RUN, active)
+        cdef Py_ssize_t group, i, end, riser, faller
+        cdef double up, down, top, bottom
+        for group in range(start, start + TASK_GROUPS):
+            i = scan.first + group * scan.count // scan.groups * scan.step
+            end = scan.first + (group + 1) * scan.count // scan.groups * scan.step
+            top, bottom, riser, faller = -INFINITY, INFINITY, -1, -1
             while i < end:
-                up = residuals[i] + self.rise[states[i]]
-                down = -(residuals[i] + self.fall[states[i]])
-                if (up > risers.threshold) | (down > fallers.threshold) and not states[i] & CHOSEN:
-                    offer(&risers, up, i)
-                    offer(&fallers, down, i)
-                i += step
-            if risers.count > 3 * wanted or i >= active:
-                trim(&risers, wanted)
-            if fallers.count > 3 * wanted or i >= active:
-                trim(&fallers, wanted)
-        for i in range(risers.count):
-            self.choose(risers.items[i].position)
-        for i in range(fallers.count):
-            self.choose(fallers.items[i].position)
+                up = residuals[i] + self.rise_outside[states[i]]
+                down = residuals[i] + self.fall_outside[states[i]]
+                riser, faller = i if up > top else riser, i if down < bottom else faller
+                top, bottom = max(top, up), min(bottom, down)
+                i += scan.step
+            self.risers[group] = Candidate(top, riser)
+            self.fallers[group] = Candidate(-bottom, faller)
 
-    cdef void select(self, Py_ssize_t active) noexcept nogil:
+    cdef int choose_worst(self, Py_ssize_t first, Py_ssize_t active, Py_ssize_t step,
+                          Py_ssize_t wanted) except -1 nogil:
+        """Add `wanted` of the best risers, and as many fallers, among every `step`th active row.
+
+        Each group of rows puts up its best, and the best of those are taken. So the very best is
+        among them.
+        """
+        cdef Py_ssize_t i, count = (active - first + step - 1) // step
+        cdef Py_ssize_t groups = group_count(count, wanted)
+        self.scan = Scan(first, step, count, groups)
+        parallel_for(scan_task, <void*>self, groups // TASK_GROUPS,
+                     self.threads if count >= PARALLEL_ROWS else 1)
+        put_largest_first(self.risers, groups, wanted)
+        put_largest_first(self.fallers, groups, wanted)
+        for i in range(wanted):
+            self.choose(self.risers[i].position)
+        for i in range(wanted):
+            self.choose(self.fallers[i].position)
+        return 0
+
+    cdef int select(self, Py_ssize_t active) except -1 nogil:
         """Add the fresh rows to the working set, and find the gap."""
         cdef Py_ssize_t i, step = active // (SAMPLE_FACTOR * self.fresh)
         cdef Py_ssize_t full = self.working_count + self.fresh
@@ -127,8 +156,19 @@ cdef class ActiveSet:
                               (full - self.working_count) // 2)
         self.top, self.bottom = -INFINITY, INFINITY
         for i in range(self.working_count):
-            self.top = max(self.top, gain(self, self.working[i]))
-            self.bottom = min(self.bottom, loss(self, self.working[i]))
+            if gain(self, self.working[i]) > self.top:
+                self.top, self.top_at = gain(self, self.working[i]), self.working[i]
+            if loss(self, self.working[i]) < self.bottom:
+                self.bottom, self.bottom_at = loss(self, self.working[i]), self.working[i]
+        return 0
+
+    cdef const Py_ssize_t* in_order(self, Py_ssize_t active) noexcept nogil:
+        """List the working set by position, in scratch that lasts until `release`."""
+        cdef Py_ssize_t i, found = 0
+        for i in range(active):
+            self.places[found] = i
+            found += self.states[i] & CHOSEN != 0
+        return self.places
 
     cdef void release(self, Py_ssize_t most) noexcept nogil:
         """Empty the working set, but for the newest `most` rows that lie between their bounds."""
@@ -160,25 +200,62 @@ cdef class ActiveSet:
         """
         cdef double low = min(self.top, self.bottom) - margin
         cdef double high = max(self.top, self.bottom) + margin
-        cdef Py_ssize_t i, near, back, front = 0
+        cdef Py_ssize_t i, front = 0
         for i in range(active):
             self.spare[i] = (((gain(self, i) >= low) | (loss(self, i) <= high))
                              & (self.states[i] & barred == 0))
             front += self.spare[i]
-        if front > most:
-            return front
-        self.release(0)
-        back, front = front, 0
+        if front <= most:
+            self.gather_marked(front, active)
+        return front
+
+    cdef Py_ssize_t gather_window(self, Py_ssize_t active, Py_ssize_t size) noexcept nogil:
+        """Move to the front the neighbours of the worst pair, and return how many those are.
+
+        One of the two, by turns, brings `size` consecutive rows. The other brings fewer, through
+        which the first's share of Σβ can change.
+        """
+        cdef Py_ssize_t i, front = 0, one = self.top_at, other = self.bottom_at
+        cdef Py_ssize_t fewer = size // PARTNER_SHARE
+        self.windows += 1
+        if self.windows % 2:
+            one, other = other, one
+        one = min(max(one - size // 2, 0), active - size)
+        other = min(max(other - fewer // 2, 0), active - fewer)
         for i in range(active):
-            near = self.spare[i]
-            self.places[i] = front if near else back
-            front += near
-            back += 1 - near
+            self.spare[i] = one <= i < one + size or other <= i < other + fewer
+            front += self.spare[i]
+        self.gather_marked(front, active)
+        return front
+
+    cdef void gather_marked(self, Py_ssize_t front, Py_ssize_t active) noexcept nogil:
+        """Move up the `front` rows that `spare` marks, in order, and empty the working set."""
+        cdef Py_ssize_t i, marked, back = front, taken = 0
+        self.release(0)
+        for i in range(active):
+            marked = self.spare[i]
+            self.places[i] = taken if marked else back
+            taken += marked
+            back += 1 - marked
+        self.move_to_places(active)
+
+    cdef void merge(self, Py_ssize_t front, Py_ssize_t active) noexcept nogil:
+        """Undo a gathering, so that the active rows are in the order of their variables again."""
+        cdef Py_ssize_t place, first = 0, second = front
+        cdef bint is_first
+        for place in range(active):
+            is_first = second == active or (
+                first < front and self.variables[first] < self.variables[second])
+            self.places[first if is_first else second] = place
+            first += is_first
+            second += not is_first
+        self.move_to_places(active)
+
+    cdef void move_to_places(self, Py_ssize_t active) noexcept nogil:
         scatter(self.variables, self.places, active, self.spare)
         scatter(self.rows, self.places, active, self.spare)
         scatter(self.residuals, self.places, active, self.spare)
         scatter(self.states, self.places, active, self.spare)
-        return front
 
     cdef double intercept(self) noexcept nogil:
         """Return the mean residual between the bounds, or else the middle of what is allowed."""

@@ -15,9 +15,10 @@ from mlfast._data.types import Doubles, Indices
 from mlfast._runtime.blas import blas_call
 from mlfast._runtime.pool import parallel_map
 from mlfast._solvers.probabilities import log_softmax
-from mlfast._solvers.svm.duals import Dual, DualSettings, fit_classes
+from mlfast._solvers.svm.duals import fit_classes
 from mlfast._solvers.svm.folds import FOLDS, count_observations, held_out_shares, sample_by_class
 from mlfast._solvers.svm.machine import Machine
+from mlfast._solvers.svm.problem import Dual, DualSettings
 from mlfast._solvers.svm.training_set import Trainer
 from mlfast._solvers.svm.voting import margins
 
@@ -70,7 +71,7 @@ def calibrate(
     folds = range(2 if np.bincount(labels, counts).min() >= AMPLE_ROWS else FOLDS)
     sample = sample_by_class(labels)
     reference = machine.decide(rows.X[first[sample]], settings.threads)
-    at_once, settings = settings.shared_by(len(folds))
+    settings = settings.shared_by(len(folds))._replace(keeps_interrupted=False)
     scored: dict[int, tuple[Indices, Doubles]] = {}
     interrupted: list[int] = []
 
@@ -94,7 +95,7 @@ def calibrate(
         scored[fold] = held, partial.decide(X, settings.threads, lambda z: margins(z - drift))
         return duals
 
-    duals = [dual for solves in parallel_map(score, folds, at_once) for dual in solves]
+    duals = [dual for solves in parallel_map(score, folds, settings.threads) for dual in solves]
     done, evidence = sorted(scored), counts.sum()
     if done and np.bincount(labels, shares[done].sum(axis=0)).all():
         held = np.concatenate([scored[fold][0] for fold in done])

@@ -7,12 +7,13 @@ from numpy.typing import NDArray
 from mlfast._data.types import Doubles
 from mlfast._kernel.gram import Gram
 
+class Stopped(Exception): ...
+
+def extent(target: Doubles, lower: Doubles, upper: Doubles) -> tuple[float, float]: ...
+
 @final
 class Decomposition:
-    bound: float
-    largest_target: float
     steps: int
-    stopped: bool
     stalled: bool
     def __init__(
         self,
@@ -29,5 +30,5 @@ class Decomposition:
         watch: Callable[[int, float], bool] | None,
     ) -> None: ...
     def run(
-        self, rough: Gram | None, exact: Gram, tolerance: float, residuals: Doubles, known: bool
+        self, single: Gram | None, exact: Gram, tolerance: float, residuals: Doubles, known: bool
     ) -> tuple[float, float]: ...

@@ -4,43 +4,80 @@ It minimises ½ βᵀKβ - targetᵀβ + ε‖β‖₁ over lower ≤ β ≤ upp
 active rows are always up to date. Shrinking is a recursion: solve for the rows that can still
 violate, pass their moves on to the rest, and look again. So the solver ends only after it has seen
 the gap over all rows.
+
+Under a narrow kernel the rows come in the order of a tree, and the same recursion runs on windows
+of neighbours. Their working sets interact, so a round does more, and their tiles are few.
 """
 
 cimport cython
 from cpython.mem cimport PyMem_RawFree, PyMem_RawMalloc
-from cpython.time cimport monotonic
-from libc.math cimport fabs, sqrt
+from libc.math cimport INFINITY, fabs, sqrt
 from libc.string cimport memcpy
 
 from mlfast._kernel.gram cimport Gram
+from mlfast._runtime.clock cimport now
 from mlfast._runtime.memory cimport allocate
-from mlfast._runtime.pool cimport checkpoint
+from mlfast._runtime.pool cimport Alarm, checkpoint, swap_alarm
 from mlfast._solvers.svm.active_set cimport VERIFIED, ActiveSet
 from mlfast._solvers.svm.smo cimport Smo, Variable
 
 # A round narrows its own gap by this factor. More would be undone by the rows outside it.
 cdef double REDUCTION = 0.3
-# When the free rows do not all fit in the working set, the rounds creep along a valley. They then
-# solve more closely, and move this much too far, as in successive over-relaxation.
+# When the free rows do not all fit in the working set, the rounds are block Gauss-Seidel steps that
+# creep along a valley. They then solve more closely, and move too far, as in successive
+# over-relaxation. Any factor below 2 still descends.
 cdef double CROWDED_REDUCTION = 0.2
 cdef double OVERSHOOT = 1.35
-# Shrinking must leave at most this share of the rows, which also bounds the recursion.
+# A working set that holds every active row has no rows outside it, and narrows its gap by this
+# factor. SMO works in units of the gap, and single precision keeps four more digits than that.
+cdef double REDUCTION_ALONE = 1e-3
+# A solve that is checked later aims at this share of the tolerance, so that most pass at once.
+cdef double MARGIN = 0.9
+# Shrinking must leave at most this share of the rows, to pay for moving them. That also bounds the
+# depth of the recursion.
 cdef double SHRINK_TO = 0.7
-# Among rows of which this share support, half of the square is less than their columns.
+# Once this share of the rows support, half of the square costs less than their columns. It is above
+# a half because a symmetric product sums each entry twice.
 cdef double SYMMETRIC_SHARE = 0.7
-# float32 residuals are good to about this.
-cdef double ROUGH_GAP = 1e-4
-# A watcher needs the GIL, so after the first rounds it is called only this often.
+# Single-precision residuals are good to about this, so a smaller gap is left to double precision.
+cdef double SINGLE_GAP = 1e-4
+# The largest error seen in some residuals, times this, is taken to bound the errors of the others.
+cdef double ERROR_FACTOR = 4
+# A watcher needs the GIL, for which it may wait 5 ms. So it is called only this often, and in each
+# of the first rounds, so that a short fit reports too.
 cdef double WATCH_SECONDS = 0.02
 
 cdef enum:
     WATCHED_ROUNDS = 8
-    STEPS_PER_ROW = 10  # in a round, unless the working set holds every active row
+    # A window has a quarter of the active rows, and at least two working sets' worth. Smaller
+    # ones spend more time on passing their moves on than they save in their rounds.
+    WINDOW_SHARE = 4
+    WINDOW_ROWS = 2048
+    # Bounds on a round's steps, which end one that zigzags. A usual round takes one for each row.
+    STEPS_PER_ROW = 10
     STEPS_PER_ROW_ALONE = 200
 
 cdef struct Earlier:
     Py_ssize_t variable
     double coef
+
+
+class Stopped(Exception):
+    """Unwinds a solve, from any depth, when its budget or its watcher ends it."""
+
+
+cdef int watch_when_due(void* solver) except -1 nogil:
+    return (<Decomposition>solver).report() if now() > (<Decomposition>solver).next_watch else 0
+
+
+def extent(const double[::1] target not None, const double[::1] lower not None,
+           const double[::1] upper not None):
+    """Return the largest bound and the largest target in magnitude, and keep the GIL meanwhile."""
+    cdef double bound = 0, largest = 0
+    cdef Py_ssize_t i
+    for i in range(min(target.shape[0], lower.shape[0], upper.shape[0])):
+        bound, largest = max(bound, upper[i], -lower[i]), max(largest, fabs(target[i]))
+    return bound, largest
 
 
 @cython.final
@@ -50,15 +87,14 @@ cdef class Decomposition:
     A working set has up to `width` rows, of which `fresh` are new in each round.
     """
 
-    cdef readonly double bound, largest_target  # in magnitude
     cdef readonly long long steps
-    cdef readonly bint stopped  # by the budget or the watcher
     cdef readonly bint stalled  # no step can be represented in this precision
     cdef const Py_ssize_t[::1] row_of
     cdef const double[::1] target, lower, upper
     cdef double[::1] coefs
     cdef double epsilon, next_watch
     cdef bint shrinking, crowded
+    cdef bint local  # neighbours are consecutive rows, and products skip what is far apart
     cdef long long budget, rounds
     cdef object watch
     cdef Smo smo
@@ -86,55 +122,67 @@ cdef class Decomposition:
         self.weights = <double*>allocate(self.arrays, count * sizeof(double))
         for i in range(count):
             self.set.set_state(i, coefs[i], lower[i], upper[i])
-            self.bound = max(self.bound, upper[i], -lower[i])
-            self.largest_target = max(self.largest_target, fabs(target[i]))
 
-    def run(self, Gram rough, Gram exact not None, double tolerance,
+    def run(self, Gram single, Gram exact not None, double tolerance,
             double[::1] residuals not None, bint known):
-        """Solve with `rough` if there is one, and finish with `exact`.
+        """Solve in `single` precision if there is such a matrix, and finish with `exact`.
 
-        Set `residuals`, which are `known` if they already hold those of the start, to float32's
-        accuracy. Return the intercept, and how far rounding may have moved a residual.
+        Set `residuals`, which are `known` if they already hold those of the start, to single
+        precision. Return the intercept, and how far rounding may have moved a residual. The
+        budget and the watcher raise `Stopped`, which leaves the coefficients feasible.
         """
         cdef Py_ssize_t i, count = self.set.count
-        cdef Py_ssize_t size = exact.count if rough is None else min(exact.count, rough.count)
-        cdef bint twice = rough is not None
+        cdef Py_ssize_t size = exact.count if single is None else min(exact.count, single.count)
+        cdef bint twice = single is not None
         if residuals.shape[0] != count:
             raise ValueError("The problem's vectors differ in length.")
         for i in range(count):
             self.set.residuals[i] = residuals[i]
             if not 0 <= self.row_of[i] < size:
                 raise ValueError("The problem's rows are not those of its kernel matrix.")
-        with nogil:
-            if twice:
-                if not known:
-                    self.recompute(rough, count)
-                # The margin lets most problems pass the check without another step.
-                self.descend(rough, count, max(0.9 * tolerance, ROUGH_GAP))
-                self.verify(exact, self.rounding(rough), tolerance)
-            else:
-                self.recompute(exact, count)
-                self.descend(exact, count, tolerance)
-            for i in range(count):
-                residuals[self.set.variables[i]] = self.set.residuals[i]
+        self.set.threads, self.local = exact.threads, (single or exact).cutoff > 0
+        self.set.top, self.set.bottom = INFINITY, -INFINITY
+        self.next_watch = INFINITY if self.watch is None else now() + WATCH_SECONDS
+        cdef Alarm outer = swap_alarm(Alarm(watch_when_due, <void*>self))
+        try:
+            with nogil:
+                if twice:
+                    if not known:
+                        self.recompute(single, count)
+                    self.descend(single, count, max(MARGIN * tolerance, SINGLE_GAP))
+                    self.verify(exact, self.rounding(single), tolerance)
+                else:
+                    self.recompute(exact, count)
+                    self.descend(exact, count, tolerance)
+        finally:
+            swap_alarm(outer)
+        for i in range(count):
+            residuals[self.set.variables[i]] = self.set.residuals[i]
         return self.set.intercept(), self.rounding(exact)
 
     cdef int descend(self, Gram gram, Py_ssize_t active, double tolerance) except -1 nogil:
         """Narrow the gap among the first `active` rows to `tolerance`, if it can."""
         cdef Py_ssize_t front, most = <Py_ssize_t>(SHRINK_TO * active)
-        while not self.stopped and not self.stalled:
+        cdef double goal
+        while not self.stalled:
             self.set.select(active)
             if not self.set.top - self.set.bottom > tolerance:
                 break
-            if self.steps >= self.budget or self.is_told_to_stop():
-                self.stopped = True
-                break
+            if self.steps >= self.budget:
+                raise Stopped
+            if self.rounds <= WATCHED_ROUNDS and self.watch is not None:
+                self.report()
+            checkpoint()
             front = active
             if (self.shrinking and active > self.smo.capacity
                     and self.set.share_near(active) < SHRINK_TO):
                 front = self.set.gather_near(active, 0, 0, most)
             if front <= most:
                 self.descend_on_front(gram, front, active, tolerance)
+            elif self.local and active > 2 * WINDOW_ROWS:
+                goal = max(MARGIN * tolerance, REDUCTION * (self.set.top - self.set.bottom))
+                front = self.set.gather_window(active, max(WINDOW_ROWS, active // WINDOW_SHARE))
+                self.descend_on_front(gram, front, active, goal)
             else:
                 self.run_round(gram, active, tolerance)
         self.set.release(0)
@@ -143,18 +191,20 @@ cdef class Decomposition:
     cdef int run_round(self, Gram gram, Py_ssize_t active, double tolerance) except -1 nogil:
         """Run SMO on the working set, and pass its moves on to the active residuals."""
         cdef Py_ssize_t i, variable, count = self.set.working_count
-        cdef const Py_ssize_t* working = self.set.working
+        cdef const Py_ssize_t* working = (self.set.in_order(active) if self.local
+                                          else self.set.working)
         cdef double gap = self.set.top - self.set.bottom, middle = self.set.bottom + gap / 2
         cdef bint alone = count == active, crowded = self.crowded and not alone
         cdef double scale = OVERSHOOT if crowded else 1  # of the slopes that SMO is shown
-        cdef double goal = (max(0.9 * tolerance, 1e-3 * gap) if alone else
+        cdef double goal = (max(MARGIN * tolerance, REDUCTION_ALONE * gap) if alone else
                             max(tolerance / 2, (CROWDED_REDUCTION if crowded else REDUCTION) * gap))
         cdef Variable* local = self.smo.variables
         for i in range(count):
             variable = self.set.variables[working[i]]
             self.columns[i] = self.row_of[variable]
-            local[i] = Variable(self.coefs[variable], self.lower[variable], self.upper[variable],
-                                scale * (self.set.residuals[working[i]] - middle))
+            local[i].coef = self.coefs[variable]
+            local[i].lower, local[i].upper = self.lower[variable], self.upper[variable]
+            local[i].residual = scale * (self.set.residuals[working[i]] - middle)
         gram.block(self.columns, count, self.smo.block, self.smo.stride)
         self.steps += self.smo.solve(
             count, gram.single, scale * self.epsilon, scale * gap, scale * goal,
@@ -184,47 +234,54 @@ cdef class Decomposition:
             for i in range(front):
                 earlier[i] = Earlier(self.set.variables[i], self.coefs[self.set.variables[i]])
             self.descend(gram, front, tolerance)
-            if self.stopped:
-                return 0
             for i in range(front):
                 variable = earlier[i].variable
                 self.add_term(variable, earlier[i].coef - self.coefs[variable])
         finally:
             PyMem_RawFree(earlier)
-        return self.apply_terms(gram, front, active)
+        self.apply_terms(gram, front, active)
+        if self.local:
+            self.set.merge(front, active)
+        return 0
 
-    cdef int verify(self, Gram exact, double doubt, double tolerance) except -1 nogil:
-        """Finish in float64, from residuals that may be wrong by `doubt`.
+    cdef int verify(self, Gram exact, double error, double tolerance) except -1 nogil:
+        """Finish in float64, from residuals that may be wrong by `error`.
 
-        Only a row within that doubt of violating needs its residual computed afresh. Those rows
-        also measure the error, and widen the doubt if it was too small.
+        Only a row within that error of violating needs its residual computed afresh. Those rows
+        also measure the error, and raise the bound if it was too small.
         """
         cdef Py_ssize_t i, front
-        cdef double* rough = <double*>self.set.spare
+        cdef double* before = <double*>self.set.spare
         if self.stalled:
             self.stalled = False
             self.set.select(self.set.count)
-        while not self.stopped and not self.stalled:
-            front = self.set.gather_near(self.set.count, doubt, VERIFIED, self.set.count)
+        while not self.stalled:
+            front = self.set.gather_near(self.set.count, error, VERIFIED, self.set.count)
             if front == 0 and not self.set.top - self.set.bottom > tolerance:
                 break
-            memcpy(rough, self.set.residuals, front * sizeof(double))
+            memcpy(before, self.set.residuals, front * sizeof(double))
             self.recompute(exact, front)
             for i in range(front):
                 self.set.states[i] = self.set.states[i] | VERIFIED
-                doubt = max(doubt, 4 * fabs(self.set.residuals[i] - rough[i]))
+                error = max(error, ERROR_FACTOR * fabs(self.set.residuals[i] - before[i]))
+            if self.local:
+                self.set.merge(front, self.set.count)
             self.descend(exact, self.set.count, tolerance)
         return 0
 
     cdef double rounding(self, Gram gram) noexcept nogil:
-        """Estimate the most that the entries' errors, which are independent, move a residual."""
+        """Estimate the most that the entries' errors move a residual.
+
+        Rounding errors are independent. Those of skipped entries are not, so they are summed.
+        """
         cdef Py_ssize_t i
-        cdef double largest = 0, squares = 0
+        cdef double largest = 0, squares = 0, total = 0
         for i in range(self.set.count):
             largest = max(largest, fabs(self.coefs[i]))
+            total += fabs(self.coefs[i])
         for i in range(self.set.count if largest else 0):
             squares += (self.coefs[i] / largest) ** 2
-        return 2 * gram.error * largest * sqrt(squares)
+        return 2 * gram.error * largest * sqrt(squares) + gram.cutoff * total
 
     cdef int recompute(self, Gram gram, Py_ssize_t count) except -1 nogil:
         """Set the first `count` residuals to target - Kβ."""
@@ -251,10 +308,10 @@ cdef class Decomposition:
         return gram.add_product(self.set.rows + first, last - first, self.columns, self.weights,
                                 terms, self.set.residuals + first)
 
-    cdef int is_told_to_stop(self) except -1 nogil:
-        checkpoint()
-        if self.watch is None or (self.rounds > WATCHED_ROUNDS and monotonic() < self.next_watch):
-            return False
-        self.next_watch = monotonic() + WATCH_SECONDS
-        with gil:
-            return bool(self.watch(self.steps, self.set.top - self.set.bottom))
+    cdef int report(self) except -1 with gil:
+        """Tell the watcher how far the solve has come, and stop if it says so."""
+        self.next_watch = INFINITY  # the watcher may itself use the pool
+        if self.watch(self.steps, self.set.top - self.set.bottom):
+            raise Stopped
+        self.next_watch = now() + WATCH_SECONDS
+        return 0

@@ -1,12 +1,8 @@
-"""Classification, regression and the one-class problem, each posed as the one dual problem.
-
-That is: minimise ½ βᵀKβ - targetᵀβ + ε‖β‖₁ over lower ≤ β ≤ upper, with Σβ fixed.
-"""
+"""Classification, regression and the one-class problem, each posed as the one dual problem."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from itertools import combinations
 from typing import NamedTuple
 
@@ -14,14 +10,13 @@ import numpy as np
 
 from mlfast._data.types import Doubles, Indices
 from mlfast._runtime.pool import parallel_map
-from mlfast._solvers.svm.decomposition import Decomposition
 from mlfast._solvers.svm.machine import Machine, SupportVectors
 from mlfast._solvers.svm.pairs import members_by_class, pose_pair
+from mlfast._solvers.svm.problem import Dual, DualSettings, Problem
+from mlfast._solvers.svm.solver import solve
+from mlfast._solvers.svm.stopping import best_so_far, judge, make_drafts
 from mlfast._solvers.svm.training_set import Trainer
 
-# The automatic bound on pair updates: a few seconds of them, and far more for each row than any
-# problem that converges was seen to need.
-BUDGET, BUDGET_PER_ROW = 20_000_000, 500
 # As a share of the support vectors. Around this, the two ways to start take about as long.
 FEW_FREE = 0.25
 # As a share of the spread of y. Times the default tol, it is still far above the rounding of y.
@@ -29,35 +24,6 @@ FINEST_SCALE = 1e-6
 # The most that a float64 kernel entry differs between a fit and a prediction, as a share of the
 # largest: each is within 1e-12 of the truth.
 ENTRY_ERRORS = 2e-12
-
-
-class DualSettings(NamedTuple):
-    """How hard to try."""
-
-    tol: float
-    max_iter: int  # -1 is automatic
-    shrinking: bool
-    cache_bytes: int
-    threads: int
-    watch: Callable[[int, float], bool] | None
-
-    def shared_by(self, jobs: int) -> tuple[int, DualSettings]:
-        """Return how many of `jobs` to run at once, and the settings for each."""
-        # With fewer jobs than threads, the threads are better spent inside each one.
-        at_once = self.threads if jobs >= self.threads else 1
-        # What is cached decides the last bits, so a share must not depend on the threads.
-        return at_once, self._replace(cache_bytes=self.cache_bytes // jobs)
-
-
-class Dual(NamedTuple):
-    """The outcome of one solve."""
-
-    coefs: Doubles
-    residuals: Doubles
-    intercept: float
-    steps: int
-    converged: bool
-    interrupted: bool  # by the watcher
 
 
 class Start(NamedTuple):
@@ -86,21 +52,30 @@ def fit_classes(
     present, members = members_by_class(labels, totals)
     pairs = list(combinations(range(len(members)), 2))
     dual = np.zeros((len(members) - 1, len(labels)))
-    at_once, settings = settings.shared_by(len(pairs))
 
-    def separate(index: int) -> Dual:
+    def pose(index: int) -> tuple[Indices, Problem]:
         i, j = pairs[index]
         # scikit-learn's signs: the first class is positive, unless there are only two.
         positive, negative = (i, j) if len(pairs) > 1 else (j, i)
         rows, sign, lower, upper = pose_pair(members[positive], members[negative], totals)
-        coefs, residuals = np.zeros(len(rows)), None
+        return rows, Problem(trainer.places[rows], sign, lower, upper)
+
+    def separate(index: int) -> Dual:
+        (i, j), (rows, problem) = pairs[index], pose(index)
+        coefs = residuals = None
         if start is not None and (earlier := start.duals[index]).converged:
-            coefs, residuals = _grown(earlier, start.growth, sign, totals[rows])
-        result = _solve(trainer, rows, sign, lower, upper, coefs, 0.0, settings, residuals)
-        dual[i if j - 1 == i else np.where(sign > 0, j - 1, i), rows] = result.coefs
+            coefs, residuals = _grown(earlier, start.growth, problem.target, totals[rows])
+        result = solve(trainer.matrix, problem, settings, coefs, residuals)
+        if result.stopped:
+            drafted = drafts.get(index)
+            result = best_so_far(trainer.matrix, problem, result, drafted, settings, len(pairs))
+        dual[i if j - 1 == i else np.where(problem.target > 0, j - 1, i), rows] = result.coefs
         return result
 
-    duals = parallel_map(separate, range(len(pairs)), at_once)
+    settings = settings.shared_by(len(pairs))
+    lengths = [len(members[i]) + len(members[j]) for i, j in pairs]
+    drafts = make_drafts(trainer.matrix, lambda index: pose(index)[1], lengths, settings)
+    duals = parallel_map(separate, range(len(pairs)), settings.threads)
     support, dual = trainer.rows.repeats.spread(dual, bounds)
     found, groups = members_by_class(codes[support], bounds[support])
     sizes = dict(zip(found, map(len, groups), strict=True))
@@ -128,7 +103,6 @@ def fit_regression(
 ) -> Fit:
     """Fit y, with no loss on errors up to `epsilon`. `bounds` is C times each row's weight."""
     totals, target = trainer.rows.repeats.totals(bounds), y[trainer.rows.repeats.first]
-    rows, start = np.arange(len(totals)), np.zeros(len(totals))
     # As Σβ = 0, this moves only the intercept. The median, so that an outlier costs no digits.
     offset = _quantile(target, 0.5)
     with np.errstate(over="ignore", invalid="ignore"):
@@ -138,7 +112,11 @@ def fit_regression(
         unit = math.ldexp(1, math.frexp(scale * math.sqrt(0.5))[1])
         target, totals = target / unit, totals / unit
     settings = settings._replace(tol=settings.tol * (scale / unit))
-    result = _solve(trainer, rows, target, -totals, totals, start, epsilon / unit, settings)
+    problem = Problem(trainer.places, target, -totals, totals, epsilon / unit)
+    drafts = make_drafts(trainer.matrix, lambda _: problem, [len(target)], settings)
+    result = solve(trainer.matrix, problem, settings)
+    if result.stopped:
+        result = best_so_far(trainer.matrix, problem, result, drafts.get(0), settings)
     result = result._replace(coefs=result.coefs * unit, intercept=result.intercept * unit + offset)
     return _single(trainer, result, bounds)
 
@@ -166,20 +144,22 @@ def _quantile(values: Doubles, share: float) -> float:
 def fit_one_class(trainer: Trainer, weights: Doubles, nu: float, settings: DualSettings) -> Fit:
     """Enclose all but at most a share `nu` of the weight."""
     totals = trainer.rows.repeats.totals(weights)
-    rows, zeros = np.arange(len(totals)), np.zeros(len(totals))
-    running = np.cumsum(totals)
+    zeros, running = np.zeros(len(totals)), np.cumsum(totals)
     outside = nu * running[-1]
     # The decisions are in proportion to Σβ, so where that is small, tol must be too.
     settings = settings._replace(tol=settings.tol * min(outside, 1))
     remainder = np.maximum(outside - np.r_[0, running[:-1]], 0)
     start = np.where(running <= outside, totals, np.minimum(remainder, totals))
-    result = _solve(trainer, rows, zeros, zeros, totals, start, 0, settings)
+    problem = Problem(trainer.places, zeros, zeros, totals)
+    result = solve(trainer.matrix, problem, settings, start)
     # A row's decision is the intercept less its residual. The rows on the margin would take the
     # sign of the solver's error, so the boundary moves out past the last of them.
     edge = result.intercept
     if result.converged:  # the rows at their bounds weigh at most Σβ
         edge = result.residuals[result.coefs < totals].max(initial=edge)
-    elif not result.interrupted:
+    elif result.interrupted:  # the start is a density estimate, so any later step is usable too
+        edge = judge(trainer.matrix, problem, result.coefs, settings.threads, outside)[1]
+    else:
         machine = Machine(trainer.kernel, _single(trainer, result, weights).solution)
         z = machine.decide(trainer.rows.X[trainer.rows.repeats.first], settings.threads)[:, 0]
         order = z.argsort()
@@ -192,55 +172,3 @@ def _single(trainer: Trainer, result: Dual, bounds: Doubles) -> Fit:
     support, dual = trainer.rows.repeats.spread(result.coefs[None], bounds)
     counts, intercepts = np.array([len(support)]), np.array([result.intercept])
     return Fit(trainer.solution(support, counts, dual, intercepts), [result])
-
-
-def _working_set(count: int) -> tuple[int, int]:
-    """Return the most rows in a working set, and how many of them are new in each round.
-
-    The others are rows between their bounds, kept from earlier rounds. The block of kernel entries
-    for a large set would be most of the work in a small problem.
-    """
-    return (count, count) if count <= 512 else (512, 192) if count < 4096 else (1024, 448)
-
-
-def _solve(
-    trainer: Trainer,
-    rows: Indices,
-    target: Doubles,
-    lower: Doubles,
-    upper: Doubles,
-    coefs: Doubles,
-    epsilon: float,
-    settings: DualSettings,
-    residuals: Doubles | None = None,
-) -> Dual:
-    """Improve `coefs` in place. Their `residuals`, if known, save a pass over the kernel."""
-    count, matrix, rows = len(rows), trainer.matrix, trainer.places[rows]
-    budget = settings.max_iter if settings.max_iter >= 0 else BUDGET + BUDGET_PER_ROW * count
-    width, fresh = _working_set(count)
-    solver = Decomposition(
-        rows,
-        target,
-        lower,
-        upper,
-        coefs,
-        epsilon,
-        width,
-        fresh,
-        settings.shrinking,
-        budget,
-        settings.watch,
-    )
-    if not matrix.largest * solver.bound * count + solver.largest_target < 1e300:
-        raise ValueError(
-            "The problem overflows float64. Scale X and y, or lower C and the weights."
-        )
-    operators = matrix.grams(rows, solver.bound, width, settings.cache_bytes, settings.threads)
-    known = residuals is not None
-    residuals = np.empty(count) if residuals is None else residuals
-    intercept, rounding = solver.run(*operators, settings.tol, residuals, known)
-    if not math.isfinite(intercept):
-        raise ValueError("The problem has no finite solution. Check C, the weights and the kernel.")
-    converged = not solver.stopped and not solver.stalled and rounding <= settings.tol
-    interrupted = solver.stopped and solver.steps < budget
-    return Dual(coefs, residuals, intercept, solver.steps, converged, interrupted)

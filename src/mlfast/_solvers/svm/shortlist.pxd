@@ -1,20 +1,8 @@
-# The largest few of a stream of values, found without a branch that depends on the values.
+# The largest few of a list of values, found without a branch that depends on the values.
 
 cdef struct Candidate:
     double value
     Py_ssize_t position
-
-cdef struct Shortlist:
-    Candidate* items
-    Py_ssize_t count
-    double threshold  # nothing at or below this can be among the largest
-
-
-cdef inline void offer(Shortlist* shortlist, double value, Py_ssize_t position) noexcept nogil:
-    """The caller sees to it that there is room for one more."""
-    shortlist.items[shortlist.count].value = value
-    shortlist.items[shortlist.count].position = position
-    shortlist.count += value > shortlist.threshold
 
 
 cdef inline Py_ssize_t split(Candidate* items, Py_ssize_t start, Py_ssize_t end, double pivot,
@@ -30,10 +18,10 @@ cdef inline Py_ssize_t split(Candidate* items, Py_ssize_t start, Py_ssize_t end,
     return start
 
 
-cdef inline void trim(Shortlist* shortlist, Py_ssize_t wanted) noexcept nogil:
-    """Keep the `wanted` largest, by quickselect."""
-    cdef Candidate* items = shortlist.items
-    cdef Py_ssize_t middle, start = 0, end = shortlist.count
+cdef inline void put_largest_first(Candidate* items, Py_ssize_t count,
+                                   Py_ssize_t wanted) noexcept nogil:
+    """Move the `wanted` largest to the front, by quickselect."""
+    cdef Py_ssize_t middle, start = 0, end = count
     cdef double a, b, pivot
     while start < wanted < end:
         a, b = items[start].value, items[(start + end) // 2].value
@@ -45,8 +33,3 @@ cdef inline void trim(Shortlist* shortlist, Py_ssize_t wanted) noexcept nogil:
             start = middle
         else:
             end = middle
-    if shortlist.count > wanted:
-        shortlist.count = wanted
-        shortlist.threshold = items[0].value
-        for middle in range(wanted):
-            shortlist.threshold = min(shortlist.threshold, items[middle].value)

@@ -21,9 +21,7 @@ from mlfast._kernel.tiles.planning import DOUBLE, prefers_sparse, stored_as
 from mlfast._runtime.blas import blas_call
 from mlfast._solvers.svm.machine import SupportVectors
 from mlfast._solvers.svm.repeats import Repeats
-
-# The most rows in a working set.
-WIDEST_BLOCK = 1024
+from mlfast._solvers.svm.solver import WIDEST_BLOCK
 
 
 class TrainingSet:

@@ -1,0 +1,84 @@
+"""The one dual problem behind every support vector machine, and the record of a solve.
+
+That is: minimise ½ βᵀKβ - targetᵀβ + ε‖β‖₁ over lower ≤ β ≤ upper, with Σβ fixed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from mlfast._data.types import Doubles, Indices
+
+
+class DualSettings(NamedTuple):
+    """How hard to try."""
+
+    tol: float
+    max_iter: int  # -1 is automatic
+    shrinking: bool
+    cache_bytes: int
+    threads: int
+    watch: Callable[[int, float], bool] | None
+    keeps_interrupted: bool = True  # whether a fit that the watcher stops will be used
+
+    def shared_by(self, jobs: int) -> DualSettings:
+        """Return the settings for each of `jobs`, which may all run at once."""
+        # What is cached decides the last bits, so a share must not depend on the threads.
+        return self._replace(cache_bytes=self.cache_bytes // jobs)
+
+
+class Dual(NamedTuple):
+    """The outcome of one solve. After a stop, the residuals mean nothing."""
+
+    coefs: Doubles
+    residuals: Doubles
+    intercept: float
+    steps: int
+    converged: bool
+    stopped: bool  # by the budget of steps or the watcher
+    interrupted: bool  # by the watcher
+
+
+class Problem(NamedTuple):
+    """The dual problem on some `rows` of a kernel matrix."""
+
+    rows: Indices
+    target: Doubles
+    lower: Doubles
+    upper: Doubles
+    epsilon: float = 0.0
+
+    def take(self, members: Indices) -> Problem:
+        rows, target, lower, upper, epsilon = self
+        return Problem(rows[members], target[members], lower[members], upper[members], epsilon)
+
+    def sample(self, size: int) -> Indices:
+        """Return up to `size` members, ascending, that span the targets and so hold each class."""
+        count = len(self.rows)
+        if size >= count:
+            return np.arange(count)
+        picks = np.arange(size) * (count - 1) // (size - 1)
+        return np.sort(self.target.argsort(kind="stable")[picks])
+
+    def best_intercept(self, residuals: Doubles, total: float = 0.0) -> float:
+        """Return the intercept of least loss, given each row's residual and Σβ.
+
+        Each row asks for the bound on its side of the intercept, and those must add up to Σβ.
+        """
+        corners = np.r_[residuals - self.epsilon, residuals + self.epsilon]
+        drops = np.r_[self.upper, -self.lower]
+        order = corners.argsort(kind="stable")
+        passed = np.cumsum(drops[order])
+        place = passed[:-1].searchsorted(self.upper.sum() - total)
+        return float(corners[order[place]])
+
+    def wanted_coefs(self, errors: Doubles) -> Doubles:
+        """Return the coefficient that each row asks for, when the model falls short by `errors`."""
+        return np.where(errors > self.epsilon, self.upper, (errors < -self.epsilon) * self.lower)
+
+    def loss(self, errors: Doubles) -> float:
+        """Return C times the hinge or ε-insensitive loss."""
+        return float((abs(self.wanted_coefs(errors)) * (abs(errors) - self.epsilon)).sum())

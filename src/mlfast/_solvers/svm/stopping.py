@@ -1,0 +1,119 @@
+"""A usable model from a fit that is stopped.
+
+Half way through a solve the worst rows have their whole coefficients and the others none, which
+can predict worse than chance. The finished model of a sample, a draft, is much better. So a stopped
+solve gives whichever of the two has the lower loss. Drafts never change a solve that finishes.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from mlfast._data.types import Doubles
+from mlfast._kernel.operator import GivenOperator, KernelOperator
+from mlfast._runtime.pool import parallel_map
+from mlfast._solvers.svm.problem import Dual, DualSettings, Problem
+from mlfast._solvers.svm.solver import WIDEST_BLOCK, solve
+
+# Each draft has this many times the rows of the last. Together they add about a tenth to the time.
+GROWTH = 4
+# A closer solve of a sample predicts no better.
+DRAFT_TOL = 0.05
+# A draft takes about one step for each row. The bound ends an ill-conditioned one.
+STEPS_PER_ROW = 20
+# Drafts that are made after the stop have this many kernel entries among them: about 50 ms.
+LATE_ENTRIES = 1e8
+# Those have at least this many rows, below which Python takes most of the time.
+FEWEST_ROWS = 64
+# Models are compared on this many rows, whose residuals cost about as much as two rounds.
+JUDGING_ROWS = 2048
+
+
+def make_drafts(
+    matrix: KernelOperator | GivenOperator,
+    pose: Callable[[int], Problem],
+    counts: list[int],
+    settings: DualSettings,
+) -> dict[int, Dual]:
+    """Draft the problems, which have `counts` rows, if a watcher may stop them. Small ones wait.
+
+    Every problem has its draft of one size before any has the next.
+    """
+    drafts: dict[int, Dual] = {}
+    if settings.watch is None or not settings.keeps_interrupted:
+        return drafts
+
+    def improve(divisor: int, index: int) -> None:
+        dual = _draft(matrix, pose(index), counts[index] // divisor, settings)
+        if not dual.stopped:
+            drafts[index] = dual
+
+    for level in range(int(math.log(max(counts) / WIDEST_BLOCK, GROWTH)), 0, -1):
+        divisor = GROWTH**level
+        large = [index for index, count in enumerate(counts) if count >= divisor * WIDEST_BLOCK]
+        parallel_map(partial(improve, divisor), large, settings.threads)
+    return drafts
+
+
+def _draft(
+    matrix: KernelOperator | GivenOperator, problem: Problem, size: int, settings: DualSettings
+) -> Dual:
+    """Solve for a sample of the rows. The coefficients are feasible for the whole problem."""
+    members, watch = problem.sample(size), settings.watch
+    limit = settings.max_iter if settings.max_iter >= 0 else math.inf
+    settings = settings._replace(
+        tol=max(settings.tol, DRAFT_TOL),
+        max_iter=int(min(limit, STEPS_PER_ROW * size)),
+        watch=watch and (lambda steps, gap: watch(0, math.inf)),  # the fit itself has not begun
+    )
+    dual, coefs = solve(matrix, problem.take(members), settings), np.zeros(len(problem.rows))
+    coefs[members] = dual.coefs
+    return dual._replace(coefs=coefs)
+
+
+def best_so_far(
+    matrix: KernelOperator | GivenOperator,
+    problem: Problem,
+    stopped: Dual,
+    drafted: Dual | None,
+    settings: DualSettings,
+    problems: int = 1,
+) -> Dual:
+    """Give a stopped solve, one of a fit's `problems`, the best coefficients that are at hand."""
+    if stopped.interrupted and not settings.keeps_interrupted:
+        return stopped
+    if drafted is None:
+        size = min(max(math.isqrt(int(LATE_ENTRIES / problems)), FEWEST_ROWS), WIDEST_BLOCK)
+        if not stopped.interrupted:  # there is no hurry, so take as many rows as the steps allow
+            most = max(len(problem.rows) // GROWTH, WIDEST_BLOCK)
+            size = max(min(settings.max_iter, most), FEWEST_ROWS)
+        drafted = _draft(matrix, problem, size, settings._replace(watch=None))
+    if not stopped.steps and not drafted.stopped:
+        return stopped._replace(coefs=drafted.coefs, intercept=drafted.intercept)
+    candidates = stopped.coefs, drafted.coefs
+    judged = [judge(matrix, problem, coefs, settings.threads) for coefs in candidates]
+    best = int(judged[1][0] < judged[0][0])
+    return stopped._replace(coefs=candidates[best], intercept=judged[best][1])
+
+
+def judge(
+    matrix: KernelOperator | GivenOperator,
+    problem: Problem,
+    coefs: Doubles,
+    threads: int,
+    total: float = 0.0,
+) -> tuple[float, float]:
+    """Return the least loss of `coefs` on a sample, and the intercept that gives it.
+
+    `total` is Σβ.
+    """
+    sample, support = problem.take(problem.sample(JUDGING_ROWS)), np.flatnonzero(coefs)
+    gram = matrix.exact_gram(WIDEST_BLOCK, threads)
+    residuals = sample.target - gram.product(sample.rows, problem.rows[support], coefs[support])
+    share = total and sample.upper.sum() / problem.upper.sum()
+    intercept = sample.best_intercept(residuals, total * share)
+    return sample.loss(residuals - intercept), intercept
