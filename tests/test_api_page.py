@@ -10,7 +10,7 @@ import mlfast
 PAGE = " ".join((Path(__file__).parents[1] / "docs" / "api.md").read_text("utf-8").split())
 
 
-@pytest.mark.parametrize("module", ["mlfast", "mlfast.plot", "mlfast.dask"])
+@pytest.mark.parametrize("module", ["mlfast", "mlfast.plot", "mlfast.onnx", "mlfast.dask"])
 def test_signatures(module):
     module = pytest.importorskip(module)
     for name in module.__all__:

@@ -167,7 +167,7 @@ class _Encoder:
             return self.encode(value.to_numpy(), where)
         raise TypeError(
             f"Cannot save {where}, a {kind.__name__}: a saved model holds only plain data and "
-            "mlfast's own estimators. Use pickle for a model that holds code."
+            "mlfast's own estimators. Use skops for scikit-learn's steps, and pickle for code."
         )
 
     def _encode_estimator(self, estimator: Estimator, where: str) -> dict[str, Any]:

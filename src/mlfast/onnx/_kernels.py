@@ -1,0 +1,74 @@
+"""The kernel matrix between a graph's rows and a model's landmarks."""
+
+import math
+from typing import Any
+
+import numpy as np
+from onnx import helper
+
+from mlfast._data.rows import as_dense
+from mlfast._data.types import Doubles, Matrix
+from mlfast._kernel.formula import Formula, Kernel, RadialKernel
+from mlfast.onnx._graph import DOUBLE, MOST_VALUES, Graph
+
+# While γ‖y‖² about the centre is below this, ‖x‖² + ‖y‖² - 2x·y gives an entry to about 1e-12.
+LARGEST_NORM = 500
+# Matérn's functions are exp(-r) times a polynomial in r, with these coefficients, by 2ν.
+MATERN = {1: [1.0], 3: [1.0, 1.0], 5: [1 / 3, 1.0, 1.0]}
+
+
+def kernel_matrix(graph: Graph, kernel: Kernel, x: str, landmarks: Matrix) -> str:
+    if not isinstance(kernel, Formula):
+        raise TypeError(f"A {kernel.name} kernel has no formula that ONNX could hold.")
+    if math.prod(landmarks.shape) > MOST_VALUES:
+        raise TypeError(f"Dense landmarks of shape {landmarks.shape} are too large for ONNX.")
+    Y = as_dense(landmarks).astype(float)
+    if not len(Y):
+        return graph.zeros(0)
+    if isinstance(kernel, RadialKernel):
+        return _radial(graph, kernel, x, Y)
+    name, scale, offset, degree = kernel.native()
+    t = graph("Add", graph("Mul", graph("MatMul", x, Y.T), scale), offset)
+    return graph("Pow", t, float(degree)) if name == "poly" else graph("Tanh", t)
+
+
+def _radial(graph: Graph, kernel: RadialKernel, x: str, Y: Doubles) -> str:
+    scales = np.full(Y.shape[1], kernel.gamma) ** (1 / kernel.power)
+    centre = np.median(Y, axis=0)
+    centred = (Y - centre) * scales
+    norms = np.einsum("ij,ij->i", centred, centred)
+    # A kernel with a corner at 0 would magnify the rounding of a distance near 0.
+    if kernel.power == 1 or kernel.order == 1 or not norms.max() <= LARGEST_NORM:
+        distances = _by_differences(graph, x, Y, scales, kernel.power)
+    else:
+        x = graph("Mul", graph("Sub", x, centre), scales)
+        own = graph("MatMul", graph("Mul", x, x), np.ones((Y.shape[1], 1)))
+        distances = graph("Add", graph("Add", graph("MatMul", x, -2 * centred.T), norms), own)
+    if not kernel.order:
+        return graph("Exp", graph("Neg", distances))
+    r = graph("Sqrt", graph("Mul", graph("Abs", distances), 2.0 * kernel.order))
+    factor: Any = MATERN[kernel.order][0]
+    for coefficient in MATERN[kernel.order][1:]:
+        factor = graph("Add", graph("Mul", r, factor), coefficient)
+    return graph("Mul", graph("Exp", graph("Neg", r)), factor)
+
+
+def _by_differences(graph: Graph, x: str, Y: Doubles, scales: Doubles, power: int) -> str:
+    """Return Σ |s (x - y)|^power, by a loop over the features, so that memory is one matrix's."""
+    start = graph.zeros(len(Y))
+    names = [f"{start}_{name}" for name in ("sum", "x", "y", "s", "gap", "scaled", "term", "next")]
+    total, column, points, scale, gap, scaled, term, following = names
+    nodes = [
+        helper.make_node("Sub", [column, points], [gap]),
+        helper.make_node("Mul", [gap, scale], [scaled]),
+        helper.make_node("Abs" if power == 1 else "Mul", [scaled] * power, [term]),
+        helper.make_node("Add", [total, term], [following]),
+    ]
+    shapes: list[Any] = [[None, len(Y)], [None, 1], [len(Y)], [1], [None, len(Y)]]
+    *inputs, output = (
+        helper.make_tensor_value_info(name, DOUBLE, shape)
+        for name, shape in zip([*names[:4], following], shapes, strict=True)
+    )
+    body = helper.make_graph(nodes, f"{start}_body", inputs, [output])
+    columns = graph("Reshape", graph("Transpose", x), [0, 0, 1])
+    return graph("Scan", start, columns, Y.T, scales[:, None], body=body, num_scan_inputs=3)
