@@ -139,6 +139,14 @@ def test_every_estimator_takes_tiny_groups_and_is_saved(name, tmp_path):
         assert model.predict(table[lone]).tolist() == pytest.approx(y[lone].tolist())
 
 
+def test_intervals_come_from_each_groups_model():
+    rows = np.isin(KEYS, [0, 60, 70])
+    model = GroupedModel(make("KernelRegressor"), 0).fit(TABLE[rows], Y[rows])
+    expected = model[70].predict_interval(X[KEYS == 70], 0.5)
+    assert_array_equal(model.predict_interval(TABLE[rows], 0.5)[KEYS[rows] == 70], expected)
+    assert model.predict_interval(TABLE[KEYS == 0]).tolist() == [[-np.inf, np.inf]]
+
+
 def test_classes_that_a_group_lacks():
     table = [[key, x] for key in ("all", "ab", "c") for x in (0, 0.1, 1, 1.1, 2, 2.1)]
     labels = [*"aabbcc", *"aabbbb", *"cccccc"]

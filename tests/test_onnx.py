@@ -106,6 +106,13 @@ def test_the_options_of_svc(options, classes):
     assert_same(mlfast.SVC(**options).fit(sparse.csr_array(X), labels), NEW)
 
 
+@pytest.mark.parametrize("classes", [2, 3])
+def test_class_weights_in_a_self_tuning_model_with_flags_and_a_constant(classes):
+    rows = np.column_stack([X, X[:, 0] > 0, np.ones(len(X))])
+    model = make("KernelClassifier", class_weight={0: 5}).fit(rows, LABELS % classes)
+    assert_same(model, 3 * rows)
+
+
 def test_models_with_nothing_to_sum():
     assert_same(mlfast.SVR(epsilon=100).fit(X, TARGETS), NEW)
     groups = mlfast.GroupedModel(mlfast.SVC(), 0).fit([[0, 1], [1, 1], [1, 2]], [True, True, False])

@@ -129,6 +129,11 @@ class GroupedModel(Transformer):
         """Return each row's prediction by its group's model."""
         return self._apply("predict", X)
 
+    @_offered("predict_interval")  # type: ignore[untyped-decorator]
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> Doubles:
+        """Return the lower and upper bound for each row, from its group's model."""
+        return self._apply("predict_interval", X, coverage)
+
     @_offered("predict_proba")  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Doubles:
         """Return a probability for each of `classes_`. It is 0 for a class that a group lacked."""
@@ -299,13 +304,13 @@ class GroupedModel(Transformer):
             for step, stored in zip(steps, self._stages, strict=True)
         ]
 
-    def _apply(self, method: str, X: Any) -> NDArray[Any]:
+    def _apply(self, method: str, X: Any, *args: Any) -> NDArray[Any]:
         self._require_fitted()
         self._check_table(table := as_table(X))
         (keys, codes), index = read_keys(table, self._places), self._index()
         groups = np.array([index.get(key, -1) for key in keys], np.intp)
         rows = GroupedRows(groups.take(codes), len(index), self._features(table, True))
-        call = partial(self._call, method)
+        call = partial(self._call, method, args)
         if not (unseen := [keys[code] for code in np.flatnonzero(groups < 0)]):
             return self._apply_steps(rows, call, table)
         if self.fallback_ is None:
@@ -327,7 +332,7 @@ class GroupedModel(Transformer):
             rows = replace(rows, X=fits.apply(rows, _transformed))
         return last.apply(rows, call)
 
-    def _call(self, method: str, model: Any, X: Any) -> NDArray[Any]:
+    def _call(self, method: str, args: tuple[Any, ...], model: Any, X: Any) -> NDArray[Any]:
         """Return one model's result, with the columns that all groups share."""
         if method == "transform":
             features = _transformed(model, X)
@@ -335,7 +340,9 @@ class GroupedModel(Transformer):
                 return features
             width = len(final_step(self._widest()).landmarks_)
             return np.pad(features, [(0, 0), (0, width - features.shape[1])])
-        values = np.asarray(getattr(model, method)(X))
+        if method == "predict_interval" and not hasattr(model, method):  # it had one row
+            return np.tile([-np.inf, np.inf], (len(X), 1))
+        values = np.asarray(getattr(model, method)(X, *args))
         if method == "predict" or "classes_" not in vars(self):
             return values
         if len(model.classes_) == len(self.classes_):

@@ -19,6 +19,7 @@ from mlfast._estimator.base import Estimator
 from mlfast._estimator.batches import Batch
 from mlfast._estimator.constant import ConstantClassifier
 from mlfast._estimator.search import DEFAULT_FOLDS
+from mlfast._estimator.self_tuning import SelfTuningModel
 from mlfast._runtime.pool import parallel_map
 from mlfast._solvers.groups.rows import GroupedRows, take
 
@@ -125,26 +126,27 @@ def fit_model(model: Any, method: str, X: Any, y: Any, weights: Doubles | None) 
     try:
         return _fit(model, method, X, y, weights)
     except ValueError:
-        search = final_step(model)
-        if not hasattr(search, "_candidate") or _can_be_folded(search, y):
+        if (simpler := _simpler(final_step(model), y)) is None:
             raise
+    return _fit(_ending_in(model, simpler), method, X, y, weights)
+
+
+def _simpler(model: Any, y: Any) -> Any:
+    """Return the plain estimator behind one that tunes itself, if y is too short to tune on."""
+    if isinstance(model, SelfTuningModel):
+        return type(model)._ridge() if len(y) == 1 else None
+    if not hasattr(model, "_candidate"):
+        return None
+    folds = model.cv if isinstance(model.cv, int) else getattr(model.cv, "n_splits", DEFAULT_FOLDS)
+    rows = np.unique(y, return_counts=True)[1].min() if is_classifier(model) else len(y)
+    return model._candidate() if rows < 2 * folds else None  # some scores need two test rows
+
+
+def _ending_in(model: Any, last: Any) -> Any:
     if not isinstance(model, Pipeline):
-        return _fit(search._candidate(), method, X, y, weights)
-    holder = model
-    while isinstance(holder.steps[-1][1], Pipeline):
-        holder = holder.steps[-1][1]
-    holder.steps[-1] = holder.steps[-1][0], search._candidate()
-    return _fit(model, method, X, y, weights)
-
-
-def _can_be_folded(search: Any, y: Any) -> bool:
-    folds = (
-        search.cv if isinstance(search.cv, int) else getattr(search.cv, "n_splits", DEFAULT_FOLDS)
-    )
-    return bool(
-        (np.unique(y, return_counts=True)[1].min() if is_classifier(search) else len(y))
-        >= 2 * folds
-    )
+        return last
+    *steps, (name, step) = model.steps
+    return Pipeline([*steps, (name, _ending_in(step, last))])
 
 
 def _fit(model: Any, method: str, X: Any, y: Any, weights: Doubles | None) -> Any:

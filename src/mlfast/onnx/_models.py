@@ -4,11 +4,14 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 from sklearn.base import is_classifier, is_outlier_detector
 
 from mlfast._data.rows import as_dense
 from mlfast._estimator.constant import ConstantClassifier
+from mlfast._estimator.self_tuning import SelfTuningModel
 from mlfast._kernel.formula import kernel_from_state
+from mlfast._solvers.widths.embedding import Embedding
 from mlfast.onnx._graph import DOUBLE, Graph, Output
 from mlfast.onnx._kernels import kernel_matrix
 
@@ -42,6 +45,9 @@ def build(graph: Graph, model: Any) -> list[str]:
         return [graph("Where", graph("Less", z, 0.0), -1, 1), z]
     if not is_classifier(model):
         return [z if _target_shape(model) else graph.columns(z, 0)]
+    if isinstance(model, SelfTuningModel):
+        logs = np.log(model.class_weight_)
+        return _classify(graph, model, graph("Add", z, logs if len(logs) > 2 else np.diff(logs)), z)
     return (_classify_by_pairs if hasattr(model, "support_") else _classify)(graph, model, z)
 
 
@@ -57,12 +63,37 @@ def _scores(graph: Graph, model: Any, x: str) -> str:
     if hasattr(model, "coef_"):
         z = graph("MatMul", x, np.atleast_2d(as_dense(model.coef_)).T)
     elif hasattr(model, "landmarks_"):
-        K = kernel_matrix(graph, kernel_from_state(model._kernel), x, model.landmarks_)
+        if isinstance(model, SelfTuningModel):
+            embedding = model._embedding()
+            points = embedding(model.landmarks_)
+            K = kernel_matrix(graph, model._unit_kernel(), _embed(graph, embedding, x), points)
+        else:
+            K = kernel_matrix(graph, kernel_from_state(model._kernel), x, model.landmarks_)
         z = graph("MatMul", K, model.dual_coef_.reshape(len(model.dual_coef_), -1))
     else:
         K = kernel_matrix(graph, kernel_from_state(model._kernel), x, model.support_vectors_)
         z = _pair_sums(graph, K, as_dense(model.dual_coef_), model.n_support_)
     return graph("Add", z, np.asarray(model.intercept_, float))
+
+
+def _embed(graph: Graph, embedding: Embedding, x: str) -> str:
+    """Find each value's segment by counting the knots below it, and follow that segment's line."""
+    knots, heights, mixing = embedding
+    inner = np.where(knots < knots[:, -1:], knots, np.inf)[:, 1:-1]
+    passed = graph("GreaterOrEqual", graph("Reshape", x, [0, 0, 1]), inner)
+    segments = _reduce(graph, "ReduceSum", graph("Cast", passed, to=TensorProto.INT64))
+    places = graph("Add", segments, np.arange(len(knots)) * (knots.shape[1] - 1))
+    lengths = np.diff(knots)
+    start, height, slope = (
+        graph("Gather", each.ravel(), places)
+        for each in (
+            knots[:, :-1],
+            heights[:, :-1],
+            np.diff(heights) / np.where(lengths, lengths, 1),
+        )
+    )
+    warped = graph("Add", graph("Mul", graph("Sub", x, start), slope), height)
+    return warped if mixing is None else graph("MatMul", warped, mixing)
 
 
 def _pair_sums(graph: Graph, K: str, dual: Any, counts: Any) -> str:
