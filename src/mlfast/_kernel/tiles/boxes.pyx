@@ -44,9 +44,8 @@ cdef int check_features(Points points, const double[::1] scales) except -1:
 
 
 cdef void split(Points points, const double* scales, Py_ssize_t* rows, Py_ssize_t count,
-                Py_ssize_t* spare, int depth) noexcept nogil:
+                Py_ssize_t* spare, double* box, int depth) noexcept nogil:
     """Order these rows. Cutting the longest side in half parts categories and outliers first."""
-    cdef double box[2 * MOST_FEATURES]
     cdef Py_ssize_t i, k, row, longest = 0, below = 0, features = points.layout.features
     cdef double side, middle, length = 0
     if count <= LEAF_ROWS // 2 or depth == DEEPEST:
@@ -67,17 +66,18 @@ cdef void split(Points points, const double* scales, Py_ssize_t* rows, Py_ssize_
     memcpy(rows + below, spare, (count - below) * sizeof(Py_ssize_t))
     if not 0 < below < count:  # the sampled rows are equal
         below = count // 2
-    split(points, scales, rows, below, spare, depth + 1)
-    split(points, scales, rows + below, count - below, spare, depth + 1)
+    split(points, scales, rows, below, spare, box, depth + 1)
+    split(points, scales, rows + below, count - below, spare, box, depth + 1)
 
 
 def tree_order(Points points not None, const double[::1] scales not None):
     """Return the rows in an order that keeps neighbours together, with features times `scales`."""
     check_features(points, scales)
+    cdef double box[2 * MOST_FEATURES]  # every level shares it, which keeps the stack small
     order = np.arange(points.count + 1, dtype=np.intp)
     cdef Py_ssize_t[::1] rows = order, spare = np.empty_like(order)
     with nogil:
-        split(points, &scales[0], &rows[0], points.count, &spare[0], 0)
+        split(points, &scales[0], &rows[0], points.count, &spare[0], box, 0)
     return order[:points.count]
 
 

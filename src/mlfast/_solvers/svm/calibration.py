@@ -139,10 +139,10 @@ def _fit(
     they move from the machine's own only as far as the fall in the loss exceeds chance.
     """
     count, classes = scores.shape
-    # Platt's targets: one row's worth of doubt for each class keeps separable data finite.
-    doubt = 1 / (np.bincount(labels, weights)[labels] + 2)
-    targets = np.repeat((weights * doubt / (classes - 1))[:, None], classes, axis=1)
-    targets[np.arange(count), labels] = weights * (1 - doubt)
+    # Platt's targets: one row's worth of smoothing for each class keeps separable data finite.
+    smoothing = 1 / (np.bincount(labels, weights)[labels] + 2)
+    targets = np.repeat((weights * smoothing / (classes - 1))[:, None], classes, axis=1)
+    targets[np.arange(count), labels] = weights * (1 - smoothing)
     start = np.r_[1 / np.sqrt(np.mean(scores**2) + 1), own_biases]
     own, own_loss = _minimise(scores, targets, weights, start, free=1)
     centre = scores.mean(axis=0)

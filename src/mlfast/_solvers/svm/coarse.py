@@ -35,12 +35,12 @@ def coarse_start(
     """
     rows, target, lower, upper, epsilon = problem
     scaled = problem._replace(lower=SAMPLING * lower, upper=SAMPLING * upper)
-    probe = scaled.take(problem.sample(len(rows) // PROBING))
+    sample = scaled.take(problem.sample(len(rows) // SAMPLING))
+    probe = sample.take(sample.sample(len(rows) // PROBING))
     if (model := estimate(probe)) is None:
         return None
     if np.mean((model != 0) & ((model == probe.lower) | (model == probe.upper))) < BOUNDED_SHARE:
         return None
-    sample = scaled.take(problem.sample(len(rows) // SAMPLING))
     if (model := estimate(sample)) is None:
         return None
     support = np.flatnonzero(model)
@@ -49,7 +49,7 @@ def coarse_start(
     coefs = problem.wanted_coefs(errors)
 
     # The rows nearest to a margin bring the sum to 0.
-    nearest, excess = abs(abs(errors) - epsilon).argsort(kind="stable"), coefs.sum()
+    nearest, excess = abs(abs(errors) - epsilon).argsort(), coefs.sum()
     room = (coefs - lower if excess > 0 else upper - coefs)[nearest]
     coefs[nearest] -= np.copysign(
         np.clip(abs(excess) - np.r_[0, np.cumsum(room)[:-1]], 0, room), excess

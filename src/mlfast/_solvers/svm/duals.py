@@ -13,7 +13,7 @@ from mlfast._runtime.pool import parallel_map
 from mlfast._solvers.svm.machine import Machine, SupportVectors
 from mlfast._solvers.svm.pairs import members_by_class, pose_pair
 from mlfast._solvers.svm.problem import Dual, DualSettings, Problem
-from mlfast._solvers.svm.solver import solve
+from mlfast._solvers.svm.solver import WIDEST_BLOCK, prepare, solve
 from mlfast._solvers.svm.stopping import best_so_far, judge, make_drafts
 from mlfast._solvers.svm.training_set import Trainer
 
@@ -74,6 +74,9 @@ def fit_classes(
 
     settings = settings.shared_by(len(pairs))
     lengths = [len(members[i]) + len(members[j]) for i, j in pairs]
+    if len(pairs) > 1 and max(lengths) > WIDEST_BLOCK:  # or each thread would make its own copy
+        largest = pose(lengths.index(max(lengths)))[1]
+        prepare(trainer.matrix, largest, settings._replace(cache_bytes=0))
     drafts = make_drafts(trainer.matrix, lambda index: pose(index)[1], lengths, settings)
     duals = parallel_map(separate, range(len(pairs)), settings.threads)
     support, dual = trainer.rows.repeats.spread(dual, bounds)

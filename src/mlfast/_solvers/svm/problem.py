@@ -70,7 +70,7 @@ class Problem(NamedTuple):
         """
         corners = np.r_[residuals - self.epsilon, residuals + self.epsilon]
         drops = np.r_[self.upper, -self.lower]
-        order = corners.argsort(kind="stable")
+        order = corners.argsort()
         passed = np.cumsum(drops[order])
         place = passed[:-1].searchsorted(self.upper.sum() - total)
         return float(corners[order[place]])

@@ -7,7 +7,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mlfast._data.types import Doubles
+from mlfast._data.types import Doubles, Indices
+from mlfast._kernel.cache import CachedGram
 from mlfast._kernel.gram import Gram
 from mlfast._kernel.operator import GivenOperator, KernelOperator
 from mlfast._runtime.pool import with_alarm
@@ -36,34 +37,47 @@ def solve(
     residuals: Doubles | None = None,
 ) -> Dual:
     """Solve from feasible `coefs`, or with Σβ = 0. Their `residuals`, if known, save a pass."""
+    single, exact, places = prepare(matrix, problem, settings)
+    # The first columns that a cache meets stay in it, and a sample's would be the wrong ones.
+    caches = isinstance(single, CachedGram) and len(problem.rows) >= FEWEST_ROWS
+    uncached = prepare(matrix, problem, settings._replace(cache_bytes=0))[0] if caches else single
+    runs = _Runs(single, uncached, exact, settings, len(problem.rows))
+    if places is None:
+        return runs.solve(problem, coefs, residuals)
+    order = places.argsort()
+    coefs, residuals = (None if each is None else each[order] for each in (coefs, residuals))
+    dual = runs.solve(problem._replace(rows=places).take(order), coefs, residuals)
+    dual.coefs[order], dual.residuals[order] = dual.coefs.copy(), dual.residuals.copy()
+    return dual
+
+
+def prepare(
+    matrix: KernelOperator | GivenOperator, problem: Problem, settings: DualSettings
+) -> tuple[Gram | None, Gram, Indices | None]:
+    """Return the problem's `grams`. The operator keeps what other problems can use again."""
     count = len(problem.rows)
     bound, largest_target = extent(problem.target, problem.lower, problem.upper)
     if not matrix.largest * bound * count + largest_target < 1e300:
         raise ValueError(
             "The problem overflows float64. Scale X and y, or lower C and the weights."
         )
-    cutoff = SKIPPED_SHARE * settings.tol / (bound * count)
-    width = _working_set(count)[0]
-    single, exact, places = matrix.grams(
-        problem.rows, bound, cutoff, width, settings.cache_bytes, settings.threads
-    )
-    if places is None:
-        return _Runs(single, exact, settings, count).solve(problem, coefs, residuals)
-    order = places.argsort()
-    coefs, residuals = (None if each is None else each[order] for each in (coefs, residuals))
-    problem = problem._replace(rows=places).take(order)
-    dual = _Runs(single, exact, settings, count).solve(problem, coefs, residuals)
-    dual.coefs[order], dual.residuals[order] = dual.coefs.copy(), dual.residuals.copy()
-    return dual
+    cutoff, width = SKIPPED_SHARE * settings.tol / max(bound * count, 1), _working_set(count)[0]
+    return matrix.grams(problem.rows, bound, cutoff, width, settings.cache_bytes, settings.threads)
 
 
 class _Runs:
     """The runs of the decomposition that make up one solve. They share its budget of steps."""
 
     def __init__(
-        self, single: Gram | None, exact: Gram, settings: DualSettings, count: int
+        self,
+        single: Gram | None,
+        uncached: Gram | None,
+        exact: Gram,
+        settings: DualSettings,
+        count: int,
     ) -> None:
-        self.single, self.exact, self.settings, self.steps = single, exact, settings, 0
+        self.single, self.uncached, self.exact = single, uncached, exact
+        self.settings, self.steps = settings, 0
         automatic = BUDGET + BUDGET_PER_ROW * count
         self.budget = settings.max_iter if settings.max_iter >= 0 else automatic
 
@@ -73,8 +87,10 @@ class _Runs:
         coefs = np.zeros(count) if coefs is None else coefs
         residuals = np.empty(count) if residuals is None else residuals
         try:
-            if is_cold and self.single is not None and count >= FEWEST_ROWS:
-                start = with_alarm(self._check, coarse_start, self.single, problem, self._estimate)
+            if is_cold and self.uncached is not None and count >= FEWEST_ROWS:
+                start = with_alarm(
+                    self._check, coarse_start, self.uncached, problem, self._estimate
+                )
                 if start is not None:
                     (coefs, residuals), known = start, True
             solver = self._decomposition(problem, coefs, self.budget - self.steps, self._report)
@@ -92,7 +108,7 @@ class _Runs:
         return Dual(coefs, residuals, intercept, self.steps, converged, False, False)
 
     def _estimate(self, sample: Problem) -> Doubles | None:
-        assert self.single is not None
+        assert self.uncached is not None
         coefs, left = np.zeros(len(sample.rows)), self.budget - self.steps
         budget = min(STEPS_PER_SAMPLED_ROW * len(coefs), left)
         solver = self._decomposition(
@@ -100,7 +116,7 @@ class _Runs:
         )
         try:
             solver.run(
-                None, self.single, max(SAMPLE_TOL, self.settings.tol), np.empty(len(coefs)), False
+                None, self.uncached, max(SAMPLE_TOL, self.settings.tol), np.empty(len(coefs)), False
             )
         except Stopped:  # if the fit itself must stop, its own run will find that out
             return None
