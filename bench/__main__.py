@@ -17,7 +17,7 @@ from pathlib import Path
 from threadpoolctl import threadpool_info
 
 import mlfast
-from bench import cores, data, kernel, linear, pipelines, ridge, scaling, svm, sweep
+from bench import cores, data, kernel, large_svm, linear, pipelines, ridge, scaling, svm, sweep
 from bench.run import Run
 
 SECTIONS = {
@@ -27,6 +27,7 @@ SECTIONS = {
     "D": ridge,
     "E": pipelines,
     "F": cores,
+    "G": large_svm,
     "scaling": scaling,
     "sweep": sweep,
 }

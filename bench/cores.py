@@ -5,7 +5,7 @@ from functools import partial
 from threadpoolctl import threadpool_limits
 
 import mlfast
-from bench import data, svm
+from bench import data, large_svm, svm
 from bench.measure import measure
 from bench.replay import model, pretend
 from bench.run import at_least, duration, number
@@ -39,6 +39,12 @@ def main(run):
     fit(mlfast.KernelLogisticRegression(), "magic")
     fit(mlfast.SVCCV(), "magic", WIDE_TARGETS, 5000, ", 5,000 rows")
     fit(mlfast.KernelRidgeCV(), "california_housing", WIDE_TARGETS, 3000, ", 3,000 rows")
+
+    for large in large_svm.CASES:
+        if large is not large_svm.COVTYPE and run.wants(case := f"SVC, {large.title}", large.name):
+            X, y = (each[: large.rows] for each in large.load(run))
+            estimator = mlfast.SVC(C=large.C, gamma=large.gamma)
+            _row(run, case, partial(estimator.fit, X, y), WIDE_TARGETS)
 
     if run.wants(case := "LinearRegression, 200,000 × 200"):
         fit_line = partial(mlfast.LinearRegression().fit, *data.regression(200_000, 200))

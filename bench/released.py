@@ -19,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 import mlfast
-from bench import data, svm
+from bench import data, large_svm, svm
 from bench.measure import LONG_SECONDS, Measurement, measure
 from bench.run import Run, memory
 
@@ -87,6 +87,17 @@ def _groups(model, target):
     return Case(build, ("flights",), target)
 
 
+def _large_svm(case, predicts=False):
+    def build(run):
+        X, y = case.load(run)
+        model = mlfast.SVC(C=case.C, gamma=case.gamma)
+        fit = partial(model.fit, X[: case.rows], y[: case.rows])
+        return (partial(model.predict, X[case.rows :]), fit) if predicts else fit
+
+    target = large_svm.PREDICT_TARGET if predicts else case.target
+    return Case(build, (case.name,), target or NO_SLOWER)
+
+
 def _descent(steps):
     return partial(mlfast.gradient_descent, learning_rate=0.01, max_iter=steps)
 
@@ -113,6 +124,8 @@ CASES = {
         for m in (100, 300, 2000)
     },
     **{f"{case.estimator}, {case.name}": _svm(case) for case in svm.CASES},
+    **{f"Large SVC, {case.title}": _large_svm(case) for case in large_svm.CASES},
+    "Large SVC.predict, the rest of covtype": _large_svm(large_svm.COVTYPE, predicts=True),
     "SVC.predict, one row of magic": _prediction(slice(1)),
     "SVC.predict, all of magic": _prediction(slice(None)),
     "SVCCV, svmguide1": _fit(mlfast.SVCCV(), "svmguide1"),
