@@ -1,7 +1,7 @@
 """Drive the thread pool through all its states, for ThreadSanitizer to watch.
 
 Sixteen workers are met spinning and asleep, by one caller and by several, in jobs that finish, nest
-and are cancelled. Every result must equal the serial one.
+and are cancelled by an error or an alarm. Every result must equal the serial one.
 """
 
 import contextlib
@@ -12,19 +12,21 @@ import joblib
 import numpy as np
 
 import mlfast
-from mlfast._runtime.pool import parallel_map
+from mlfast._runtime.pool import parallel_map, with_alarm
 
 CORES = 17
 joblib.cpu_count = lambda: CORES
 
 X = np.random.default_rng(0).normal(size=(1500, 8))
 tall = np.tile(X, (40, 1))
+spread = 3 * np.random.default_rng(1).normal(size=(4200, 2))  # so far apart that tiles are skipped
 JOBS = [
     lambda n_jobs: mlfast.gaussian_kernel(X, gamma=0.1, n_jobs=n_jobs),
     lambda n_jobs: mlfast.gaussian_kernel_dot(X, X, X[:, 0], gamma=0.1, n_jobs=n_jobs),
     lambda n_jobs: mlfast.LinearRegression(n_jobs=n_jobs).fit(tall, tall[:, 0] ** 2).coef_,
     lambda n_jobs: mlfast.SVC(n_jobs=n_jobs).fit(X, X[:, 0] * X[:, 1] > 0).dual_coef_,
     lambda n_jobs: mlfast.SVC(n_jobs=n_jobs).fit(X, X[:, :3].argmax(axis=1)).dual_coef_,
+    lambda n_jobs: mlfast.SVC(gamma=30, n_jobs=n_jobs).fit(spread, spread[:, 0] > 0).dual_coef_,
 ]
 SERIAL = [job(1) for job in JOBS]
 
@@ -46,6 +48,10 @@ def fail_midway(index):
         check_all(None)
 
 
+def time_out():
+    raise TimeoutError
+
+
 def exercise(_):
     for index in range(2 * len(JOBS)):
         check(index)
@@ -55,6 +61,8 @@ def exercise(_):
         assert parallel_map(abs, range(count % 19), CORES) == list(range(count % 19))
     with contextlib.suppress(ZeroDivisionError):
         parallel_map(fail_midway, range(3), CORES)
+    with contextlib.suppress(TimeoutError):
+        with_alarm(time_out, fail_midway, 1)
 
 
 exercise(None)

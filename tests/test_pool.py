@@ -14,9 +14,9 @@ from numpy.testing import assert_array_equal
 from test_threads import pooled_job, posix, run_script
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from mlfast import gaussian_kernel_dot
+from mlfast import SVC, SVCCV, gaussian_kernel_dot
 from mlfast._runtime import threads
-from mlfast._runtime.pool import parallel_map, with_alarm
+from mlfast._runtime.pool import parallel_map, record, with_alarm
 from mlfast._runtime.threads import thread_count
 
 PATIENCE = 20  # seconds, after which a wait has failed
@@ -156,6 +156,19 @@ def test_an_alarm_stops_a_long_loop_part_way(count):
     time.sleep(0.06)
     assert with_alarm(check, parallel_map, abs, [-1, -2], 2) == [1, 2]
     assert len(calls) == 2
+
+
+@pytest.mark.parametrize(("model", "classes", "fits"), [(SVC(), 10, 45), (SVCCV(), 2, 25)])
+def test_fits_run_side_by_side_when_there_are_more_cores_than_fits(model, classes, fits):
+    X = np.random.default_rng(0).normal(size=(100, 3))
+    with cores(fits + 1):
+        events = record(lambda: model.fit(X, np.arange(100) % classes))
+    assert any(chunks == fits <= width for _, chunks, width, _ in events)
+
+
+def test_the_clock_resolves_a_workers_spin():
+    times = [event[0] for event in record(lambda: parallel_map(abs, range(10_000), 2))]
+    assert min(step for step in np.diff(times) if step > 0) < 30e-6
 
 
 def test_threadpoolctl_lists_and_limits_the_pool():
