@@ -21,6 +21,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 import mlfast
 from mlfast import GradientDescentRegressor, LinearRegression, Ridge, linear
+from mlfast._solvers.linear import direct
 
 X0 = np.random.default_rng(0).normal(size=(300, 4))
 T0 = np.sin(X0[:, 0]) + X0[:, 1]
@@ -294,12 +295,12 @@ def test_large_sparse_input_is_solved_without_densifying(alpha):
 
 
 def test_stalled_sparse_iteration_is_rescued_or_warns(monkeypatch):
-    monkeypatch.setattr(linear, "MAX_SPARSE_WORK", 0)
-    monkeypatch.setattr(linear, "SPARSE_MAX_ITER", 1)
-    monkeypatch.setattr(linear, "SPARSE_VALUE_WORK", 1)
-    monkeypatch.setattr(linear, "USUAL_STEPS", 1)
+    monkeypatch.setattr(direct, "MAX_SPARSE_WORK", 0)
+    monkeypatch.setattr(direct, "SPARSE_MAX_ITER", 1)
+    monkeypatch.setattr(direct, "SPARSE_VALUE_WORK", 1)
+    monkeypatch.setattr(direct, "USUAL_STEPS", 1)
     assert_solves(LinearRegression().fit(sparse.csr_array(X0), T0), X0, T0)
-    monkeypatch.setattr(linear, "MAX_SPARSE_RESCUE", 0)
+    monkeypatch.setattr(direct, "MAX_SPARSE_RESCUE", 0)
     with pytest.warns(ConvergenceWarning, match="alpha"):
         LinearRegression().fit(sparse.csr_array(X0), T0)
 
@@ -379,9 +380,6 @@ def test_every_parameter_of_scikit_learn_is_taken(kind):
     for name in routes.keys() & theirs.keys():
         with pytest.raises(ValueError, match=name):
             kind(**{name: "other"}).fit(X0, T0)
-    for method in (kind(positive=True).fit, kind(positive=True).partial_fit):
-        with pytest.raises(ValueError, match="positive=True"):
-            method(X0, T0)
 
 
 @pytest.mark.parametrize("model", [LinearRegression(), GradientDescentRegressor(alpha=3)], ids=repr)
@@ -392,6 +390,7 @@ def test_any_number_of_threads_gives_the_same_bits(monkeypatch, model, shape, la
     X[X < 0], weights, results = 0, np.arange(len(X)) % 7.0, []
     for threads in (1, 7, 64):
         monkeypatch.setattr(linear, "thread_count", lambda _, count=threads: count)
+        monkeypatch.setattr("mlfast._estimator.linear_model.thread_count", linear.thread_count)
         results.append(clone(model).fit(layout(X), y, weights))
         assert_array_equal(results[-1].coef_, results[0].coef_)
     assert_allclose(results[0].predict(X), X @ results[0].coef_ + results[0].intercept_, atol=1e-10)

@@ -28,6 +28,9 @@ if TYPE_CHECKING:
     from mlfast.linear import GradientDescentRegressor as GradientDescentRegressor
     from mlfast.linear import LinearRegression as LinearRegression
     from mlfast.linear import Ridge as Ridge
+    from mlfast.linear_classifiers import LinearSVC as LinearSVC
+    from mlfast.linear_classifiers import LogisticRegression as LogisticRegression
+    from mlfast.linear_search import RidgeCV as RidgeCV
     from mlfast.ridge_search import KernelRidgeCV as KernelRidgeCV
     from mlfast.scaler import FeatureScaler as FeatureScaler
     from mlfast.self_tuning import KernelClassifier as KernelClassifier
@@ -54,6 +57,9 @@ _MODULE_OF = {
     "GradientDescentRegressor": "linear",
     "LinearRegression": "linear",
     "Ridge": "linear",
+    "RidgeCV": "linear_search",
+    "LinearSVC": "linear_classifiers",
+    "LogisticRegression": "linear_classifiers",
     "kernel_matrix": "kernels",
     "kernel_dot": "kernels",
     "gaussian_kernel": "kernels",

@@ -4,21 +4,18 @@ All minimise Σ w (y − h(x))² + alpha ‖coef‖², with the intercept unpena
 solutions, all return the one of least norm in weighted, standardised columns.
 """
 
-import math
-from collections.abc import Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
 
 from mlfast._data.table import Table
 from mlfast._data.types import Doubles
-from mlfast._estimator.base import Regressor, atomic_fit, atomic_update
+from mlfast._estimator.base import atomic_fit
+from mlfast._estimator.linear_model import DirectModel, LinearModel, check_streamed_width
 from mlfast._runtime.threads import thread_count
-from mlfast._solvers.linear.hypothesis import hypothesis
-from mlfast._solvers.linear.least_squares import solve_moments, solve_table
-from mlfast._solvers.linear.moments import Moments, measure, require_finite_table
+from mlfast._solvers.linear.inference import RegressionSummary, describe
+from mlfast._solvers.linear.moments import Moments, measure
 from mlfast._solvers.linear.scaled_descent import (
-    USUAL_STEPS,
     DescentOutcome,
     DescentSettings,
     descend_on_moments,
@@ -26,268 +23,25 @@ from mlfast._solvers.linear.scaled_descent import (
 )
 from mlfast._solvers.linear.standard_form import LinearSolution
 from mlfast._solvers.linear.summary import (
-    FEW_COLUMNS,
-    KeptRows,
     LinearSummary,
-    copy_rows,
-    merge_summaries,
-    summarise,
 )
-from mlfast._solvers.linear.wide import solve_wide
 from mlfast._storage.state import State
 from mlfast._validation import (
     IN_PLACE,
     check_flag,
     check_integer,
-    check_matrix_or_sparse,
     check_option,
     check_random_state,
     check_real,
     check_sample_weight,
+    check_vector,
 )
 
-# The moments of this many columns take 0.8 GB, and a pass holds several.
-MAX_STREAMED_COLUMNS = 10_000
-# A direct solution treats zeros like any value. Past this many multiply-adds, about 0.1 s, sparse
-# data is solved by conjugate directions instead.
-MAX_SPARSE_WORK = 5e9
-SPARSE_TOL, SPARSE_MAX_ITER = 1e-13, 20_000
-# A step spends about this many multiply-adds' time on each stored value.
-SPARSE_VALUE_WORK = 40
-# Up to this size, the steps may cost as much as the direct solution, which then takes over.
-MAX_SPARSE_RESCUE = 4000
 # scikit-learn's names for its routes to the one optimum.
 RIDGE_SOLVERS = ("auto", "svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs")
 
 
-class _LinearModel(Regressor):
-    """The input, the coefficients and the predictions that the three estimators share."""
-
-    fit_intercept: bool
-    n_jobs: int | None
-    coef_: Doubles
-    intercept_: Doubles | float
-
-    def predict(self, X: Any) -> Doubles:
-        """Return `X @ coef_.T + intercept_`, in float64.
-
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n_rows, n_features)
-            The rows to predict.
-
-        Returns
-        -------
-        ndarray of shape (n_rows,) or (n_rows, n_targets)
-        """
-        X = self._check_input(X, sparse=True, **IN_PLACE)
-        return hypothesis(X, self.coef_.T, self.intercept_, n_jobs=self.n_jobs)
-
-    def _table(self, X: Any, y: Any, weights: Doubles | None) -> Table:
-        y = self._check_targets(y, X.shape[0], multi_output=True, **IN_PLACE)
-        table = Table(X, y, weights, thread_count(self.n_jobs))
-        if weights is not None and not weights.all():  # the solvers never read those rows
-            require_finite_table(table)
-        return table
-
-    def _summarise(self, X: Any, y: Any, sample_weight: Any) -> LinearSummary | None:
-        """Check and summarise one block of rows. Return None if it has no weight."""
-        X = check_matrix_or_sparse(X, "X", allow_empty=True, **IN_PLACE)
-        weights = check_sample_weight(sample_weight, X.shape[0], allow_all_zero=True)
-        if not X.shape[0]:
-            return None
-        table = self._table(X, y, weights)
-        if weights is not None and not weights.any():
-            return None
-        return LinearSummary(self._measure(table), table.y.ndim == 1)
-
-    def _measure(self, table: Table) -> Moments | KeptRows:
-        return measure(table, rooted=False)
-
-    def _merge(self, summaries: Sequence[LinearSummary]) -> LinearSummary:
-        content = merge_summaries([part.content for part in summaries], thread_count(self.n_jobs))
-        return LinearSummary(content, summaries[0].vector)
-
-    def _adopt(self, solution: LinearSolution, vector: bool) -> None:
-        self.coef_ = solution.coef[0] if vector else solution.coef
-        self.intercept_ = solution.intercept[0] if vector else solution.intercept
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = tags.target_tags.multi_output = True
-        return tags
-
-
-class _DirectModel(_LinearModel):
-    """A fit keeps `_moments`, or if it measured none, `_rows`. An old model may have neither."""
-
-    copy_X: bool
-    tol: float
-    positive: bool
-    _moments: dict[str, Any] | None
-    _rows: dict[str, Any]
-    rank_: int | None
-
-    def _objective(self) -> tuple[bool, float]:
-        """Check the parameters, and return `fit_intercept` and alpha."""
-        check_flag(self.copy_X, "copy_X")
-        check_real(self.tol, "tol", at_least=0)
-        if check_flag(self.positive, "positive"):
-            raise ValueError("positive=True is not supported: coefficients may take either sign.")
-        return check_flag(self.fit_intercept, "fit_intercept"), 0.0
-
-    @atomic_fit
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Solve for the coefficients.
-
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n_rows, n_features)
-            The training rows. A float32 or float64 array is read in place.
-        y : array-like of shape (n_rows,) or (n_rows, n_targets)
-            The targets.
-        sample_weight : array-like of shape (n_rows,), optional
-            How many times each row counts.
-
-        Returns
-        -------
-        self
-        """
-        objective = self._objective()
-        X = self._check_fit_input(X, sparse=True, **IN_PLACE)
-        table = self._table(X, y, check_sample_weight(sample_weight, X.shape[0]))
-        return self._keep(*self._solve(table, *objective), table.y.ndim == 1)
-
-    @atomic_update
-    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Add rows to those already seen. Any split into chunks gives the model of the whole.
-
-        The rows are read once, into a QR factor, so the answer is not refined as `fit`'s is. While
-        the rows take less room than that factor would, the model keeps a copy of them instead.
-
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n_rows, n_features)
-            More training rows.
-        y : array-like of shape (n_rows,) or (n_rows, n_targets)
-            Their targets.
-        sample_weight : array-like of shape (n_rows,), optional
-            How many times each row counts.
-
-        Returns
-        -------
-        self
-        """
-        fitted = self.__sklearn_is_fitted__()
-        X = (self._check_input if fitted else self._check_fit_input)(X, sparse=True, **IN_PLACE)
-        weights = check_sample_weight(sample_weight, X.shape[0], allow_all_zero=fitted)
-        summary = self._summarise(X, y, weights)
-        if summary is None:
-            return self
-        if not fitted:
-            return self._fit_summary(summary)
-        targets, before = 1 if summary.vector else np.shape(y)[1], np.size(self.intercept_)
-        if targets != before:
-            raise ValueError(f"y has {targets} target(s), but earlier y had {before}.")
-        return self._fit_summary(self._merge([self._kept_summary(), summary]))
-
-    @classmethod
-    def _check_state(cls, state: State) -> None:
-        targets = state.intercept()
-        state.array("coef_", *targets, state.n)
-        if not state.is_none("rank_"):
-            state.require("rank_", state.count("rank_") <= state.n)
-        if not state.is_none("_moments"):
-            width = state.n + math.prod(targets)
-            state.fields("_moments")
-            state.require("_moments", state.number("_moments.weight") > 0)
-            state.require("_moments", (state.array("_moments.unit", width) > 0).all())
-            state.array("_moments.origin", width)
-            state.array("_moments.offset", width)
-            state.array("_moments.matrix", width, width)
-            state.instance("_moments.rooted", bool)
-        elif "_rows" in state.unchecked:
-            state.fields("_rows")
-            rows = state.array("_rows.X", None, state.n, sparse=True).shape[0]
-            state.require("_rows", len(state.array("_rows.y", rows, math.prod(targets))))
-            if not state.is_none("_rows.weights"):
-                weights = state.array("_rows.weights", rows)
-                state.require("_rows", weights.min() >= 0 and weights.any())
-
-    def _measure(self, table: Table) -> Moments | KeptRows:
-        self._objective()
-        return summarise(table)
-
-    def _fit_summary(self, summary: LinearSummary) -> Self:
-        content, threads = summary.content, thread_count(self.n_jobs)
-        if isinstance(content, KeptRows):
-            solution, content = self._solve(Table(*content, threads), *self._objective())
-        else:
-            solution = solve_moments(content, self.n_features_in_, *self._objective(), threads)
-        return self._keep(solution, content, summary.vector)
-
-    def _keep(self, solution: LinearSolution, content: Moments | KeptRows, vector: bool) -> Self:
-        self._adopt(solution, vector)
-        self.rank_ = solution.rank
-        if isinstance(content, Moments):
-            self._moments = content._asdict()
-            self.__dict__.pop("_rows", None)
-        else:
-            self._moments, self._rows = None, content._asdict()
-        return self
-
-    def _kept_summary(self) -> LinearSummary:
-        if self._moments is not None:
-            return LinearSummary(Moments(**self._moments), self.coef_.ndim == 1)
-        if "_rows" not in vars(self):
-            raise ValueError(
-                "partial_fit cannot go on from this model: an earlier mlfast fitted it on wide, or "
-                "large and sparse, X and kept nothing of the rows. Fit it again."
-            )
-        return LinearSummary(KeptRows(**self._rows), self.coef_.ndim == 1)
-
-    def _solve(
-        self, table: Table, intercept: bool, alpha: float
-    ) -> tuple[LinearSolution, Moments | KeptRows]:
-        solution = self._iterate_if_cheaper(table, intercept, alpha) if table.sparse else None
-        if solution is None and table.n_features >= max(table.n_rows, FEW_COLUMNS + 1):
-            solution = solve_wide(table, intercept, alpha)
-        if solution is None:
-            return solve_table(table, intercept, alpha)
-        return solution, copy_rows(table)
-
-    def _iterate_if_cheaper(
-        self, table: Table, intercept: bool, alpha: float
-    ) -> LinearSolution | None:
-        """Solve a large sparse table by descent. Return None if it should be solved directly."""
-        m, n = table.n_rows, table.n_features
-        direct_work, rescuable = m * n * min(m, n) / 2, min(m, n) <= MAX_SPARSE_RESCUE
-        if direct_work <= MAX_SPARSE_WORK:
-            return None
-        step_work = SPARSE_VALUE_WORK * (table.X.size + m + n) * table.n_targets
-        steps = min(int(direct_work / step_work), SPARSE_MAX_ITER) if rescuable else SPARSE_MAX_ITER
-        if steps < USUAL_STEPS and rescuable:
-            return None
-        outcome = descend_on_table(
-            table, DescentSettings(intercept, alpha, SPARSE_TOL, steps, table.threads)
-        )
-        if rescuable and not outcome.converged:
-            return None
-        advice = "This sparse X is ill-conditioned: use Ridge with a larger alpha."
-        self._progress.conclude(self, outcome.converged, advice)
-        return outcome.solution
-
-
-def check_streamed_width(n_features: int) -> None:
-    """Refuse a table whose moments are too large to be kept and merged."""
-    if n_features > MAX_STREAMED_COLUMNS:
-        raise ValueError(
-            f"X has {n_features:,} features, but a fit in chunks keeps a square matrix of them and "
-            f"takes at most {MAX_STREAMED_COLUMNS:,}. Call fit on all the rows instead."
-        )
-
-
-class LinearRegression(_DirectModel):
+class LinearRegression(DirectModel):
     """Ordinary least squares.
 
     Well-conditioned data is read once. Other data takes a few more passes, and the answer is then
@@ -304,7 +58,7 @@ class LinearRegression(_DirectModel):
     n_jobs : int, optional
         How many threads to use; by default, every core. The result does not depend on it.
     positive : bool, default False
-        Only False is supported.
+        Whether to keep every coefficient at or above 0.
 
     Attributes
     ----------
@@ -339,13 +93,44 @@ class LinearRegression(_DirectModel):
         self.n_jobs = n_jobs
         self.positive = positive
 
+    def summary(self, coverage: float = 0.95) -> RegressionSummary:
+        """Return the coefficients with their standard errors, tests and confidence intervals.
 
-class Ridge(_DirectModel):
+        They assume independent errors of one variance. A weight counts as that many repeats of its
+        row. X is not read again, so this also works after `partial_fit`, Dask and `load`.
+
+        Parameters
+        ----------
+        coverage : float, default 0.95
+            How often such an interval holds the true coefficient.
+
+        Returns
+        -------
+        RegressionSummary
+            A record that prints as a table. It has `names`, `coef`, `stderr`, `t`, `p`, `interval`
+            and `identified`, with the intercept first, and `residual_std`, `r2` and `dof`.
+        """
+        self._require_fitted()
+        if check_real(coverage, "coverage", above=0) >= 1:
+            raise ValueError(f"coverage must be less than 1, not {coverage}.")
+        if self.positive:
+            raise ValueError("summary needs positive=False: its formulas ignore the constraint.")
+        n, threads = self.n_features_in_, thread_count(self.n_jobs)
+        moments = self._kept_summary().content
+        if not isinstance(moments, Moments):
+            check_streamed_width(n, "summary")
+            moments = measure(Table(*moments, threads), rooted=False)
+        names = self._column_labels or [f"x{j}" for j in range(n)]
+        intercept = self.intercept_ if self.fit_intercept or np.any(self.intercept_) else None
+        return describe(moments, names, self.coef_, intercept, coverage, threads)
+
+
+class Ridge(DirectModel):
     """Least squares with the penalty alpha ‖coef‖².
 
     Parameters
     ----------
-    alpha : float, default 1.0
+    alpha : float or array of shape (n_targets,), default 1.0
         The strength of the penalty, which applies in the units of X.
     fit_intercept : bool, default True
         Whether the model has an intercept, which is not penalised.
@@ -358,7 +143,7 @@ class Ridge(_DirectModel):
     solver : str, default "auto"
         Any of scikit-learn's. They share one optimum, and `fit` chooses its own route to it.
     positive : bool, default False
-        Only False is supported.
+        Whether to keep every coefficient at or above 0.
     random_state : int, RandomState or Generator, optional
         Accepted as in scikit-learn. Nothing here is random.
     n_jobs : int, optional
@@ -384,7 +169,7 @@ class Ridge(_DirectModel):
 
     def __init__(
         self,
-        alpha: float = 1.0,
+        alpha: Any = 1.0,
         *,
         fit_intercept: bool = True,
         copy_X: bool = True,
@@ -410,16 +195,20 @@ class Ridge(_DirectModel):
         self._require_fitted()
         return 1
 
-    def _objective(self) -> tuple[bool, float]:
+    def _alpha(self) -> float | Doubles:
         check_option(self.solver, "solver", RIDGE_SOLVERS)
         if self.max_iter is not None:
             check_integer(self.max_iter, "max_iter", at_least=1)
         if self.random_state is not None:
             check_random_state(self.random_state)
-        return super()._objective()[0], check_real(self.alpha, "alpha", at_least=0)
+        if not hasattr(self.alpha, "__len__") or isinstance(self.alpha, str):
+            return check_real(self.alpha, "alpha", at_least=0)
+        alphas = check_vector(np.atleast_1d(self.alpha), "alpha")
+        check_real(alphas.min(initial=0), "alpha", at_least=0)
+        return float(alphas[0]) if len(alphas) == 1 else alphas
 
 
-class GradientDescentRegressor(_LinearModel):
+class GradientDescentRegressor(LinearModel):
     """Least squares, or ridge regression, by batch gradient descent.
 
     It standardises the columns inside, and reports the model in the units of X and y.

@@ -108,7 +108,8 @@ class LinearBatch(Batch):
 
     @classmethod
     def serves(cls, template: Any, rows: GroupedRows) -> bool:
-        return super().serves(template, rows) and rows.X.shape[1] <= FEW_COLUMNS
+        one_alpha = np.ndim(template._alpha()) == 0
+        return super().serves(template, rows) and rows.X.shape[1] <= FEW_COLUMNS and one_alpha
 
     def fit(self, rows: GroupedRows) -> Arrays:
         shapes = self._shapes(rows.X.shape[1], rows.y[:1].size)
@@ -119,7 +120,7 @@ class LinearBatch(Batch):
         for name in state if self.state else ():
             state[name][: len(self.state[name])] = self.state[name]
         state["solved"] &= rows.sizes <= MOST_ROWS
-        fit_intercept, alpha = self.template._objective()
+        fit_intercept, alpha, _ = self.template._objective()
         fit_linear(rows, state, fit_intercept, alpha, MOST_ROWS, self.threads)
         for name in shapes:
             state[name][~state["solved"]] = 0

@@ -25,6 +25,7 @@ from mlfast._solvers.kernel_models.landmark_choice import sample_size
 from mlfast._validation import (
     IN_PLACE,
     check_integer,
+    check_labels,
     check_matrix_or_sparse,
     check_sample_weight,
     check_vector,
@@ -120,6 +121,15 @@ def sample_rows(
     whole = blocks.reduce(partial(_sample, size, seed, labelled), partial(_merge, size))
     _require_weight(whole)
     return whole.X, whole.y, whole.weights, whole.labels
+
+
+def split_classes(blocks: Blocks) -> NDArray[Any]:
+    """Return the sorted classes in y, of which there are at least two."""
+    labels = blocks.reduce(
+        lambda _, X, y, weights: distinct_labels(read_labels(y, X.shape[0])),
+        lambda parts: distinct_labels(np.concatenate(parts)),
+    )
+    return check_labels(labels.repeat(2), 2 * len(labels))[0]
 
 
 class SplitRows(NamedTuple):

@@ -75,7 +75,20 @@ def centre_outward(grid: list[float]) -> list[int]:
     return [int(index) for index in ascending[distances.argsort(kind="stable")]]
 
 
-class TunedModel(Estimator):
+class CrossValidated(Estimator):
+    """Base of the estimators that take `cv`."""
+
+    def get_metadata_routing(self) -> Any:
+        """Return the metadata that `fit` asks for. That includes `groups`, if `cv` needs them."""
+        routing = super().get_metadata_routing()
+        request = own_request(routing)
+        wanted = get_routing_for_object(self.cv).consumes("split", ["groups"])
+        if wanted and request.fit.requests.get("groups") is None:
+            request.fit.add_request(param="groups", alias=True)
+        return routing
+
+
+class TunedModel(CrossValidated):
     """Base of the estimators that choose the parameters of a plain one, and then act as it."""
 
     _plain: type[Estimator]
@@ -91,15 +104,6 @@ class TunedModel(Estimator):
             return model
 
         return self._cached("best_estimator", build)
-
-    def get_metadata_routing(self) -> Any:
-        """Return the metadata that `fit` asks for. That includes `groups`, if `cv` needs them."""
-        routing = super().get_metadata_routing()
-        request = own_request(routing)
-        wanted = get_routing_for_object(self.cv).consumes("split", ["groups"])
-        if wanted and request.fit.requests.get("groups") is None:
-            request.fit.add_request(param="groups", alias=True)
-        return routing
 
     def _candidate(self, **chosen: float) -> Any:
         """Return a plain estimator with these parameters and this one's others, and its columns."""
@@ -144,11 +148,8 @@ class Search:
         seconds = math.inf if estimator.max_time is None else estimator.max_time
         self._deadline = time.perf_counter() + SEARCH_SHARE * seconds
         self._is_classifier = is_classifier(estimator)
-        scoring = estimator.scoring
-        if not (scoring is None or isinstance(scoring, str) or callable(scoring)):
-            raise ValueError(f"scoring must be None, a name or one scorer, not {scoring!r}.")
-        self._scorer = get_scorer(scoring)
-        self._weighs_scores = weights is not None and _takes_weights(self._scorer)
+        self._scorer = check_scorer(estimator.scoring)
+        self._weighs_scores = weights is not None and takes_weights(self._scorer)
         # Stratified splitters take only some types of label; any type's rank will do for them.
         strata = np.unique(y, return_inverse=True)[1] if self._is_classifier else y
         cv = _default_cv(X, strata, self._is_classifier) if estimator.cv is None else estimator.cv
@@ -259,7 +260,14 @@ def _has_sorted_column(X: Any) -> bool:
     return bool(np.isin(one_way, columns(X[[end]] != X[[-1 - end]])).any())
 
 
-def _takes_weights(scorer: Any) -> bool:
+def check_scorer(scoring: Any) -> Any:
+    """Return the scorer that `scoring` names, or None."""
+    if not (scoring is None or isinstance(scoring, str) or callable(scoring)):
+        raise ValueError(f"scoring must be None, a name or one scorer, not {scoring!r}.")
+    return get_scorer(scoring)
+
+
+def takes_weights(scorer: Any) -> bool:
     """Tell whether to pass `sample_weight` to a scorer, and warn if it cannot take it."""
     if scorer is None:
         return True

@@ -6,9 +6,11 @@ from sklearn.utils import get_tags
 
 from mlfast._estimator.base import Estimator, atomic_fit
 from mlfast._estimator.blocks import fit_blocks
+from mlfast._estimator.linear_model import check_streamed_width
 from mlfast.dask._blocks import DaskBlocks, names_columns
 from mlfast.kernel_models import KernelLogisticRegression, KernelRidge
-from mlfast.linear import GradientDescentRegressor, LinearRegression, Ridge, check_streamed_width
+from mlfast.linear import GradientDescentRegressor, LinearRegression, Ridge
+from mlfast.linear_classifiers import LogisticRegression
 from mlfast.scaler import FeatureScaler
 from mlfast.self_tuning import KernelClassifier, KernelRegressor
 
@@ -21,15 +23,15 @@ ON_LANDMARKS = (KernelRidge, KernelLogisticRegression, KernelRegressor, KernelCl
 def fit(estimator: Model, X: Any, y: Any = None, sample_weight: Any = None) -> Model:
     """Fit an estimator on Dask collections, with whichever scheduler is active.
 
-    The scaler and the linear models read the rows once. The kernel models read them once for each
-    iteration, so persist the table first if it fits in the workers' memory.
+    The scaler and the linear regressions read the rows once. The other models read them once for
+    each iteration, so persist the table first if it fits in the workers' memory.
 
     Parameters
     ----------
     estimator : estimator
-        `FeatureScaler`, `LinearRegression`, `Ridge` or `GradientDescentRegressor`; or
-        `KernelRidge`, `KernelLogisticRegression`, `KernelRegressor` or `KernelClassifier` whose
-        `landmarks` is a count or an array.
+        `FeatureScaler`, `LinearRegression`, `Ridge`, `GradientDescentRegressor` or
+        `LogisticRegression`; or `KernelRidge`, `KernelLogisticRegression`, `KernelRegressor` or
+        `KernelClassifier` whose `landmarks` is a count or an array.
     X : Dask array or data frame of shape (n_rows, n_features)
         The training rows, in blocks of any sizes, known or not.
     y : str, list of str, Dask array, series or data frame, or array-like, optional
@@ -52,12 +54,13 @@ def fit(estimator: Model, X: Any, y: Any = None, sample_weight: Any = None) -> M
     >>> model.coef_.round(9)
     array([ 3., -1.])
     """
-    if not isinstance(estimator, (FeatureScaler, *LINEAR, *ON_LANDMARKS)):
+    if not isinstance(estimator, (FeatureScaler, *LINEAR, LogisticRegression, *ON_LANDMARKS)):
         raise TypeError(
             f"{type(estimator).__name__} cannot be fitted on Dask. For a kernel model, use "
             "KernelRidge or KernelLogisticRegression with landmarks=; otherwise FeatureScaler, "
-            "LinearRegression, Ridge or GradientDescentRegressor. Fit a Pipeline step by step. Or "
-            "fit on a sample in memory, and apply the model with mlfast.dask.predict."
+            "LinearRegression, Ridge, GradientDescentRegressor or LogisticRegression. Fit a "
+            "Pipeline step by step. Or fit on a sample in memory, and apply the model with "
+            "mlfast.dask.predict."
         )
     atomic_fit(_fit)(estimator, X, y, sample_weight)
     return estimator

@@ -224,6 +224,138 @@ static void combine(const RowTile *tile, const double *factors, double *out) {
         BY_STRIP(tile->width - j, combine_strip, tile, j, factors, out);
 }
 
+/* ---- Classifiers ---- */
+
+static void standardise(const RowTile *rows, const RowTile *tile, const double *centre,
+                        const double *scale, const double *shift) {
+    const RowTile from = *rows, to = *tile;
+    for (ptrdiff_t i = 0; i < to.count; i++)
+        for (ptrdiff_t j = 0; j < to.width; j += LANES) {
+            const double *x = from.values + i * from.stride + j;
+            const vec factor = v_load(scale + j), centred = v_sub(v_load(x), v_load(centre + j));
+            v_prefetch(x, PREFETCH_BYTES);
+            v_store(to.values + i * to.stride + j,
+                    v_fma(v_keep_at_least(centred, factor, v_set(2.3e-308)), factor,
+                          v_load(shift + j)));
+        }
+}
+
+static void multiply(const RowTile *tile, const double *vector, double *out) {
+    const RowTile t = *tile;
+    for (ptrdiff_t i = 0; i < t.count; i += SWEEP_ROWS) {
+        vec sums[SWEEP_ROWS];
+        UNROLL for (int r = 0; r < SWEEP_ROWS; r++) sums[r] = v_set(0);
+        for (ptrdiff_t j = 0; j < t.width; j += LANES) {
+            UNROLL for (int r = 0; r < SWEEP_ROWS; r++) sums[r] =
+                v_fma(v_load(t.values + (i + r) * t.stride + j), v_load(vector + j), sums[r]);
+        }
+        UNROLL for (int r = 0; r < SWEEP_ROWS; r++) out[i + r] = v_sum(sums[r]);
+    }
+}
+
+static void gather(const RowTile *tile, const ptrdiff_t *rows, const double *weights,
+                   const RowTile *out) {
+    const RowTile t = *tile, o = *out;
+    for (ptrdiff_t i = 0; i < o.count; i++) {
+        const vec root = v_set(sqrt(weights[i]));
+        const double *row = t.values + rows[i] * t.stride;
+        for (ptrdiff_t j = 0; j < t.width; j += LANES)
+            v_store(o.values + i * o.stride + j, v_mul(root, v_load(row + j)));
+    }
+}
+
+/* Rows this many entries ahead are asked for: about as many as memory can have under way. */
+enum { ENTRIES_AHEAD = 12 };
+
+INLINE void combine_some(int vectors, RowTile t, ptrdiff_t j, const double *factors,
+                         const int32_t *rows, ptrdiff_t count, double *out) {
+    ptrdiff_t at[STRIP];
+    vec sums[STRIP];
+    for (int v = 0; v < vectors; v++) { /* the last vector may overlap the one before */
+        at[v] = j + (v + 1) * LANES <= t.width ? j + v * LANES : t.width - LANES;
+        sums[v] = v_set(0);
+    }
+    for (ptrdiff_t k = 0; k < count; k++) {
+        const ptrdiff_t ahead = k + ENTRIES_AHEAD < count ? k + ENTRIES_AHEAD : k;
+        for (int v = 0; v < vectors; v++) {
+            v_prefetch(t.values + rows[ahead] * t.stride + at[v], 0);
+            sums[v] = v_fma(v_set(factors[k]), v_load(t.values + rows[k] * t.stride + at[v]), sums[v]);
+        }
+    }
+    for (int v = 0; v < vectors; v++) v_store(out + at[v], sums[v]);
+}
+
+static void combine_sparse(const RowTile *tile, const double *factors, const int32_t *rows,
+                           ptrdiff_t count, double *out) {
+    for (ptrdiff_t j = 0; j < tile->width; j += STRIP * LANES)
+        BY_STRIP(tile->width - j, combine_some, *tile, j, factors, rows, count, out);
+}
+
+/* exp(x) for x <= 0. It stops falling at exp(-300), so that no product of two is subnormal. */
+INLINE vec decay(vec x) {
+    x = v_max(x, v_set(-300));
+    const vec rounded = v_fma(x, v_set(1.4426950408889634), v_set(ROUNDER));
+    const vec whole = v_sub(rounded, v_set(ROUNDER));
+    x = v_fma(whole, v_set(-0.693145751953125), x); /* log 2, in two parts */
+    x = v_fma(whole, v_set(-1.4286068203094173e-06), x);
+    double factor = 1.0 / 6227020800; /* the Taylor series, from 1 / 13! down */
+    vec sum = v_set(factor);
+    for (int k = 13; k > 0; k--) sum = v_fma(sum, x, v_set(factor *= k));
+    return v_ldexp(sum, rounded);
+}
+
+/* log(1 + x) for x in [0, 1], as 2 atanh(s) with s <= 1/3. */
+INLINE vec log_one_plus(vec x) {
+    const vec s = v_div(x, v_add(x, v_set(2))), square = v_mul(s, s);
+    vec sum = v_set(2.0 / 31);
+    for (int k = 29; k > 0; k -= 2) sum = v_fma(sum, square, v_set(2.0 / k));
+    return v_mul(s, sum);
+}
+
+static double margin_loss(int hinge, double *scores, const double *signs, const double *weights,
+                          double *curvatures, ptrdiff_t count) {
+    const vec zero = v_set(0), one = v_set(1);
+    vec total = zero;
+    for (ptrdiff_t i = 0; i < count; i += LANES) {
+        const vec against = v_sub(zero, v_load(signs + i)), weight = v_load(weights + i);
+        const vec error = v_mul(against, v_load(scores + i)); /* minus the margin */
+        vec loss, slope, curvature;
+        if (hinge) {
+            const vec shortfall = v_max(zero, v_add(one, error));
+            loss = v_mul(shortfall, shortfall);
+            slope = v_add(shortfall, shortfall);
+            curvature = v_keep_at_least(v_set(2), error, v_set(-1));
+        } else {
+            const vec odds = decay(v_min(error, v_sub(zero, error)));
+            const vec larger = v_div(one, v_add(one, odds)), smaller = v_mul(odds, larger);
+            loss = v_add(v_max(zero, error), log_one_plus(odds));
+            slope = v_max(smaller, v_keep_at_least(larger, error, zero));
+            curvature = v_mul(larger, smaller);
+        }
+        total = v_fma(weight, loss, total);
+        v_store(scores + i, v_mul(v_mul(weight, against), slope));
+        v_store(curvatures + i, v_mul(weight, curvature));
+    }
+    return v_sum(total);
+}
+
+static void softmax(const RowTile *scores, double *tops, double *totals) {
+    const RowTile t = *scores;
+    for (ptrdiff_t i = 0; i < t.width; i += LANES) {
+        double *const first = t.values + i, *const end = first + t.count * t.stride;
+        vec top = v_load(first), total = v_set(0);
+        for (double *z = first; z < end; z += t.stride) top = v_max(top, v_load(z));
+        for (double *z = first; z < end; z += t.stride) {
+            v_store(z, decay(v_sub(v_load(z), top)));
+            total = v_add(total, v_load(z));
+        }
+        const vec share = v_div(v_set(1), total);
+        for (double *z = first; z < end; z += t.stride) v_store(z, v_mul(v_load(z), share));
+        v_store(tops + i, top);
+        v_store(totals + i, total);
+    }
+}
+
 /* ---- Twice the working precision: a value is the unevaluated sum high + low ---- */
 
 typedef struct {
@@ -303,6 +435,7 @@ static void add_exact_gradient(const RowTile *features, const Hypothesis *h, con
 }
 
 const LinearKernels TABLE(linear_kernels) = {
-    centre, add_scatter, add_root, add_gradient, combine, add_exact_gradient,
+    centre, add_scatter, add_root, add_gradient, combine,
+    standardise, multiply, gather, combine_sparse, margin_loss, softmax, add_exact_gradient,
 };
 #endif

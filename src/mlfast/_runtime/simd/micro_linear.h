@@ -42,6 +42,25 @@ typedef struct {
     /* out = tile' factors */
     void (*combine)(const RowTile *tile, const double *factors, double *out);
 
+    /* tile = (rows - centre) * scale + shift. Where scale is 0, `rows` may hold anything. */
+    void (*standardise)(const RowTile *rows, const RowTile *tile, const double *centre,
+                        const double *scale, const double *shift);
+    /* out = tile vector. It reads rows, and writes values, up to the next multiple of PADDING. */
+    void (*multiply)(const RowTile *tile, const double *vector, double *out);
+    /* Row i of `out` = sqrt(weights[i]) times row rows[i] of `tile`. */
+    void (*gather)(const RowTile *tile, const ptrdiff_t *rows, const double *weights,
+                   const RowTile *out);
+    /* out = the sum of factors[k] times row rows[k], of a tile that need not be padded, but is at
+     * least PADDING wide. */
+    void (*combine_sparse)(const RowTile *tile, const double *factors, const int32_t *rows,
+                           ptrdiff_t count, double *out);
+    /* Returns the sum of w loss(sign * score), for the squared hinge or the logistic loss. Replaces
+     * each score by that sum's derivative, and writes the second derivative. */
+    double (*margin_loss)(int hinge, double *scores, const double *signs, const double *weights,
+                          double *curvatures, ptrdiff_t count);
+    /* Replaces each column z of the tile by exp(z - top) / total, which sums to 1. */
+    void (*softmax)(const RowTile *scores, double *tops, double *totals);
+
     /* Sums of w r (x - centre) with r = target - h(x), in twice the working precision. This tile is
      * transposed: each of its rows is a feature. `targets` is one more such row, from which
      * `target_centre` is taken. Feature j's sum is added to the pair at sums + 2 j, and the sum of

@@ -1,3 +1,6 @@
+from libc.stdint cimport int32_t
+
+
 cdef extern from "micro_linear.h" nogil:
     enum: PADDING
 
@@ -28,6 +31,27 @@ cdef extern from "micro_linear.h" nogil:
         ) noexcept nogil
         void (*combine)(
             const RowTile* tile, const double* factors, double* out
+        ) noexcept nogil
+        void (*standardise)(
+            const RowTile* rows, const RowTile* tile, const double* centre, const double* scale,
+            const double* shift
+        ) noexcept nogil
+        void (*multiply)(
+            const RowTile* tile, const double* vector, double* out
+        ) noexcept nogil
+        void (*gather)(
+            const RowTile* tile, const Py_ssize_t* rows, const double* weights, const RowTile* out
+        ) noexcept nogil
+        void (*combine_sparse)(
+            const RowTile* tile, const double* factors, const int32_t* rows, Py_ssize_t count,
+            double* out
+        ) noexcept nogil
+        double (*margin_loss)(
+            bint hinge, double* scores, const double* signs, const double* weights,
+            double* curvatures, Py_ssize_t count
+        ) noexcept nogil
+        void (*softmax)(
+            const RowTile* scores, double* tops, double* totals
         ) noexcept nogil
         void (*add_exact_gradient)(
             const RowTile* features, const Hypothesis* h, const double* targets,

@@ -30,6 +30,11 @@ from mlfast._solvers.linear.standard_form import LinearSolution, StandardForm
 MAX_REFINEMENTS = 6
 # Up to this, a covariance gives the dependence among its columns to within the rounding floor.
 MAX_DEPENDENT_CONDITION = 1e5
+# Below this 1 − R², a covariance gives the residuals' size to fewer than eleven digits.
+LEAST_UNEXPLAINED = 1e-5
+# A QR pass costs less than the alternative below this many multiply-adds or beyond this many
+# targets, and no more than refinement does up to this many features.
+SMALL_QR_WORK, FEW_TARGETS, NARROW_QR = 3e5, 4, 32
 
 
 class _Solver(NamedTuple):
@@ -47,6 +52,8 @@ def solve_table(table: Table, intercept: bool, alpha: float) -> tuple[LinearSolu
     moments = measure(table, rooted=False)
     plain, system = _factorise(moments, n, intercept, alpha, table.threads)
     if plain.usable and (found := system.accurate_solution()):
+        if not alpha and plain.unexplained < LEAST_UNEXPLAINED * plain.condition:
+            moments = _with_exact_residuals(table, moments, plain.condition)
         return LinearSolution(*found, plain.rank), moments
     form = StandardForm(moments, n, intercept, alpha)
     solver = _covariance_solver(table, moments.matrix, form, plain, system)
@@ -54,7 +61,32 @@ def solve_table(table: Table, intercept: bool, alpha: float) -> tuple[LinearSolu
         moments = measure(table, rooted=True)
         form = StandardForm(moments, n, intercept, alpha)
         solver = _root_solver(moments.matrix, form, table.threads)
+    elif not alpha:
+        moments = _with_exact_residuals(table, moments, plain.condition)
     return _refine(table, form, solver), moments
+
+
+def _with_exact_residuals(table: Table, moments: Moments, condition: float) -> Moments:
+    """Return rooted moments, good for standard errors where the covariance would lose digits.
+
+    The root's last block holds each target's residual, from a pass of its own. No solver asks how
+    two targets vary together, so that is left out.
+    """
+    n, k, threads = table.n_features, table.n_targets, table.threads
+    is_small = table.n_rows * (n + k) ** 2 < SMALL_QR_WORK
+    if is_small or k > FEW_TARGETS or (condition > MAX_DEPENDENT_CONDITION and n <= NARROW_QR):
+        return measure(table, rooted=True)
+    form, root = StandardForm(moments, n, True, 0.0), np.zeros((n + k, n + k))
+    slopes = NormalEquations(moments, n, True, 0.0, threads).solve(moments.matrix[n:, :n])
+    root[:n, :n] = moments._replace(matrix=moments.matrix[:n, :n]).root(threads)
+    root[:n, n:] = product(root[:n, :n], slopes.T, threads)
+    for target, own in enumerate(slopes):
+        columns = np.append(np.arange(n), n + target)
+        centre, scale = (form.centre * form.unit)[columns], 1 / form.unit[columns]
+        level = form.mean[n + target] - math.fsum(own * form.mean[:n])
+        cost = RowCost(table.with_target(target), centre, scale, np.zeros(n), True)
+        root[n + target, n + target] = math.sqrt(2 * cost.at(np.append(level, own))[0])
+    return moments._replace(matrix=root, rooted=True)
 
 
 def solve_moments(

@@ -8,6 +8,7 @@ MAX_CONDITION: float
 
 class NormalEquations:
     condition: float
+    unexplained: float
     usable: bool
     rank: int
     kept: NDArray[np.bool_]

@@ -24,9 +24,10 @@ cdef class NormalEquations:
 
     Constant columns are left out, and so are those that seem to depend on earlier ones; `rank`
     counts the rest. `usable` means that `condition` is moderate, and no column seemed dependent.
+    `unexplained` is the least 1 − R² that `accurate_solution` has met.
     """
 
-    cdef readonly double condition
+    cdef readonly double condition, unexplained
     cdef readonly bint usable
     cdef readonly Py_ssize_t rank
     cdef const double[::1] unit, origin, offset
@@ -43,7 +44,7 @@ cdef class NormalEquations:
         cdef Py_ssize_t i
         # The last two rows hold the scale and the floors, since each array costs a microsecond.
         self.system = memory = np.zeros((n + 2, n))
-        self.n, self.intercept, self.scale = n, intercept, self.system[n]
+        self.n, self.intercept, self.scale, self.unexplained = n, intercept, self.system[n], 1
         for i in range(n):
             self.system[n + 1, i], spread = floor, sqrt(self.moment(i, i))
             if spread > (DBL_EPSILON * fabs(self.mean(i)) if intercept else 0):
@@ -82,6 +83,7 @@ cdef class NormalEquations:
     cdef double regress(self, Py_ssize_t target, double[::1] coef, double* intercept) except -1:
         """Solve for one column; return the factor by which its intercept's terms cancel."""
         cdef double total = self.mean(target), terms = 0, unit = self.unit[target]
+        cdef double squares = self.moment(target, target), rest = squares
         cdef Py_ssize_t j
         for j in range(self.n):
             coef[j] = self.moment(target, j) * self.scale[j]
@@ -89,10 +91,12 @@ cdef class NormalEquations:
         for j in range(self.n):
             coef[j] *= self.scale[j]
             total -= coef[j] * self.mean(j)
+            rest -= coef[j] * self.moment(target, j)
             terms += fabs(coef[j] * self.mean(j))
             coef[j] *= unit / self.unit[j]
             if not isfinite(coef[j]):
                 return INFINITY
+        self.unexplained = min(self.unexplained, rest / squares if squares else 1)
         intercept[0] = total * unit if self.intercept else 0
         if not isfinite(intercept[0]):
             return INFINITY

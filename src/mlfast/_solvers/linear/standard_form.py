@@ -23,6 +23,7 @@ class LinearSolution(NamedTuple):
     coef: Doubles
     intercept: Doubles
     rank: int | None
+    converged: bool = True
 
 
 class StandardForm:

@@ -1,0 +1,231 @@
+"""The input, the state and the predictions that the linear regressions share."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from mlfast._data.table import Table
+from mlfast._data.types import Doubles
+from mlfast._estimator.base import Regressor, atomic_fit, atomic_update
+from mlfast._runtime.threads import thread_count
+from mlfast._solvers.linear.direct import LeastSquares, solve_directly, solve_summary
+from mlfast._solvers.linear.hypothesis import hypothesis
+from mlfast._solvers.linear.moments import Moments, measure, require_finite_table
+from mlfast._solvers.linear.standard_form import LinearSolution
+from mlfast._solvers.linear.summary import (
+    KeptRows,
+    LinearSummary,
+    merge_summaries,
+    summarise,
+)
+from mlfast._storage.state import State
+from mlfast._validation import (
+    IN_PLACE,
+    check_flag,
+    check_matrix_or_sparse,
+    check_real,
+    check_sample_weight,
+)
+
+# The moments of this many columns take 0.8 GB, and a pass holds several.
+MAX_STREAMED_COLUMNS = 10_000
+
+
+class LinearModel(Regressor):
+    """The input, the coefficients and the predictions of a linear regression."""
+
+    fit_intercept: bool
+    n_jobs: int | None
+    coef_: Doubles
+    intercept_: Doubles | float
+
+    def predict(self, X: Any) -> Doubles:
+        """Return `X @ coef_.T + intercept_`, in float64.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_rows, n_features)
+            The rows to predict.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,) or (n_rows, n_targets)
+        """
+        X = self._check_input(X, sparse=True, **IN_PLACE)
+        return hypothesis(X, self.coef_.T, self.intercept_, n_jobs=self.n_jobs)
+
+    def _table(self, X: Any, y: Any, weights: Doubles | None) -> Table:
+        y = self._check_targets(y, X.shape[0], multi_output=True, **IN_PLACE)
+        table = Table(X, y, weights, thread_count(self.n_jobs))
+        if weights is not None and not weights.all():  # the solvers never read those rows
+            require_finite_table(table)
+        return table
+
+    def _summarise(self, X: Any, y: Any, sample_weight: Any) -> LinearSummary | None:
+        """Check and summarise one block of rows. Return None if it has no weight."""
+        X = check_matrix_or_sparse(X, "X", allow_empty=True, **IN_PLACE)
+        weights = check_sample_weight(sample_weight, X.shape[0], allow_all_zero=True)
+        if not X.shape[0]:
+            return None
+        table = self._table(X, y, weights)
+        if weights is not None and not weights.any():
+            return None
+        return LinearSummary(self._measure(table), table.y.ndim == 1)
+
+    def _measure(self, table: Table) -> Moments | KeptRows:
+        return measure(table, rooted=False)
+
+    def _merge(self, summaries: Sequence[LinearSummary]) -> LinearSummary:
+        content = merge_summaries([part.content for part in summaries], thread_count(self.n_jobs))
+        return LinearSummary(content, summaries[0].vector)
+
+    def _adopt(self, solution: LinearSolution, vector: bool) -> None:
+        if not solution.converged:
+            advice = "This large X is ill-conditioned: use Ridge with a larger alpha."
+            self._progress.conclude(self, False, advice)
+        self.coef_ = solution.coef[0] if vector else solution.coef
+        self.intercept_ = solution.intercept[0] if vector else solution.intercept
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.target_tags.multi_output = True
+        return tags
+
+
+class DirectModel(LinearModel):
+    """A fit keeps `_moments`, or if it measured none, `_rows`. An old model may have neither."""
+
+    copy_X: bool
+    tol: float
+    positive: bool
+    _moments: dict[str, Any] | None
+    _rows: dict[str, Any]
+    rank_: int | None
+
+    def _objective(self) -> LeastSquares:
+        """Check the parameters, and return the problem that they pose."""
+        check_flag(self.copy_X, "copy_X")
+        check_real(self.tol, "tol", at_least=0)
+        intercept = check_flag(self.fit_intercept, "fit_intercept")
+        return LeastSquares(intercept, self._alpha(), check_flag(self.positive, "positive"))
+
+    def _alpha(self) -> float | Doubles:
+        return 0.0
+
+    @atomic_fit
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Solve for the coefficients.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_rows, n_features)
+            The training rows. A float32 or float64 array is read in place.
+        y : array-like of shape (n_rows,) or (n_rows, n_targets)
+            The targets.
+        sample_weight : array-like of shape (n_rows,), optional
+            How many times each row counts.
+
+        Returns
+        -------
+        self
+        """
+        objective = self._objective()
+        X = self._check_fit_input(X, sparse=True, **IN_PLACE)
+        table = self._table(X, y, check_sample_weight(sample_weight, X.shape[0]))
+        return self._keep(*solve_directly(table, objective), table.y.ndim == 1)
+
+    @atomic_update
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Add rows to those already seen. Any split into chunks gives the model of the whole.
+
+        The rows are read once, into a QR factor, so the answer is not refined as `fit`'s is. While
+        the rows take less room than that factor would, the model keeps a copy of them instead.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_rows, n_features)
+            More training rows.
+        y : array-like of shape (n_rows,) or (n_rows, n_targets)
+            Their targets.
+        sample_weight : array-like of shape (n_rows,), optional
+            How many times each row counts.
+
+        Returns
+        -------
+        self
+        """
+        fitted = self.__sklearn_is_fitted__()
+        X = (self._check_input if fitted else self._check_fit_input)(X, sparse=True, **IN_PLACE)
+        weights = check_sample_weight(sample_weight, X.shape[0], allow_all_zero=fitted)
+        summary = self._summarise(X, y, weights)
+        if summary is None:
+            return self
+        if not fitted:
+            return self._fit_summary(summary)
+        targets, before = 1 if summary.vector else np.shape(y)[1], np.size(self.intercept_)
+        if targets != before:
+            raise ValueError(f"y has {targets} target(s), but earlier y had {before}.")
+        return self._fit_summary(self._merge([self._kept_summary(), summary]))
+
+    @classmethod
+    def _check_state(cls, state: State) -> None:
+        targets = state.intercept()
+        state.array("coef_", *targets, state.n)
+        if not state.is_none("rank_"):
+            state.require("rank_", state.count("rank_") <= state.n)
+        if not state.is_none("_moments"):
+            width = state.n + math.prod(targets)
+            state.fields("_moments")
+            state.require("_moments", state.number("_moments.weight") > 0)
+            state.require("_moments", (state.array("_moments.unit", width) > 0).all())
+            state.array("_moments.origin", width)
+            state.array("_moments.offset", width)
+            state.array("_moments.matrix", width, width)
+            state.instance("_moments.rooted", bool)
+        elif "_rows" in state.unchecked:
+            state.fields("_rows")
+            rows = state.array("_rows.X", None, state.n, sparse=True).shape[0]
+            state.require("_rows", len(state.array("_rows.y", rows, math.prod(targets))))
+            if not state.is_none("_rows.weights"):
+                weights = state.array("_rows.weights", rows)
+                state.require("_rows", weights.min() >= 0 and weights.any())
+
+    def _measure(self, table: Table) -> Moments | KeptRows:
+        self._objective()
+        return summarise(table)
+
+    def _fit_summary(self, summary: LinearSummary) -> Self:
+        n, threads = self.n_features_in_, thread_count(self.n_jobs)
+        solved = solve_summary(summary.content, n, self._objective(), threads)
+        return self._keep(*solved, summary.vector)
+
+    def _keep(self, solution: LinearSolution, content: Moments | KeptRows, vector: bool) -> Self:
+        self._adopt(solution, vector)
+        self.rank_ = solution.rank
+        if isinstance(content, Moments):
+            self._moments = content._asdict()
+            self.__dict__.pop("_rows", None)
+        else:
+            self._moments, self._rows = None, content._asdict()
+        return self
+
+    def _kept_summary(self) -> LinearSummary:
+        if self._moments is not None:
+            return LinearSummary(Moments(**self._moments), self.coef_.ndim == 1)
+        if "_rows" not in vars(self):
+            raise ValueError(
+                "partial_fit and summary cannot go on from this model: an earlier mlfast fitted it "
+                "on wide, or large and sparse, X and kept nothing of the rows. Fit it again."
+            )
+        return LinearSummary(KeptRows(**self._rows), self.coef_.ndim == 1)
+
+
+def check_streamed_width(n_features: int, user: str = "a fit in chunks") -> None:
+    """Refuse a table whose moments are too large to be kept."""
+    if n_features > MAX_STREAMED_COLUMNS:
+        raise ValueError(
+            f"X has {n_features:,} features, but {user} keeps a square matrix of them and takes at "
+            f"most {MAX_STREAMED_COLUMNS:,}. Call fit on all the rows instead, or drop features."
+        )

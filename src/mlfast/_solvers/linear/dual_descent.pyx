@@ -1,0 +1,166 @@
+"""Coordinate descent on the dual of a linear support vector machine, for wide tables.
+
+It minimises ½ ‖Xᵀβ‖² + ½ Σ ridge β² − targetᵀβ + ε‖β‖₁ + ½ stiffness (Σβ − total)² within bounds.
+A step reads one row. The last term is the dual of a penalised intercept. To leave the intercept
+free, each sweep moves the centre of that penalty to the intercept it found, as an augmented
+Lagrangian does.
+"""
+
+import numpy as np
+
+from libc.math cimport INFINITY, fabs
+from libc.stdint cimport int32_t, int64_t, uint64_t
+
+from mlfast._data.table cimport Table, dot, row_start, stored_column
+from mlfast._runtime.pool cimport checkpoint
+
+cdef enum:
+    CHECKED_ROWS = 256  # between two looks for Ctrl-C
+
+ctypedef fused index:
+    int32_t
+    int64_t
+
+
+cdef inline double entry(Table table, Py_ssize_t row, Py_ssize_t j) noexcept nogil:
+    return table.X32[row, j] if table.single else table.X64[row, j]
+
+
+cdef inline double gather(
+    const double* values, const index* columns, Py_ssize_t count, const double* w
+) noexcept nogil:
+    cdef double first = 0, second = 0, third = 0, fourth = 0  # four chains of additions overlap
+    cdef Py_ssize_t k
+    for k in range(0, count - 3, 4):
+        first += values[k] * w[columns[k]]
+        second += values[k + 1] * w[columns[k + 1]]
+        third += values[k + 2] * w[columns[k + 2]]
+        fourth += values[k + 3] * w[columns[k + 3]]
+    for k in range(count - count % 4, count):
+        first += values[k] * w[columns[k]]
+    return (first + second) + (third + fourth)
+
+
+cdef class DualDescent:
+    """The descent over some rows of a table, dense or CSR in float64. It starts from β = 0."""
+
+    cdef readonly double intercept
+    cdef readonly object beta, coef
+    cdef Table table
+    cdef const Py_ssize_t[::1] rows
+    cdef const double[::1] target, lower, upper, ridge
+    cdef double[::1] b, w, squares
+    cdef Py_ssize_t[::1] order
+    cdef Py_ssize_t active
+    cdef double epsilon, stiffness, excess, last_violation
+    cdef bint free
+    cdef uint64_t random
+
+    def __cinit__(
+        self, Table table not None, rows, target, lower, upper, ridge, double epsilon,
+        double stiffness, total,
+    ):
+        """A `total` of None penalises the intercept. Else `stiffness` is a share of mean ‖x‖²."""
+        cdef Py_ssize_t i, k
+        if not len(rows) == len(target) == len(lower) == len(upper) == len(ridge) or (
+            rows.min() < 0 or rows.max() >= table.n_rows or table.sparse and table.single
+        ):
+            raise ValueError("The rows, the targets and the bounds do not match the table.")
+        self.table, self.rows, self.target, self.ridge = table, rows, target, ridge
+        self.lower, self.upper, self.epsilon, self.free = lower, upper, epsilon, total is not None
+        self.b = self.beta = np.zeros(len(rows))
+        self.w = self.coef = np.zeros(table.n_features)
+        self.squares = squares = np.zeros(len(rows))
+        self.order, self.active, self.last_violation = np.arange(len(rows)), len(rows), INFINITY
+        with nogil:
+            for i in range(self.active):
+                if table.sparse:
+                    k = row_start(table, self.rows[i])
+                    if row_start(table, self.rows[i] + 1) > k:
+                        self.squares[i] = dot(&table.values64[k], &table.values64[k],
+                                              row_start(table, self.rows[i] + 1) - k)
+                else:
+                    for k in range(table.n_features):
+                        self.squares[i] += entry(table, self.rows[i], k) ** 2
+        self.stiffness = stiffness * (squares.mean() or 1) if self.free else stiffness
+        self.excess = -total if self.free else 0
+        self.intercept = self.stiffness * self.excess
+
+    cdef double score(self, Py_ssize_t row) noexcept nogil:
+        cdef double even = 0, odd = 0  # two chains of additions overlap
+        cdef Py_ssize_t k, start
+        if not self.table.sparse:
+            for k in range(self.table.n_features):
+                even, odd = odd, even + entry(self.table, row, k) * self.w[k]
+            return even + odd
+        start = row_start(self.table, row)
+        k = row_start(self.table, row + 1) - start
+        if not k:
+            return 0
+        if self.table.long_indices:
+            return gather(&self.table.values64[start], &self.table.indices64[start], k, &self.w[0])
+        return gather(&self.table.values64[start], &self.table.indices32[start], k, &self.w[0])
+
+    cdef void move(self, Py_ssize_t i, double value) noexcept nogil:
+        cdef double change = value - self.b[i]
+        cdef Py_ssize_t row = self.rows[i], k
+        self.b[i] = value
+        self.excess += change
+        self.intercept += self.stiffness * change
+        if self.table.sparse:
+            for k in range(row_start(self.table, row), row_start(self.table, row + 1)):
+                self.w[stored_column(self.table, k)] += change * self.table.values64[k]
+        else:
+            for k in range(self.table.n_features):
+                self.w[k] += change * entry(self.table, row, k)
+
+    cdef double visit(self) except -1 nogil:
+        cdef Py_ssize_t place = 0, other, i
+        cdef double violation = 0, value, residual, up, down, curvature
+        while place < self.active:
+            # Shuffle on the way, by Knuth's linear congruential generator.
+            self.random = self.random * 6364136223846793005ULL + 1442695040888963407ULL
+            other = place + <Py_ssize_t>((self.random >> 16) % <uint64_t>(self.active - place))
+            i, self.order[other] = self.order[other], self.order[place]
+            self.order[place], value = i, self.b[i]
+            residual = (self.target[i] - self.score(self.rows[i]) - self.intercept
+                        - self.ridge[i] * value)
+            up = residual - (self.epsilon if value >= 0 else -self.epsilon)
+            down = -residual - (self.epsilon if value <= 0 else -self.epsilon)
+            up = up if value < self.upper[i] else -INFINITY
+            down = down if value > self.lower[i] else -INFINITY
+            if max(up, down) < -self.last_violation:  # it is unlikely to move again
+                self.active -= 1
+                self.order[place], self.order[self.active] = self.order[self.active], i
+                continue
+            violation = max(violation, up, down)
+            curvature = self.squares[i] + self.stiffness + self.ridge[i]
+            if up > 0:  # a step ends at 0, where ε changes its sign
+                self.move(i, min(value + up / curvature, self.upper[i] if value >= 0 else 0))
+            elif down > 0:
+                self.move(i, max(value - down / curvature, self.lower[i] if value <= 0 else 0))
+            place += 1
+            if place % CHECKED_ROWS == 0:
+                checkpoint()
+        if self.free:
+            self.intercept += self.stiffness * self.excess
+            violation = max(violation, self.stiffness * fabs(self.excess))
+        return violation
+
+    def sweep(self, double tol):
+        """Visit those that may still move, as often as makes up the count of all the rows.
+
+        Return the largest violation of optimality, which is within `tol` only if it covers all.
+        """
+        cdef Py_ssize_t count = self.rows.shape[0], visits = 0
+        cdef double violation = INFINITY
+        cdef bint whole
+        with nogil:
+            while visits < count and violation > tol:
+                whole, visits = self.active == count, visits + self.active + 1
+                violation = self.visit()
+                if violation <= tol and not whole:
+                    self.active = count
+                    violation = self.visit()
+                self.last_violation = violation
+        return violation

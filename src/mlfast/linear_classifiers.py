@@ -1,0 +1,440 @@
+"""Linear classifiers: logistic regression, and the support vector machine without a kernel.
+
+Both minimise scikit-learn's objectives with the L2 penalty, in time linear in the rows. They
+standardise the columns inside, so raw columns converge as quickly as scaled ones.
+"""
+
+import math
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mlfast._data.table import Table
+from mlfast._data.types import FLOAT64, Doubles, Indices
+from mlfast._estimator.base import Classifier, atomic_fit
+from mlfast._estimator.blocks import Blocks, SplitRows, split_classes, split_matrix
+from mlfast._runtime.threads import thread_count
+from mlfast._solvers.linear.classifiers import (
+    Fitted,
+    Objective,
+    OneAgainstRest,
+    Survey,
+    fit_logistic,
+    fit_logistic_in_blocks,
+)
+from mlfast._solvers.linear.design import SplitDesign
+from mlfast._solvers.linear.hypothesis import hypothesis
+from mlfast._solvers.linear.newton import Limits
+from mlfast._solvers.probabilities import probabilities, winners
+from mlfast._storage.state import State
+from mlfast._validation import (
+    IN_PLACE,
+    check_class_weight,
+    check_flag,
+    check_integer,
+    check_option,
+    check_random_state,
+    check_real,
+    check_sample_weight,
+)
+
+# scikit-learn's names for its routes to the optimum.
+LOGISTIC_SOLVERS = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
+
+
+class _LinearClassifier(Classifier):
+    """The input, the coefficients and the predictions that the two classifiers share."""
+
+    classes_: NDArray[Any]
+    coef_: Doubles
+    intercept_: Doubles
+
+    def decision_function(self, X: Any) -> Doubles:
+        """Return `X @ coef_.T + intercept_`: a vector for two classes, or a column for each."""
+        scores = self._scores(X)
+        return scores if scores.shape[1] > 1 else scores[:, 0]
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """Return the class with the highest score. Of two, that is the second where it is ≥ 0."""
+        best = winners(self._scores(X))
+        return self.classes_[best]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _scores(self, X: Any) -> Doubles:
+        X = self._check_input(X, sparse=True, **IN_PLACE)
+        return hypothesis(X, self.coef_.T, self.intercept_, n_jobs=self.n_jobs)
+
+    @classmethod
+    def _check_model(cls, state: State) -> None:
+        classes = state.classes()
+        state.array("coef_", len(state.array("intercept_", classes if classes > 2 else 1)), state.n)
+        state.instance("converged_", bool)
+
+    def _limits(self) -> Limits:
+        if self.random_state is not None:
+            check_random_state(self.random_state)
+        return Limits(
+            check_real(self.tol, "tol", at_least=0),
+            check_integer(self.max_iter, "max_iter", at_least=1),
+            thread_count(self.n_jobs),
+            self._progress.watch,
+        )
+
+    def _weigh_classes(self, classes: NDArray[Any], totals: Doubles) -> Doubles:
+        """Set `classes_` to those that have weight, and return each class's factor."""
+        factors = check_class_weight(self.class_weight, classes, np.arange(len(classes)), totals)
+        factors[totals == 0] = 0
+        self.classes_ = classes[factors > 0]
+        if len(self.classes_) < 2:
+            raise ValueError(
+                "sample_weight and class_weight leave fewer than two classes with any weight."
+            )
+        with np.errstate(over="ignore"):
+            if not np.isfinite((factors * totals).sum()):
+                raise ValueError("class_weight times sample_weight is beyond the range of float64.")
+        return factors
+
+    def _check_rows(
+        self, X: Any, y: Any, sample_weight: Any
+    ) -> tuple[Any, Indices, Doubles | None, Doubles, Doubles]:
+        """Return X, the class codes, the weights, and each class's total weight and factor."""
+        X = self._check_fit_input(X, sparse=True, **IN_PLACE)
+        classes, codes = self._check_labels(y, X.shape[0])
+        weights = check_sample_weight(sample_weight, X.shape[0])
+        totals = np.bincount(codes, weights, len(classes)).astype(FLOAT64)
+        return X, codes, weights, totals, self._weigh_classes(classes, totals)
+
+    def _adopt(self, fit: Fitted, limits: Limits) -> None:
+        if not (np.isfinite(fit.coef).all() and np.isfinite(fit.intercept).all()):
+            raise ValueError("The coefficients are too large for float64: rescale X, or lower C.")
+        self.coef_, self.intercept_ = fit.coef, fit.intercept
+        advice = "Lower C, or raise " + ("max_iter." if fit.n_iter >= limits.max_iter else "tol.")
+        if fit.separable:
+            advice = (
+                "The classes are separable, wholly or in part, so without a penalty the "
+                "coefficients grow for ever. Give C a finite value."
+            )
+        self._conclude(fit.converged, advice)
+
+
+def _relabel(factors: Doubles, codes: Indices, weights: Any) -> tuple[Doubles, Any]:
+    """Return codes among the classes whose factor is not 0, and the weights times the factors."""
+    if (factors == 1).all():
+        return codes.astype(FLOAT64), weights
+    positions = np.maximum(np.cumsum(factors > 0) - 1.0, 0)
+    return positions[codes], factors[codes] if weights is None else factors[codes] * weights
+
+
+def _class_totals(X: Any, codes: Indices, weights: Doubles, classes: int) -> tuple[Doubles]:
+    return (np.bincount(codes, weights, classes).astype(FLOAT64),)
+
+
+class LogisticRegression(_LinearClassifier):
+    """Predict the probability of each class from a linear score.
+
+    It minimises C Σ w loss + ½ ‖coef‖², where the loss is −log p(y), multinomial beyond two
+    classes. The intercept is not penalised.
+
+    Parameters
+    ----------
+    penalty : "l2" or None, optional
+        None means no penalty, as `C=np.inf` does.
+    C : float, default 1.0
+        The weight of the loss against the penalty, which applies in the units of X.
+    l1_ratio : float, default 0.0
+        Only 0 is supported.
+    dual : bool, default False
+        Accepted as in scikit-learn, and unused.
+    tol : float, default 1e-4
+        The fit ends with a Newton step that changes the objective by about a share tol² or less.
+    fit_intercept : bool, default True
+        Whether the scores have an intercept.
+    intercept_scaling : float, default 1
+        Used only under `solver="liblinear"`, as in `LinearSVC`.
+    class_weight : dict or "balanced", optional
+        A factor for the weights of each class's rows. "balanced" gives every class the same total.
+    random_state : int, RandomState or Generator, optional
+        Accepted as in scikit-learn. Nothing here is random.
+    solver : str, default "lbfgs"
+        Any of scikit-learn's, and `fit` chooses its own route. As there, "liblinear" penalises the
+        intercept and takes only two classes.
+    max_iter : int, default 100
+        The most Newton steps.
+    max_time : float, optional
+        The most seconds to spend.
+    verbose : bool, default False
+        Whether to show a progress bar.
+    warm_start : bool, default False
+        Whether a fit starts from the previous fit's coefficients.
+    n_jobs : int, optional
+        How many threads to use; by default, every core. The result does not depend on it.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The sorted labels. A class whose weights are all 0 is dropped.
+    coef_ : ndarray of shape (n_classes, n_features), or (1, n_features) for two classes
+        The slopes of each score.
+    intercept_ : ndarray of shape (n_classes,), or (1,) for two classes
+        The intercepts, or zeros.
+    n_iter_ : ndarray of shape (1,)
+        The Newton steps taken on all the rows.
+    converged_ : bool
+        Whether the fit reached `tol`. Separable classes with no penalty never do.
+
+    Examples
+    --------
+    >>> import mlfast
+    >>> hours, passed = [[1], [2], [3], [4], [5], [6]], ["no", "no", "yes", "no", "yes", "yes"]
+    >>> model = mlfast.LogisticRegression().fit(hours, passed)
+    >>> model.predict([[5.5]]).tolist(), model.predict_proba([[3.5]]).round(3).tolist()
+    (['yes'], [[0.5, 0.5]])
+    """
+
+    def __init__(
+        self,
+        penalty: str | None = "l2",
+        *,
+        C: float = 1.0,
+        l1_ratio: float | None = 0.0,
+        dual: bool = False,
+        tol: float = 1e-4,
+        fit_intercept: bool = True,
+        intercept_scaling: float = 1,
+        class_weight: Any = None,
+        random_state: Any = None,
+        solver: str = "lbfgs",
+        max_iter: int = 100,
+        max_time: float | None = None,
+        verbose: bool = False,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.penalty = penalty
+        self.C = C
+        self.l1_ratio = l1_ratio
+        self.dual = dual
+        self.tol = tol
+        self.fit_intercept = fit_intercept
+        self.intercept_scaling = intercept_scaling
+        self.class_weight = class_weight
+        self.random_state = random_state
+        self.solver = solver
+        self.max_iter = max_iter
+        self.max_time = max_time
+        self.verbose = verbose
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
+
+    @atomic_fit
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Solve for the coefficients.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_rows, n_features)
+            The training rows. A float32 or float64 array is read in place.
+        y : array-like of shape (n_rows,)
+            The labels, of any sortable type.
+        sample_weight : array-like of shape (n_rows,), optional
+            How many times each row counts.
+
+        Returns
+        -------
+        self
+        """
+        limits = self._limits()
+        X, codes, weights, totals, factors = self._check_rows(X, y, sample_weight)
+        table = Table(X, *_relabel(factors, codes, weights), limits.threads)
+        totals = (totals * factors)[factors > 0]
+        self._adopt(fit_logistic(table, totals, self._objective(), limits, self._start()), limits)
+        return self
+
+    def predict_proba(self, X: Any) -> Doubles:
+        """Return the probability of each class, in the order of `classes_`."""
+        return probabilities(self._scores(X))
+
+    def predict_log_proba(self, X: Any) -> Doubles:
+        """Return the logarithm of each class's probability. It is finite where that rounds to 0."""
+        return probabilities(self._scores(X), log=True)
+
+    @classmethod
+    def _check_state(cls, state: State) -> None:
+        cls._check_model(state)
+        state.array("n_iter_", 1, kinds="i")
+
+    def _fit_blocks(self, blocks: Blocks) -> None:
+        limits, survey = self._limits(), split_matrix(blocks).reduce(Survey.of, Survey.merge)
+        classes = split_classes(blocks)
+        rows = SplitRows(blocks, classes)
+        totals = rows.sum(_class_totals, len(classes))[0]
+        factors = self._weigh_classes(classes, totals)
+        design = partial(SplitDesign, rows, partial(_relabel, factors), self.n_jobs)
+        totals, objective = (totals * factors)[factors > 0], self._objective()
+        fit = fit_logistic_in_blocks(design, survey, totals, objective, limits, self._start())
+        self._adopt(fit, limits)
+
+    def _objective(self) -> Objective:
+        if self.penalty is not None and self.penalty != "deprecated":  # scikit-learn's default
+            check_option(self.penalty, "penalty", ["l2"])
+        if self.l1_ratio is not None and check_real(self.l1_ratio, "l1_ratio"):
+            raise ValueError("l1_ratio must be 0: only the L2 penalty is supported.")
+        check_flag(self.dual, "dual")
+        C = self.C if self.C in [math.inf] else check_real(self.C, "C", above=0)
+        scaling = check_real(self.intercept_scaling, "intercept_scaling", above=0)
+        if check_option(self.solver, "solver", LOGISTIC_SOLVERS) != "liblinear":
+            scaling = math.inf
+        elif len(self.classes_) > 2:
+            raise ValueError('solver="liblinear" takes only two classes: leave solver out.')
+        intercept = check_flag(self.fit_intercept, "fit_intercept")
+        return Objective(math.inf if self.penalty is None else C, intercept, scaling)
+
+    def _start(self) -> tuple[Doubles, Doubles] | None:
+        if not (check_flag(self.warm_start, "warm_start") and "coef_" in vars(self)):
+            return None
+        classes = len(self.classes_)
+        if self.coef_.shape != (classes if classes > 2 else 1, self.n_features_in_):
+            raise ValueError("warm_start needs as many features and classes as the last fit.")
+        return self.coef_, self.intercept_
+
+    def _adopt(self, fit: Fitted, limits: Limits) -> None:
+        self.n_iter_ = np.array([fit.n_iter])
+        super()._adopt(fit, limits)
+
+
+class LinearSVC(_LinearClassifier):
+    """Separate each class from the rest by a plane with a wide margin.
+
+    It minimises C Σ w loss + ½ ‖coef‖² + ½ (intercept / intercept_scaling)², as scikit-learn does.
+
+    Parameters
+    ----------
+    penalty : "l2", default "l2"
+        Only "l2" is supported.
+    loss : "squared_hinge" or "hinge", default "squared_hinge"
+        The hinge is max(0, 1 − margin). Its square is the quicker to solve.
+    dual : "auto" or bool, default "auto"
+        Accepted as in scikit-learn, and unused.
+    tol : float, default 1e-4
+        About the share by which the margins may be off.
+    C : float, default 1.0
+        The weight of the loss against the penalty, which applies in the units of X.
+    multi_class : "ovr", default "ovr"
+        Only "ovr", one against the rest, is supported.
+    fit_intercept : bool, default True
+        Whether the scores have an intercept.
+    intercept_scaling : float, default 1
+        The larger, the less the intercept is penalised. Raise it for columns that lie far from 0.
+    class_weight : dict or "balanced", optional
+        A factor for the weights of each class's rows. Beyond two classes, it applies in that
+        class's own machine.
+    random_state : int, RandomState or Generator, optional
+        Accepted as in scikit-learn. The result does not depend on it.
+    max_iter : int, default 1000
+        The most iterations for each class.
+    max_time : float, optional
+        The most seconds to spend.
+    verbose : bool, default False
+        Whether to show a progress bar.
+    n_jobs : int, optional
+        How many threads to use; by default, every core. The result does not depend on it.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The sorted labels. A class whose weights are all 0 is dropped.
+    coef_ : ndarray of shape (n_classes, n_features), or (1, n_features) for two classes
+        The slopes of each score.
+    intercept_ : ndarray of shape (n_classes,), or (1,) for two classes
+        The intercepts, or zeros.
+    n_iter_ : int
+        The most iterations that any class took.
+    converged_ : bool
+        Whether every class reached `tol`.
+
+    Examples
+    --------
+    >>> import mlfast
+    >>> model = mlfast.LinearSVC().fit([[0, 1], [1, 3], [3, 0], [4, 1]], ["a", "a", "b", "b"])
+    >>> model.predict([[0, 2], [5, 0]]).tolist()
+    ['a', 'b']
+    """
+
+    def __init__(
+        self,
+        penalty: str = "l2",
+        loss: str = "squared_hinge",
+        *,
+        dual: str | bool = "auto",
+        tol: float = 1e-4,
+        C: float = 1.0,
+        multi_class: str = "ovr",
+        fit_intercept: bool = True,
+        intercept_scaling: float = 1,
+        class_weight: Any = None,
+        random_state: Any = None,
+        max_iter: int = 1000,
+        max_time: float | None = None,
+        verbose: bool = False,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.penalty = penalty
+        self.loss = loss
+        self.dual = dual
+        self.tol = tol
+        self.C = C
+        self.multi_class = multi_class
+        self.fit_intercept = fit_intercept
+        self.intercept_scaling = intercept_scaling
+        self.class_weight = class_weight
+        self.random_state = random_state
+        self.max_iter = max_iter
+        self.max_time = max_time
+        self.verbose = verbose
+        self.n_jobs = n_jobs
+
+    @atomic_fit
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Solve for the coefficients.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_rows, n_features)
+            The training rows. A float32 or float64 array is read in place.
+        y : array-like of shape (n_rows,)
+            The labels, of any sortable type.
+        sample_weight : array-like of shape (n_rows,), optional
+            How many times each row counts.
+
+        Returns
+        -------
+        self
+        """
+        check_option(self.penalty, "penalty", ["l2"])
+        check_option(self.multi_class, "multi_class", ["ovr"])
+        if not (isinstance(self.dual, str) and self.dual == "auto"):
+            check_flag(self.dual, "dual")
+        squared = check_option(self.loss, "loss", ["squared_hinge", "hinge"]) != "hinge"
+        objective = Objective(
+            check_real(self.C, "C", above=0),
+            check_flag(self.fit_intercept, "fit_intercept"),
+            check_real(self.intercept_scaling, "intercept_scaling", above=0, at_most=1e100),
+        )
+        limits = self._limits()
+        X, codes, weights, _, factors = self._check_rows(X, y, sample_weight)
+        table = Table(X, *_relabel(np.sign(factors), codes, weights), limits.threads)
+        fit = OneAgainstRest(table, factors[factors > 0], objective, squared, limits).fit()
+        self.n_iter_ = fit.n_iter
+        self._adopt(fit, limits)
+        return self
+
+    @classmethod
+    def _check_state(cls, state: State) -> None:
+        cls._check_model(state)
+        state.count("n_iter_")

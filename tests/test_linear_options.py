@@ -1,0 +1,141 @@
+"""Standard errors, constraints and choices of alpha, against certified values and naive refits."""
+
+import re
+from itertools import product
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse, stats
+from sklearn import linear_model
+from sklearn.model_selection import GroupKFold
+from test_linear import NIST, problem, read_nist
+
+import mlfast
+from mlfast import LinearRegression, Ridge, RidgeCV
+from mlfast._solvers.linear import non_negative
+
+
+@pytest.mark.parametrize("copies", [1, 3000])
+@pytest.mark.parametrize("name", NIST)
+def test_nist_certified_errors(data_file, name, copies):
+    path = data_file(f"nist/{name}.dat")
+    X, y, _, intercept = read_nist(path)
+    text = "\n".join(path.read_text().splitlines()[:60])
+    stderr = re.findall(r"^\s+B\d+\s+\S+\s+(\S+)", text, re.MULTILINE)
+    rest = re.search(r"Standard Deviation +(\S+)\s+R-Squared +(\S+)", text).groups()
+    model = LinearRegression(fit_intercept=intercept)
+    weights = None if copies == 1 else np.full(len(y) * copies, 1 / copies)
+    found = model.fit(np.tile(X, (copies, 1)), np.tile(y, copies), weights).summary()
+    certified = np.array([*stderr, *rest], float)
+    rounding = 1e-14 * abs(y).max() * (certified[-2] == 0)
+    ours = [*found.stderr, found.residual_std, found.r2]
+    assert_allclose(ours, certified, rtol=1e-6 if name == "Filip" else 1e-10, atol=rounding)
+
+
+@pytest.mark.parametrize("noise", [1, 1e-7])
+@pytest.mark.parametrize("rows", [30, 20_000])
+def test_summary_equals_the_textbook_formulas(tmp_path, rows, noise):
+    X, y = problem(rows, 3, (2,))
+    weights = np.arange(rows) % 3
+    A = np.column_stack([np.ones(rows), X]).repeat(weights, axis=0)
+    y = noise * y + X[:, :2]
+    coef, squares = np.linalg.lstsq(A, y.repeat(weights, axis=0))[:2]
+    dof = len(A) - 4
+    stderr = np.sqrt(np.outer(squares / dof, np.linalg.inv(A.T @ A).diagonal()))
+    streamed = LinearRegression().partial_fit(X[:9], y[:9], weights[:9])
+    mlfast.save(LinearRegression().fit(X, y, weights), tmp_path / "model")
+    for model in mlfast.load(tmp_path / "model"), streamed.partial_fit(X[9:], y[9:], weights[9:]):
+        found = model.summary(0.8)
+        assert (found.names, found.dof) == (["intercept", "x0", "x1", "x2"], dof)
+        assert_allclose(found.stderr, stderr, rtol=1e-7)
+        assert_allclose(found.p, 2 * stats.t.sf(abs(coef.T) / stderr, dof), atol=1e-5)
+        ends = np.moveaxis(stats.t.interval(0.8, dof, coef.T, stderr), 0, -1)
+        assert_allclose(found.interval, ends, atol=1e-4 * stderr.min())
+    assert "repeats" in str(found)
+
+
+def test_summary_marks_what_the_data_cannot_identify():
+    X, y = problem(200, 2)
+    levels = np.eye(3)[np.arange(200) % 3]
+    found = LinearRegression().fit(np.column_stack([X, levels, np.zeros(200)]), y).summary()
+    reduced = LinearRegression().fit(np.column_stack([X, levels[:, 1:]]), y).summary()
+    assert_array_equal(found.identified, [0, 1, 1, 0, 0, 0, 0])
+    assert_array_equal(np.isnan(found.p), ~found.identified)
+    assert_allclose(found.stderr[1:3], reduced.stderr[1:3])
+    assert str(found).count("not identified") == 5
+    doubled = LinearRegression().fit(X[:, [0, 1, 1]], y).summary()
+    assert_array_equal(doubled.identified, [1, 1, 0, 0])
+    assert np.isnan(LinearRegression().fit(*problem(20, 80)).summary().stderr).all()
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize(
+    ("shape", "route"),
+    [*product([(200, 12), (30, 80)], ["fit", "partial_fit"]), ((200, 12), "descent")],
+)
+def test_positive_meets_the_optimality_conditions(monkeypatch, shape, fit_intercept, route):
+    (X, y), weights, alphas = problem(*shape, (3,)), np.arange(shape[0]) % 4, np.array([2, 0.1, 2])
+    if route == "descent":
+        monkeypatch.setattr(non_negative, "MAX_ROOT_COLUMNS", 0)
+    model = Ridge(alphas, positive=True, fit_intercept=fit_intercept)
+    if route == "partial_fit":
+        model.fit(X[:9], y[:9], weights[:9]).partial_fit(X[9:], y[9:], weights[9:])
+    else:
+        model.fit(X, y, weights)
+    errors = (model.predict(X) - y).T * weights
+    gradient = (errors @ X + alphas[:, None] * model.coef_) / abs(y.T @ X).max()
+    assert model.coef_.min() == 0
+    assert gradient.min() > -1e-6
+    assert abs(gradient[model.coef_ > 0]).max() < 1e-6
+    assert_allclose(errors.sum(axis=1) if fit_intercept else model.intercept_, 0, atol=1e-8)
+
+
+def test_an_alpha_for_each_target():
+    X, y = problem(50, 4, (3,))
+    expected = linear_model.Ridge(np.array([30, 0, 2.0])).fit(X, y)
+    assert_allclose(Ridge([30, 0, 2]).fit(X, y).coef_, expected.coef_)
+    for alpha in ([1, 2], [1, -1, 1]):
+        with pytest.raises(ValueError, match="alpha"):
+            Ridge(alpha).fit(X, y)
+
+
+@pytest.mark.parametrize("shape", [(25, 4), (12, 70)])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+def test_leave_one_out_equals_refitting(shape, fit_intercept, layout):
+    (X, y), weights, alphas = problem(*shape, (2,)), np.arange(shape[0]) % 4, [1e-3, 1, 1e4]
+    X[:, 0] += 1e7 * fit_intercept
+    X[:, 1] *= 1e8 if shape[0] > shape[1] else 1
+    model = RidgeCV(alphas, fit_intercept=fit_intercept, store_cv_results=True)
+    expected = np.zeros((len(X), 2, 3))
+    for i, j in np.ndindex(len(X), 3):
+        others = weights * (np.arange(len(X)) != i)
+        refit = Ridge(alphas[j], fit_intercept=fit_intercept).fit(X, y, others)
+        expected[i, :, j] = weights[i] * (refit.predict(X[[i]]) - y[i]) ** 2
+    assert_allclose(model.fit(layout(X), y, weights).cv_results_, expected, rtol=1e-5, atol=1e-7)
+    assert model.alpha_ == alphas[expected.sum(axis=(0, 1)).argmin()]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"alpha_per_target": True},
+        {"scoring": "neg_mean_absolute_error", "store_cv_results": True},
+        {"scoring": "r2", "alpha_per_target": True},
+        {"cv": 4},
+        {"cv": GroupKFold(3), "scoring": "neg_mean_squared_error"},
+    ],
+    ids=str,
+)
+def test_ridge_cv_equals_scikit_learns(options):
+    (X, y), alphas = problem(60, 9, (2,)), np.logspace(-2, 4, 9)
+    y[:, 1] += np.random.default_rng(0).normal(0, 30, 60)
+    weights, groups = np.arange(60) % 3 + 1.0, np.arange(60) % 7
+    given = {"groups": groups} if isinstance(options.get("cv"), GroupKFold) else {}
+    ours = RidgeCV(alphas, **options).fit(X, y, weights, **given)
+    folds = {"cv": list(options["cv"].split(X, y, groups))} if given else {}
+    theirs = linear_model.RidgeCV(alphas, **options | folds).fit(X, y, weights)
+    for name in vars(theirs).keys() & {"alpha_", "best_score_", "coef_", "cv_results_"}:
+        assert_allclose(getattr(ours, name), getattr(theirs, name), rtol=1e-8)
