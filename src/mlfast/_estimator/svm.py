@@ -152,7 +152,7 @@ class SupportVectorMachine(Estimator):
             self.n_support_,
             dense(self.dual_coef_, "dual_coef_"),
             self.intercept_,
-            None if coef is None else dense(coef, "coef_"),
+            None if coef is None else check_matrix_or_sparse(coef, "coef_"),
         )
         return Machine(kernel_from_state(self._kernel), solution)
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from mlfast._data.rows import as_dense
 from mlfast._data.types import Doubles, Indices, Matrix
 from mlfast._kernel.formula import Formula, Kernel, UserFunction
 from mlfast._kernel.operator import Expansion, KernelOperator
@@ -21,6 +22,8 @@ BATCH_SUMS = 1 << 19
 # Signs are tried in float32 only if few rows will be left unsettled: the bounds on its error must
 # add up to less than this. The decisions of the rows nearest to a boundary lie between -1 and 1.
 SINGLE_ERROR = 0.5
+# Sparse weights are made dense for predictions if that multiplies their entries by at most this.
+DENSE_GROWTH = 8
 
 
 class SupportVectors(NamedTuple):
@@ -36,7 +39,7 @@ class SupportVectors(NamedTuple):
     counts: Indices
     dual: Doubles
     intercepts: Doubles
-    coef: Doubles | None  # the primal weights, for the linear kernel
+    coef: Matrix | None  # the primal weights, for the linear kernel
 
 
 class Machine:
@@ -93,13 +96,20 @@ class Machine:
         errors = min(max(expansion.error() for expansion in single), 1e100) * totals[0]
         return single if errors.sum() < SINGLE_ERROR else [], errors
 
+    @cached_property
+    def _slopes(self) -> Matrix:
+        """The primal weights by column: dense, which is quicker, unless that is far larger."""
+        coef: Any = self._solution.coef
+        is_dense = coef.shape[0] * coef.shape[1] <= DENSE_GROWTH * coef.size
+        return as_dense(coef).T if is_dense else coef.T.tocsr()
+
     def _sums(self, X: Matrix, expansions: list[Expansion], threads: int) -> Doubles:
         solution = self._solution
         if expansions:
             sums = [expansion.dot(X, threads) for expansion in expansions]
         elif solution.coef is not None:
             with np.errstate(over="ignore", invalid="ignore"), blas_call():
-                return np.asarray(X @ solution.coef.T)
+                return as_dense(X @ self._slopes)
         else:
             K: Matrix
             if isinstance(self.kernel, UserFunction):

@@ -12,6 +12,8 @@ from mlfast._kernel.cache import CachedGram
 from mlfast._kernel.gram import Gram
 from mlfast._kernel.operator import GivenOperator, KernelOperator
 from mlfast._runtime.pool import with_alarm
+from mlfast._solvers.linear.feature_space import LinearDual
+from mlfast._solvers.linear.newton import Limits
 from mlfast._solvers.svm.coarse import FEWEST_ROWS, coarse_start
 from mlfast._solvers.svm.decomposition import Decomposition, Stopped, extent
 from mlfast._solvers.svm.problem import Dual, DualSettings, Problem
@@ -37,6 +39,13 @@ def solve(
     residuals: Doubles | None = None,
 ) -> Dual:
     """Solve from feasible `coefs`, or with Σβ = 0. Their `residuals`, if known, save a pass."""
+    if isinstance(matrix, KernelOperator) and matrix.kernel.is_linear:
+        _checked_bound(matrix, problem)
+        total = 0.0 if coefs is None else float(coefs.sum())
+        budget = settings.max_iter if settings.max_iter >= 0 else BUDGET
+        limits = Limits(settings.tol, budget, settings.threads, settings.watch)
+        if found := LinearDual(matrix.Y, *problem, total).solve(limits):
+            return Dual(*found, True, False, False)
     single, exact, places = prepare(matrix, problem, settings)
     # The first columns that a cache meets stay in it, and a sample's would be the wrong ones.
     caches = isinstance(single, CachedGram) and len(problem.rows) >= FEWEST_ROWS
@@ -55,14 +64,20 @@ def prepare(
     matrix: KernelOperator | GivenOperator, problem: Problem, settings: DualSettings
 ) -> tuple[Gram | None, Gram, Indices | None]:
     """Return the problem's `grams`. The operator keeps what other problems can use again."""
+    count, bound = len(problem.rows), _checked_bound(matrix, problem)
+    cutoff, width = SKIPPED_SHARE * settings.tol / max(bound * count, 1), _working_set(count)[0]
+    return matrix.grams(problem.rows, bound, cutoff, width, settings.cache_bytes, settings.threads)
+
+
+def _checked_bound(matrix: KernelOperator | GivenOperator, problem: Problem) -> float:
+    """Return the largest bound on a coefficient."""
     count = len(problem.rows)
     bound, largest_target = extent(problem.target, problem.lower, problem.upper)
     if not matrix.largest * bound * count + largest_target < 1e300:
         raise ValueError(
             "The problem overflows float64. Scale X and y, or lower C and the weights."
         )
-    cutoff, width = SKIPPED_SHARE * settings.tol / max(bound * count, 1), _working_set(count)[0]
-    return matrix.grams(problem.rows, bound, cutoff, width, settings.cache_bytes, settings.threads)
+    return bound
 
 
 class _Runs:

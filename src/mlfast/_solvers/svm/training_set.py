@@ -6,13 +6,14 @@ with fewer rows, and it makes whole-number weights and repeats the very same com
 
 from __future__ import annotations
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from mlfast._data.centring import about, central_row
-from mlfast._data.rows import take_rows
+from mlfast._data.rows import stack_rows, take_rows
 from mlfast._data.types import FLOAT64, Doubles, Indices, Matrix
 from mlfast._kernel.formula import Formula, Kernel, UserFunction
 from mlfast._kernel.operator import GivenOperator, KernelOperator
@@ -95,10 +96,13 @@ class Trainer:
         return X if self._centre is None else about(X, self._centre)
 
 
-def _primal_weights(vectors: Matrix, counts: Indices, dual: Doubles) -> Doubles:
+def _primal_weights(vectors: Matrix, counts: Indices, dual: Doubles) -> Matrix:
+    """Return a row for each pair of classes. Sparse vectors give sparse rows, beyond one."""
     if len(dual) == 1:
         return np.asarray(dual @ vectors)
-    ends = np.cumsum(counts)
-    sums = np.array([dual[:, a:b] @ vectors[a:b] for a, b in zip(ends - counts, ends, strict=True)])
+    like_vectors: Any = np.asarray if isinstance(vectors, np.ndarray) else csr_array
+    groups = [slice(*ends) for ends in pairwise([0, *np.cumsum(counts)])]
+    sums = stack_rows([like_vectors(dual[:, group]) @ vectors[group] for group in groups])
     first, second = np.triu_indices(len(counts), 1)
-    return np.asarray(sums[first, second - 1] + sums[second, first])
+    weights: Matrix = sums[first * len(dual) + second - 1] + sums[second * len(dual) + first]
+    return weights
