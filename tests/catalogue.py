@@ -24,7 +24,6 @@ VARIANTS = {
     "RidgeCV": {},
     "LogisticRegression": {},
     "LinearSVC": {},
-    "LinearSVC-hinge": {"loss": "hinge"},
     "GradientDescentRegressor": {},
     "LandmarkFeatures": {},
     "LandmarkFeatures-whitened": {"landmarks": 8, "whiten": True},

@@ -138,8 +138,13 @@ def test_the_units_of_the_features_change_nothing(name, unit):
     model = clone(plain)
     if name == "GroupedModel":
         model.set_params(estimator__alpha=unit**2)
-    if name == "Ridge" or name.endswith("linear"):  # the penalty is on slopes, which have units
+    if name == "RidgeCV":
+        model.set_params(alphas=np.multiply(model.alphas, unit**2))
+    elif name.startswith(("Ridge", "Logistic", "LinearSVC")) or name.endswith("linear"):
+        # The penalty is on slopes, which have units.
         model.set_params(**{"C": unit**-2} if takes(model, "C") else {"alpha": unit**2})
+    if name == "LinearSVC":
+        model.set_params(intercept_scaling=unit)
     # Nearly equal rows tie for a landmark, and rounding then chooses among them.
     if getattr(model, "landmarks", "all") != "all" and name != "LandmarkFeatures":
         X = X + np.random.default_rng(0).normal(size=X.shape) / 100

@@ -130,9 +130,10 @@ def test_float32_gives_the_same_model(name):
     assert not hasattr(model, "transform") or model.transform(single).dtype == np.float32
 
 
-# Two are not meant to ignore an offset, and calibration draws its folds by the rows' hashes.
+# Three are not meant to ignore an offset, and calibration draws its folds by the rows' hashes.
 @pytest.mark.parametrize(
-    "name", sorted({*NAMES} - {"FeatureScaler-uncentred", "SVR-poly", "SVC-probability"})
+    "name",
+    sorted({*NAMES} - {"FeatureScaler-uncentred", "SVR-poly", "LinearSVC", "SVC-probability"}),
 )
 def test_timestamps_give_the_same_model(name):
     shifted = outputs(fitted(name, X + 1.7e9, tol=1e-8), X + 1.7e9 + 2**-6)

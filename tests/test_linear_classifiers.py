@@ -125,11 +125,11 @@ def test_offsets_and_units_change_no_prediction(layout):
 
 
 @pytest.mark.parametrize("model", MODELS[1:], ids=repr)
-def test_a_penalised_intercept_converges_beside_a_timestamp(model):
+def test_a_penalised_intercept_does_not_silence_a_timestamp(model):
     X, y = problem(300, 4)
-    X = np.column_stack([X, 1.7e9 + np.arange(300)])  # which then serves as a free intercept
-    free = clone(model).set_params(intercept_scaling=1e6).fit(X[:, :4], y)
-    assert_allclose(clone(model).fit(X, y).coef_[:, :4], free.coef_, atol=1e-3)
+    expected = clone(model).fit(X - X.mean(axis=0), y).decision_function(X - X.mean(axis=0))
+    model = clone(model).fit(X + 1.7e9, y)
+    assert_allclose(model.decision_function(X + 1.7e9), expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("kind", ["wholly", "one class", "one flag"])

@@ -312,6 +312,7 @@ class LinearSVC(_LinearClassifier):
     """Separate each class from the rest by a plane with a wide margin.
 
     It minimises C Σ w loss + ½ ‖coef‖² + ½ (intercept / intercept_scaling)², as scikit-learn does.
+    For that last term, a column whose mean exceeds 2,000 times its spread counts from its mean.
 
     Parameters
     ----------

@@ -153,8 +153,8 @@ class RidgeCV(CrossValidated, LinearModel):
         """Return what ranks the alphas, and their scores: one column, or one for each target."""
         scorer, y, weights = check_scorer(self.scoring), table.y, table.weights
         count = table.n_rows if weights is None else np.count_nonzero(weights)
-        if count < 2:
-            raise ValueError("RidgeCV needs two rows with weight to leave one out, not 1 sample.")
+        if count < 2:  # with nothing to score, the first alpha stands
+            return np.zeros((len(alphas), 1)), np.full((len(alphas), 1), np.nan)
         keep = self.store_cv_results or scorer is not None
         squares, unit, errors = leave_one_out(table, intercept, alphas, keep)
         if errors is not None:

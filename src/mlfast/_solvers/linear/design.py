@@ -22,13 +22,16 @@ from mlfast._solvers.linear.margin_pass import MarginPass
 # A sparse column whose mean is this many times its spread is centred in place. That adds few
 # entries, and the others lose under a digit by being centred after the products.
 LARGE_OFFSET = 4
+# A penalty on the intercept would silence a column whose mean is this many times its spread, such
+# as a timestamp. So for that penalty, such a column is measured from its mean.
+SILENCING_OFFSET = 2000
 
 
 class Scaling(NamedTuple):
     """The features (x − centre) scale, and the penalty on them beside the mean loss.
 
-    That penalty is ½ Σ ridge θ² + ½ intercept_ridge intercept². A column's variance and its ridge
-    add up to 1.
+    That penalty is ½ Σ ridge θ² + ½ intercept_ridge (reference · θ)², where the second score is
+    mostly the intercept. A column's variance and its ridge add up to 1.
     """
 
     n_features: int
@@ -38,6 +41,7 @@ class Scaling(NamedTuple):
     ridge: Doubles
     intercept: bool
     intercept_ridge: float
+    reference: Doubles
 
     @classmethod
     def of(
@@ -59,7 +63,9 @@ class Scaling(NamedTuple):
         scale = live / np.where(live, np.hypot(spread, damping), 1)
         ridge = np.where(live, np.square(damping * scale), 1)
         intercept_ridge = min(damping / intercept_scaling, 1e100) ** 2 * intercept
-        return cls(n, columns, mean, scale, ridge, intercept, intercept_ridge)
+        far = (abs(mean) / SILENCING_OFFSET > spread) & (spread > EPSILON * abs(mean))
+        reference = np.append(np.where(far, 0, -mean * scale), 1)[:, None]
+        return cls(n, columns, mean, scale, ridge, intercept, intercept_ridge, reference)
 
     def origin(self) -> Doubles:
         """Return the features of x = 0, whose score is the intercept."""

@@ -73,7 +73,7 @@ def inner(a: Doubles, b: Doubles) -> float:
 def penalty_gradient(scaling: Scaling, theta: Doubles) -> Doubles:
     gradient: Doubles = theta * np.append(scaling.ridge, 0)[:, None]
     if scaling.intercept_ridge:
-        origin = scaling.origin()[:, None]
+        origin = scaling.reference
         gradient += origin * (scaling.intercept_ridge * inner(origin, theta))
     return gradient
 
@@ -106,7 +106,7 @@ def _with_intercept_ridge(solve: Solver, scaling: Scaling) -> Solver:
     """Add that term by Sherman and Morrison's formula: with an offset in X it dwarfs the rest."""
     if not scaling.intercept_ridge:
         return solve
-    origin = scaling.origin()[:, None]
+    origin = scaling.reference
     solved = solve(origin)
     divisor = 1 / scaling.intercept_ridge + inner(origin, solved)
 
