@@ -20,6 +20,7 @@ from mlfast._solvers.svm import solver
 def test_a_support_vector_machine_needs_no_pair_updates(monkeypatch, model, shape):
     wide = shape[0] < shape[1]
     X, y = problem(*shape, density=0.01 if wide else 1)
+    X += 0 if wide else 1  # else the one-class optimum is coef = 0, which many supports give
     y, weights = y + X[:, 0] if is_regressor(model) else y, np.arange(len(y)) % 9 / 4
     given = clone(model).set_params(kernel="precomputed", tol=1e-6).fit(X @ X.T, y, weights)
     monkeypatch.setattr(solver, "_Runs", None)

@@ -1,8 +1,9 @@
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 from mlfast._data.types import Doubles
-from mlfast._solvers.linear.moments import Moments
 
 MAX_CONDITION: float
 
@@ -13,7 +14,7 @@ class NormalEquations:
     rank: int
     kept: NDArray[np.bool_]
     def __init__(
-        self, moments: Moments, n: int, intercept: bool, alpha: float, threads: int
+        self, moments: tuple[Any, ...], n: int, intercept: bool, alpha: float, threads: int
     ) -> None: ...
     def solve(self, rows: Doubles) -> Doubles: ...
     def accurate_solution(self) -> tuple[Doubles, Doubles] | None: ...
