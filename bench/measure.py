@@ -80,7 +80,7 @@ def _child(sender, call, check, before, repeat_for):
         seconds, result = _timed(call)
         best = min(best, seconds)
     sender.send((best, check(result) if check else math.nan))
-    signal.pause()
+    time.sleep(60)  # until the parent kills it, unless that has itself been killed
 
 
 def _timed(call):

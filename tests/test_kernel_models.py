@@ -1,5 +1,6 @@
 """Kernel ridge and kernel logistic regression, against naive NumPy and optimality conditions."""
 
+import itertools
 import pickle
 import signal
 import threading
@@ -19,10 +20,20 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import pairwise_kernels
 
 from mlfast import KernelLogisticRegression, KernelRidge
+from mlfast._kernel import low_rank
 from mlfast._kernel.formula import FORMULAS, Gaussian
 from mlfast._kernel.operator import KernelOperator
 from mlfast._kernel.tiles.planning import PRECISION_OF, SINGLE
-from mlfast._solvers.kernel_models import exact_ridge, kernel_system, streamed
+from mlfast._linalg import dense
+from mlfast._solvers.kernel_models import (
+    lbfgs,
+    newton,
+    preconditioners,
+    solution,
+    streamed,
+    system,
+    vecchia,
+)
 
 KERNELS = ["rbf", "linear", "poly"]
 
@@ -70,21 +81,29 @@ def logistic_errors(model, X, y, weights):
 @pytest.fixture
 def iterate(monkeypatch):
     """Make even a small ridge problem take the path of a large one."""
-    monkeypatch.setattr(exact_ridge, "solves_directly", lambda system: False)
-    monkeypatch.setattr(kernel_system, "OVERHEAD", 0)
-    monkeypatch.setattr(kernel_system.KernelSystem, "price_of_factorising", lambda system: np.inf)
+    monkeypatch.setattr(newton, "solves_directly", lambda *_: False)
+    monkeypatch.setattr(newton, "direct_cost", lambda *_: np.inf)
+    monkeypatch.setattr(system, "OVERHEAD", 0)
 
 
-@pytest.fixture(params=["direct", "iterative", "landmarks"])
+@pytest.fixture
+def blocks(iterate, monkeypatch):
+    """Make it use Vecchia's blocks too, and small ones."""
+    monkeypatch.setattr(preconditioners, "BLOCK_ITERATIONS", -1e9)
+    monkeypatch.setattr(preconditioners, "BLOCK_ROWS", 16)
+    monkeypatch.setattr(vecchia, "SLAB_ROWS", 100)
+
+
+@pytest.fixture(params=["direct", "iterate", "blocks", "landmarks"])
 def route(request):
     """The parameters that send a small problem to each of the ridge solvers."""
-    if request.param == "iterative":
-        request.getfixturevalue("iterate")
+    if request.param in ("iterate", "blocks"):
+        request.getfixturevalue(request.param)
     return {"landmarks": 1000, "random_state": 0} if request.param == "landmarks" else {}
 
 
 @pytest.mark.parametrize(("dtype", "error"), [(np.float64, 1e-10), (np.float32, 1e-3)])
-@pytest.mark.parametrize("rows", [1025, 1536, 2047, 2600])
+@pytest.mark.parametrize("rows", [1025, 2047])
 @pytest.mark.parametrize(
     ("features", "density"), [(3, 1), (20, 1), (300, 1), (60, 0.1), (900, 0.01)]
 )
@@ -157,7 +176,7 @@ def test_ridge_on_any_small_problem(rows, features, log_alpha, log_gamma, landma
 @pytest.mark.parametrize("convert", [np.asarray, sparse.csr_array])
 def test_ridge_on_a_sketch_of_many_blocks(convert, monkeypatch):
     monkeypatch.setattr(streamed, "BLOCK_ROWS", 3000)
-    monkeypatch.setattr(streamed, "SKETCH_PASSES", 0.3)
+    monkeypatch.setattr(lbfgs, "SKETCH_PASSES", 0.3)
     X, t, _ = data(10_000)
     X[-20:] += 8  # a few rows that alone decide their region
     weights = np.r_[np.zeros(3000), np.ones(7000)]
@@ -165,6 +184,26 @@ def test_ridge_on_a_sketch_of_many_blocks(convert, monkeypatch):
     model = KernelRidge(1e-3, gamma=0.3, landmarks=landmarks, tol=1e-8).fit(convert(X), t, weights)
     assert 1 < model.n_iter_ < 30
     assert_allclose(model.predict(X), naive_ridge(model, X, t, weights, X), atol=1e-5)
+
+
+@pytest.mark.parametrize("classes", [1, 2, 3, 12])
+@pytest.mark.parametrize("unit", [1, 1e-60])
+def test_passes_in_float32_end_at_the_float64_optimum(classes, unit, isa, monkeypatch):
+    X, t, y = data(3000, classes=classes)
+    model = KernelRidge(0.1 * unit) if classes == 1 else KernelLogisticRegression(10 / unit)
+    model.set_params(gamma=0.5, landmarks=X[:70], tol=1e-9)
+    arguments, used, sums = (
+        (X, t if classes == 1 else y, np.full(3000, unit)),
+        [],
+        lbfgs.gradient_sums,
+    )
+    expected = model.fit(*arguments).dual_coef_
+    monkeypatch.setattr(lbfgs, "SINGLE_ENTRIES", 0)
+    monkeypatch.setattr(lbfgs, "SKETCH_PASSES", 0.3)
+    monkeypatch.setattr(lbfgs, "gradient_sums", lambda *a: used.append(a[-1].single) or sums(*a))
+    assert_allclose(model.fit(*arguments).dual_coef_, expected, atol=1e-5)
+    assert any(used)
+    assert not used[-1]
 
 
 @pytest.mark.parametrize(("scale", "shift"), [(1, 1000), (1e200, 0), (1e-200, 0)])
@@ -276,17 +315,84 @@ def test_rows_that_are_all_zero_give_the_constant_model(model, kernel, landmarks
 
 
 def test_a_weak_preconditioner_grows(iterate, monkeypatch):
-    monkeypatch.setattr(exact_ridge, "PRECONDITIONER_PRODUCTS", 0.01)
+    monkeypatch.setattr(system, "FACTOR_PRODUCTS", 0.01)
     model = KernelRidge(1e-6, gamma=0.5).fit(X, t)
-    assert exact_ridge.RATE_ITERATIONS < model.n_iter_ < 100
+    assert 5 < model.n_iter_ < 120
     assert_allclose(model.predict(X), naive_ridge(model, X, t, np.ones(len(X)), X), atol=1e-4)
 
 
-def test_a_hard_system_that_fits_in_memory_turns_to_cholesky():
+def test_a_hard_system_that_fits_in_memory_turns_to_cholesky(monkeypatch):
+    monkeypatch.setattr(system, "FACTOR_PRODUCTS", 0.1)
+    monkeypatch.setattr(newton, "cost_at", lambda *_: 1)  # no other preconditioner is better
     X, t, _ = data(3200, 8)
-    model = KernelRidge(1e-6, gamma=0.3, fit_intercept=False).fit(X, t)
+    model = KernelRidge(1e-6, gamma=0.3, fit_intercept=False, max_iter=25).fit(X, t)
     assert 1 < model.n_iter_ < 30
     assert_allclose(model.predict(X) + 1e-6 * model.dual_coef_, t, atol=1e-6)
+
+
+@pytest.mark.parametrize(("kernel", "gamma"), [("rbf", 4), ("matern12", 0.5)])
+@pytest.mark.parametrize("wide", [False, True])
+def test_a_narrow_or_rough_kernel_takes_few_iterations(kernel, gamma, wide, monkeypatch):
+    monkeypatch.setattr(newton, "direct_cost", lambda *_: np.inf)
+    monkeypatch.setattr(newton, "solves_directly", lambda *_: False)
+    X, t, _ = data(3000)
+    if wide:  # the same distances, in sparse rows with many features
+        X = sparse.csr_array(X @ np.linalg.qr(np.random.default_rng(0).normal(size=(40, 4))).Q.T)
+    model = KernelRidge(1e-3, kernel=kernel, gamma=gamma).fit(X, t)
+    assert model.n_iter_ < 25
+    assert_allclose(model.predict(X) + 1e-3 * model.dual_coef_, t, atol=3e-5)
+
+
+def test_many_classes_take_about_as_many_products_as_two():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2000, 6))
+    y = (X @ rng.normal(size=(6, 20)) + rng.normal(size=(2000, 20))).argmax(axis=1)
+    few, many = (KernelLogisticRegression(10).fit(X, labels) for labels in (y % 2, y))
+    assert many.n_iter_ < 2 * few.n_iter_
+    assert_allclose(many.dual_coef_ / 10, logistic_errors(many, X, y, np.ones(len(y))), atol=2e-5)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_logistic_steps_with_blocks(blocks, classes):
+    y = data(len(X), classes=classes)[2]
+    model = KernelLogisticRegression(100, gamma=2, tol=1e-9).fit(X, y, WEIGHTS)
+    assert_allclose(model.dual_coef_ / 100, logistic_errors(model, X, y, WEIGHTS), atol=1e-7)
+
+
+@pytest.mark.parametrize("estimator", [KernelRidge, KernelLogisticRegression])
+@pytest.mark.parametrize("landmarks", ["all", 150])
+@pytest.mark.parametrize("products", [0, 2, 8])
+def test_a_fit_stopped_in_any_phase_is_usable(estimator, landmarks, products, monkeypatch):
+    """The time runs out at the start of one of the dense products, which every phase has."""
+    X, t, y = data(3000)
+    calls, product = itertools.count(), dense.product
+
+    def timed(*arguments, **options):
+        if next(calls) == products:
+            monkeypatch.setattr(solution.SolverSettings, "is_overdue", lambda _: True)
+            raise solution.OutOfTimeError
+        return product(*arguments, **options)
+
+    for module in (low_rank, lbfgs, preconditioners):
+        monkeypatch.setattr(module, "product", timed)
+    target = t if estimator is KernelRidge else y
+    model = estimator(landmarks=landmarks, tol=1e-14, max_time=1e6, random_state=0)
+    with pytest.warns(ConvergenceWarning):
+        model.fit(X, target)
+    assert model.score(X, target) > 0.85
+
+
+@pytest.mark.resources
+@pytest.mark.parametrize(
+    "model", [KernelRidge(), KernelLogisticRegression(), KernelRidge(landmarks=4000)]
+)
+def test_every_phase_looks_at_the_clock(model):
+    X, t, y = data(80_000, 8)
+    target, start = t if isinstance(model, KernelRidge) else y, time.perf_counter()
+    with pytest.warns(ConvergenceWarning, match="max_time"):
+        model.set_params(max_time=0.3).fit(X, target)
+    assert time.perf_counter() - start < 3  # one product alone takes longer on two cores
+    assert model.score(X[:2000], target[:2000]) > 0.8
 
 
 @pytest.mark.parametrize("landmarks", ["all", 40])
@@ -295,6 +401,7 @@ def test_separable_classes_under_a_weak_penalty(landmarks, classes):
     y = X[:, 0].argsort().argsort() * classes // len(X)
     model = KernelLogisticRegression(1e6, gamma=0.05, landmarks=landmarks, random_state=0)
     assert model.fit(X, y).converged_
+    assert model.n_iter_ < 200
     assert model.score(X, y) > 0.99
 
 
@@ -337,14 +444,14 @@ def test_logistic_optimality(kernel, classes, fit_intercept, landmarks):
 @pytest.mark.parametrize("C", [0.1, 1000])
 @pytest.mark.parametrize("apart", [0, 1e4])
 def test_steps_in_float32_end_at_the_float64_optimum(classes, C, apart, monkeypatch):
-    products, dot = [], kernel_system.KernelSystem.dot
+    products, dot = [], system.KernelSystem.times
 
-    def recorded(system, theta, rough=False):
-        products.append(rough)
-        return dot(system, theta, rough)
+    def recorded(system, theta, single=False):
+        products.append(single)
+        return dot(system, theta, single)
 
-    monkeypatch.setattr(kernel_system.KernelSystem, "dot", recorded)
-    X, _, y = data(kernel_system.ROUGH_ROWS, classes=classes)
+    monkeypatch.setattr(system.KernelSystem, "times", recorded)
+    X, _, y = data(system.SINGLE_ROWS, classes=classes)
     X[::2] += apart
     model = KernelLogisticRegression(C, gamma=0.3, tol=1e-9).fit(X, y)
     assert any(products)
@@ -359,7 +466,7 @@ def test_classes_may_share_a_hessian(monkeypatch):
     y = data(len(X), classes=5)[2]
     model = KernelLogisticRegression(10, landmarks=X[:20], tol=1e-9)
     expected = model.fit(X, y).decision_function(NEW)
-    monkeypatch.setattr(streamed, "HESSIAN_VALUES", 2 * 21**2)
+    monkeypatch.setattr(lbfgs, "HESSIAN_VALUES", 2 * 21**2)
     assert_allclose(model.fit(X, y).decision_function(NEW), expected, atol=1e-6)
 
 

@@ -96,14 +96,14 @@ def test_given_landmarks_are_copied():
 def test_the_factor_is_exact_on_its_pivots(rows, rank, exponent, seed):
     points, gamma = X[:rows], 10**exponent
     rng = np.random.default_rng(seed)
-    pivots, factor, unexplained = pivoted_cholesky(
+    pivots, factor, means, _ = pivoted_cholesky(
         KernelOperator(Gaussian(gamma), points, 1), rank, rng, 2
     )
     rest = gaussian(points, points, gamma) - factor.T @ factor
     assert len(set(pivots)) == len(pivots) <= rank
-    assert len(pivots) == rank or not unexplained.any()
+    assert len(pivots) == rank or means[-1] == 0
     assert_allclose(rest[pivots], 0, atol=1e-9)
-    assert_allclose(rest.diagonal(), unexplained, atol=1e-9)
+    assert_allclose(means, 1 - np.cumsum((factor**2).mean(axis=1)), atol=1e-9)
 
 
 def test_pivots_are_drawn_in_proportion_to_what_is_unexplained():

@@ -25,7 +25,7 @@ pytestmark = pytest.mark.skipif(not PACKAGE.exists(), reason="it reads the sourc
 
 def imports():
     """Return each module's name, and the modules of the package that it imports."""
-    files = [f for f in PACKAGE.rglob("*") if f.suffix in {".py", ".pyx", ".pxd", ".pyi"}]
+    files = [f for f in PACKAGE.rglob("*") if f.suffix in {".py", ".pyx", ".pxd"}]
     names = {
         f: ".".join(f.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__")
         for f in files

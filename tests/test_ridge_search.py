@@ -9,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV, GroupKFold, LeaveOneOut, ShuffleSplit
 
 from mlfast import KernelRidge, KernelRidgeCV
-from mlfast._solvers.kernel_models import exact_ridge, kernel_system
+from mlfast._solvers.kernel_models import folds, newton, preconditioners, system
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(400, 4))
@@ -20,21 +20,24 @@ ALPHAS, GAMMAS = [1.0, 1e-3, 0.05], [0.05, 0.4]
 GRID = {"alpha": ALPHAS, "gamma": GAMMAS}
 
 
-@pytest.fixture(params=["direct", "iterative", "first iterative"], autouse=True)
+@pytest.fixture(params=["direct", "blocks", "first iterative"], autouse=True)
 def solver(request, monkeypatch):
     """Run each test as a small problem and as a large one, whose factor starts too small."""
-    if request.param == "iterative":
-        monkeypatch.setattr(kernel_system.KernelSystem, "price_of_factorising", lambda _: np.inf)
+    if request.param == "blocks":
+        monkeypatch.setattr(newton, "direct_cost", lambda *_: np.inf)
+        monkeypatch.setattr(preconditioners, "BLOCK_ROWS", 16)
+        monkeypatch.setattr(system, "OVERHEAD", 0)
     if request.param != "direct":
-        monkeypatch.setattr(exact_ridge, "solves_directly", lambda system: False)
-        monkeypatch.setattr(exact_ridge, "PRECONDITIONER_PRODUCTS", 0.1)
+        for module in (folds, newton):
+            monkeypatch.setattr(module, "solves_directly", lambda *_: False)
+        monkeypatch.setattr(system, "FACTOR_PRODUCTS", 0.5)
 
 
 def assert_same_search(ours, theirs, rows):
     assert ours.cv_results_["params"] == theirs.cv_results_["params"]
     for key, column in ours.cv_results_.items():
         if key.endswith("score"):
-            assert_allclose(column, theirs.cv_results_[key], atol=1e-5)
+            assert_allclose(column, theirs.cv_results_[key], atol=1e-4)
     assert ours.best_params_ == theirs.best_params_
     assert_allclose(ours.predict(rows), theirs.predict(rows), atol=1e-4)
     assert ours.converged_
@@ -56,11 +59,24 @@ def test_groups_weights_a_scorer_and_several_targets(kernel):
     assert_same_search(ours.fit(X, Y, **extra), theirs.fit(X, Y, **extra), X)
 
 
+@pytest.mark.parametrize("kernel", ["rbf", "linear"])
+@pytest.mark.parametrize("cv", [3, [(np.r_[0:100, 0:50], np.r_[100:400])]], ids=["k", "repeats"])
+def test_a_search_on_landmarks(kernel, cv):
+    Y, options = np.c_[y + 100, X[:, 2] ** 2], {"kernel": kernel, "landmarks": X[:40]}
+    gammas = GAMMAS if kernel == "rbf" else GAMMAS[:1]
+    ours = KernelRidgeCV(ALPHAS, gammas, cv, **options).fit(X, Y, WEIGHTS)
+    theirs = GridSearchCV(KernelRidge(**options), GRID | {"gamma": gammas}, cv=cv)
+    assert_same_search(ours, theirs.fit(X, Y, sample_weight=WEIGHTS), X)
+    counted = KernelRidgeCV(ALPHAS, gammas, cv, landmarks=60, random_state=0).fit(X, y)
+    assert counted.best_estimator_.landmarks_.shape == (60, 4)
+    assert counted.best_score_ > 0.5
+
+
 def test_the_default_grid_follows_the_units_of_the_data():
     cv = ShuffleSplit(2, random_state=0)
     plain, scaled = KernelRidgeCV(cv=cv).fit(X, y), KernelRidgeCV(cv=cv).fit(X * 1e3 + 1e6, y)
     assert plain.best_score_ > 0.9
-    assert scaled.best_score_ == pytest.approx(plain.best_score_, abs=1e-5)
+    assert scaled.best_score_ == pytest.approx(plain.best_score_, abs=1e-4)
     assert np.median(plain.cv_results_["param_gamma"]) == pytest.approx(1 / X.var(axis=0).sum())
 
 

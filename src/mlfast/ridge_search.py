@@ -1,8 +1,4 @@
-"""KernelRidgeCV: exact kernel ridge regression that chooses its own alpha and γ.
-
-For one γ, the folds share the kernel matrix or its low-rank factor. Within a fold, the alphas share
-each kernel product. Every candidate is still solved to `tol`, as a fit of its own would be.
-"""
+"""KernelRidgeCV: kernel ridge regression that chooses its own alpha and γ."""
 
 from __future__ import annotations
 
@@ -12,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from mlfast._data.rows import as_doubles
+from mlfast._data.types import Doubles, Matrix
 from mlfast._estimator.base import atomic_fit
 from mlfast._estimator.kernel_model import RidgeModel
 from mlfast._estimator.search import (
@@ -24,18 +21,17 @@ from mlfast._estimator.search import (
     check_results,
 )
 from mlfast._kernel.formula import Formula
-from mlfast._kernel.operator import KernelOperator
-from mlfast._solvers.kernel_models.coordinates import exact_coordinates
-from mlfast._solvers.kernel_models.exact_ridge import solve_path
-from mlfast._solvers.kernel_models.kernel_system import KernelSystem, Subsystem, rows_that_count
-from mlfast._solvers.kernel_models.solution import KernelSolution, SolverSettings
+from mlfast._solvers.kernel_models.folds import exact_fits, landmark_fits
+from mlfast._solvers.kernel_models.solution import OutOfTimeError, until
 from mlfast._solvers.kernel_models.streamed import Rows
 from mlfast._storage.state import State
-from mlfast._validation import check_sample_weight
+from mlfast._validation import check_random_state, check_sample_weight
 from mlfast.kernel_models import KernelRidge
 
 # alpha is about the noise's share of the variance of y, so this runs from clean data to noise.
 SMALLEST_ALPHA, LARGEST_ALPHA = 1e-3, 10.0
+# A fold's fit needs only the digits that its score shows: this many times the last fit's `tol`.
+SEARCH_TOL = 100
 
 
 class KernelRidgeCV(TunedModel, RidgeModel):
@@ -64,8 +60,11 @@ class KernelRidgeCV(TunedModel, RidgeModel):
         As in `KernelRidge`.
     fit_intercept : bool, default=True
         As in `KernelRidge`.
+    landmarks : "all", int or array of shape (n_landmarks, n_features), default="all"
+        As in `KernelRidge`. A count is chosen once for each γ, among all the rows of X.
     tol : float, default=1e-6
-        As in `KernelRidge`.
+        As in `KernelRidge`, for the last fit. The fits to the folds stop at 100 times that, or at
+        0.001, which by default moves a score by about 0.00001.
     max_iter : int, default=1000
         As in `KernelRidge`, for each fit.
     max_time : float, optional
@@ -73,6 +72,8 @@ class KernelRidgeCV(TunedModel, RidgeModel):
         It works outward from the central γ, and what it does not finish scores NaN.
     verbose : bool, default=False
         Show a progress bar.
+    random_state : int, Generator or RandomState, optional
+        Makes the choice of a count of landmarks repeatable. Nothing else depends on it.
     n_jobs : int, optional
         The number of threads. None means every core.
 
@@ -103,7 +104,6 @@ class KernelRidgeCV(TunedModel, RidgeModel):
     True
     """
 
-    landmarks = "all"
     _plain = KernelRidge
     _stronger_penalty = "Raise the smallest of alphas"
 
@@ -118,10 +118,12 @@ class KernelRidgeCV(TunedModel, RidgeModel):
         degree: int = 3,
         coef0: float = 1.0,
         fit_intercept: bool = True,
+        landmarks: Any = "all",
         tol: float = 1e-6,
         max_iter: int = 1000,
         max_time: float | None = None,
         verbose: bool = False,
+        random_state: Any = None,
         n_jobs: int | None = None,
     ) -> None:
         self.alphas = alphas
@@ -132,10 +134,12 @@ class KernelRidgeCV(TunedModel, RidgeModel):
         self.degree = degree
         self.coef0 = coef0
         self.fit_intercept = fit_intercept
+        self.landmarks = landmarks
         self.tol = tol
         self.max_iter = max_iter
         self.max_time = max_time
         self.verbose = verbose
+        self.random_state = random_state
         self.n_jobs = n_jobs
 
     @atomic_fit
@@ -166,25 +170,46 @@ class KernelRidgeCV(TunedModel, RidgeModel):
         gammas = check_gammas(self.gammas, kernel)
         search, rows = Search(self, given, X, y, weights, groups), Rows(X, y, weights)
         loss = self._loss(rows, None, settings.fit_intercept)
-        targets = loss.prepare(y, np.ones(len(y)))[0]
+        seed = check_random_state(self.random_state).integers(2**63)
+        in_search = settings._replace(
+            tol=max(min(SEARCH_TOL * settings.tol, 1e-3), settings.tol),
+            watch=search.watch,
+            deadline=search.deadline,
+        )
         scores = np.full((len(alphas), len(gammas), len(search.folds)), np.nan)
         unfinished, solved = [], np.zeros(scores.shape, bool)
-        for g in centre_outward(gammas):
-            if search.stopped:
-                break
+
+        def landmarks_of(kernel: Formula) -> Matrix:
+            return self._landmarks_for(kernel, X, weights, np.random.default_rng(seed))
+
+        def try_gamma(g: int) -> None:
             candidate = kernel.with_gamma(gammas[g])
-            fits = _fold_fits(candidate, rows._replace(y=targets), alphas, search, settings)
-            for a, fold, solution in fits:
+            points = landmarks_of(candidate)
+            problem = candidate, rows, loss, _training_weights(search), alphas, in_search
+            exact = isinstance(self.landmarks, str)
+            for a, fold, solution in (
+                exact_fits(*problem) if exact else landmark_fits(*problem, points, self.n_jobs)
+            ):
+                if search.stopped or in_search.is_overdue():
+                    raise OutOfTimeError
                 model = self._candidate(alpha=alphas[a], gamma=gammas[g])
-                model._keep(candidate, X, solution, loss)
+                model._keep(candidate, points, solution, loss)
                 scores[a, g, fold], solved[a, g, fold] = search.score(model, fold), True
-                if not solution.residual <= settings.tol:
-                    unfinished = [solution]
+                if not solution.residual <= in_search.tol:
+                    unfinished.append(solution)
+                # A direct solution reports no iterations, so each fit is reported as well.
+                in_search.must_stop(solution.n_iter, solution.residual)
+
+        try:
+            for g in centre_outward(gammas):
+                until(search.deadline, try_gamma, g)
+        except OutOfTimeError:
+            search.stopped = True
         if not (search.stopped or solved.all(axis=2).any()):
             raise ValueError("Every candidate is too near singular. Raise alphas, or scale X.")
         search.record({"alpha": alphas, "gamma": gammas}, scores)
         best = kernel.with_gamma(self.best_params_["gamma"])
-        final = self._solve(rows, best, X, None, self._settings(self._penalty()))
+        final = self._solve(rows, best, landmarks_of(best), None, self._settings(self._penalty()))
         self._report([*unfinished, final][0], settings, search.advice)
         return self
 
@@ -197,33 +222,8 @@ class KernelRidgeCV(TunedModel, RidgeModel):
         return float(self.best_params_["alpha"])
 
 
-def _fold_fits(
-    kernel: Formula, rows: Rows, alphas: list[float], search: Search, settings: SolverSettings
-) -> Iterator[tuple[int, int, KernelSolution]]:
-    """Yield the index of an alpha, a fold and their solution, until the search is stopped."""
-    weights = np.ones(len(rows.y)) if rows.weights is None else rows.weights
-    used, order = rows_that_count(weights), np.argsort(alphas, kind="stable")
-    coordinates = exact_coordinates(kernel, rows.X[used], settings.fit_intercept)
-    whole = KernelSystem(
-        KernelOperator(kernel, coordinates.points, settings.threads),
-        weights[used],
-        settings.threads,
-    )
-    settings = settings._replace(watch=search.watch)
+def _training_weights(search: Search) -> Iterator[Doubles]:
     for fold in range(len(search.folds)):
-        if search.stopped:
-            return
-        fold_weights = search.training_weights(fold)[used]
-        if not len(members := rows_that_count(fold_weights)):
+        if not (weights := search.training_weights(fold)).any():
             raise ValueError(f"sample_weight is zero for every training row of fold {fold}.")
-        system = Subsystem(whole, members, fold_weights[members])
-        path = solve_path(system, rows.y[used[members]], sorted(alphas), settings)
-        if search.stopped:
-            return
-        for a, solution in zip(order, path, strict=True):
-            if solution is not None:
-                solution = coordinates.restore(solution.placed(members, len(used)), whole.threads)
-                yield a, fold, solution.placed(used, len(weights))
-        # A direct solution reports no iterations, so each fold is reported as well.
-        if search.watch and path[-1]:
-            search.watch(path[-1].n_iter, path[-1].residual)
+        yield weights

@@ -18,17 +18,15 @@ from mlfast._estimator.landmark_parameter import resolve_landmarks
 from mlfast._kernel.formula import FORMULAS, Formula, kernel_from_state
 from mlfast._kernel.operator import Expansion, KernelOperator
 from mlfast._runtime.threads import thread_count
-from mlfast._solvers.kernel_models.coordinates import (
-    exact_coordinates,
-    landmark_coordinates,
-    require_visible_columns,
-)
-from mlfast._solvers.kernel_models.exact_logistic import solve_logistic
-from mlfast._solvers.kernel_models.exact_ridge import solve_ridge
-from mlfast._solvers.kernel_models.kernel_system import KernelSystem, rows_that_count
 from mlfast._solvers.kernel_models.losses import Loss, SquaredLoss
-from mlfast._solvers.kernel_models.solution import KernelSolution, SingularError, SolverSettings
-from mlfast._solvers.kernel_models.streamed import Rows, Summable, Sums, solve_on_landmarks
+from mlfast._solvers.kernel_models.solution import (
+    KernelSolution,
+    SingularError,
+    SolverSettings,
+    until,
+)
+from mlfast._solvers.kernel_models.solve import solve
+from mlfast._solvers.kernel_models.streamed import Rows, Summable, Sums
 from mlfast._solvers.linear.hypothesis import hypothesis
 from mlfast._storage.state import State
 from mlfast._validation import (
@@ -117,11 +115,14 @@ class KernelModel(Estimator):
     def _fit(self, X: Matrix, y: NDArray[Any], sample_weight: Any, classes: Any = None) -> None:
         weights = check_sample_weight(sample_weight, len(y))
         kernel, rng = self._resolve_kernel(X, weights), check_random_state(self.random_state)
-        threads = thread_count(self.n_jobs)
-        landmarks = resolve_landmarks(
-            self.landmarks, self._column_labels, kernel, X, weights, rng, threads
-        )
+        landmarks = self._landmarks_for(kernel, X, weights, rng)
         self._fit_rows(Rows(X, y, weights), kernel, landmarks, classes)
+
+    def _landmarks_for(
+        self, kernel: Formula, X: Matrix, weights: Doubles | None, rng: np.random.Generator
+    ) -> Matrix:
+        given = self.landmarks, self._column_labels, kernel, X, weights, rng
+        return until(self._progress.deadline, resolve_landmarks, *given, thread_count(self.n_jobs))
 
     def _fit_blocks(self, blocks: Blocks) -> None:
         """Fit on landmarks, with one pass over the blocks for each sum that the solver needs."""
@@ -147,6 +148,7 @@ class KernelModel(Estimator):
             check_integer(self.max_iter, "max_iter", at_least=1),
             thread_count(self.n_jobs),
             self._progress.watch,
+            self._progress.deadline,
         )
 
     def _solve(
@@ -159,10 +161,8 @@ class KernelModel(Estimator):
     ) -> KernelSolution:
         loss = self._loss(rows, classes, settings.fit_intercept)
         try:
-            if isinstance(rows, Rows) and isinstance(self.landmarks, str):
-                solution = _solve_exactly(rows._replace(X=landmarks), kernel, loss, settings)
-            else:
-                solution = _solve_on_landmarks(rows, kernel, landmarks, loss, settings, self.n_jobs)
+            exact = isinstance(self.landmarks, str)
+            solution = solve(rows, kernel, landmarks, exact, loss, settings, self.n_jobs)
         except SingularError:
             raise ValueError(
                 "The kernel system is too near singular for a trustworthy solution. "
@@ -192,43 +192,6 @@ class KernelModel(Estimator):
         self._conclude(advice is None, advice or "")
 
 
-def _solve_exactly(
-    rows: Rows, kernel: Formula, loss: Loss, settings: SolverSettings
-) -> KernelSolution:
-    """Solve with every row as a landmark. Those of weight 0 are left out, and get θ = 0."""
-    X, y, weights = rows
-    y, weights = loss.prepare(y, np.ones(len(y)) if weights is None else weights)
-    used = rows_that_count(weights)
-    if len(used) < len(y):
-        X, y, weights = X[used], y[used], weights[used]
-    coordinates = exact_coordinates(kernel, X, settings.fit_intercept)
-    require_visible_columns(kernel, coordinates.points, weights.sum(), settings.penalty)
-    system = KernelSystem(
-        KernelOperator(kernel, coordinates.points, settings.threads), weights, settings.threads
-    )
-    if isinstance(loss, SquaredLoss):
-        solution = solve_ridge(system, y, settings)
-    else:
-        solution = solve_logistic(system, loss, y, settings)
-    return coordinates.restore(solution, settings.threads).placed(used, len(rows.y))
-
-
-def _solve_on_landmarks(
-    rows: Summable,
-    kernel: Formula,
-    landmarks: Matrix,
-    loss: Loss,
-    settings: SolverSettings,
-    n_jobs: int | None,
-) -> KernelSolution:
-    coordinates = landmark_coordinates(kernel, rows, landmarks, settings.fit_intercept)
-    points = coordinates.points
-    if not kernel.is_radial:  # the weight takes a pass over the rows
-        require_visible_columns(kernel, points, rows.sum(_total_weight)[0], settings.penalty)
-    solution = solve_on_landmarks(coordinates.rows(rows), kernel, points, loss, settings, n_jobs)
-    return coordinates.restore(solution, settings.threads)
-
-
 class RidgeModel(Regressor, KernelModel):
     """A kernel model under the squared loss, however its parameters are chosen."""
 
@@ -255,7 +218,7 @@ class RidgeModel(Regressor, KernelModel):
         centre = np.asarray(mean * fit_intercept)
         if fit_intercept:
             size = rows.sum(_target_means, centre, total)[1]
-        return SquaredLoss(centre, np.where(size > 0, size, 1.0))
+        return SquaredLoss(centre, np.where(size > 0, size, 1.0), total)
 
     def _keep(
         self, kernel: Formula, landmarks: Matrix, solution: KernelSolution, loss: Any

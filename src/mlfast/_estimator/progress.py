@@ -36,11 +36,14 @@ class Progress:
     ----------
     watch : callable or None
         What to hand to the solver. None when nothing watches.
+    deadline : float
+        When `max_time` runs out, by `time.perf_counter`.
     """
 
     def __init__(self) -> None:
         self.watch: Watch | None = None
         self.stopped_by: str | None = None
+        self.deadline = math.inf
 
     def conclude(self, estimator: object, converged: bool, advice: str) -> bool:
         """Return `converged`, after a warning if it is false and no callback asked to stop.
@@ -71,7 +74,7 @@ class WatchedProgress(Progress):
         self._lock = threading.Lock()
         max_time = getattr(estimator, "max_time", None)
         seconds = math.inf if max_time is None else check_real(max_time, "max_time", at_least=0)
-        self._deadline = time.perf_counter() + seconds
+        self.deadline = time.perf_counter() + seconds
         verbose = getattr(estimator, "verbose", False)
         if not isinstance(verbose, (bool, np.bool_)):
             check_integer(verbose, "verbose")
@@ -116,7 +119,7 @@ class WatchedProgress(Progress):
                     self._bar.update(n_iter, residual)
                 if self._context is not None and self._callbacks_stop(n_iter, residual):
                     self.stopped_by = "callback"
-                elif time.perf_counter() >= self._deadline:
+                elif time.perf_counter() >= self.deadline:
                     self.stopped_by = "max_time"
             return self.stopped_by is not None
 

@@ -146,7 +146,7 @@ class Search:
         self._outer_watch = estimator._progress.watch
         self.watch, self.stopped = self._outer_watch and self._watch, False
         seconds = math.inf if estimator.max_time is None else estimator.max_time
-        self._deadline = time.perf_counter() + SEARCH_SHARE * seconds
+        self.deadline = time.perf_counter() + SEARCH_SHARE * seconds
         self._is_classifier = is_classifier(estimator)
         self._scorer = check_scorer(estimator.scoring)
         self._weighs_scores = weights is not None and takes_weights(self._scorer)
@@ -172,7 +172,7 @@ class Search:
         return "It had no time to try every candidate: raise max_time." if self.stopped else None
 
     def _watch(self, n_iter: int, residual: float) -> bool:
-        if self._outer_watch(n_iter, residual) or time.perf_counter() >= self._deadline:
+        if self._outer_watch(n_iter, residual) or time.perf_counter() >= self.deadline:
             self.stopped = True
         return self.stopped
 

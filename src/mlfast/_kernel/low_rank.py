@@ -7,6 +7,7 @@ preconditions the exact solvers.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from mlfast._data.types import FLOAT64, Doubles, Matrix
 from mlfast._kernel.formula import Formula
 from mlfast._kernel.operator import KernelOperator, allocate_matrix
 from mlfast._linalg.cholesky import Cholesky
-from mlfast._linalg.dense import add_product, substitute
+from mlfast._linalg.dense import add_product, product, substitute
 
 # A row is explained when this share of k(x, x) is left: the error bound of a kernel entry.
 EXPLAINED = 1e-12
@@ -30,7 +31,16 @@ class LowRank(NamedTuple):
 
     pivots: NDArray[np.intp]
     factor: Doubles  # a row for each pivot
-    unexplained: Doubles  # the diagonal of the difference
+    mean_unexplained: Doubles  # of the diagonal of the difference, after each pivot
+    threads: int
+
+    def project(self, values: Doubles) -> Doubles:
+        return product(self.factor, values, self.threads)
+
+    def combine(self, values: Doubles) -> Doubles:
+        if values.shape[1] == 1:
+            return product(self.factor.T, values, self.threads)
+        return product(values.T, self.factor, self.threads).T  # the factor is read along its rows
 
 
 class Basis(NamedTuple):
@@ -49,8 +59,9 @@ def pivoted_cholesky(
     rng: np.random.Generator,
     threads: int,
     weights: Doubles | None = None,
+    enough: Callable[[Doubles], bool] = lambda means: False,
 ) -> LowRank:
-    """Take `rank` pivots, or fewer if they explain every row. `weights` are positive.
+    """Take `rank` pivots, or fewer if they explain every row or `mean_unexplained` is `enough`.
 
     A batch of candidates is drawn at once. Accepting each with the probability by which its
     unexplained part has since shrunk gives the same distribution as drawing them one by one.
@@ -59,9 +70,9 @@ def pivoted_cholesky(
     rank = min(rank, count)
     unexplained = operator.diagonal.copy()
     floors = EXPLAINED * unexplained
-    shares = 1.0 if weights is None else weights / weights.max()
+    shares = np.ones(count) if weights is None else weights / weights.max()
     factor = allocate_matrix((rank, count), FLOAT64)
-    pivots = np.empty(rank, np.intp)
+    pivots, means = np.empty(rank, np.intp), np.empty(rank)
     found = 0
     while found < rank and (largest := unexplained.max()) > 0:
         odds = np.cumsum(unexplained / largest * shares)
@@ -81,13 +92,17 @@ def pivoted_cholesky(
         add_product(known[:, taken].T, factor[:found], rows, threads, scale=-1)
         substitute(root, rows, threads)
         rows[:, chosen] = root.T
+        gains = np.einsum("ij,ij,j->i", rows, rows, shares)
         unexplained -= np.einsum("ij,ij->j", rows, rows)
         unexplained[chosen] = 0
         unexplained[unexplained <= floors] = 0
+        later = np.cumsum(gains[::-1])[::-1] - gains + np.einsum("i,i", unexplained, shares)
+        means[found : found + len(taken)] = later / shares.sum()
         found += len(taken)
-        if not odds[-1]:  # the weights of all that is left have underflowed
+        # The odds are 0 if the weights of all that is left have underflowed.
+        if not odds[-1] or (len(taken) and enough(means[:found])):
             break
-    return LowRank(pivots[:found], factor[:found], unexplained)
+    return LowRank(pivots[:found], factor[:found], means[:found], threads)
 
 
 def without_subnormals(kernel: Formula, entries: Doubles) -> Doubles:
@@ -105,5 +120,5 @@ def orthonormal_basis(kernel: Formula, landmarks: Matrix, threads: int) -> Basis
     """Return a basis of the functions k(·, l). It depends on the landmarks alone."""
     rng = np.random.default_rng(0)
     operator = KernelOperator(kernel, landmarks, threads)
-    members, factor, _ = pivoted_cholesky(operator, operator.count, rng, threads)
+    members, factor, *_ = pivoted_cholesky(operator, operator.count, rng, threads)
     return Basis(members, np.tril(factor.T[members]))

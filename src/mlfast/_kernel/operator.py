@@ -31,7 +31,7 @@ from mlfast._kernel.tiles.planning import (
     stored_as,
 )
 from mlfast._kernel.tiles.points import Points
-from mlfast._kernel.tiles.sweep import Sweep, entry_cost, sum_error
+from mlfast._kernel.tiles.sweep import Sweep, entry_cost, sum_error, sums_both_ways
 from mlfast._linalg.dense import product
 
 # Other rows are prepared in batches of this many values, so memory does not grow with their number.
@@ -121,6 +121,15 @@ class KernelOperator:
                 wide[abs(wide) < np.finfo(dtype).tiny] = 0
                 out[rows] = wide
         return out
+
+    def batches(self, X: Matrix, threads: int) -> Iterator[tuple[slice, Points, Columns]]:
+        """Yield the two sides of K(X, Y), some rows at a time, for a solver's own native pass."""
+        columns = self.columns(self.precision, threads)
+        return ((rows, points, columns) for rows, points in _batches(X, columns, threads))
+
+    def sums_both_ways(self, targets: int, threads: int) -> bool:
+        """Tell whether such a pass for this many targets beats two products."""
+        return sums_both_ways(self.points(self.precision, threads), targets)
 
     def expansion(
         self, weights: Doubles, threads: int, precision: Precision | None = None

@@ -12,6 +12,7 @@ from mlfast._data.types import Doubles, Matrix
 from mlfast._kernel.formula import Formula
 from mlfast._kernel.low_rank import pivoted_cholesky
 from mlfast._kernel.operator import KernelOperator
+from mlfast._solvers.kernel_models.solution import OutOfTimeError
 from mlfast._solvers.svm.repeats import Repeats
 
 # Landmarks are chosen among this many times their number of rows, and never among very few.
@@ -42,9 +43,11 @@ def choose_landmarks(
         return np.sort(sample)
     shares = None if weights is None else weights[sample]
     points = as_doubles(X[sample])
-    pivots = pivoted_cholesky(
-        KernelOperator(kernel, points, threads), count, rng, threads, shares
-    ).pivots
+    operator = KernelOperator(kernel, points, threads)
+    try:
+        pivots = pivoted_cholesky(operator, count, rng, threads, shares).pivots
+    except OutOfTimeError:
+        pivots = np.empty(0, np.intp)
     # Once the pivots explain the whole sample, any other rows are as good as the best.
     spare = np.delete(sample, pivots)[: count - len(pivots)]
     return np.sort(np.concatenate([sample[pivots], spare]))

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mlfast._data.types import Doubles
-from mlfast._solvers.probabilities import log_softmax
+from mlfast._solvers.kernel_models.row_losses import evaluate_rows
 
 
 class Evaluation(NamedTuple):
@@ -30,6 +30,7 @@ class SquaredLoss(NamedTuple):
 
     centre: Doubles
     scale: Doubles
+    weight: float  # of all the rows
 
     def start(self) -> Doubles:
         """Return the best constant scores."""
@@ -37,12 +38,7 @@ class SquaredLoss(NamedTuple):
 
     def prepare(self, y: Doubles, weights: Doubles) -> tuple[Doubles, Doubles]:
         """Return the targets and the weights as `evaluate` takes them."""
-        return ((y - self.centre) / self.scale).reshape(len(y), -1), weights
-
-    def evaluate(self, z: Doubles, targets: Doubles, weights: Doubles) -> Evaluation:
-        errors = z - targets
-        gradient = weights[:, None] * errors
-        return Evaluation(inner(gradient, errors) / 2, gradient, weights[:, None])
+        return np.ascontiguousarray((y - self.centre) / self.scale).reshape(len(y), -1), weights
 
 
 class LogisticLoss(NamedTuple):
@@ -51,26 +47,42 @@ class LogisticLoss(NamedTuple):
     factors: Doubles  # the weight of each class
     totals: Doubles  # the weight of all its rows, times that; a class with none has no score
 
+    @property
+    def weight(self) -> float:
+        return float(self.totals.sum())
+
     def start(self) -> Doubles:
         logs = np.log(self.totals[self.totals > 0])
         start: Doubles = np.diff(logs) if len(logs) == 2 else logs - logs.mean()
         return start
 
-    def prepare(self, codes: NDArray[Any], weights: Doubles) -> tuple[NDArray[Any], Doubles]:
-        positions = np.maximum(np.cumsum(self.totals > 0) - 1, 0)
-        return positions[codes], weights * self.factors[codes]
-
-    def evaluate(self, z: Doubles, codes: NDArray[Any], weights: Doubles) -> Evaluation:
-        logs = log_softmax(z)
-        own = np.arange(len(z)), codes
-        gradient = np.exp(logs)
-        curvature = gradient[:, :1] * gradient[:, 1:] if z.shape[1] == 1 else gradient.copy()
-        gradient[own] = np.expm1(logs[own])  # p - 1, accurate as p nears 1
-        gradient = gradient[:, -z.shape[1] :] * weights[:, None]
-        return Evaluation(-inner(weights, logs[own]), gradient, curvature * weights[:, None])
+    def prepare(self, codes: NDArray[Any], weights: Doubles) -> tuple[Doubles, Doubles]:
+        positions = np.maximum(np.cumsum(self.totals > 0) - 1, 0.0)
+        return positions[codes, None], weights * self.factors[codes]
 
 
 Loss: TypeAlias = SquaredLoss | LogisticLoss
+
+
+def evaluate(
+    loss: Loss, z: Doubles, targets: Doubles, weights: Doubles, threads: int
+) -> Evaluation:
+    return Evaluation(*evaluate_rows(isinstance(loss, SquaredLoss), z, targets, weights, threads))
+
+
+def hessian_diagonal(curvature: Doubles) -> Doubles:
+    """Return the second derivative in each score."""
+    if curvature.shape[1] == 1:
+        return curvature
+    return np.asarray(curvature * (1 - curvature / curvature.sum(axis=1, keepdims=True)))
+
+
+def times_hessian(curvature: Doubles, change: Doubles) -> Doubles:
+    """Return the change in the gradient over this change in the scores, to first order."""
+    if curvature.shape[1] > 1:
+        means = np.einsum("ik,ik->i", curvature, change) / curvature.sum(axis=1)
+        change = change - means[:, None]
+    return curvature * change
 
 
 def inner(a: Doubles, b: Doubles) -> float:

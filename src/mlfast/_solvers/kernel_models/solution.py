@@ -1,17 +1,22 @@
 """What the solvers of the kernel models are given, and what they give back.
 
-A solution's residual is always measured afresh from the kernel, never taken from a recurrence.
+A solution's residual is measured afresh from the kernel, unless the fit has run out of time.
 """
 
 from __future__ import annotations
 
+import math
+import time
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mlfast._data.types import Doubles
+from mlfast._runtime.pool import with_alarm
+
+Result = TypeVar("Result")
 
 # If rounding keeps the residual above this, the solution is not worth returning.
 TRUSTED_RESIDUAL = 1e-4
@@ -27,6 +32,10 @@ class SingularError(ArithmeticError):
     """The penalty is too weak to make the system solvable in float64."""
 
 
+class OutOfTimeError(Exception):
+    """Raised in the middle of any long step, once, when a fit passes its deadline."""
+
+
 class SolverSettings(NamedTuple):
     penalty: float  # alpha, or 1 / C
     fit_intercept: bool
@@ -34,6 +43,10 @@ class SolverSettings(NamedTuple):
     max_iter: int
     threads: int
     watch: Callable[[int, float], bool] | None
+    deadline: float = math.inf  # by `time.perf_counter`
+
+    def is_overdue(self) -> bool:
+        return time.perf_counter() >= self.deadline
 
     def must_stop(self, n_iter: int, residual: float) -> bool:
         """Report an iteration, and tell whether it has to be the last."""
@@ -53,6 +66,18 @@ class KernelSolution(NamedTuple):
         theta = np.zeros((count, len(self.intercept)))
         theta[members] = self.theta
         return self._replace(theta=theta)
+
+
+def until(deadline: float, function: Callable[..., Result], *args: Any) -> Result:
+    """Return `function(*args)`, in whose loops `OutOfTimeError` comes once after the deadline."""
+
+    def check() -> None:
+        nonlocal deadline
+        if time.perf_counter() >= deadline:
+            deadline = math.inf
+            raise OutOfTimeError
+
+    return with_alarm(check, function, *args) if deadline < math.inf else function(*args)
 
 
 def stalled(solution: KernelSolution) -> KernelSolution:

@@ -1,0 +1,23 @@
+from typing import final
+
+from mlfast._data.types import Doubles
+from mlfast._kernel.tiles.columns import Columns
+from mlfast._kernel.tiles.points import Points
+
+@final
+class Pass:
+    def __init__(
+        self,
+        points: Points,
+        columns: Columns,
+        theta: Doubles | None,
+        intercept: Doubles,
+        quadratic: bool,
+        targets: Doubles,
+        weights: Doubles,
+        threads: int,
+    ) -> None: ...
+    def gradient(self) -> tuple[float, Doubles]: ...
+    def sketch(self, signs: Doubles, group: int, first: int, out: Doubles) -> None: ...
+
+def padded(size: int) -> int: ...

@@ -1,0 +1,171 @@
+"""One pass of a landmark model over some rows, which computes each kernel entry once.
+
+A band of rows is stored while it stays in the cache. It gives their scores, those give the loss's
+derivatives, and these weigh the same entries again: into the gradient, or into a sketch of the
+Hessian. A task's rows depend on the shapes alone, and so does the order of every sum.
+"""
+
+import numpy as np
+
+cimport cython
+from libc.math cimport fabs, sqrt
+
+from mlfast._kernel.tiles.columns cimport Columns, Weights
+from mlfast._kernel.tiles.points cimport Layout, Points, Reals, at, new_reals, put, view_reals
+from mlfast._kernel.tiles.sweep cimport Sweep
+from mlfast._runtime.memory cimport CACHE_LINE, aligned, round_up, zeros
+from mlfast._runtime.pool cimport parallel_for
+from mlfast._runtime.simd.micro_tiles cimport MAX_TILE_ROWS, TileBlock
+from mlfast._solvers.kernel_models.row_losses cimport row_loss
+
+from mlfast._solvers.kernel_models.row_losses import check_targets
+
+cdef enum:
+    BAND_BYTES = 256 * 1024  # a band stays in L2,
+    BAND_ROWS = 96  # unless the landmarks have too many features to fetch them for fewer rows
+    CHEAP_FEATURES = 32
+    TASKS = 128  # enough for 64 threads
+    PARTIAL_VALUES = 1 << 22  # the tasks' gradients take at most 32 MB
+    TASK_ENTRIES = 1 << 15  # fewer do not pay for handing out a task
+
+# A smaller factor, times a small float32 entry, could be subnormal. The weights are at most 1.
+cdef double LEAST_SINGLE = 1e-16
+
+
+cdef void pass_task(void* job, Py_ssize_t task, int slot) noexcept nogil:
+    (<Pass>job).run(task, slot)
+
+
+@cython.final
+cdef class Pass:
+    """The rows `points`, under z = K(points, columns) θ + intercept. None stands for θ = 0."""
+
+    cdef Sweep sweep
+    cdef Layout layout
+    cdef Weights theta
+    cdef const double[::1] intercept, weights, signs
+    cdef const double[:, ::1] targets
+    cdef bint quadratic
+    cdef int threads
+    cdef Py_ssize_t count, columns, scores, stride, band_rows, task_rows, group, offset
+    cdef Reals bands, factors  # for each thread
+    cdef double[:, ::1] work  # for each thread: a tile's scores, a gradient and a curvature
+    cdef double[:, :, ::1] sums  # of entries times factors, and then of the factors alone
+    cdef double[::1] values
+
+    def __init__(self, Points points not None, Columns columns not None, theta, intercept,
+                 bint quadratic, targets, weights, int threads):
+        check_targets(quadratic, points.count, len(intercept), targets, weights)
+        self.sweep, self.layout = Sweep(points, columns, None, threads), points.layout
+        self.count, self.columns, self.scores = points.count, columns.count, len(intercept)
+        if theta is not None:
+            if theta.shape != (self.columns, self.scores):
+                raise ValueError("The coefficients and the landmarks do not match.")
+            self.theta = Weights.of_rows(self.layout, theta)
+        self.intercept, self.targets, self.weights = intercept, targets, weights
+        self.quadratic, self.threads = quadratic, threads
+        self.stride = round_up(self.columns + 1, self.layout.micro.panel_width)
+        self.band_rows = BAND_ROWS
+        if self.layout.features <= CHEAP_FEATURES:
+            self.band_rows = min(BAND_BYTES // (self.stride * self.layout.itemsize) + 1, BAND_ROWS)
+        self.band_rows = round_up(self.band_rows, self.layout.micro.tile_rows)
+        self.sweep.open_bands(NULL, self.band_rows)
+        self.bands = view_reals(
+            aligned(np.zeros, threads * self.band_rows * self.stride, self.layout.dtype))
+        self.work = zeros(threads, round_up((MAX_TILE_ROWS + 2) * self.scores, CACHE_LINE))
+        self.factors = new_reals(threads * self.work.shape[1], self.layout.dtype)
+
+    def gradient(self):
+        """Return Σ w loss, and its gradient: a row for each landmark, and one for the intercept."""
+        cdef Py_ssize_t tasks = min(TASKS, PARTIAL_VALUES // (self.scores * self.stride) + 1,
+                                    self.count * self.columns // TASK_ENTRIES + 1)
+        self.task_rows = round_up(self.count // tasks + 1, self.band_rows)
+        tasks, self.group, self.offset = (self.count - 1) // self.task_rows + 1, 0, 0
+        self.sums = sums = np.zeros((self.scores, tasks, self.stride))
+        self.values = values = np.zeros(tasks)
+        with nogil:
+            parallel_for(pass_task, <void*>self, tasks, self.threads)
+        return values.sum(), sums.sum(axis=1)[:, :self.columns + 1].T
+
+    def sketch(self, const double[::1] signs not None, Py_ssize_t group, Py_ssize_t first,
+               double[:, :, ::1] out not None):
+        """Add sign √curvature (k(x), 1) for row i to `out[:, (first + i) // group]`.
+
+        `out` holds a sketch for each share of the classes, in rows of `padded(landmarks + 1)`.
+        """
+        if (signs.shape[0] != self.count or group < 1 or first < 0 or out.shape[2] < self.stride
+                or (first + self.count - 1) // group >= out.shape[1]
+                or not 0 < out.shape[0] <= (1 if self.quadratic else self.scores)):
+            raise ValueError("The rows and the sketch do not match.")
+        self.signs, self.group, self.offset = signs, group, first % group
+        self.sums = out[:, first // group:]
+        self.task_rows = round_up(self.band_rows, group)
+        cdef Py_ssize_t tasks = (self.offset + self.count - 1) // self.task_rows + 1
+        self.values = np.zeros(tasks)
+        with nogil:
+            parallel_for(pass_task, <void*>self, tasks, self.threads)
+
+    cdef void run(self, Py_ssize_t task, int slot) noexcept nogil:
+        cdef Py_ssize_t first = max(task * self.task_rows - self.offset, 0), last, row
+        cdef Py_ssize_t end = min((task + 1) * self.task_rows - self.offset, self.count)
+        cdef Py_ssize_t band = slot * self.band_rows * self.stride, height
+        cdef TileBlock tile = TileBlock(NULL, 0, self.columns, NULL, self.stride)
+        while first < end:
+            row, last = first, min(first + self.band_rows, end)
+            self.sweep.store_band(first, last, at(self.bands, band), self.stride, slot)
+            while row < last:
+                height = min(self.layout.micro.tile_rows, last - row)
+                if self.group:
+                    height = min(height, self.group - (self.offset + row) % self.group)
+                tile.strip = at(self.bands, band + (row - first) * self.stride)
+                self.use(&tile, row, <int>height, task, slot)
+                row += height
+            first = last
+
+    cdef void use(self, const TileBlock* tile, Py_ssize_t first, int height, Py_ssize_t task,
+                  int slot) noexcept nogil:
+        """Score a few rows, and add their entries to the sums."""
+        cdef Py_ssize_t scores = self.scores, parts = self.sums.shape[0], r, k, part
+        cdef Py_ssize_t place = (self.offset + first) // self.group if self.group else task
+        cdef Py_ssize_t factors = slot * self.work.shape[1]
+        cdef double* gradient = &self.work[slot, MAX_TILE_ROWS * scores]
+        cdef double* curvature = gradient + scores
+        cdef double factor, weight
+        for r in range(height):
+            for k in range(scores):
+                self.work[slot, r * scores + k] = self.intercept[k]
+        if self.theta is not None:
+            self.layout.micro.target_sums(tile, height, at(self.theta.values, 0), self.theta.stride,
+                                          &self.work[slot, 0], scores)
+        for r in range(height):
+            weight = self.weights[first + r]
+            self.values[task] += row_loss(self.quadratic, &self.work[slot, r * scores], scores,
+                                          &self.targets[first + r, 0], weight, gradient, curvature)
+            for part in range(parts):
+                factor = gradient[part]
+                if self.group:
+                    factor = self.signs[first + r] * sqrt(self.own(curvature, weight, part))
+                self.sums[part, place, self.columns] += factor
+                if self.layout.single and fabs(factor) < LEAST_SINGLE:
+                    factor = 0
+                put(self.factors, factors + part * MAX_TILE_ROWS + r, factor)
+        for part in range(parts):  # the band's padding is 0, so the last sum is left as it is
+            self.layout.micro.column_sums(tile, height,
+                                          at(self.factors, factors + part * MAX_TILE_ROWS),
+                                          &self.sums[part, place, 0])
+
+    cdef double own(self, const double* curvature, double weight, Py_ssize_t part) noexcept nogil:
+        """Return the mean, over one share of the classes, of the diagonal of a row's Hessian."""
+        if self.quadratic or self.scores == 1 or weight == 0:
+            return curvature[0]
+        cdef Py_ssize_t k, first = part * self.scores // self.sums.shape[0]
+        cdef Py_ssize_t last = (part + 1) * self.scores // self.sums.shape[0]
+        cdef double total = 0
+        for k in range(first, last):
+            total += curvature[k] * fabs(1 - curvature[k] / weight)
+        return total / (last - first)
+
+
+def padded(Py_ssize_t size):
+    """Return a length of row that holds `size` sums and their padding, on any processor."""
+    return round_up(size, 64)

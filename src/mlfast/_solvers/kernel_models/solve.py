@@ -1,0 +1,144 @@
+"""Fit one kernel model, exactly or on landmarks, and give a usable one if time runs out."""
+
+from __future__ import annotations
+
+import math
+from contextlib import suppress
+
+import numpy as np
+
+from mlfast._data.rows import as_doubles
+from mlfast._data.types import Doubles, Matrix
+from mlfast._kernel.formula import Formula
+from mlfast._kernel.operator import KernelOperator
+from mlfast._solvers.kernel_models.batching import run_together
+from mlfast._solvers.kernel_models.coordinates import (
+    exact_coordinates,
+    landmark_coordinates,
+    require_visible_columns,
+)
+from mlfast._solvers.kernel_models.lbfgs import solve_on_landmarks
+from mlfast._solvers.kernel_models.losses import Loss, SquaredLoss, evaluate
+from mlfast._solvers.kernel_models.newton import Newton
+from mlfast._solvers.kernel_models.solution import (
+    KernelSolution,
+    OutOfTimeError,
+    SingularError,
+    SolverSettings,
+    until,
+)
+from mlfast._solvers.kernel_models.streamed import Model, Rows, Summable
+from mlfast._solvers.kernel_models.system import KernelSystem, rows_that_count
+
+# A fit that runs out of time is compared with one of this size, which takes a few milliseconds.
+QUICK_ROWS, QUICK_LANDMARKS, QUICK_STEPS, QUICK_TOL = 3000, 200, 15, 1e-2
+JUDGED_ROWS = 500
+
+
+def solve(
+    rows: Summable,
+    kernel: Formula,
+    landmarks: Matrix,
+    exact: bool,
+    loss: Loss,
+    settings: SolverSettings,
+    n_jobs: int | None,
+) -> KernelSolution:
+    """Return the solution. The landmarks of an `exact` model are its rows."""
+    if not isinstance(rows, Rows):  # a pass that runs elsewhere cannot be cut short
+        return _on_landmarks(rows, kernel, landmarks, loss, settings, n_jobs)
+    found = []
+    with suppress(OutOfTimeError):
+        if exact:
+            arguments = rows._replace(X=landmarks), kernel, loss, settings
+            found.append(until(settings.deadline, _exactly, *arguments))
+        else:
+            given = rows, kernel, landmarks, loss, settings, n_jobs
+            found.append(until(settings.deadline, _on_landmarks, *given))
+        if found[0].residual <= settings.tol or not settings.is_overdue():
+            return found[0]
+    n_iter, residual = (found[0].n_iter, found[0].residual) if found else (0, 1.0)
+    settings.must_stop(n_iter, residual)  # so that the watcher knows why
+    best = _best_with_quick_fit(found, rows, kernel, landmarks, loss, settings, n_jobs)
+    return best._replace(n_iter=max(n_iter, 1), residual=residual)
+
+
+def _exactly(rows: Rows, kernel: Formula, loss: Loss, settings: SolverSettings) -> KernelSolution:
+    """Solve with every row as a landmark. Those of weight 0 are left out, and get θ = 0."""
+    X, y, _ = rows
+    targets, weights = loss.prepare(y, rows.all_weights())
+    used, threads = rows_that_count(weights), settings.threads
+    if len(used) < len(y):
+        X, targets, weights = X[used], targets[used], weights[used]
+    coordinates = exact_coordinates(kernel, X, settings.fit_intercept)
+    require_visible_columns(kernel, coordinates.points, loss.weight, settings.penalty)
+    operator = KernelOperator(kernel, coordinates.points, threads)
+    # Logistic regression builds about four preconditioners, each class from a quarter of the rows.
+    scores = len(loss.start())
+    normals = 1 if isinstance(loss, SquaredLoss) else max(scores, 4)
+    system = KernelSystem(operator, weights, settings.penalty, scores, normals, threads)
+    (solution,) = run_together([Newton(system, loss, targets, weights, settings).solve()])
+    return coordinates.restore(solution, threads).placed(used, len(y))
+
+
+def _on_landmarks(
+    rows: Summable,
+    kernel: Formula,
+    landmarks: Matrix,
+    loss: Loss,
+    settings: SolverSettings,
+    n_jobs: int | None,
+) -> KernelSolution:
+    coordinates = landmark_coordinates(kernel, rows, landmarks, settings.fit_intercept)
+    points = coordinates.points
+    require_visible_columns(kernel, points, loss.weight, settings.penalty)
+    solution = solve_on_landmarks(coordinates.rows(rows), kernel, points, loss, settings, n_jobs)
+    return coordinates.restore(solution, settings.threads)
+
+
+def _best_with_quick_fit(
+    found: list[KernelSolution],
+    rows: Rows,
+    kernel: Formula,
+    landmarks: Matrix,
+    loss: Loss,
+    settings: SolverSettings,
+    n_jobs: int | None,
+) -> KernelSolution:
+    """Fit a sample of the rows on a few of the landmarks, and return what suits another best."""
+    rng, count, threads = np.random.default_rng(0), landmarks.shape[0], settings.threads
+    weights = rows.all_weights()
+
+    def sample(size: int) -> tuple[Matrix, Doubles, Doubles]:
+        """Draw rows by their weight in the loss, with weights that stand for all the rows."""
+        odds = loss.prepare(rows.y, weights)[1]
+        drawn, times = np.unique(
+            rng.choice(len(odds), size, p=odds / odds.sum()), return_counts=True
+        )
+        shares = times * (odds.sum() / size) * (weights[drawn] / odds[drawn])
+        return as_doubles(rows.X[drawn]), rows.y[drawn], shares
+
+    members = np.sort(rng.permutation(count)[:QUICK_LANDMARKS])
+    # A sample is noisier than all the rows, so it needs at least a penalty of the usual size.
+    penalty = max(settings.penalty, 0.01 * loss.weight / QUICK_ROWS)
+    quick = SolverSettings(penalty, settings.fit_intercept, QUICK_TOL, QUICK_STEPS, threads, None)
+    try:
+        fit = _on_landmarks(
+            Rows(*sample(QUICK_ROWS)), kernel, landmarks[members], loss, quick, n_jobs
+        )
+    except SingularError:
+        if not found:
+            raise
+        return found[0]
+    X, y, shares = sample(JUDGED_ROWS)
+
+    def judged(solution: KernelSolution) -> float:
+        used = np.flatnonzero(solution.theta.any(axis=1))
+        model = Model(
+            kernel, landmarks[used], solution.theta[used], solution.intercept, loss, n_jobs
+        )
+        z = model.scores(X, threads) if len(used) else np.tile(solution.intercept, (len(y), 1))
+        value = evaluate(loss, z, *loss.prepare(y, shares), threads).value
+        return value if value < math.inf else math.inf
+
+    return min([*found, fit.placed(members, count)], key=judged)
