@@ -79,6 +79,28 @@ def test_a_batch_equals_separate_fits(estimator, y, tolerance, weights, tmp_path
     assert_array_equal(outputs(reloaded(model[100], tmp_path), X), outputs(model[100], X))
 
 
+@pytest.mark.parametrize("weights", [None, WEIGHTS])
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        SVC(C=5, tol=1e-9),
+        SVC(kernel="matern52", class_weight="balanced", tol=1e-9),
+    ],
+)
+def test_a_batch_of_two_classes_equals_separate_fits(estimator, weights, tmp_path):
+    y = np.where(KEYS == 50, 1, np.where(KEYS < 30, 0, Y + X[:, 2] ** 2 > 0.8)).astype(int)
+    model = reloaded(GroupedModel(estimator, 0).fit(TABLE, y, weights), tmp_path)
+    assert not model._stages[0]["models"]
+    mixed = np.isin(KEYS, [key for key in model.keys_ if y[key == KEYS].std()])
+    own = None if weights is None else weights[mixed]
+    assert_as_separate_fits(model, X[mixed], y[mixed], own, 1e-6, KEYS[mixed])
+    assert_array_equal(model.predict(TABLE[~mixed]), y[~mixed])
+    assert_array_equal(model[50].predict(X), 1)
+    assert_array_equal(outputs(reloaded(model[100], tmp_path), X), outputs(model[100], X))
+    with pytest.raises(ValueError, match=r"^C must"):
+        model.set_params(estimator__C=-1).fit(TABLE, y)
+
+
 @settings(max_examples=40, deadline=None, derandomize=True)
 @given(
     st.integers(0, 2**32),

@@ -15,8 +15,9 @@ from sklearn.utils.metaestimators import available_if
 
 from mlfast._data.rows import as_dense
 from mlfast._data.types import Doubles, is_sparse
-from mlfast._estimator import batches
+from mlfast._estimator import batches, classifier_batches
 from mlfast._estimator.base import Estimator, Transformer, atomic_fit, atomic_update
+from mlfast._estimator.classifier_batches import NEVER
 from mlfast._estimator.group_fits import GroupFits, final_step, fit_model, fresh
 from mlfast._runtime.threads import thread_count
 from mlfast._solvers.groups.rows import GroupedRows, take
@@ -37,7 +38,7 @@ from mlfast._validation.keys import as_table, key_positions, plain_key, read_key
 from mlfast.kernel_models import KernelRidge
 from mlfast.linear import LinearRegression, Ridge
 from mlfast.scaler import FeatureScaler
-from mlfast.svm import SVR
+from mlfast.svm import SVC, SVR
 
 BATCHES: dict[type, type[batches.Batch]] = {
     FeatureScaler: batches.ScalerBatch,
@@ -45,10 +46,8 @@ BATCHES: dict[type, type[batches.Batch]] = {
     Ridge: batches.LinearBatch,
     KernelRidge: batches.KernelRidgeBatch,
     SVR: batches.SVRBatch,
+    SVC: classifier_batches.SVCBatch,
 }
-# The score of a class that a group never had. It is finite, for the metrics' sake, and its
-# exponential is 0.
-NEVER = -746.0
 KEYS_SHOWN = 5
 
 
@@ -217,7 +216,9 @@ class GroupedModel(Transformer):
         for fits in (steps := self._fits(threads)):
             stages.append(fits.fit(stage_rows, method))
             if fits is not steps[-1]:
-                scaled = replace(fits, stored=stages[-1]).apply(stage_rows, _transformed)
+                scaled = replace(fits, stored=stages[-1]).apply(
+                    stage_rows, "transform", _transformed
+                )
                 stage_rows = replace(stage_rows, X=scaled)
         self._stages = stages
         if self.fallback_ is not None:
@@ -312,7 +313,7 @@ class GroupedModel(Transformer):
         rows = GroupedRows(groups.take(codes), len(index), self._features(table, True))
         call = partial(self._call, method, args)
         if not (unseen := [keys[code] for code in np.flatnonzero(groups < 0)]):
-            return self._apply_steps(rows, call, table)
+            return self._apply_steps(rows, method, call, table)
         if self.fallback_ is None:
             raise ValueError(
                 f"X has {len(unseen)} key(s) that the fit did not see: "
@@ -320,17 +321,17 @@ class GroupedModel(Transformer):
                 "rows would serve them."
             )
         seen, others = np.flatnonzero(rows.codes >= 0), np.flatnonzero(rows.codes < 0)
-        parts = [self._apply_steps(rows.take(seen), call, table)] if len(seen) else []
+        parts = [self._apply_steps(rows.take(seen), method, call, table)] if len(seen) else []
         together = np.concatenate([*parts, call(self.fallback_, take(rows.X, others))])
         out = np.empty_like(together)
         out[np.concatenate([seen, others])] = together
         return out
 
-    def _apply_steps(self, rows: GroupedRows, call: Any, table: Any) -> NDArray[Any]:
+    def _apply_steps(self, rows: GroupedRows, method: str, call: Any, table: Any) -> NDArray[Any]:
         *scalers, last = self._fits(thread_count(self.n_jobs), table)
         for fits in scalers:
-            rows = replace(rows, X=fits.apply(rows, _transformed))
-        return last.apply(rows, call)
+            rows = replace(rows, X=fits.apply(rows, "transform", _transformed))
+        return last.apply(rows, method, call)
 
     def _call(self, method: str, args: tuple[Any, ...], model: Any, X: Any) -> NDArray[Any]:
         """Return one model's result, with the columns that all groups share."""

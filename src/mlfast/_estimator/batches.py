@@ -20,7 +20,7 @@ from mlfast._estimator.kernel_parameters import resolve_kernel
 from mlfast._estimator.scikit_learn import CALLBACKS
 from mlfast._kernel.formula import RADIAL_KERNELS, Kernel
 from mlfast._runtime.pool import parallel_map
-from mlfast._solvers.groups.kernel import fit_kernel_ridge, fit_svr, group_scores
+from mlfast._solvers.groups.kernel import fit_kernel_ridge, fit_svm, group_scores
 from mlfast._solvers.groups.linear import fit_linear
 from mlfast._solvers.groups.passes import group_statistics
 from mlfast._solvers.groups.rows import GroupedRows
@@ -43,7 +43,7 @@ BLOCK_VALUES = 1 << 15
 
 
 class Batch(ABC):
-    """`template` is an unfitted estimator whose parameters are known to be valid."""
+    """`template` is an unfitted estimator. All but `serves` may take its parameters as valid."""
 
     # The batch is used only if every other parameter has its default.
     understood: ClassVar[set[str]]
@@ -69,6 +69,10 @@ class Batch(ABC):
     @abstractmethod
     def apply(self, rows: GroupedRows) -> tuple[Floats, Any]:
         """Return each row's output, and whether its group's own model must redo it."""
+
+    def output(self, z: Floats, method: str) -> Any:
+        """Turn what `apply` returned into a method's result."""
+        return z
 
     def model(self, group: int, n: int) -> Any:
         """Return one group's ordinary estimator, which shares no array with the batch."""
@@ -166,7 +170,7 @@ class ScalerBatch(Batch):
 
     def fit(self, rows: GroupedRows) -> Arrays:
         fields = group_statistics(rows, MOST_ROWS, self.threads)[0]
-        solved = _has_plain_columns(fields) & (rows.sizes <= MOST_ROWS)
+        solved = has_plain_columns(fields) & (rows.sizes <= MOST_ROWS)
         stacked = np.array([*fields, np.full(fields.shape[1:], np.finfo(rows.X.dtype).eps)])
         stacked[:, ~solved] = 0
         if self.state:
@@ -236,7 +240,7 @@ class KernelBatch(Batch):
     def _gammas(self, rows: GroupedRows) -> tuple[Doubles, Any]:
         """Return each group's γ, and whether its values are ordinary."""
         fields, far_shares = group_statistics(rows, MOST_KERNEL_ROWS, self.threads, FAR)
-        usable, template = _has_plain_columns(fields), self.template
+        usable, template = has_plain_columns(fields), self.template
         if not np.isfinite(rows.X).all():
             usable[rows.codes[~np.isfinite(rows.X).all(axis=1)]] = False
         std = np.where(usable[:, None], fields[-1], 0)
@@ -345,12 +349,12 @@ class SVRBatch(KernelBatch):
 
     @classmethod
     def serves(cls, template: Any, rows: GroupedRows) -> bool:
-        return super().serves(template, rows) and template.epsilon > 0
+        return super().serves(template, rows) and getattr(template, "epsilon", None) != 0
 
     def _solve(self, rows: GroupedRows, gamma: Doubles) -> Arrays:
         C, epsilon = (check_real(getattr(self.template, name), name) for name in ("C", "epsilon"))
         tol = self.template._settings().tol * epsilon  # SVR's `tol` is a share of at least ε
-        theta, intercept, steps = fit_svr(
+        theta, intercept, steps = fit_svm(
             rows, self._kernel(1.0), gamma, C, epsilon, tol, MOST_KERNEL_ROWS, self.threads
         )
         return {"theta": theta, "intercept": intercept, "figure": steps, "kept": theta[0] != 0}
@@ -369,7 +373,7 @@ def _is_plain(sizes: Doubles) -> Any:
     return (sizes == 0) | ((sizes > 1 / LARGEST_PLAIN) & (sizes < LARGEST_PLAIN))
 
 
-def _has_plain_columns(fields: Doubles) -> Any:
+def has_plain_columns(fields: Doubles) -> Any:
     _, low, high, *_ = fields
     return _is_plain(np.maximum(np.maximum(-low, high), 0)).all(axis=1)
 

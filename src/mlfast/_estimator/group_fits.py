@@ -54,12 +54,10 @@ class GroupFits:
                 return fit_model(model, method, self._features(rows, members), *parts)
 
         left = rows.sizes > 0
-        if self.kind and (state or not earlier):
-            # The estimator's own fit to a small group checks its parameters, and y against them.
-            fit_group(int(np.where(left, rows.sizes, len(rows.codes) + 1).argmin()))
-            if state or self.kind.serves(self.template, rows):
-                state = self.kind(self.template, state, self.threads).fit(rows)
-                left &= ~state["solved"]
+        if self.kind and (state or (not earlier and self.kind.serves(self.template, rows))):
+            _check_parameters(self.template, rows)
+            state = self.kind(self.template, state, self.threads).fit(rows)
+            left &= ~state["solved"]
         fitted = self._map(fit_group, np.flatnonzero(left).tolist(), rows)
         return {"batch": state, "models": models | fitted}
 
@@ -69,11 +67,13 @@ class GroupFits:
             return copy.deepcopy(self.stored["models"][group])
         return self._batch().model(group, n)
 
-    def apply(self, rows: GroupedRows, call: Callable[[Any, Any], NDArray[Any]]) -> NDArray[Any]:
-        """Return `call(model, X)` for each group, in the order of the rows."""
+    def apply(self, rows: GroupedRows, method: str, call: Callable[..., Any]) -> NDArray[Any]:
+        """Return a method's results in the rows' order. `call(model, X)` gives one group's."""
         models, out = self.stored["models"], None
         if self.stored["batch"]:
             out, again = self._batch().apply(rows)
+            with np.errstate(all="ignore"):
+                out = self._batch().output(out, method)
             again |= ~self.stored["batch"]["solved"].take(rows.codes)
             groups = np.unique(rows.codes[again]).tolist()
         else:
@@ -82,7 +82,7 @@ class GroupFits:
         def apply_group(group: int) -> NDArray[Any]:
             with _naming(self.keys[group]):
                 model = models[group] if group in models else self.model(group, rows.X.shape[1])
-                return call(model, self._features(rows, rows.members(group)))
+                return np.asarray(call(model, self._features(rows, rows.members(group))))
 
         results = self._map(apply_group, groups, rows)
         if out is None:
@@ -117,6 +117,16 @@ def fresh(template: Any) -> Any:
     seed = getattr(template, "random_state", None)
     shallow = isinstance(template, Estimator) and isinstance(seed, int | None)
     return copy.copy(template) if shallow else clone(template)
+
+
+def _check_parameters(template: Any, rows: GroupedRows) -> None:
+    """Let the estimator's own fit check them, on the smallest table that it takes."""
+    y = np.zeros(1)
+    if is_classifier(template):
+        y = rows.y[[0, (rows.y != rows.y[0]).argmax()]]
+    elif rows.y is not None:
+        y = np.zeros((1, *rows.y.shape[1:]))
+    fresh(template).fit(np.eye(len(y), rows.X.shape[1]), y)
 
 
 def fit_model(model: Any, method: str, X: Any, y: Any, weights: Doubles | None) -> Any:

@@ -27,12 +27,12 @@ def fit_kernel_ridge(
     most_rows: int,
     threads: int,
 ) -> tuple[Doubles, Doubles]: ...
-def fit_svr(
+def fit_svm(
     rows: GroupedRows,
     kernel: Kernel,
     gamma: Doubles,
     C: float,
-    epsilon: float,
+    epsilon: float | None,
     tol: float,
     most_rows: int,
     threads: int,

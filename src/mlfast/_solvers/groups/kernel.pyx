@@ -1,5 +1,5 @@
 # distutils: sources = src/mlfast/_runtime/simd/micro_tiles.c
-"""Kernel ridge, SVR and their predictions for groups whose kernel matrix stays in cache.
+"""Kernel ridge, SVMs and their predictions for groups whose kernel matrix stays in cache.
 
 The kernel is radial, with a γ for each group, and its distances are summed directly in float64.
 Landmarks are the rows `points[bounds[g]:bounds[g + 1]]`. A solver that fails on a group leaves NaN
@@ -205,11 +205,12 @@ cdef class RidgePass(KernelPass):
 
 
 cdef class SupportPass(KernelPass):
-    """Solve the dual of SVR with every row in one working set."""
+    """Solve the dual of SVR, or of SVC for y = ±1, with every row in one working set."""
 
     cdef void** solvers
     cdef long long[::1] steps
     cdef double C, epsilon, tol
+    cdef bint classifies
 
     cdef void visit(self, Py_ssize_t group, Py_ssize_t first, Py_ssize_t count,
                     int slot) noexcept nogil:
@@ -229,6 +230,9 @@ cdef class SupportPass(KernelPass):
         for i in range(count):
             bound = self.C * weight_of(self, first + i)
             smo.variables[i] = Variable(0, -bound, bound, self.y[first + i, 0])
+            if self.classifies:
+                bound *= self.y[first + i, 0]
+                smo.variables[i].lower, smo.variables[i].upper = min(bound, 0), max(bound, 0)
         for attempt in range(SMO_ROUNDS + 1):
             level = find_intercept(smo.variables, count, self.epsilon, &top, &bottom)
             if top - bottom <= self.tol:
@@ -292,8 +296,8 @@ def fit_kernel_ridge(rows, kernel, gamma, double alpha, bint fit_intercept, most
     return theta, intercept
 
 
-def fit_svr(rows, kernel, gamma, double C, double epsilon, double tol, most_rows, threads):
-    """Return θ, the intercepts and the steps taken, for rows that are sorted by group."""
+def fit_svm(rows, kernel, gamma, double C, epsilon, double tol, most_rows, threads):
+    """Return θ, the intercepts and the steps, for sorted rows. With no `epsilon`, it classifies."""
     theta, intercept = np.zeros((1, len(rows.y))), np.full((rows.count, 1), np.nan)
     cdef SupportPass work = SupportPass(
         rows, kernel, gamma, rows.X, rows.starts, theta, intercept, most_rows, threads)
@@ -304,6 +308,6 @@ def fit_svr(rows, kernel, gamma, double C, double epsilon, double tol, most_rows
     for slot, solver in enumerate(solvers):
         work.solvers[slot] = <void*>solver
     work.steps = steps = np.zeros(rows.count, np.longlong)
-    work.C, work.epsilon, work.tol = C, epsilon, tol
+    work.C, work.epsilon, work.tol, work.classifies = C, epsilon or 0, tol, epsilon is None
     work.run()
     return theta, intercept, steps

@@ -28,13 +28,6 @@ cdef double VANISHING = 1e-9
 cdef double LARGEST_PLAIN = 1e50
 
 
-cdef struct System:
-    double* values  # by column: the unknowns' columns, and then the targets
-    Py_ssize_t* features  # the feature behind each unknown
-    Py_ssize_t stride, rows, unknowns, columns
-    double pivot  # the last and smallest
-
-
 cdef Py_ssize_t eliminate(System* s, double floor) noexcept nogil:
     """Make the system triangular by reflections, longest column first. Return its rank."""
     cdef Py_ssize_t i, j, k, best = 0, length
@@ -65,6 +58,17 @@ cdef Py_ssize_t eliminate(System* s, double floor) noexcept nogil:
         memset(head + k, 0, length * sizeof(double))
         head[k] = -norm
     return s.unknowns
+
+
+cdef const double* back_substitute(System* s, Py_ssize_t target) noexcept nogil:
+    """Return the unknowns of a triangular system, which take the place of that target's column."""
+    cdef double* x = s.values + (s.unknowns + target) * s.stride
+    cdef Py_ssize_t i, k
+    for k in reversed(range(s.unknowns)):
+        x[k] /= s.values[k * s.stride + k]
+        for i in range(k):
+            x[i] -= x[k] * s.values[k * s.stride + i]
+    return x
 
 
 cdef class LinearPass(GroupPass):
@@ -197,16 +201,13 @@ cdef class LinearPass(GroupPass):
 
     cdef bint substitute(self, System* s, Py_ssize_t group, const double* mean,
                          const double* scale) noexcept nogil:
-        cdef double* x
+        cdef const double* x
         cdef double level
-        cdef Py_ssize_t i, j, k, t
+        cdef Py_ssize_t j, k, t
         for t in range(self.targets):
-            x, level = s.values + (s.unknowns + t) * s.stride, mean[self.n + t]
+            x, level = back_substitute(s, t), mean[self.n + t]
             memset(&self.coef[group, t, 0], 0, self.n * sizeof(double))
-            for k in reversed(range(s.unknowns)):
-                x[k] /= s.values[k * s.stride + k]
-                for i in range(k):
-                    x[i] -= x[k] * s.values[k * s.stride + i]
+            for k in range(s.unknowns):
                 j = s.features[k]
                 self.coef[group, t, j] = x[k] * scale[j]
                 level -= self.coef[group, t, j] * mean[j]

@@ -1,0 +1,180 @@
+"""The batches of classifiers, for a table with two classes. They fit y = ±1, and keep scores z."""
+
+import math
+from abc import abstractmethod
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from mlfast._data.types import Doubles, Floats
+from mlfast._estimator.batches import (
+    MOST_KERNEL_ROWS,
+    Arrays,
+    Batch,
+    KernelBatch,
+    SVRBatch,
+    has_plain_columns,
+)
+from mlfast._solvers.groups.kernel import fit_svm
+from mlfast._solvers.groups.newton import fit_newton
+from mlfast._solvers.groups.passes import group_statistics
+from mlfast._solvers.groups.rows import GroupedRows
+from mlfast._solvers.linear.summary import FEW_COLUMNS
+from mlfast._solvers.probabilities import probabilities, winners
+from mlfast._storage.state import State
+from mlfast._validation import check_class_weight, check_flag, check_real
+
+# The score of a class that a group never had. It is finite, for the metrics' sake, and its
+# exponential is 0.
+NEVER = -746.0
+# A thread copies a group's rows. This many take about as long as a fit's Python does.
+MOST_NEWTON_ROWS = 4096
+
+
+class TwoClassBatch(Batch):
+    """A group with one class has a constant score, which gives that class all the probability."""
+
+    @classmethod
+    def serves(cls, template: Any, rows: GroupedRows) -> bool:
+        others = rows.y[rows.y != rows.y[0]]
+        return super().serves(template, rows) and bool((others == others[0]).all())
+
+    def fit(self, rows: GroupedRows) -> Arrays:
+        classes = np.sort(rows.y[[0, (rows.y != rows.y[0]).argmax()]])
+        second = rows.y == classes[1]
+        cells = 2 * rows.codes + second
+        totals = np.bincount(cells, rows.weights, 2 * rows.count).reshape(-1, 2)
+        if isinstance(given := self.template.class_weight, str) and given == "balanced":
+            factors = totals.mean(axis=1, keepdims=True) / np.where(totals, totals, np.inf)
+        else:
+            factors = np.tile(check_class_weight(given, classes, cells, None), (rows.count, 1))
+        self._factors, mixed = factors, totals.all(axis=1)
+        state = self._fit_signs(replace(rows, y=2.0 * second - 1), mixed)
+        state["intercept"][~mixed] = np.where(totals[~mixed, :1], NEVER, -NEVER)
+        state["solved"] &= factors.all(axis=1) | ~mixed
+        return state | {"classes": classes, "factors": factors}
+
+    @abstractmethod
+    def _fit_signs(self, rows: GroupedRows, mixed: Any) -> Arrays:
+        """Return the state, with no slopes in a group that is not `mixed`."""
+
+    def _weighted(self, rows: GroupedRows) -> GroupedRows:
+        """Apply the class weights. They count in the loss, but not in the default γ."""
+        factors = self._factors.ravel().take(2 * rows.codes + (rows.y.ravel() > 0))
+        return replace(rows, weights=factors if rows.weights is None else factors * rows.weights)
+
+    def output(self, z: Floats, method: str) -> Any:
+        scores = np.asarray(z[:, None], float)
+        if method == "predict":
+            return self.state["classes"][winners(scores)]
+        if method == "decision_function":
+            return z
+        return probabilities(scores, log=method == "predict_log_proba")
+
+    @staticmethod
+    def _check_classes(state: State, name: str, groups: int) -> None:
+        state.array(f"{name}.classes", 2, kinds="biufSUTOmM")
+        state.array(f"{name}.factors", groups, 2)
+
+
+class LogisticBatch(TwoClassBatch):
+    """`LogisticRegression`, solved to rounding whatever `tol` is."""
+
+    understood: ClassVar = {"C", "fit_intercept", "class_weight", "tol", "random_state", "n_jobs"}
+    hinge = False
+
+    @classmethod
+    def serves(cls, template: Any, rows: GroupedRows) -> bool:
+        narrow = rows.X.shape[1] <= FEW_COLUMNS
+        return narrow and math.inf != template.C and super().serves(template, rows)
+
+    def _fit_signs(self, rows: GroupedRows, mixed: Any) -> Arrays:
+        C, free = check_real(self.template.C, "C", above=0), self.template.fit_intercept
+        fields = group_statistics(rows, MOST_NEWTON_ROWS, self.threads)[0]
+        centre = fields[3] * check_flag(free, "fit_intercept")
+        spread = np.hypot(fields[5], fields[3] - centre)
+        spread[fields[1] == fields[2]] = 1
+        penalty = float(self.hinge) if free else None  # LinearSVC penalises its intercept too
+        coef, intercept, steps = fit_newton(
+            self._weighted(rows),
+            centre,
+            spread,
+            self.hinge,
+            C,
+            penalty,
+            MOST_NEWTON_ROWS,
+            self.threads,
+        )
+        solved = has_plain_columns(fields) & (np.isfinite(intercept) | ~mixed)
+        solved[rows.codes[~np.isfinite(np.einsum("ij->i", rows.X))]] = False
+        coef[~(solved & mixed)], intercept[~solved] = 0, 0
+        return {"solved": solved, "coef": coef, "intercept": intercept[:, None], "steps": steps}
+
+    def apply(self, rows: GroupedRows) -> tuple[Floats, Any]:
+        coef, intercept = self.state["coef"], self.state["intercept"][:, 0]
+        z = self._by_block(
+            rows,
+            np.empty(len(rows.X)),
+            lambda X, codes: np.einsum("ij,ij->i", coef.take(codes, 0), X) + intercept.take(codes),
+        )
+        return z, ~np.isfinite(z)
+
+    def _fill(self, model: Any, group: int) -> None:
+        state, steps = self.state, max(int(self.state["steps"][group]), 1)
+        model.classes_, model.converged_ = state["classes"], True
+        model.coef_, model.intercept_ = state["coef"][[group]], state["intercept"][group]
+        model.n_iter_ = steps if self.hinge else np.array([steps])
+
+    @staticmethod
+    def check(state: State, name: str, groups: int, n: int) -> None:
+        TwoClassBatch._check_classes(state, name, groups)
+        state.array(f"{name}.solved", groups, kinds="b")
+        state.array(f"{name}.steps", groups, kinds="i")
+        state.array(f"{name}.coef", groups, n)
+        state.array(f"{name}.intercept", groups, 1)
+
+
+class LinearSVCBatch(LogisticBatch):
+    """`LinearSVC` under the squared hinge loss."""
+
+    hinge = True
+
+
+class SVCBatch(TwoClassBatch, SVRBatch):
+    """`SVC` without probabilities."""
+
+    understood: ClassVar = SVRBatch.understood - {"epsilon"} | {"class_weight", "random_state"}
+
+    def _fit_signs(self, rows: GroupedRows, mixed: Any) -> Arrays:
+        return KernelBatch.fit(self, rows)
+
+    def _solve(self, rows: GroupedRows, gamma: Doubles) -> Arrays:
+        C, tol = check_real(self.template.C, "C", above=0), self.template._settings().tol
+        theta, intercept, steps = fit_svm(
+            self._weighted(rows),
+            self._kernel(1.0),
+            gamma,
+            C,
+            None,
+            tol,
+            MOST_KERNEL_ROWS,
+            self.threads,
+        )
+        intercept[np.isinf(intercept)] = 0  # a group of one class has a gap with no end
+        return {"theta": theta, "intercept": intercept, "figure": steps, "kept": theta[0] != 0}
+
+    def _fill(self, model: Any, group: int) -> None:
+        super()._fill(model, group)
+        second = model.dual_coef_[0] > 0
+        order = second.argsort(kind="stable")
+        model.support_, model.dual_coef_ = model.support_[order], model.dual_coef_[:, order]
+        model.support_vectors_, model.n_iter_ = model.support_vectors_[order], np.r_[model.n_iter_]
+        model.n_support_ = np.bincount(second, minlength=2).astype(np.int32)
+        model.classes_, model.class_weight_ = self.state["classes"], self.state["factors"][group]
+        model._calibration = None
+
+    @staticmethod
+    def check(state: State, name: str, groups: int, n: int) -> None:
+        TwoClassBatch._check_classes(state, name, groups)
+        KernelBatch.check(state, name, groups, n)

@@ -1,0 +1,174 @@
+"""A linear classifier of two classes for every group, by Newton's method with backtracking.
+
+It minimises C Σ w loss(y z) + ½ ‖coef‖² + ½ intercept_penalty · intercept², for y = ±1 and the
+logistic or the squared hinge loss. The unknowns are the slopes of the standardised columns, and
+then the score at their centre. A group on which it fails keeps NaN for its intercept.
+"""
+
+import numpy as np
+
+from libc.math cimport exp, fabs, log1p, sqrt
+from libc.string cimport memset
+
+from mlfast._data.table cimport dot
+from mlfast._runtime.simd.micro_linear cimport PADDING
+from mlfast._solvers.groups.linear cimport System, back_substitute, eliminate
+from mlfast._solvers.groups.passes cimport GroupPass, weight_of
+
+cdef enum:
+    MOST_STEPS = 50  # ten are usual
+    MOST_HALVINGS = 30
+    # The scratch with a value for each row, which comes after the columns.
+    SIGN = 0, BOUND, SCORE, SLOPE, CURVATURE, WEIGHTED, ONES, ROW_VECTORS
+    # The scratch with a value for each unknown.
+    THETA = 0, STEP, GRADIENT, SCALE, AT_ORIGIN, UNIT, UNKNOWN_VECTORS
+
+# A step that gains less than this share of the objective is the last. Its error is the square.
+cdef double LAST_GAIN = 1e-12
+# A Hessian with a unit diagonal and a smaller pivot gives too few digits of a step.
+cdef double SMALLEST_PIVOT = 1e-10
+
+
+cdef class NewtonPass(GroupPass):
+    cdef Py_ssize_t width
+    cdef double C, intercept_penalty
+    cdef bint hinge
+    cdef const double[:, ::1] centre, spread
+    cdef double[:, ::1] coef
+    cdef double[::1] intercept
+    cdef long long[::1] steps
+    # Scratch for each thread.
+    cdef double[:, :, ::1] columns, vectors, systems
+    cdef Py_ssize_t[:, ::1] features
+
+    cdef inline double* by_row(self, int slot, int which) noexcept nogil:
+        return &self.columns[slot, self.width + which, 0]
+
+    cdef void visit(self, Py_ssize_t group, Py_ssize_t first, Py_ssize_t count,
+                    int slot) noexcept nogil:
+        cdef double* theta = &self.vectors[slot, THETA, 0]
+        cdef const double* step = &self.vectors[slot, STEP, 0]
+        cdef const double* origin = &self.vectors[slot, AT_ORIGIN, 0]
+        cdef double value, trial, gain, length, move
+        cdef Py_ssize_t j
+        self.load(group, first, count, slot)
+        if fabs(dot(self.by_row(slot, SIGN), self.by_row(slot, ONES), count)) == count:
+            return  # it has one class
+        value = self.evaluate(count, slot)
+        while self.steps[group] < MOST_STEPS and self.find_step(count, slot):
+            self.steps[group] += 1
+            gain, length, move = dot(step, &self.vectors[slot, GRADIENT, 0], self.width), 1, -1
+            for _ in range(MOST_HALVINGS):
+                for j in range(self.width):
+                    theta[j] += move * step[j]
+                if gain <= LAST_GAIN * value:
+                    for j in range(self.n):
+                        self.coef[group, j] = theta[j] * self.vectors[slot, SCALE, j]
+                    self.intercept[group] = dot(theta, origin, self.width)
+                    return
+                trial = self.evaluate(count, slot)
+                if trial <= value - length * gain / 4:
+                    break
+                move = length = length / 2
+            else:
+                return
+            value = trial
+
+    cdef void load(self, Py_ssize_t group, Py_ssize_t first, Py_ssize_t count,
+                   int slot) noexcept nogil:
+        cdef const Py_ssize_t* rows = &self.order[first]
+        cdef double scale, centre
+        cdef Py_ssize_t i, j
+        for j in range(self.n):
+            centre, scale = self.centre[group, j], 1 / self.spread[group, j]
+            self.vectors[slot, SCALE, j], self.vectors[slot, AT_ORIGIN, j] = scale, -centre * scale
+            for i in range(count):
+                self.columns[slot, j, i] = (self.X[rows[i], j] - centre) * scale
+        for i in range(count):
+            self.by_row(slot, SIGN)[i] = self.y[rows[i], 0]
+            self.by_row(slot, BOUND)[i] = self.C * weight_of(self, rows[i])
+        memset(&self.vectors[slot, THETA, 0], 0, self.width * sizeof(double))
+
+    cdef double evaluate(self, Py_ssize_t count, int slot) noexcept nogil:
+        """Return the objective, and leave the loss's two derivatives at each row."""
+        cdef const double* theta = &self.vectors[slot, THETA, 0]
+        cdef double* z = self.by_row(slot, SCORE)
+        cdef double sign, bound, margin, small, loss, slope, curvature
+        cdef double total = dot(theta, &self.vectors[slot, AT_ORIGIN, 0], self.width) ** 2
+        cdef Py_ssize_t i, j
+        total *= self.intercept_penalty / 2
+        memset(z, 0, count * sizeof(double))
+        for j in range(self.width):
+            total += (theta[j] * self.vectors[slot, SCALE, j]) ** 2 / 2
+            for i in range(count):
+                z[i] += theta[j] * self.columns[slot, j, i]
+        for i in range(count):
+            sign, bound = self.by_row(slot, SIGN)[i], self.by_row(slot, BOUND)[i]
+            margin = sign * z[i]
+            if self.hinge:
+                small = max(1 - margin, 0)
+                loss, slope, curvature = small * small, 2 * small, 2 * (small > 0)
+            else:
+                small = exp(-fabs(margin))
+                loss, curvature = log1p(small) - min(margin, 0), small / (1 + small) ** 2
+                slope = (small if margin > 0 else 1) / (1 + small)
+            total += bound * loss
+            self.by_row(slot, SLOPE)[i] = -sign * bound * slope
+            self.by_row(slot, CURVATURE)[i] = bound * curvature
+        return total
+
+    cdef bint find_step(self, Py_ssize_t count, int slot) noexcept nogil:
+        """Solve the Hessian for the gradient. Return whether that can be trusted."""
+        cdef Py_ssize_t i, j, k, width = self.width
+        cdef const double* theta = &self.vectors[slot, THETA, 0]
+        cdef const double* origin = &self.vectors[slot, AT_ORIGIN, 0]
+        cdef const double* x
+        cdef double* unit = &self.vectors[slot, UNIT, 0]
+        cdef double* weighted = self.by_row(slot, WEIGHTED)
+        cdef double penalty, pull = self.intercept_penalty * dot(theta, origin, width)
+        cdef System s = System(&self.systems[slot, 0, 0], &self.features[slot, 0], width, width,
+                               width, width + 1, 1)
+        for j in range(width):
+            x, penalty = &self.columns[slot, j, 0], self.vectors[slot, SCALE, j] ** 2
+            for i in range(count):
+                weighted[i] = x[i] * self.by_row(slot, CURVATURE)[i]
+            for k in range(j + 1):
+                self.systems[slot, j, k] = (
+                    dot(weighted, &self.columns[slot, k, 0], count) + penalty * (k == j)
+                    + self.intercept_penalty * origin[j] * origin[k])
+            s.features[j], unit[j] = j, 1 / sqrt(self.systems[slot, j, j])
+            for k in range(j + 1):
+                self.systems[slot, j, k] *= unit[j] * unit[k]
+                self.systems[slot, k, j] = self.systems[slot, j, k]
+            self.vectors[slot, GRADIENT, j] = (
+                dot(x, self.by_row(slot, SLOPE), count) + penalty * theta[j] + pull * origin[j])
+            self.systems[slot, width, j] = unit[j] * self.vectors[slot, GRADIENT, j]
+        if eliminate(&s, SMALLEST_PIVOT) < width:
+            return False
+        x = back_substitute(&s, 0)
+        for k in range(width):
+            self.vectors[slot, STEP, s.features[k]] = x[k] * unit[s.features[k]]
+        return True
+
+
+def fit_newton(rows, centre, spread, bint hinge, double C, intercept_penalty, Py_ssize_t most_rows,
+               int threads):
+    """Return each group's slopes, intercept and steps. A penalty of None means no intercept."""
+    cdef NewtonPass work = NewtonPass(rows, most_rows, threads)
+    groups, n, threads = work.groups, work.n, work.threads
+    if not centre.shape == spread.shape == (groups, n) or work.targets != 1:
+        raise ValueError("The rows do not match the groups' statistics.")
+    width = work.width = n + (intercept_penalty is not None)
+    work.hinge, work.C, work.intercept_penalty = hinge, C, intercept_penalty or 0
+    work.centre, work.spread = centre, spread
+    coef, intercept = np.zeros((groups, n)), np.full(groups, np.nan)
+    steps = np.zeros(groups, np.longlong)
+    work.coef, work.intercept, work.steps = coef, intercept, steps
+    # The intercept's column is all ones. The padding keeps two threads off one cache line.
+    work.columns = np.ones((threads, width + ROW_VECTORS, work.most_rows + PADDING))
+    vectors = np.zeros((threads, UNKNOWN_VECTORS, width + PADDING))
+    vectors[:, AT_ORIGIN, n] = 1
+    work.vectors, work.systems = vectors, np.zeros((threads, width + PADDING, width))
+    work.features = np.zeros((threads, width + PADDING), np.intp)
+    work.run()
+    return coef, intercept, steps
