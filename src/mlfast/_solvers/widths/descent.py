@@ -50,7 +50,7 @@ class Parameters(NamedTuple):
 
 # Each part's step, as a multiple of RATE, and the stiffness of its prior, log cosh.
 RATES = 1.5, 1, 1, 0.5, 0.5, 0.3
-STIFFNESSES = 0.1, 0.1, 2, 10, 2, 200
+STIFFNESSES = 0.1, 0.1, 1.5, 25, 2, 200
 
 
 class Table:
