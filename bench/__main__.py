@@ -17,7 +17,19 @@ from pathlib import Path
 from threadpoolctl import threadpool_info
 
 import mlfast
-from bench import cores, data, kernel, large_svm, linear, pipelines, ridge, scaling, svm, sweep
+from bench import (
+    cores,
+    data,
+    kernel,
+    large_svm,
+    linear,
+    pipelines,
+    ridge,
+    scaling,
+    self_tuning,
+    svm,
+    sweep,
+)
 from bench.run import Run
 
 SECTIONS = {
@@ -28,6 +40,7 @@ SECTIONS = {
     "E": pipelines,
     "F": cores,
     "G": large_svm,
+    "I": self_tuning,
     "scaling": scaling,
     "sweep": sweep,
 }

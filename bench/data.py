@@ -1,6 +1,6 @@
 """The public data sets: where they come from, and how a benchmark reads them.
 
-None is distributed with mlfast. Rows are always shuffled by ``default_rng(0)``, because several
+None is distributed with mlfast. Rows are always shuffled with a fixed seed, because several
 sets are ordered by class or by time.
 """
 
@@ -14,10 +14,13 @@ SOURCES = {
     "california_housing.npz": "20,640 × 8, original columns, from StatLib (Pace and Barry)",
     "cod_rna_scaled.npz": f"59,535 × 8, training part of cod-rna, standardised, from {LIBSVM}",
     "covtype.npz": f"581,012 × 54, Covertype (Blackard, Dean and Anderson), from {UCI}",
+    "diamonds.npz": "53,940 × 26, from ggplot2 (Wickham), with cut, color and clarity one-hot",
+    "eeg_eye_state.npz": f"14,980 × 14, EEG Eye State, from {UCI}",
     "electricity.npz": "45,312 × 6, Harries's normalised Elec2 without date and day",
     "flights.npz": "273,853 × 8, and `plane`: the complete rows of nycflights13, joined to planes",
     "htru2.npz": f"17,898 × 8, HTRU2, from {UCI}",
     "ijcnn1.npz": f"49,990 × 22, training part, from {LIBSVM}",
+    "king_county.npz": "21,613 × 87, house sales in King County (Kaggle), with zipcode one-hot",
     "letter.npz": f"16,000 × 16, first rows of Letter Recognition, from {UCI}",
     "magic.npz": f"19,020 × 10, MAGIC Gamma Telescope, from {UCI}",
     "mnist.npz": "70,000 × 784, MNIST with the training part first, pixels 0-255",
@@ -43,14 +46,14 @@ def path(directory, name):
     return file if file and file.exists() else None
 
 
-def load(file, *, standardise=False, rows=None):
+def load(file, *, standardise=False, rows=None, seed=0):
     """Return the first `rows` of the shuffled X, in float64, and y."""
     if file.suffix == ".npz":
         with np.load(file) as arrays:
             X, y = arrays["X"].astype(float), arrays["y"]
     else:
         X, y = load_svmlight_file(file)
-    order = np.random.default_rng(0).permutation(len(y))[:rows]
+    order = np.random.default_rng(seed).permutation(len(y))[:rows]
     return standardised(X[order]) if standardise else X[order], y[order]
 
 
