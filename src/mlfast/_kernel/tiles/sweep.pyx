@@ -25,6 +25,7 @@ cdef enum:
     STRIP_BYTES = 2048  # one row of a strip; a whole strip takes a third of L1
     BLOCK_BYTES = 384 * 1024  # the panels of a block stay in L2 while a band passes
     BAND_ROWS = 96  # enough rows to pay for fetching a block from L3
+    TALL_BAND_ROWS = 384  # and from memory: with AVX2, bands of 48 rows took a quarter longer
     BOXED_ROWS = 48  # share a box: whole tiles, whose entries cost 30 times the test of the box
     BOXED_PANELS = 64  # in one task, which then takes about 20 µs
     FORMULA_COST = 20  # the exponential: 16 in float32, and 24 in float64
@@ -169,7 +170,12 @@ cdef class Sweep(Strips):
         cdef Py_ssize_t wanted_tasks = TASKS_PER_THREAD * threads
         cdef Py_ssize_t band_rows = max(BAND_ROWS, 2 * SHORTEST_TASK_COST // row_cost)
         cdef Py_ssize_t parts = 1
-        if purpose != SUM and self.layout.form != INVERTED and columns > 4 * count:
+        if purpose == STORE and self.layout.depth < self.layout.features and not self.mirrored:
+            # The panels of long rows come from memory, so a task is one block under a tall band.
+            parts = pieces(columns, self.block_columns)
+            band_rows = min(TALL_BAND_ROWS, LONGEST_TASK_COST * parts // row_cost + 1)
+            band_rows = pieces(count, max(pieces(count, band_rows), wanted_tasks // 2 // parts))
+        elif purpose != SUM and self.layout.form != INVERTED and columns > 4 * count:
             # Few rows meet many columns, and no sum forbids cutting those into parts.
             band_rows = min(band_rows, count)
             parts = max(wanted_tasks * band_rows // count,

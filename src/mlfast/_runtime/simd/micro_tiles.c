@@ -34,14 +34,30 @@ INLINE void dense_tile(const real *const *rows, const real *panel, const real *s
         }
 }
 
+/* Runs of this many features are parts of long rows, too far apart for the processor to foresee. */
+enum { LONG_RUN = 100, LINE_BYTES = 64 };
+
+/* Fetch one tile's share of the next strip's rows, which usually follow at the same spacing. */
+INLINE size_t fetch_next_rows(const real *const *rows, ptrdiff_t depth, ptrdiff_t columns,
+                              size_t fetched) {
+    const size_t ahead = TILE_ROWS * ((uintptr_t)rows[1] - (uintptr_t)rows[0]);
+    const size_t bytes = depth * sizeof(real), end = fetched + bytes * PANEL_WIDTH / columns;
+    for (; fetched <= end && fetched < bytes + LINE_BYTES; fetched += LINE_BYTES)
+        UNROLL for (int r = 0; r < TILE_ROWS; r++) v_prefetch(rows[r], ahead + fetched);
+    return fetched;
+}
+
 INLINE void dense_strip(const TileBlock *block, const void *const *from, const real *scales,
                         real *strip, ptrdiff_t depth, int add, int height, int term) {
     const real *rows[TILE_ROWS], *panel = block->panels;
     const ptrdiff_t stride = block->strip_stride, columns = block->columns;
     for (int r = 0; r < height; r++) rows[r] = from[r];
     ptrdiff_t j = 0;
-    for (; j + PANEL_WIDTH - LANES < columns; j += PANEL_WIDTH, panel += block->panel_stride)
+    size_t fetched = 0;
+    for (; j + PANEL_WIDTH - LANES < columns; j += PANEL_WIDTH, panel += block->panel_stride) {
+        if (height > 1 && depth >= LONG_RUN) fetched = fetch_next_rows(rows, depth, columns, fetched);
         dense_tile(rows, panel, scales, depth, strip + j, stride, add, height, TILE_VECTORS, term);
+    }
     for (; j + LANES < columns; j += 2 * LANES, panel += 2 * LANES)
         dense_tile(rows, panel, scales, depth, strip + j, stride, add, height, 2, term);
     if (j < columns) dense_tile(rows, panel, scales, depth, strip + j, stride, add, height, 1, term);
