@@ -121,6 +121,24 @@ def test_outliers_and_constant_and_one_hot_columns_do_no_harm():
     assert np.isfinite(model.predict_interval(np.full((2, 8), 1e308) * [[1], [-1]])).all()
 
 
+def test_noise_columns_cost_little_and_matter_least():
+    clean, noisy = regressor(3), regressor(13)
+    assert rmse(noisy, ROWS[TEST], Y[TEST]) < 1.05 * rmse(clean, ROWS[TEST, :3], Y[TEST])
+    importances = noisy.feature_importances_
+    assert importances.sum() == pytest.approx(1)
+    assert importances[3:].max() < 0.01 < 0.1 < importances[:3].min()
+    assert noisy.sigma_[:3].max() < noisy.sigma_[3:].min()
+
+
+def test_the_kernel_suits_the_target():
+    X = ROWS[:300, :2]
+    smooth = KernelRegressor(random_state=0).fit(X, np.sin(X.sum(axis=1)))
+    rough = KernelRegressor(learning_steps=30, random_state=0).fit(X, np.floor(X).sum(axis=1))
+    assert smooth.kernel_ in ("rbf", "matern52")
+    assert rough.kernel_ in ("laplacian", "matern12")
+    assert smooth.score(ROWS[TEST, :2], np.sin(ROWS[TEST, :2].sum(axis=1))) > 0.995
+
+
 def test_repeated_rows_neither_mislead_nor_hide_a_pattern():
     twice = np.tile(np.arange(300), 2)
     once, doubled = (KernelRegressor(**QUICK).fit(ROWS[r, :6], Y[r]) for r in (twice[:300], twice))
