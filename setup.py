@@ -13,6 +13,8 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 RUNTIME = Path("src/mlfast/_runtime")
+# Cython's support code for memoryviews and functions, which every module would otherwise repeat.
+SHARED = "mlfast._runtime.shared"
 CHECKED = os.environ.get("MLFAST_BOUNDSCHECK") == "1"
 TARGET = sysconfig.get_platform()
 if sys.platform == "darwin":
@@ -63,7 +65,10 @@ class BuildWithMicroKernels(build_ext):
 def extensions():
     headers = [header.as_posix() for header in RUNTIME.rglob("*.h")]
     folders = [str(RUNTIME), str(RUNTIME / "simd")]
-    modules = Extension("*", ["src/**/*.pyx"], include_dirs=folders, depends=headers)
+    modules = [
+        Extension("*", ["src/**/*.pyx"], include_dirs=folders, depends=headers),
+        Extension(SHARED, [(RUNTIME / "shared.c").as_posix()]),
+    ]
     messages = io.StringIO()
     try:
         with contextlib.redirect_stderr(messages):
@@ -71,6 +76,8 @@ def extensions():
                 modules,
                 include_path=["src"],
                 build_dir="build/checked" if CHECKED else "build/cython",
+                shared_utility_qualified_name=SHARED,
+                cache=os.environ.get("CYTHON_CACHE_DIR"),
                 compiler_directives={
                     "language_level": 3,
                     "boundscheck": CHECKED,
