@@ -21,17 +21,20 @@ print(f"1,650 square feet with 3 bedrooms: ${1000 * model.predict([[1650, 3]])[0
 try:
     mlfast.gradient_descent(X, price, learning_rate=0.1)
 except mlfast.DivergenceError as error:
-    print("On the raw columns:", error)
+    print(f"On the raw columns, descent diverges unless the rate is below {error.stable_rate:.1e}")
 
 # In square feet the ellipse is too thin to draw. In hundreds, it is merely long.
 unscaled = (X - X.mean(axis=0)) / [100, 1]
 scaled = mlfast.FeatureScaler().fit_transform(X)
 
-figure, (left, middle, right) = plt.subplots(1, 3, figsize=(12, 4), layout="constrained")
-mlfast.plot.descent_path(unscaled, price, learning_rate=0.0235, max_iter=40, ax=left)
-left.set_title("Unscaled: 40 steps zigzag")
-mlfast.plot.descent_path(scaled, price, learning_rate=0.4, max_iter=10, ax=middle)
-middle.set_title("Scaled: 10 steps arrive")
-mlfast.plot.cost_curves(scaled, price, [0.03, 0.1, 0.3, 2], max_iter=150, ax=right)
-right.set_title("Scaled: the choice of rate")
+figure, axes = plt.subplots(2, 2, figsize=(10.5, 7), layout="constrained")
+zigzag, direct, diverging, curves = axes.flat
+mlfast.plot.descent_path(unscaled, price, learning_rate=0.0235, max_iter=40, ax=zigzag)
+zigzag.set_title("Unscaled: 40 steps zigzag")
+mlfast.plot.descent_path(scaled, price, learning_rate=0.4, max_iter=10, ax=direct)
+direct.set_title("Scaled: 10 steps arrive")
+mlfast.plot.descent_path(unscaled, price, learning_rate=0.025, max_iter=18, ax=diverging)
+diverging.set_title("Unscaled: a larger rate overshoots")
+mlfast.plot.cost_curves(scaled, price, [0.03, 0.1, 0.3, 1.7], ax=curves)
+curves.set_title("Scaled: the choice of rate")
 figure.savefig("descent.png", dpi=90)

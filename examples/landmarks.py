@@ -25,8 +25,8 @@ features = {
     },
 }
 
-figure, axes = plt.subplots(1, 4, figsize=(13, 3.7), layout="constrained")
-for ax, (title, transformer) in zip(axes, features.items(), strict=True):
+figure, axes = plt.subplots(2, 2, figsize=(9.5, 7), layout="constrained")
+for ax, (title, transformer) in zip(axes.flat, features.items(), strict=True):
     model = make_pipeline(transformer, mlfast.SVC(kernel="linear", C=10)).fit(X[train], y[train])
     accuracy = model.score(X[test], y[test])
     print(f"{title.replace('σ', 'sigma')}: {accuracy:.1%} right on unseen points")

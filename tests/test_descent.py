@@ -103,9 +103,22 @@ def test_divergence_names_the_largest_stable_rate(shape, excess):
     limit = stable_rate(X)
     with pytest.raises(mlfast.DivergenceError) as caught:
         mlfast.gradient_descent(X, y, learning_rate=excess * limit)
-    named = re.search(r"data is (\S+)\. ", str(pickle.loads(pickle.dumps(caught.value))))
-    assert float(named[1]) == pytest.approx(limit, rel=1e-3)
+    error = pickle.loads(pickle.dumps(caught.value))
+    named = re.search(r"data is (\S+)\. ", str(error))
+    assert [float(named[1]), error.stable_rate] == pytest.approx([limit, limit], rel=1e-3)
     assert mlfast.gradient_descent(X, y, learning_rate=0.99 * limit).n_iter == 1000
+
+
+def test_divergence_carries_the_run_so_far():
+    X, y = problem(200, 6)
+    rate = 1.02 * stable_rate(X)
+    with pytest.raises(mlfast.DivergenceError) as caught:
+        mlfast.gradient_descent(X, y, learning_rate=rate, keep_path=True)
+    error = pickle.loads(pickle.dumps(caught.value))
+    path, costs = naive(X, y, rate, len(error.cost_history) - 1)
+    assert_allclose(error.theta_path, path, atol=1e-10)
+    assert_allclose(error.cost_history, costs)
+    assert (np.diff(costs) > 0).tolist() == [False] * (len(costs) - 2) + [True]
 
 
 def test_rounding_is_not_divergence():

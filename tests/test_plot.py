@@ -1,5 +1,7 @@
 """What mlfast.plot draws, read back from the axes and compared with NumPy."""
 
+from itertools import pairwise
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -52,6 +54,23 @@ def test_cost_curves_are_the_costs_of_textbook_descent():
     assert [line.get_label() for line in ax.lines] == ["0.01", "0.3", "50 (diverges)"]
     for line, rate in zip(ax.lines[:2], [0.01, 0.3], strict=True):
         np.testing.assert_allclose(line.get_ydata(), naive_cost(naive_path(rate, 20)))
+
+
+def test_a_diverging_run_is_drawn_until_it_leaves_the_picture():
+    limit = 2 / np.linalg.eigvalsh(design.T @ design / len(X))[-1]
+    curves = plot.cost_curves(X, target, [1.1 * limit, 1e300])
+    costs = curves.lines[0].get_ydata()
+    expected = naive_path(1.1 * limit, len(costs) - 1)
+    np.testing.assert_allclose(costs, naive_cost(expected))
+    assert costs[-2] < curves.get_ylim()[1] <= costs[-1]
+    path = plot.descent_path(X, target, learning_rate=1.1 * limit)
+    np.testing.assert_allclose(path.lines[0].get_xydata(), expected[:, 1:])
+    for ax in (curves, path):
+        assert f"{limit:.3g}" in ax.get_legend().get_title().get_text()
+
+
+def test_a_wild_rate_does_not_shrink_the_contours_to_a_dot():
+    assert np.ptp(plot.descent_path(X, target, learning_rate=1e6).get_xlim()) < 10
 
 
 @pytest.mark.parametrize(("coordinates", "pair"), [(None, [1, 2]), ((2, 0), [2, 0])])
@@ -107,6 +126,53 @@ def test_each_class_has_its_own_region():
     assert regions[10, [0, 10, 20]].tolist() == [0, 1, 2]
 
 
+def test_26_classes_differ_in_marker_and_are_named_in_their_regions():
+    points = np.column_stack(np.divmod(np.arange(26), 6)).repeat(2, axis=0)
+    letters = np.repeat(list("abcdefghijklmnopqrstuvwxyz"), 2)
+    model = mlfast.SVC(sigma=1, C=100).fit(points, letters)
+    ax = plot.decision_boundary(model, points, letters, resolution=60)
+    looks = {
+        (handle.get_facecolor().tobytes(), handle.get_paths()[0].vertices.tobytes())
+        for handle in ax.get_legend_handles_labels()[0][:26]
+    }
+    assert len(looks) == len(ax.texts) == 26
+    names = [text.get_text() for text in ax.texts]
+    assert model.predict([text.get_position() for text in ax.texts]).tolist() == names
+
+
+def test_regression_draws_the_actual_values_and_the_residuals():
+    left, right = plot.regression(mlfast.LinearRegression().fit(X, target), X, target)
+    fitted = design @ np.linalg.lstsq(design, target)[0]
+    np.testing.assert_allclose(left.collections[0].get_offsets().T, [fitted, target])
+    np.testing.assert_allclose(right.collections[0].get_offsets().T, [fitted, target - fitted])
+
+
+def test_regression_draws_the_intervals_of_a_pipelines_last_step():
+    last = mlfast.KernelRegressor(kernel="rbf", learning_steps=5, random_state=0)
+    model = make_pipeline(mlfast.FeatureScaler(), last).fit(9 * X[:40], target[:40])
+    left, right = plot.regression(model, 9 * X[40:], target[40:], coverage=0.5)
+    bounds = last.predict_interval(model[0].transform(9 * X[40:]), 0.5)
+    np.testing.assert_allclose(np.array(left.collections[0].get_segments())[..., 1], bounds)
+    held = np.mean((bounds[:, 0] <= target[40:]) & (target[40:] <= bounds[:, 1]))
+    assert right.get_legend_handles_labels()[1][:2] == ["50% interval", f"{held:.0%} inside"]
+
+
+@pytest.mark.parametrize("layout", [None, "constrained"])
+def test_legends_cover_no_axes_and_long_ticks_do_not_collide(layout):
+    figure, axes = plt.subplots(1, 3, figsize=(13, 4), layout=layout)
+    far = 5e5 + 1e5 * X
+    plot.cost_curves(X, target, [0.1, 5], ax=axes[0])
+    plot.descent_path(X, 2e5 * target, learning_rate=0.1, ax=axes[1])
+    plot.decision_boundary(mlfast.SVC().fit(far, labels), far, resolution=20, ax=axes[2])
+    figure.canvas.draw()
+    for ax in axes:
+        legend = ax.get_legend().get_window_extent()
+        assert not legend.count_overlaps([other.bbox for other in axes])
+        assert legend.x1 <= figure.bbox.x1
+        boxes = [label.get_window_extent() for label in ax.get_xticklabels()]
+        assert all(first.x1 < second.x0 for first, second in pairwise(boxes))
+
+
 def test_each_function_draws_on_the_axes_it_is_given():
     axes = plt.subplots(1, 3)[1]
     assert plot.cost_curves(X, target, [0.1], ax=axes[0]) is axes[0]
@@ -125,6 +191,10 @@ def test_each_function_draws_on_the_axes_it_is_given():
         (lambda: plot.decision_boundary(mlfast.SVC().fit(design, labels), design), "2 features"),
         (lambda: plot.decision_boundary(mlfast.SVC().fit(X, labels), X, labels[:5]), "y has"),
         (lambda: plot.decision_boundary(mlfast.SVR().fit(X, target), X), "regressor"),
+        (lambda: plot.regression(mlfast.SVC().fit(X, labels), X, labels), "regressor"),
+        (lambda: plot.regression(mlfast.Ridge().fit(X, X), X, X), "one target"),
+        (lambda: plot.regression(mlfast.Ridge().fit(X, target), X, target[:5]), "y has"),
+        (lambda: plot.regression(mlfast.Ridge().fit(X, target), X, target, axes=[]), "pair"),
     ],
 )
 def test_bad_input_is_named_and_opens_no_figure(draw, message):

@@ -192,7 +192,7 @@ def gradient_descent(
     Raises
     ------
     DivergenceError
-        If the cost rises. The message names the largest stable rate.
+        If the cost rises. The error holds `stable_rate`, and the `cost_history` so far.
 
     Examples
     --------

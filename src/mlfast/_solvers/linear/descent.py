@@ -23,7 +23,17 @@ LANCZOS_STEPS = 100
 
 
 class DivergenceError(ValueError):
-    """The cost rose, because the learning rate is too large. The message names the limit.
+    """The learning rate is too large, so the cost rose instead of falling.
+
+    Attributes
+    ----------
+    stable_rate : float
+        The limit for this data. Every smaller rate converges.
+    cost_history : ndarray of shape (n_steps + 1,)
+        The starting cost, and the cost after each step, up to the one that rose. From
+        `GradientDescentRegressor`, these are the costs of the standardised target that diverged.
+    theta_path : ndarray of shape (n_steps + 1, n_features + 1) or None
+        The parameters that go with each cost, if `gradient_descent` was given `keep_path`.
 
     Examples
     --------
@@ -31,11 +41,15 @@ class DivergenceError(ValueError):
     >>> try:
     ...     mlfast.gradient_descent([[-2.0], [2.0]], [0.0, 1.0], learning_rate=1.0)
     ... except mlfast.DivergenceError as error:
-    ...     print(str(error).split(". ")[1])
-    The largest stable rate for this data is 0.5
+    ...     print(f"{error.stable_rate:g}", error.cost_history)
+    0.5 [0.25  1.125]
     """
 
     __module__ = "mlfast"
+    # They are set after construction, so that the error pickles as any other does.
+    stable_rate: float
+    cost_history: Doubles
+    theta_path: Doubles | None
 
 
 class Trace(NamedTuple):
@@ -76,7 +90,7 @@ def descend(
                 if new_path is not None:
                     paths[index].append(new_path)
                 if isinstance(loop, TextbookDescent) and loop.rose:
-                    _judge_rise(loop, done + steps - left)
+                    _judge_rise(loop, values[index], paths[index] if keep_path else None)
         done += steps
         if watch and watch(done, max(loop.residual for loop in loops)):
             break
@@ -108,13 +122,17 @@ def largest_curvature(cost: Cost) -> float:
     return estimate
 
 
-def _judge_rise(loop: TextbookDescent, step: int) -> None:
+def _judge_rise(loop: TextbookDescent, values: list[Doubles], path: list[Doubles] | None) -> None:
     curvature = largest_curvature(loop.cost)
     if loop.finite and loop.rate * curvature < 1.999:  # 2, less the estimate's error
         loop.excuse_rises()
         return
-    raise DivergenceError(
-        f"Gradient descent diverges at learning_rate={loop.rate:g}: the cost rose at step {step}. "
-        f"The largest stable rate for this data is {2 / curvature:.4g}. Use less than that; "
-        "features of like scale allow the fastest descent."
+    costs, limit = np.concatenate(values), 2 / curvature
+    error = DivergenceError(
+        f"Gradient descent diverges at learning_rate={loop.rate:g}: the cost rose at step "
+        f"{len(costs) - 1}. The largest stable rate for this data is {limit:.4g}. Use less than "
+        "that; features of like scale allow the fastest descent."
     )
+    error.stable_rate, error.cost_history = limit, costs
+    error.theta_path = None if path is None else np.concatenate(path)
+    raise error

@@ -1,0 +1,263 @@
+"""Pictures of a fitted model: its errors, its regions and the features that it depends on."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
+from numpy.typing import ArrayLike, NDArray
+from scipy.ndimage import distance_transform_edt
+
+from mlfast._data.types import Doubles
+from mlfast._validation import check_integer, check_matrix, check_real, check_vector
+from mlfast.plot._axes import LEGEND_ROWS, legend_beside, prepare, square_grid
+
+# Each time the colours run out, the classes go on with the next marker.
+MARKERS = "o^sDvPX*"
+
+
+def regression(
+    model: Any, X: Any, y: ArrayLike, *, coverage: float = 0.9, axes: Sequence[Axes] | None = None
+) -> tuple[Axes, Axes]:
+    """Show how well a regressor predicts: the actual values, and the residuals, by prediction.
+
+    A good model's points follow the diagonal on the left, and form a level band on the right. If
+    the model has `predict_interval`, each row's interval is a bar behind its point, and the legend
+    gives the share of the rows that fall inside.
+
+    Parameters
+    ----------
+    model : fitted regressor of one target, or a pipeline or search that ends in one
+    X : array-like, frame or sparse matrix
+        Rows as the model takes them. Use rows that the fit did not see.
+    y : array-like of shape (m,)
+        Their actual values.
+    coverage : float, default 0.9
+        The share of new observations that the intervals should hold.
+    axes : pair of matplotlib.axes.Axes, optional
+        Where to draw. By default, a new figure.
+
+    Returns
+    -------
+    pair of matplotlib.axes.Axes
+        Those of the actual values, and those of the residuals, which are actual less predicted.
+
+    Examples
+    --------
+    >>> from mlfast import LinearRegression
+    >>> X, y = [[1], [2], [3], [4]], [1.1, 1.9, 3.2, 3.8]
+    >>> left, right = regression(LinearRegression().fit(X, y), X, y)
+    >>> left.get_ylabel(), right.get_ylabel()
+    ('actual', 'actual − predicted')
+    """
+    if model.__sklearn_tags__().estimator_type not in ("regressor", None):
+        raise TypeError("model must be a regressor. Draw a classifier with decision_boundary.")
+    if not 0 < check_real(coverage, "coverage") < 1:
+        raise ValueError(f"coverage must lie between 0 and 1, not {coverage}.")
+    if axes is not None and np.shape(np.asarray(axes)) != (2,):
+        raise ValueError("axes must be a pair of axes, as plt.subplots(1, 2) gives.")
+    predicted = np.asarray(model.predict(X))
+    if predicted.size != len(predicted):
+        raise ValueError(f"model must predict one target to be drawn, not {predicted.shape[1]}.")
+    predicted = predicted.ravel()
+    actual = check_vector(np.ravel(y), "y", len(predicted))
+    bounds = _intervals(model, X, coverage)
+
+    if axes is None:
+        axes = plt.subplots(1, 2, figsize=(10, 4), layout="constrained")[1]
+    left, right = map(prepare, axes)
+    size = float(np.clip(3000 / max(len(actual), 1), 1, 14))  # a crowd needs small points
+    for ax, base in ((left, np.zeros_like(predicted)), (right, predicted)):
+        if bounds is None:
+            ax.scatter(predicted, actual - base, s=size, lw=0)
+            continue
+        low, high = bounds.T
+        inside = (low <= actual) & (actual <= high)
+        label = f"{100 * coverage:g}% interval"
+        ax.vlines(predicted, low - base, high - base, colors="0.85", lw=1, zorder=0, label=label)
+        for name, rows, marker in (("inside", inside, "o"), ("outside", ~inside, "D")):
+            points = predicted[rows], (actual - base)[rows]
+            ax.scatter(*points, s=size, lw=0, marker=marker, label=f"{rows.mean():.0%} {name}")
+    middle = float(np.median(predicted))
+    left.axline((middle, middle), slope=1, color="0.3", linewidth=0.8)
+    right.axhline(0, color="0.3", linewidth=0.8)
+    left.set(xlabel="predicted", ylabel="actual")
+    right.set(xlabel="predicted", ylabel="actual − predicted")
+    legend_beside(right)
+    return left, right
+
+
+def decision_boundary(
+    model: Any,
+    X: ArrayLike,
+    y: ArrayLike | None = None,
+    *,
+    resolution: int = 300,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw a classifier's regions over two features, with its landmarks or support vectors.
+
+    With more classes than colours, the markers differ too, and each region carries its name.
+
+    Parameters
+    ----------
+    model : fitted classifier, `OneClassSVM`, or a pipeline that ends in one
+        In a pipeline, landmarks or support vectors are drawn in the units of X, if the steps
+        before them can be inverted.
+    X : array-like of shape (m, 2)
+        Points to draw. They set the extent of the picture.
+    y : array-like of shape (m,), optional
+        Their labels. By default, the model's predictions.
+    resolution : int, default 300
+        Predictions along each side of the picture.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> from mlfast import SVC
+    >>> X, y = [[0, 0], [1, 1], [0, 1], [1, 0]], ["same", "same", "differ", "differ"]
+    >>> ax = decision_boundary(SVC().fit(X, y), X, y)
+    >>> ax.get_legend_handles_labels()[1]
+    ['differ', 'same', 'support vectors']
+    """
+    points = check_matrix(X)
+    if points.shape[1] != 2:
+        raise ValueError(f"X must have exactly 2 features to be drawn, not {points.shape[1]}.")
+    resolution = check_integer(resolution, "resolution", at_least=2)
+    labels = np.ravel(model.predict(X) if y is None else y)
+    if len(labels) != len(points):
+        raise ValueError(f"y has length {len(labels)}, but X has {len(points)} rows.")
+    if model.__sklearn_tags__().estimator_type == "regressor":
+        raise TypeError("model must be a classifier: a regressor has no decision boundary.")
+
+    low, high = points.min(axis=0), points.max(axis=0)
+    grid = (low + high) / 2 + 0.55 * np.where(high > low, high - low, 1) * square_grid(resolution)
+    predicted = model.predict(_like(X, grid.reshape(-1, 2)))
+    classes = np.union1d(labels, predicted)
+    regions = np.searchsorted(classes, predicted).reshape(resolution, resolution)
+    colours = [f"C{index}" for index in range(len(classes))]
+    palette = len(plt.rcParams["axes.prop_cycle"])
+    listed = len(classes) <= 3 * LEGEND_ROWS  # a longer legend would crowd the picture out
+
+    ax = prepare(ax)
+    plane = grid[..., 0], grid[..., 1]
+    shading = ListedColormap(colours)
+    ax.pcolormesh(*plane, regions, cmap=shading, vmin=-0.5, vmax=len(classes) - 0.5, alpha=0.18)
+    for index, (label, colour) in enumerate(zip(classes, colours, strict=True)):
+        ax.contour(*plane, regions == index, [0.5], colors="0.3", linewidths=0.7)
+        x1, x2 = points[labels == label].T
+        marker = MARKERS[index // palette % len(MARKERS)]
+        ax.scatter(x1, x2, s=12, color=colour, marker=marker, label=str(label) if listed else None)
+    if len(classes) > palette:
+        _name_regions(ax, grid, regions, classes, points)
+    for name, centres in _centres(model):
+        ax.scatter(centres[:, 0], centres[:, 1], s=45, fc="none", ec="0.2", lw=0.5, label=name)
+    ax.set(xlim=grid[0, [0, -1], 0], ylim=grid[[0, -1], 0, 1])
+    if hasattr(X, "columns"):
+        ax.set(xlabel=X.columns[0], ylabel=X.columns[1])
+    legend_beside(ax)
+    return ax
+
+
+def importances(model: Any, *, top: int = 20, ax: Axes | None = None) -> Axes:
+    """Draw a bar for each of the features that a model depends on most, the largest at the top.
+
+    Parameters
+    ----------
+    model : fitted estimator with `feature_importances_`, or a pipeline or search that ends in one
+        Such as `KernelRegressor` or `KernelClassifier`. The bars carry the names of its columns,
+        if it or the steps before it know them.
+    top : int, default 20
+        The most features to show.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> from mlfast import KernelRegressor
+    >>> X = np.random.default_rng(0).normal(size=(100, 2))
+    >>> ax = importances(KernelRegressor().fit(X, X[:, 1] ** 2))
+    >>> [label.get_text() for label in ax.get_yticklabels()]
+    ['x1', 'x0']
+    """
+    top, (*earlier, last) = check_integer(top, "top", at_least=1), _steps(model)
+    if "feature_importances_" not in dir(last):
+        raise TypeError(
+            f"model must be fitted and have feature_importances_. This {type(last).__name__} "
+            "has none."
+        )
+    shares, names = last.feature_importances_, None
+    for step in earlier:
+        names = getattr(step, "get_feature_names_out", lambda _: None)(names)
+    if names is None:
+        names = getattr(last, "feature_names_in_", [f"x{j}" for j in range(len(shares))])
+    shown = np.argsort(-shares, kind="stable")[:top]
+
+    ax = prepare(ax)
+    ax.barh(range(len(shown)), shares[shown], tick_label=[str(names[j]) for j in shown])
+    ax.set(xlabel="importance", ylim=(len(shown) - 0.5, -0.5))
+    return ax
+
+
+def _like(X: Any, points: Doubles) -> Any:
+    """Give `points` the columns of X if that is a frame, because the model checks their names."""
+    return type(X)(dict(zip(X.columns, points.T, strict=True))) if hasattr(X, "columns") else points
+
+
+def _steps(model: Any) -> list[Any]:
+    """Return the fitted estimators inside any pipelines and searches, in order."""
+    model = getattr(model, "best_estimator_", model)
+    if not hasattr(model, "steps"):
+        return [] if model in (None, "passthrough") else [model]
+    return [inner for _, step in model.steps for inner in _steps(step)]
+
+
+def _centres(model: Any) -> list[tuple[str, NDArray[Any]]]:
+    """Return the first kernel's landmarks or support vectors in the input's units, if it can."""
+    earlier: list[Any] = []
+    for step in _steps(model):
+        for name in ("landmarks", "support vectors"):
+            centres = getattr(step, name.replace(" ", "_") + "_", None)
+            if centres is not None:
+                for transformer in reversed(earlier):
+                    centres = transformer.inverse_transform(centres)
+                return [(name, np.asarray(centres))]
+        if not hasattr(step, "inverse_transform"):
+            break
+        earlier.append(step)
+    return []
+
+
+def _intervals(model: Any, X: Any, coverage: float) -> Doubles | None:
+    """Return the last step's intervals, if it has any. A pipeline does not pass that call on."""
+    *earlier, last = _steps(model)
+    if not hasattr(last, "predict_interval"):
+        return None
+    for step in earlier:
+        X = step.transform(X)
+    return np.asarray(last.predict_interval(X, coverage=coverage))
+
+
+def _name_regions(
+    ax: Axes, grid: Doubles, regions: NDArray[Any], classes: NDArray[Any], points: Doubles
+) -> None:
+    """Write each class's name in its region, as far as can be from the edges and the points."""
+    free = np.ones(regions.shape, bool)
+    cells = np.rint((points - grid[0, 0]) / (grid[1, 1] - grid[0, 0])).astype(int)
+    free[cells[:, 1], cells[:, 0]] = False
+    for index in np.unique(regions):
+        room = np.asarray(distance_transform_edt(np.pad(free & (regions == index), 1)))[1:-1, 1:-1]
+        if room.any():
+            x, y = grid.reshape(-1, 2)[room.argmax()]
+            ax.text(x, y, str(classes[index]), ha="center", va="center", weight="bold")
