@@ -1,4 +1,4 @@
-"""Scale, descend, build a kernel and classify, on real data that ships with scikit-learn."""
+"""A tour of mlfast, on real data that ships with scikit-learn."""
 
 from sklearn.datasets import load_breast_cancer, load_diabetes
 from sklearn.model_selection import train_test_split
@@ -8,7 +8,16 @@ import mlfast
 mlfast.show_config()
 
 # Regression: how far diabetes has progressed a year later, from ten measurements in raw units.
-X, y = load_diabetes(return_X_y=True, scaled=False)
+diabetes = load_diabetes(scaled=False)
+X, y = diabetes.data, diabetes.target
+model = mlfast.KernelRegressor(random_state=0).fit(X[:300], y[:300])
+low, high = model.predict_interval(X[300:], coverage=0.9).T
+held = ((low <= y[300:]) & (y[300:] <= high)).mean()
+leading = [diabetes.feature_names[j] for j in model.feature_importances_.argsort()[::-1][:3]]
+print(f"\nKernelRegressor: R2 {model.score(X[300:], y[300:]):.2f} on {len(low)} unseen patients")
+print(f"Its 90% intervals hold {held:.0%} of them, and it depends most on {', '.join(leading)}")
+
+# The same task as the textbook does it: scale the columns, and then descend.
 X = mlfast.FeatureScaler().fit_transform(X)
 descent = mlfast.gradient_descent(X, y, learning_rate=0.3, max_iter=10_000, tol=1e-6)
 first, last = descent.cost_history[[0, -1]]
