@@ -18,6 +18,7 @@ import mlfast
 from mlfast import KernelClassifier, KernelRegressor
 from mlfast._kernel.formula import RADIAL_KERNELS
 from mlfast._solvers.widths.descent import Descent, Table
+from mlfast._solvers.widths.objective import EVEN_ROWS
 
 rng = np.random.default_rng(0)
 ROWS = rng.normal(size=(3000, 13))
@@ -50,20 +51,25 @@ def test_estimator_checks(estimator, check):
 
 
 @pytest.mark.parametrize("kind", RADIAL_KERNELS.values())
-def test_the_loss_is_that_of_refits_and_its_gradient_equals_finite_differences(kind):
+def test_the_loss_is_that_of_refits_and_a_process_and_its_gradient_equals_finite_differences(kind):
     rng = np.random.default_rng(1)
     X = np.column_stack([np.exp(ROWS[:40, :2]), ROWS[:40, 2] > 0, np.ones(40)])
-    targets, weights, rows = ROWS[:40, 3:5].copy(), rng.uniform(0.5, 2, 40), np.arange(40)
+    targets, weights, rows = ROWS[:40, 3:5].copy(), rng.uniform(1, 2, 40), np.arange(40)
     X[1] = X[0]
     descent = Descent(Table(X, targets, weights), rows, kind, 10, rng)
     start = descent.vector = rng.normal(0, 0.2, len(descent.vector))
-    loss, gradient = descent.gradient([rows], 1)
-
     Z = descent.embedding()(X)
     ridge = mlfast.KernelRidge(descent.alpha, kernel=kind.name, sigma=1, fit_intercept=False)
     errors = [ridge.fit(Z, targets, weights * (rows != i)).predict(Z)[i] - targets[i] for i in rows]
-    assert loss == pytest.approx(weights @ np.square(errors).sum(axis=1) / 2)
+    of_errors = np.log(np.average(np.square(errors).sum(axis=1), weights=weights))
+    K = mlfast.kernel_matrix(Z, kernel=kind.name, sigma=1) + np.diag(descent.alpha / weights)
+    amplitude = np.vdot(targets, np.linalg.solve(K, targets)) / 40
+    of_process = np.log(amplitude) + np.linalg.slogdet(K)[1] / 40
+    blend = np.average([of_errors, of_process], weights=[40, EVEN_ROWS])
+    assert descent.loss([rows], 1) == pytest.approx(40 / 2 * blend)
 
+    weights[::3] /= 10
+    gradient = descent.gradient([rows], 1)
     for _ in range(4):
         direction, losses = rng.normal(size=len(start)), []
         np.fill_diagonal(descent._parts(direction).mixing, 0)
@@ -143,6 +149,13 @@ def test_repeated_rows_neither_mislead_nor_hide_a_pattern():
     twice = np.tile(np.arange(300), 2)
     once, doubled = (KernelRegressor(**QUICK).fit(ROWS[r, :6], Y[r]) for r in (twice[:300], twice))
     assert rmse(doubled, ROWS[TEST, :6], Y[TEST]) < 1.2 * rmse(once, ROWS[TEST, :6], Y[TEST])
+    low, high = doubled.predict_interval(ROWS[TEST, :6]).T
+    assert 0.85 < np.mean((low <= Y[TEST]) & (Y[TEST] <= high)) < 0.97
+    once, doubled = (
+        KernelClassifier(**QUICK).fit(ROWS[r, :6], CLASSES[r]).predict_proba(ROWS[TEST, :6])
+        for r in (twice[:300], twice)
+    )
+    assert log_loss(CLASSES[TEST], doubled) < 1.2 * log_loss(CLASSES[TEST], once)
     flags = ROWS[:300, :4] > 0
     parity = flags.sum(axis=1) % 2
     assert KernelClassifier(**QUICK).fit(flags, parity).score(flags, parity) == 1

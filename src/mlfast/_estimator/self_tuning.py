@@ -26,6 +26,7 @@ from mlfast._kernel.formula import RADIAL_KERNELS, RadialKernel
 from mlfast._kernel.operator import Expansion, KernelOperator
 from mlfast._runtime.threads import thread_count
 from mlfast._solvers.kernel_models.landmark_choice import choose_landmarks, sample_size
+from mlfast._solvers.widths.copies import originals
 from mlfast._solvers.widths.descent import Table
 from mlfast._solvers.widths.embedding import Embedding
 from mlfast._solvers.widths.learning import Learned, Learning, learn
@@ -218,10 +219,10 @@ class SelfTuningModel(Estimator):
         stages: _Stages,
     ) -> HeldOut:
         """Score each fold by a fit to the rest of a table, which has the sample at `places`."""
-        targets, parts = self._encoder()(table.y), []
+        targets, sources, parts = self._encoder()(table.y), originals(table.X, table.y), []
         for fold, (rows, learned) in enumerate(learning.folds):
-            Z, weights = learned.embedding(table.X), table.weights.copy()
-            weights[places[rows]] = 0
+            Z = learned.embedding(table.X)
+            weights = np.where(np.isin(sources, sources[places[rows]]), 0, table.weights)
             tol = min(REHEARSAL_TOL, learned.alpha**0.5 / 10)
             ridge = self._solver(learned, points, tol, stages).fit(Z, targets, weights)
             parts.append((rows, np.full(len(rows), fold), ridge.predict(Z[places[rows]])))

@@ -1,8 +1,8 @@
-"""Learn an embedding and a penalty by Adam steps on the leave-one-out error of blocks of near rows.
+"""Learn an embedding and a penalty by Adam steps on blocks of near rows.
 
-The objective is (m / 2) log(mean squared error), plus priors that pull every column toward one
-width, a plain warp and no mixing. So a small table gets a simple model, and a large one may leave
-it. A step sees the same number of rows, however many there are.
+Priors are added to the objective, which pull every column toward one width, a plain warp and no
+mixing. So a small table gets a simple model, and a large one may leave it. A step sees the same
+number of rows, however many there are.
 """
 
 from __future__ import annotations
@@ -18,10 +18,11 @@ from mlfast._data.types import Doubles, Indices
 from mlfast._kernel.formula import RadialKernel
 from mlfast._linalg.dense import product
 from mlfast._runtime.pool import parallel_map
+from mlfast._solvers.widths.copies import originals
 from mlfast._solvers.widths.embedding import Embedding, Segments
-from mlfast._solvers.widths.leave_one_out import LeaveOneOut
 from mlfast._solvers.widths.loops import height_gradient, warp_rows
 from mlfast._solvers.widths.neighbours import Neighbours
+from mlfast._solvers.widths.objective import Block, Objective
 
 # These were chosen on twenty tables of 300 to 20,000 rows. Halving or doubling any changes little.
 STEP_BLOCKS = 8
@@ -33,8 +34,6 @@ FIRST_ALPHA = 0.05
 SMALLEST_ALPHA = 1e-6
 # Beyond this many columns, mixing them costs more than all the rest, and mostly fits noise.
 MIXED_FEATURES = 100
-# A mean squared error below this is perfect, for targets of unit variance.
-NO_ERROR = 1e-12
 
 
 class Parameters(NamedTuple):
@@ -58,7 +57,14 @@ class Table:
 
     def __init__(self, X: Doubles, targets: Doubles, weights: Doubles) -> None:
         self.X, self.targets, self.weights = X, targets, weights
+        self.originals = originals(X, targets)
         self.segments, self.neighbours = Segments(X), Neighbours(X)
+
+
+class _Fit(NamedTuple):
+    X: Doubles
+    warped: Doubles
+    block: Block
 
 
 class Descent:
@@ -88,7 +94,7 @@ class Descent:
         spreads = segments.spreads(segments.masses * np.exp(segments.gaps / 2))
         self._masses = segments.masses / ((spreads**kind.power).sum() ** (1 / kind.power) or 1)
         self._queue: list[Indices] = []
-        self.error = math.nan  # the recent mean squared error
+        self.error = 1.0  # the recent mean squared error
 
     @property
     def alpha(self) -> float:
@@ -115,31 +121,27 @@ class Descent:
         return blocks[: STEPS_PER_CUT * STEP_BLOCKS]
 
     def loss(self, blocks: Sequence[Indices], threads: int) -> float:
-        embedding = self.embedding()
+        return self._fit(blocks, self.embedding(), threads)[0].value
 
-        def of_block(rows: Indices) -> float:
-            return self._leave_one_out(rows, embedding(self.table.X[rows])).loss
+    def gradient(self, blocks: Sequence[Indices], threads: int) -> Doubles:
+        """Return the gradient of `loss` in `vector`, and update `error`."""
+        knots, heights, mixing = embedding = self.embedding()
+        objective, fits = self._fit(blocks, embedding, threads)
+        # The recent error sets the scale, or a step whose rows are all easy would count as much.
+        kept = MOMENTUM if self.taken else 0
+        self.error = kept * self.error + (1 - kept) * objective.error
+        slopes = objective.slopes(self.error)
 
-        return sum(parallel_map(of_block, blocks, threads))
-
-    def gradient(self, blocks: Sequence[Indices], threads: int) -> tuple[float, Doubles]:
-        """Return `loss`, and its gradient in `vector`."""
-        knots, heights, mixing = self.embedding()
-
-        def of_block(rows: Indices) -> tuple[float, float, Doubles, Doubles | float]:
-            X = self.table.X[rows]
-            warped = warp_rows(X, knots, heights)
-            block = self._leave_one_out(
-                rows, warped if mixing is None else product(warped, mixing, 1)
-            )
-            in_rows, in_alpha = block.gradient()
+        def of_block(fit: _Fit) -> tuple[float, Doubles, Doubles | float]:
+            X, warped, block = fit
+            in_rows, in_alpha = block.gradient(slopes)
             if mixing is None:
-                return block.loss, in_alpha, height_gradient(X, knots, in_rows), 0.0
+                return in_alpha, height_gradient(X, knots, in_rows), 0.0
             in_heights = height_gradient(X, knots, product(in_rows, mixing.T, 1))
-            return block.loss, in_alpha, in_heights, product(warped.T, in_rows, 1)
+            return in_alpha, in_heights, product(warped.T, in_rows, 1)
 
-        results: Any = zip(*parallel_map(of_block, blocks, threads), strict=True)
-        loss, in_alpha, in_heights, in_mixing = (sum(each[1:], each[0]) for each in results)
+        results: Any = zip(*parallel_map(of_block, fits, threads), strict=True)
+        in_alpha, in_heights, in_mixing = (sum(each[1:], each[0]) for each in results)
         gradient = np.empty(len(self.vector))
         parts = self._parts(gradient)
         # A rise lifts every later knot. That all heights then shift alike moves no distance.
@@ -148,7 +150,7 @@ class Descent:
         parts.linearity[:] = (parts.segments * self.table.segments.gaps).sum(axis=1, keepdims=True)
         parts.alpha[:], parts.scale[:], parts.mixing[:] = in_alpha, parts.columns.sum(), in_mixing
         np.fill_diagonal(parts.mixing, 0)  # the widths do that
-        return loss, gradient
+        return gradient
 
     def advance(self, until: int, threads: int, stop: Callable[[float], bool]) -> None:
         """Step until that many are taken, or until `stop(root mean squared error)` says so."""
@@ -157,11 +159,7 @@ class Descent:
             # Steps of equal size, so that none is left with a block or two.
             count = len(self._queue) // -(-len(self._queue) // STEP_BLOCKS)
             blocks, self._queue = self._queue[:count], self._queue[count:]
-            loss, gradient = self.gradient(blocks, threads)
-            weight = sum(self.table.weights[rows].sum() for rows in blocks)
-            error = 2 * loss / weight + NO_ERROR
-            self.error = MOMENTUM * self.error + (1 - MOMENTUM) * error if self.taken else error
-            self._move(gradient * (len(self._row_sets[-1]) / weight / self.error))
+            self._move(self.gradient(blocks, threads))
             if stop(math.sqrt(self.error)):
                 return
 
@@ -183,6 +181,18 @@ class Descent:
         pieces = zip(np.split(vector, self._ends[:-1]), self._shapes, strict=True)
         return Parameters(*(piece.reshape(shape) for piece, shape in pieces))
 
-    def _leave_one_out(self, rows: Indices, Z: Doubles) -> LeaveOneOut:
-        table = self.table
-        return LeaveOneOut(self.kernel, Z, table.targets[rows], table.weights[rows], self.alpha)
+    def _fit(
+        self, blocks: Sequence[Indices], embedding: Embedding, threads: int
+    ) -> tuple[Objective, list[_Fit]]:
+        table, (knots, heights, mixing) = self.table, embedding
+
+        def of_block(rows: Indices) -> _Fit:
+            X, targets, weights = table.X[rows], table.targets[rows], table.weights[rows]
+            warped = warp_rows(X, knots, heights)
+            Z = warped if mixing is None else product(warped, mixing, 1)
+            distinct = np.unique(table.originals[rows], return_index=True)[1]
+            count = float(np.minimum(weights[distinct], 1).sum())
+            return _Fit(X, warped, Block(self.kernel, Z, targets, weights, self.alpha, count))
+
+        fits = parallel_map(of_block, blocks, threads)
+        return Objective([fit.block for fit in fits], len(self._row_sets[-1])), fits

@@ -16,7 +16,7 @@ from mlfast._kernel.formula import Gaussian, Laplacian, Matern12, Matern32, Mate
 from mlfast._solvers.widths.descent import Descent, Table
 from mlfast._solvers.widths.embedding import Embedding
 
-FOLDS, MOST_FOLDS_USED = 5, 3
+FOLDS = 5
 # This many held-out rows fix a 90% interval's coverage to about 1.5%.
 AMPLE_HELD_OUT = 400
 # The shares of the steps at which the smoothness branches, and at which one kernel is chosen.
@@ -46,13 +46,14 @@ def learn(
 ) -> Learning:
     """Learn from two or more shuffled rows. Each fold has its share of each of the `strata`.
 
-    Once `stop` has returned True, it must go on doing so.
+    A copy goes where its original does. Once `stop` has returned True, it must go on doing so.
     """
-    count = len(strata)
-    order, descents, folds = strata.argsort(kind="stable"), [], []
-    for fold in range(min(MOST_FOLDS_USED, count, -(-AMPLE_HELD_OUT * FOLDS // count))):
-        held = np.sort(order[fold::FOLDS])
-        rows = np.delete(np.arange(count), held)
+    distinct = np.unique(table.originals)
+    order, count = distinct[strata[distinct].argsort(kind="stable")], len(distinct)
+    descents, folds = [], []
+    for fold in range(min(FOLDS, count, -(-AMPLE_HELD_OUT * FOLDS // count))):
+        is_held = np.isin(table.originals, order[fold::FOLDS])
+        held, rows = np.flatnonzero(is_held), np.flatnonzero(~is_held)
         if kind is None:
             descent = _race(table, rows, steps, rng, threads, stop)
             kind = type(descent.kernel)

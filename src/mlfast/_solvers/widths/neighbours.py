@@ -9,6 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from mlfast._data.types import Doubles, Indices
+from mlfast._solvers.widths.copies import first_equal
 
 # Blocks of 64 to 250 rows learned equally well. At this size a block's matrices stay in L2.
 BLOCK_ROWS = 128
@@ -29,8 +30,7 @@ class Neighbours:
             ranks[:] = ((2 * counts.cumsum() - counts) * RANKS // (2 * len(X)))[groups]
             ranks -= ranks.mean()
             ranks /= abs(ranks).mean() or 1
-        whole_rows = np.ascontiguousarray(X).view(f"V{X.itemsize * X.shape[1]}")[:, 0]
-        self._groups = np.unique(whole_rows, return_inverse=True)[1]
+        self._groups = first_equal(X)
 
     def row_sets(self, rows: Indices) -> list[Indices]:
         """Return the sets to cut up. A row that its copy predicts says nothing about the widths."""
