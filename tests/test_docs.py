@@ -27,6 +27,11 @@ def code_in(page):
     return "\n".join(re.findall(r"^```python\n(.*?)^```", text_of(page), re.DOTALL | re.MULTILINE))
 
 
+def anchors_in(page):
+    headings = re.findall(r"^#+ (.*)", text_of(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 def assert_runs_cleanly(script, directory):
     """A warning that a reader would see is a failure too."""
     package_parent = str(Path(mlfast.__file__).parents[1])
@@ -56,6 +61,15 @@ def test_a_pages_blocks_run_in_order_as_one_script(page, tmp_path):
     script = tmp_path / "page.py"
     script.write_text(code_in(page), encoding="utf-8")
     assert_runs_cleanly(script, tmp_path)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_pages_pictures_and_headings(page):
+    for name, anchor in re.findall(r"]\(([\w/.-]*\.(?:md|png)|)(?:#([\w-]+))?\)", text_of(page)):
+        target = page.parent / name if name else page
+        if target.resolve().is_relative_to(ROOT / "docs"):  # a wheel's tests have no other pages
+            assert target.exists()
+            assert not anchor or anchor in anchors_in(target), f"{name}#{anchor}"
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example.name)
