@@ -1,4 +1,13 @@
-"""Fast gradient-descent regression and Gaussian-kernel learning on the CPU.
+"""Fit kernel and linear models to tables, quickly, on the CPU.
+
+Start with `KernelRegressor` or `KernelClassifier`, which need no scaling and no tuning. Estimators
+with scikit-learn's names, such as `SVC` and `Ridge`, take its parameters.
+
+>>> import mlfast
+>>> from sklearn.datasets import load_iris
+>>> X, y = load_iris(return_X_y=True)
+>>> mlfast.KernelClassifier(random_state=0).fit(X[::2], y[::2]).score(X[1::2], y[1::2]) > 0.9
+True
 
 Each name loads its module on first use, so a program that calls only the functions imports
 neither SciPy nor scikit-learn.

@@ -54,7 +54,13 @@ class DescentResult(NamedTuple):
 
 
 def predict(X: Any, theta: Any) -> Doubles:
-    """Evaluate the hypothesis h(x) = θ₀ + θ₁x₁ + … + θₙxₙ on each row.
+    """Predict each row's target from θ, by the hypothesis h(x) = θ₀ + θ₁x₁ + … + θₙxₙ.
+
+    Examples
+    --------
+    >>> import mlfast
+    >>> mlfast.predict([[1, 2], [3, 4]], [10, 1, 0.5])
+    array([12., 15.])
 
     Parameters
     ----------
@@ -66,18 +72,18 @@ def predict(X: Any, theta: Any) -> Doubles:
     Returns
     -------
     ndarray of shape (n_rows,)
-
-    Examples
-    --------
-    >>> import mlfast
-    >>> mlfast.predict([[1, 2], [3, 4]], [10, 1, 0.5])
-    array([12., 15.])
     """
     return _hypothesis(X, theta, "X")
 
 
 def classify(F: Any, theta: Any) -> NDArray[np.int_]:
-    """Return 1 for each row where z = θ₀ + θ₁f₁ + … + θₙfₙ is at least 0, and 0 elsewhere.
+    """Classify each row as 1 if z = θ₀ + θ₁f₁ + … + θₙfₙ is at least 0, and otherwise as 0.
+
+    Examples
+    --------
+    >>> import mlfast
+    >>> mlfast.classify([[0.9], [0.5], [0.1]], [-0.5, 1])
+    array([1, 1, 0])
 
     Parameters
     ----------
@@ -89,18 +95,18 @@ def classify(F: Any, theta: Any) -> NDArray[np.int_]:
     Returns
     -------
     ndarray of shape (n_rows,)
-
-    Examples
-    --------
-    >>> import mlfast
-    >>> mlfast.classify([[0.9], [0.5], [0.1]], [-0.5, 1])
-    array([1, 1, 0])
     """
     return (_hypothesis(F, theta, "F") >= 0).astype(int)
 
 
 def cost(X: Any, y: Any, theta: Any) -> float:
-    """Return J(θ) = 1/(2m) Σᵢ (h(xⁱ) − yⁱ)².
+    """Measure how badly θ fits, as half the mean squared error: J(θ) = 1/(2m) Σᵢ (h(xⁱ) − yⁱ)².
+
+    Examples
+    --------
+    >>> import mlfast
+    >>> mlfast.cost([[1], [2]], [1, 3], [0, 1])
+    0.25
 
     Parameters
     ----------
@@ -114,18 +120,20 @@ def cost(X: Any, y: Any, theta: Any) -> float:
     Returns
     -------
     float
-
-    Examples
-    --------
-    >>> import mlfast
-    >>> mlfast.cost([[1], [2]], [1, 3], [0, 1])
-    0.25
     """
     return _cost_and_gradient(X, y, theta)[0]
 
 
 def cost_gradient(X: Any, y: Any, theta: Any) -> Doubles:
-    """Return ∇J(θ), whose entry j is 1/m Σᵢ (h(xⁱ) − yⁱ) xⱼⁱ with x₀ = 1.
+    """Find how the cost changes with each entry of θ.
+
+    The result is ∇J(θ), whose entry j is 1/m Σᵢ (h(xⁱ) − yⁱ) xⱼⁱ, with x₀ = 1.
+
+    Examples
+    --------
+    >>> import mlfast
+    >>> mlfast.cost_gradient([[1], [2]], [1, 3], [0, 1])
+    array([-0.5, -1. ])
 
     Parameters
     ----------
@@ -139,12 +147,6 @@ def cost_gradient(X: Any, y: Any, theta: Any) -> Doubles:
     Returns
     -------
     ndarray of shape (n_features + 1,)
-
-    Examples
-    --------
-    >>> import mlfast
-    >>> mlfast.cost_gradient([[1], [2]], [1, 3], [0, 1])
-    array([-0.5, -1. ])
     """
     return _cost_and_gradient(X, y, theta)[1]
 
@@ -160,10 +162,17 @@ def gradient_descent(
     keep_path: bool = False,
     n_jobs: int | None = None,
 ) -> DescentResult:
-    """Take the steps θ ← θ − α ∇J(θ) of batch gradient descent.
+    """Fit a linear regression by the textbook's batch gradient descent, θ ← θ − α ∇J(θ).
 
-    When it is cheaper, the rows are read once, for their moments. The steps are the same, and
-    each then costs n² operations instead of m n.
+    Scale the columns first with `FeatureScaler`, or the descent will be slow or diverge. If you
+    want only the fitted model, `LinearRegression` needs neither scaling nor a learning rate.
+
+    Examples
+    --------
+    >>> import mlfast
+    >>> result = mlfast.gradient_descent([[-1], [0], [1]], [1, 3, 5], learning_rate=0.5, tol=1e-9)
+    >>> result.theta.round(6), result.converged
+    (array([3., 2.]), True)
 
     Parameters
     ----------
@@ -194,12 +203,10 @@ def gradient_descent(
     DivergenceError
         If the cost rises. The error holds `stable_rate`, and the `cost_history` so far.
 
-    Examples
-    --------
-    >>> import mlfast
-    >>> result = mlfast.gradient_descent([[-1], [0], [1]], [1, 3, 5], learning_rate=0.5, tol=1e-9)
-    >>> result.theta.round(6), result.converged
-    (array([3., 2.]), True)
+    Notes
+    -----
+    When it is cheaper, the rows are read once, for their moments. The steps are the same, and
+    each then costs n² operations instead of m n.
     """
     rate = check_real(learning_rate, "learning_rate", above=0)
     max_iter = check_integer(max_iter, "max_iter")

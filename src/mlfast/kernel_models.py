@@ -22,15 +22,24 @@ from mlfast._validation import check_class_weight, check_real
 
 
 class KernelRidge(RidgeModel):
-    """Kernel ridge regression: minimise Σ w (y - z)² + alpha θᵀMθ, at any number of rows.
+    """Predict one quantity or several that depend on the features in a curved way.
 
-    A few thousand rows are solved by Cholesky. More are solved by conjugate gradients, which never
-    store the kernel matrix.
+    Scale the columns first, unless they share a unit. `KernelRidgeCV` chooses alpha and γ for you.
+    Beyond about 100,000 rows, set `landmarks` to a few thousand.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from mlfast import KernelRidge
+    >>> X = np.linspace(0, 6, 200)[:, None]
+    >>> model = KernelRidge(alpha=1e-3, gamma=1).fit(X, 100 + np.sin(X[:, 0]))
+    >>> model.predict([[np.pi / 2]]).round(2)
+    array([101.])
 
     Parameters
     ----------
     alpha : float, default=1.0
-        The strength of the penalty. The intercept is not penalised.
+        The strength of the penalty. A larger alpha is smoother. The intercept is not penalised.
     kernel : str, default="rbf"
         "rbf", "laplacian", "matern12", "matern32" or "matern52", as in `kernel_matrix`; "linear",
         which is x·l; or "poly", which is (γ x·l + coef0)^degree.
@@ -86,14 +95,11 @@ class KernelRidge(RidgeModel):
     feature_names_in_ : array of str
         Their names, if X had any.
 
-    Examples
-    --------
-    >>> import numpy as np
-    >>> from mlfast import KernelRidge
-    >>> X = np.linspace(0, 6, 200)[:, None]
-    >>> model = KernelRidge(alpha=1e-3, gamma=1).fit(X, 100 + np.sin(X[:, 0]))
-    >>> model.predict([[np.pi / 2]]).round(2)
-    array([101.])
+    Notes
+    -----
+    It minimises Σ w (y - z)² + alpha θᵀMθ, where z is the prediction, w is the weight of a row and
+    M is the kernel matrix of the landmarks. A few thousand rows are solved by Cholesky. More are
+    solved by iteration, in memory that does not grow with the square of the rows.
     """
 
     def __init__(
@@ -151,7 +157,20 @@ class KernelRidge(RidgeModel):
 
 
 class KernelLogisticRegression(Classifier, KernelModel):
-    """Kernel logistic regression: minimise C Σ w loss + ½ θᵀMθ, multinomial beyond two classes.
+    """Predict the probability of each class, where the boundaries between classes are curved.
+
+    Scale the columns first, unless they share a unit. Beyond about 100,000 rows, set `landmarks`
+    to a few thousand.
+
+    Examples
+    --------
+    >>> from mlfast import KernelLogisticRegression
+    >>> X, y = [[0, 0], [1, 1], [0, 1], [1, 0]], ["same", "same", "differ", "differ"]
+    >>> model = KernelLogisticRegression(C=100, gamma=1).fit(X, y)
+    >>> model.predict([[0.1, 0.9]]).tolist()
+    ['differ']
+    >>> model.predict_proba([[0, 1]]).round(2)
+    array([[0.93, 0.07]])
 
     Parameters
     ----------
@@ -214,15 +233,10 @@ class KernelLogisticRegression(Classifier, KernelModel):
     feature_names_in_ : array of str
         Their names, if X had any.
 
-    Examples
-    --------
-    >>> from mlfast import KernelLogisticRegression
-    >>> X, y = [[0, 0], [1, 1], [0, 1], [1, 0]], ["same", "same", "differ", "differ"]
-    >>> model = KernelLogisticRegression(C=100, gamma=1).fit(X, y)
-    >>> model.predict([[0.1, 0.9]]).tolist()
-    ['differ']
-    >>> model.predict_proba([[0, 1]]).round(2)
-    array([[0.93, 0.07]])
+    Notes
+    -----
+    It minimises C Σ w loss + ½ θᵀMθ, where w is the weight of a row and M is the kernel matrix of
+    the landmarks. The loss is -log p(y), which is multinomial beyond two classes.
     """
 
     _stronger_penalty = "Lower C"

@@ -31,10 +31,17 @@ def kernel_matrix(
     out: Floats | None = None,
     n_jobs: int | None = None,
 ) -> Floats:
-    """Return the matrix of k(x, y) for every row x of X and y of Y.
+    """Measure how alike every row x of X is to every row y of Y, as the matrix of k(x, y).
 
     Each entry is within 1e-12 of its true value in float64, and within 1e-5 in float32, on any
     finite input. Entries lie in [0, 1], equal rows give exactly 1, and none is subnormal.
+
+    Examples
+    --------
+    >>> from mlfast import kernel_matrix
+    >>> kernel_matrix([[0, 0], [3, 4]], kernel="matern12", sigma=5).round(3)
+    array([[1.   , 0.368],
+           [0.368, 1.   ]])
 
     Parameters
     ----------
@@ -59,13 +66,6 @@ def kernel_matrix(
     -------
     ndarray of shape (m, l)
         float32 if X and Y both are, and float64 otherwise.
-
-    Examples
-    --------
-    >>> from mlfast import kernel_matrix
-    >>> kernel_matrix([[0, 0], [3, 4]], kernel="matern12", sigma=5).round(3)
-    array([[1.   , 0.368],
-           [0.368, 1.   ]])
     """
     rows, columns, dtype = _check_sides(X, X if Y is None else Y)
     formula, threads = _formula(kernel, gamma, sigma, rows.shape[1]), thread_count(n_jobs)
@@ -89,7 +89,15 @@ def kernel_dot(
     sigma: ArrayLike | None = None,
     n_jobs: int | None = None,
 ) -> Floats:
-    """Return `kernel_matrix(X, Y) @ weights`, without ever storing the kernel matrix.
+    """Sum the weighted similarities of each row of X to the rows of Y.
+
+    The result is `kernel_matrix(X, Y) @ weights`, but the matrix is never stored.
+
+    Examples
+    --------
+    >>> from mlfast import kernel_dot
+    >>> kernel_dot([[0, 0]], [[0, 0], [3, 4]], [1, -1], kernel="laplacian", sigma=[3, 4]).round(3)
+    array([0.865])
 
     Parameters
     ----------
@@ -113,12 +121,6 @@ def kernel_dot(
     ndarray of shape (m,) or (m, t)
         float32 if X, Y and `weights` all are, and float64 otherwise. The kernel's entries have
         the precision that `kernel_matrix` would give them.
-
-    Examples
-    --------
-    >>> from mlfast import kernel_dot
-    >>> kernel_dot([[0, 0]], [[0, 0], [3, 4]], [1, -1], kernel="laplacian", sigma=[3, 4]).round(3)
-    array([0.865])
     """
     rows, columns, dtype = _check_sides(X, Y)
     formula, threads = _formula(kernel, gamma, sigma, rows.shape[1]), thread_count(n_jobs)
@@ -143,10 +145,19 @@ def gaussian_kernel(
     out: Floats | None = None,
     n_jobs: int | None = None,
 ) -> Floats:
-    """Return exp(-γ‖x - y‖²), with γ = 1 / (2σ²), for every row x of X and y of Y.
+    """Measure how alike every row x of X is to every row y of Y, by the Gaussian kernel.
+
+    The result is the matrix of exp(-γ‖x - y‖²), with γ = 1 / (2σ²).
 
     Each entry is within 1e-12 of its true value in float64, and within 1e-5 in float32, on any
     finite input. Entries lie in [0, 1], equal rows give exactly 1, and none is subnormal.
+
+    Examples
+    --------
+    >>> from mlfast import gaussian_kernel
+    >>> gaussian_kernel([[0, 0], [3, 4]], sigma=5).round(3)
+    array([[1.   , 0.607],
+           [0.607, 1.   ]])
 
     Parameters
     ----------
@@ -167,13 +178,6 @@ def gaussian_kernel(
     -------
     ndarray of shape (m, l)
         float32 if X and Y both are, and float64 otherwise.
-
-    Examples
-    --------
-    >>> from mlfast import gaussian_kernel
-    >>> gaussian_kernel([[0, 0], [3, 4]], sigma=5).round(3)
-    array([[1.   , 0.607],
-           [0.607, 1.   ]])
     """
     return kernel_matrix(X, Y, gamma=gamma, sigma=sigma, out=out, n_jobs=n_jobs)
 
@@ -187,7 +191,15 @@ def gaussian_kernel_dot(
     sigma: ArrayLike | None = None,
     n_jobs: int | None = None,
 ) -> Floats:
-    """Return `gaussian_kernel(X, Y) @ weights`, without ever storing the kernel matrix.
+    """Sum the weighted Gaussian similarities of each row of X to the rows of Y.
+
+    The result is `gaussian_kernel(X, Y) @ weights`, but the matrix is never stored.
+
+    Examples
+    --------
+    >>> from mlfast import gaussian_kernel_dot
+    >>> gaussian_kernel_dot([[0, 0]], [[0, 0], [3, 4]], [1, -1], sigma=5).round(3)
+    array([0.393])
 
     Parameters
     ----------
@@ -209,12 +221,6 @@ def gaussian_kernel_dot(
     ndarray of shape (m,) or (m, t)
         float32 if X, Y and `weights` all are, and float64 otherwise. The kernel's entries have
         the precision that `gaussian_kernel` would give them.
-
-    Examples
-    --------
-    >>> from mlfast import gaussian_kernel_dot
-    >>> gaussian_kernel_dot([[0, 0]], [[0, 0], [3, 4]], [1, -1], sigma=5).round(3)
-    array([0.393])
     """
     return kernel_dot(X, Y, weights, gamma=gamma, sigma=sigma, n_jobs=n_jobs)
 

@@ -33,6 +33,17 @@ WHITENED_ROWS = 2304
 class LandmarkFeatures(Transformer):
     """Describe each row by its similarity to each landmark: fᵢ = k(x, lⁱ).
 
+    A linear model on these features can follow a curve. Scale the columns first, unless they share
+    a unit.
+
+    Examples
+    --------
+    >>> from mlfast import LandmarkFeatures
+    >>> features = LandmarkFeatures([[0, 0], [3, 0]], sigma=1)
+    >>> features.fit_transform([[0, 0], [2, 0]]).round(3)
+    array([[1.   , 0.011],
+           [0.135, 0.607]])
+
     Parameters
     ----------
     landmarks : "all", int or array of shape (n_landmarks, n_features), default="all"
@@ -65,14 +76,6 @@ class LandmarkFeatures(Transformer):
         The number of columns at fit.
     feature_names_in_ : array of str
         Their names, if X had any.
-
-    Examples
-    --------
-    >>> from mlfast import LandmarkFeatures
-    >>> features = LandmarkFeatures([[0, 0], [3, 0]], sigma=1)
-    >>> features.fit_transform([[0, 0], [2, 0]]).round(3)
-    array([[1.   , 0.011],
-           [0.135, 0.607]])
     """
 
     def __init__(

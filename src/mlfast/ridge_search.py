@@ -35,7 +35,18 @@ SEARCH_TOL = 100
 
 
 class KernelRidgeCV(TunedModel, RidgeModel):
-    """`KernelRidge` with alpha and γ chosen by cross-validation, and then fitted to all rows.
+    """Predict a quantity by kernel ridge regression that chooses its own alpha and γ.
+
+    It scores a grid of both by cross-validation, and then fits `KernelRidge` to all rows with the
+    best pair. Scale the columns first, unless they share a unit.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from mlfast import KernelRidgeCV
+    >>> X = np.random.default_rng(0).uniform(0, 6, (200, 1))
+    >>> KernelRidgeCV().fit(X, np.sin(3 * X[:, 0])).best_score_ > 0.999
+    True
 
     Parameters
     ----------
@@ -94,14 +105,6 @@ class KernelRidgeCV(TunedModel, RidgeModel):
         As in `KernelRidge`, from the fit to all rows.
     converged_ : bool
         Whether that fit, and every fit of the search, reached `tol`.
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> from mlfast import KernelRidgeCV
-    >>> X = np.random.default_rng(0).uniform(0, 6, (200, 1))
-    >>> KernelRidgeCV().fit(X, np.sin(3 * X[:, 0])).best_score_ > 0.999
-    True
     """
 
     _plain = KernelRidge

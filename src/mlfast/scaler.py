@@ -31,10 +31,21 @@ FOLDED_WIDTH = 2048
 
 
 class FeatureScaler(Transformer):
-    """Scale each column to (x − μ) / s.
+    """Put columns of different units on one scale, by turning each x into (x − μ) / s.
+
+    Use it before gradient descent or a kernel model, where a column in large units would drown the
+    others. By default, each column gets a mean of 0 and a standard deviation of 1.
 
     NaN is ignored by `fit` and passes through `transform`. float32 stays float32, and sparse input
     stays sparse.
+
+    Examples
+    --------
+    >>> from mlfast import FeatureScaler
+    >>> FeatureScaler(center="min", scale="range").fit_transform([[1, 50], [2, 10], [5, 20]])
+    array([[0.  , 1.  ],
+           [0.25, 0.  ],
+           [1.  , 0.25]])
 
     Parameters
     ----------
@@ -55,14 +66,6 @@ class FeatureScaler(Transformer):
         Number of columns.
     feature_names_in_ : ndarray of shape (n_features,)
         Names of the columns, if they were all strings.
-
-    Examples
-    --------
-    >>> from mlfast import FeatureScaler
-    >>> FeatureScaler(center="min", scale="range").fit_transform([[1, 50], [2, 10], [5, 20]])
-    array([[0.  , 1.  ],
-           [0.25, 0.  ],
-           [1.  , 0.25]])
     """
 
     def __init__(
@@ -74,7 +77,7 @@ class FeatureScaler(Transformer):
 
     @atomic_fit
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Learn μ and s.
+        """Learn the centre μ and the scale s of each column.
 
         Parameters
         ----------
@@ -116,7 +119,7 @@ class FeatureScaler(Transformer):
         return self._fit_summary(self._merge([*seen, self._measure(X, weights)]))
 
     def transform(self, X: Any) -> Matrix:
-        """Return (X − μ) / s.
+        """Scale the rows, to (X − μ) / s.
 
         Parameters
         ----------
@@ -131,7 +134,7 @@ class FeatureScaler(Transformer):
         return self._apply(X, np.subtract, self.center_, np.divide, self.scale_)
 
     def inverse_transform(self, X: Any) -> Matrix:
-        """Return X s + μ.
+        """Put scaled rows back in their own units, as X s + μ.
 
         Parameters
         ----------

@@ -38,7 +38,19 @@ MANY_ARRAYS, SMALL_ARRAY = 256, 1024
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
-    """Write a model to one file, atomically: a reader finds the old file or the whole new one.
+    """Store a model in one file, for `load` to read later.
+
+    The write is atomic, so a reader finds either the old file or the whole new one.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> import mlfast
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "scaler.mlfast")
+    ...     mlfast.save(mlfast.FeatureScaler().fit([[1.0], [5.0]]), path)
+    ...     mlfast.load(path).center_
+    array([3.])
 
     Parameters
     ----------
@@ -51,16 +63,6 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     ------
     TypeError
         If part of the model cannot be stored, such as a callable kernel. Nothing is written.
-
-    Examples
-    --------
-    >>> import pathlib, tempfile
-    >>> import mlfast
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     path = pathlib.Path(folder, "scaler.mlfast")
-    ...     mlfast.save(mlfast.FeatureScaler().fit([[1.0], [5.0]]), path)
-    ...     mlfast.load(path).center_
-    array([3.])
     """
     if not isinstance(model, Estimator | Pipeline):
         raise TypeError(f"model must be an mlfast estimator or a Pipeline, not {type(model)}.")
@@ -70,6 +72,13 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
 
 def load(path: str | os.PathLike[str]) -> Any:
     """Read a model that `save` wrote. No code from the file is run, and nothing is unpickled.
+
+    Examples
+    --------
+    >>> import mlfast
+    >>> mlfast.save(mlfast.LinearRegression().fit([[0], [1]], [1, 3]), "line.mlfast")
+    >>> mlfast.load("line.mlfast").predict([[2]]).round(9)
+    array([5.])
 
     Parameters
     ----------

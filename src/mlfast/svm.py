@@ -20,13 +20,20 @@ from mlfast._validation import check_real
 class SVC(SupportVectorClassifier):
     """Classify rows with a support vector machine.
 
-    It minimises C Σ hinge loss + ½ θᵀMθ, with M the kernel matrix. More than two classes are
-    separated pair by pair.
+    It finds a curved boundary with a wide margin between the classes. Scale the columns first,
+    unless they share a unit. `SVCCV` chooses C and γ for you.
+
+    Examples
+    --------
+    >>> from mlfast import SVC
+    >>> model = SVC(C=10).fit([[0, 0], [1, 1], [0, 1], [1, 0]], ["same", "same", "not", "not"])
+    >>> model.predict([[0.9, 0.8], [0.1, 0.9]]).tolist()
+    ['same', 'not']
 
     Parameters
     ----------
     C : float, default=1.0
-        The weight of the loss.
+        The weight of the loss. A larger C fits the training rows more closely.
     kernel : str or callable, default="rbf"
         "rbf", "laplacian", "matern12", "matern32" or "matern52", as in `kernel_matrix`; or
         "linear", "poly" or "sigmoid". With "precomputed", X holds the kernel against the training
@@ -43,8 +50,8 @@ class SVC(SupportVectorClassifier):
     class_weight : dict or "balanced", optional
         A factor on C for each class. A class with no weight is dropped.
     probability : bool, default=False
-        Whether to calibrate probabilities on held-out folds, which takes two to five times as
-        long. `predict` is then the most probable class, once the class weights are applied.
+        Whether to calibrate probabilities on held-out folds, which trains two or four more
+        machines. `predict` is then the most probable class, once the class weights are applied.
         scikit-learn's default, "deprecated", means False.
     random_state : int, Generator or RandomState, optional
         The source of those folds. Nothing else is random.
@@ -96,12 +103,10 @@ class SVC(SupportVectorClassifier):
     shape_fit_ : tuple
         The shape of the training matrix.
 
-    Examples
-    --------
-    >>> from mlfast import SVC
-    >>> model = SVC(C=10).fit([[0, 0], [1, 1], [0, 1], [1, 0]], ["same", "same", "not", "not"])
-    >>> model.predict([[0.9, 0.8], [0.1, 0.9]]).tolist()
-    ['same', 'not']
+    Notes
+    -----
+    It minimises C Σ hinge loss + ½ θᵀMθ, where M is the kernel matrix. More than two classes are
+    separated pair by pair.
     """
 
     def __init__(
@@ -178,12 +183,22 @@ class SVC(SupportVectorClassifier):
 class SVR(Regressor, SupportVectorMachine):
     """Predict a quantity with a support vector machine.
 
-    It minimises C Σ max(|y - z| - ε, 0) + ½ θᵀMθ, with M the kernel matrix.
+    It follows a curved target, and is little moved by outliers in y. Scale the columns first,
+    unless they share a unit. `C` and `epsilon` are in the units of y, and their defaults suit a
+    target that varies by about 1. For any other, multiply both by the standard deviation of y.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from mlfast import SVR
+    >>> x = np.linspace(0, 6, 100)[:, None]
+    >>> SVR(C=10, epsilon=0.01).fit(x, np.sin(x[:, 0])).predict([[np.pi / 2]]).round(1)
+    array([1.])
 
     Parameters
     ----------
     C : float, default=1.0
-        The weight of the loss.
+        The weight of the loss, in the units of y. A larger C fits the rows more closely.
     epsilon : float, default=0.1
         ε, the largest error that costs nothing, in the units of y.
     kernel : str or callable, default="rbf"
@@ -240,13 +255,10 @@ class SVR(Regressor, SupportVectorMachine):
     shape_fit_ : tuple
         The shape of the training matrix.
 
-    Examples
-    --------
-    >>> import numpy as np
-    >>> from mlfast import SVR
-    >>> x = np.linspace(0, 6, 100)[:, None]
-    >>> SVR(C=10, epsilon=0.01).fit(x, np.sin(x[:, 0])).predict([[np.pi / 2]]).round(1)
-    array([1.])
+    Notes
+    -----
+    It minimises C Σ max(|y - z| - ε, 0) + ½ θᵀMθ, where z is the prediction and M is the kernel
+    matrix.
     """
 
     def __init__(
@@ -310,7 +322,7 @@ class SVR(Regressor, SupportVectorMachine):
         return self
 
     def predict(self, X: Any) -> Doubles:
-        """Return z = θ₀ + Σ θᵢ k(x, xᵢ) for each row.
+        """Predict the target of each row, as z = θ₀ + Σ θᵢ k(x, xᵢ).
 
         Parameters
         ----------
@@ -331,12 +343,24 @@ class SVR(Regressor, SupportVectorMachine):
 
 
 class OneClassSVM(OutlierDetector, SupportVectorMachine):
-    """One-class support vector machine: a boundary around the region where most rows lie.
+    """Find unusual rows, by drawing a boundary around the region where most rows lie.
+
+    It needs no labels. Set `nu` to the share of the training rows that you are willing to flag.
+    Scale the columns first, unless they share a unit.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from mlfast import OneClassSVM
+    >>> X = np.random.default_rng(0).normal(size=(200, 2))
+    >>> OneClassSVM(nu=0.2, gamma=0.1).fit(X).predict([[0, 0], [6, 6]])
+    array([ 1, -1])
 
     Parameters
     ----------
     nu : float, default=0.5
-        At most this share of the training weight lies outside, and at least this share supports.
+        At most this share of the training weight lies outside the boundary. At least this share
+        belongs to support vectors.
     kernel : str or callable, default="rbf"
         "rbf", "laplacian", "matern12", "matern32" or "matern52", as in `kernel_matrix`; or
         "linear", "poly" or "sigmoid". With "precomputed", X holds the kernel against the training
@@ -391,14 +415,6 @@ class OneClassSVM(OutlierDetector, SupportVectorMachine):
         0 if so, and otherwise 1.
     shape_fit_ : tuple
         The shape of the training matrix.
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> from mlfast import OneClassSVM
-    >>> X = np.random.default_rng(0).normal(size=(200, 2))
-    >>> OneClassSVM(nu=0.2, gamma=0.1).fit(X).predict([[0, 0], [6, 6]])
-    array([ 1, -1])
     """
 
     def __init__(
@@ -459,7 +475,7 @@ class OneClassSVM(OutlierDetector, SupportVectorMachine):
         return self
 
     def decision_function(self, X: Any) -> Doubles:
-        """Return z = θ₀ + Σ θᵢ k(x, xᵢ) for each row.
+        """Return how far inside the boundary each row is, as z = θ₀ + Σ θᵢ k(x, xᵢ).
 
         Parameters
         ----------
@@ -474,7 +490,7 @@ class OneClassSVM(OutlierDetector, SupportVectorMachine):
         return self._decide(X)[:, 0]
 
     def score_samples(self, X: Any) -> Doubles:
-        """Return Σ θᵢ k(x, xᵢ) for each row.
+        """Return how usual each row is, as Σ θᵢ k(x, xᵢ).
 
         Parameters
         ----------

@@ -34,7 +34,17 @@ SMALLEST_C, LARGEST_C = 0.1, 1000.0
 
 
 class SVCCV(TunedModel, SupportVectorClassifier):
-    """`SVC` with C and γ chosen by cross-validation, and then fitted to all rows.
+    """Classify rows with a support vector machine that chooses its own C and γ.
+
+    It scores a grid of both by cross-validation, and then fits `SVC` to all rows with the best
+    pair. Scale the columns first, unless they share a unit.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from mlfast import SVCCV
+    >>> SVCCV().fit(*load_iris(return_X_y=True)).best_score_ > 0.97
+    True
 
     Parameters
     ----------
@@ -101,13 +111,6 @@ class SVCCV(TunedModel, SupportVectorClassifier):
         Likewise.
     converged_, fit_status_ : bool, int
         As in `SVC`, over every fit of the search.
-
-    Examples
-    --------
-    >>> from sklearn.datasets import load_iris
-    >>> from mlfast import SVCCV
-    >>> SVCCV().fit(*load_iris(return_X_y=True)).best_score_ > 0.97
-    True
     """
 
     _plain = SVC

@@ -1,7 +1,8 @@
 """Fit and apply models on Dask arrays and data frames, with or without a cluster.
 
 Workers reduce their rows to sums that merge, and the ordinary solvers take those. So a fit gives
-the single-machine model, and no row but a landmark reaches the client.
+the single-machine model. No rows reach the client but the landmarks, and the sample from which a
+model that tunes itself learns.
 """
 
 from mlfast.dask._apply import gaussian_kernel, predict, transform

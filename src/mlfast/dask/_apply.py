@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd  # type: ignore[import-untyped]
 from dask.array.blockwise import blockwise
 from dask.base import is_dask_collection
+from numpy.typing import ArrayLike
 
 from mlfast import kernels
 from mlfast._data.types import is_sparse
@@ -26,6 +27,14 @@ from mlfast.dask._blocks import check_rows, is_frame, shared
 def predict(model: Any, X: Any, *, method: str = "predict") -> Any:
     """Return a fitted model's predictions, lazily.
 
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> import mlfast.dask
+    >>> model = mlfast.LinearRegression().fit([[0], [1]], [1, 3])
+    >>> mlfast.dask.predict(model, da.arange(4, chunks=2)[:, None]).compute().round(9)
+    array([1., 3., 5., 7.])
+
     Parameters
     ----------
     model : estimator or Pipeline
@@ -39,20 +48,20 @@ def predict(model: Any, X: Any, *, method: str = "predict") -> Any:
     -------
     Dask array, series or data frame
         An array for an array. For a frame, a series or a frame with the same index.
-
-    Examples
-    --------
-    >>> import dask.array as da
-    >>> import mlfast.dask
-    >>> model = mlfast.LinearRegression().fit([[0], [1]], [1, 3])
-    >>> mlfast.dask.predict(model, da.arange(4, chunks=2)[:, None]).compute().round(9)
-    array([1., 3., 5., 7.])
     """
     return _by_block(getattr(copy.deepcopy(model), method), check_rows(X), None)
 
 
 def transform(model: Any, X: Any) -> Any:
     """Return a fitted transformer's features, lazily.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> import mlfast.dask
+    >>> X = da.from_array([[10.0], [30.0]], chunks=1)
+    >>> mlfast.dask.transform(mlfast.dask.fit(mlfast.FeatureScaler(), X), X).compute().tolist()
+    [[-1.0], [1.0]]
 
     Parameters
     ----------
@@ -65,14 +74,6 @@ def transform(model: Any, X: Any) -> Any:
     -------
     Dask array or data frame
         An array for an array. For a frame, a frame with the same index and the model's names.
-
-    Examples
-    --------
-    >>> import dask.array as da
-    >>> import mlfast.dask
-    >>> X = da.from_array([[10.0], [30.0]], chunks=1)
-    >>> mlfast.dask.transform(mlfast.dask.fit(mlfast.FeatureScaler(), X), X).compute().tolist()
-    [[-1.0], [1.0]]
     """
     X, names = check_rows(X), None
     if is_frame(X) and hasattr(model, "feature_names_in_"):
@@ -85,29 +86,11 @@ def gaussian_kernel(
     X: Any,
     Y: Any = None,
     *,
-    gamma: float | None = None,
-    sigma: float | None = None,
+    gamma: ArrayLike | None = None,
+    sigma: ArrayLike | None = None,
     n_jobs: int | None = None,
 ) -> Any:
-    """Return the matrix of exp(−γ ‖x − y‖²), lazily.
-
-    Parameters
-    ----------
-    X : Dask array or data frame of shape (n_rows, n_features)
-        One point for each row of the result.
-    Y : array-like, Dask array or data frame of shape (n_columns, n_features), optional
-        One point for each column; X by default. Each worker receives an in-memory Y once.
-    gamma : float, optional
-        γ. Give exactly one of `gamma` and `sigma`.
-    sigma : float, optional
-        The width: γ = 1 / (2σ²).
-    n_jobs : int, optional
-        The most threads that one block may use.
-
-    Returns
-    -------
-    Dask array of shape (n_rows, n_columns)
-        It has a block for each pair of a block of X and a block of Y.
+    """Measure how alike the rows of two large tables are, as a lazy matrix of exp(−γ ‖x − y‖²).
 
     Examples
     --------
@@ -116,6 +99,24 @@ def gaussian_kernel(
     >>> X = da.from_array([[0.0], [1.0]], chunks=1)
     >>> mlfast.dask.gaussian_kernel(X, [[0.0]], sigma=1).compute().round(3).tolist()
     [[1.0], [0.607]]
+
+    Parameters
+    ----------
+    X : Dask array or data frame of shape (n_rows, n_features)
+        One point for each row of the result.
+    Y : array-like, Dask array or data frame of shape (n_columns, n_features), optional
+        One point for each column; X by default. Each worker receives an in-memory Y once.
+    gamma : float or array-like of shape (n_features,), optional
+        γ, or one for each feature. Give exactly one of `gamma` and `sigma`.
+    sigma : float or array-like of shape (n_features,), optional
+        The width, or one for each feature: γ = 1 / (2σ²).
+    n_jobs : int, optional
+        The most threads that one block may use.
+
+    Returns
+    -------
+    Dask array of shape (n_rows, n_columns)
+        It has a block for each pair of a block of X and a block of Y.
     """
     kernel = partial(kernels.gaussian_kernel, gamma=gamma, sigma=sigma, n_jobs=n_jobs)
     check_same_columns(column_labels(Y), "Y", column_labels(X), "X")

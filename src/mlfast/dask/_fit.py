@@ -21,10 +21,19 @@ ON_LANDMARKS = (KernelRidge, KernelLogisticRegression, KernelRegressor, KernelCl
 
 
 def fit(estimator: Model, X: Any, y: Any = None, sample_weight: Any = None) -> Model:
-    """Fit an estimator on Dask collections, with whichever scheduler is active.
+    """Fit an estimator to a table too large for memory, on whichever Dask scheduler is active.
 
     The scaler and the linear regressions read the rows once. The other models read them once for
     each iteration, so persist the table first if it fits in the workers' memory.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> import mlfast.dask
+    >>> X = da.random.default_rng(0).normal(size=(1000, 2), chunks=(300, 2))
+    >>> model = mlfast.dask.fit(mlfast.LinearRegression(), X, 3 * X[:, 0] - X[:, 1])
+    >>> model.coef_.round(9)
+    array([ 3., -1.])
 
     Parameters
     ----------
@@ -44,15 +53,6 @@ def fit(estimator: Model, X: Any, y: Any = None, sample_weight: Any = None) -> M
     -------
     estimator
         The same estimator, fitted. It holds nothing of Dask's.
-
-    Examples
-    --------
-    >>> import dask.array as da
-    >>> import mlfast.dask
-    >>> X = da.random.default_rng(0).normal(size=(1000, 2), chunks=(300, 2))
-    >>> model = mlfast.dask.fit(mlfast.LinearRegression(), X, 3 * X[:, 0] - X[:, 1])
-    >>> model.coef_.round(9)
-    array([ 3., -1.])
     """
     if not isinstance(estimator, (FeatureScaler, *LINEAR, LogisticRegression, *ON_LANDMARKS)):
         raise TypeError(

@@ -34,6 +34,12 @@ def cost_curves(
 ) -> Axes:
     """Compare learning rates, by drawing the cost at each step of descent for each of them.
 
+    Examples
+    --------
+    >>> ax = cost_curves([[-1.0], [0.0], [1.0]], [1.0, 2.5, 3.0], [0.1, 5.0])
+    >>> [line.get_label() for line in ax.lines]
+    ['0.1', '5 (diverges)']
+
     Parameters
     ----------
     X : array-like of shape (m, n)
@@ -51,12 +57,6 @@ def cost_curves(
     Returns
     -------
     matplotlib.axes.Axes
-
-    Examples
-    --------
-    >>> ax = cost_curves([[-1.0], [0.0], [1.0]], [1.0, 2.5, 3.0], [0.1, 5.0])
-    >>> [line.get_label() for line in ax.lines]
-    ['0.1', '5 (diverges)']
     """
     X = check_matrix(X)
     rates = check_vector(np.atleast_1d(learning_rates), "learning_rates")
@@ -97,6 +97,12 @@ def descent_path(
     A run that diverges is drawn until it leaves the picture, and the legend names the largest
     stable rate.
 
+    Examples
+    --------
+    >>> ax = descent_path([[-1.0], [0.0], [1.0]], [1.0, 2.5, 3.0], learning_rate=0.5)
+    >>> ax.get_xlabel(), ax.get_ylabel()
+    ('θ[0]', 'θ[1]')
+
     Parameters
     ----------
     X : array-like of shape (m, n)
@@ -113,12 +119,6 @@ def descent_path(
     Returns
     -------
     matplotlib.axes.Axes
-
-    Examples
-    --------
-    >>> ax = descent_path([[-1.0], [0.0], [1.0]], [1.0, 2.5, 3.0], learning_rate=0.5)
-    >>> ax.get_xlabel(), ax.get_ylabel()
-    ('θ[0]', 'θ[1]')
     """
     X = check_matrix(X)
     y = check_vector(y, "y", len(X))

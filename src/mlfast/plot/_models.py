@@ -27,6 +27,14 @@ def regression(
     the model has `predict_interval`, each row's interval is a bar behind its point, and the legend
     gives the share of the rows that fall inside.
 
+    Examples
+    --------
+    >>> from mlfast import LinearRegression
+    >>> X, y = [[1], [2], [3], [4]], [1.1, 1.9, 3.2, 3.8]
+    >>> left, right = regression(LinearRegression().fit(X, y), X, y)
+    >>> left.get_ylabel(), right.get_ylabel()
+    ('actual', 'actual − predicted')
+
     Parameters
     ----------
     model : fitted regressor of one target, or a pipeline or search that ends in one
@@ -43,14 +51,6 @@ def regression(
     -------
     pair of matplotlib.axes.Axes
         Those of the actual values, and those of the residuals, which are actual less predicted.
-
-    Examples
-    --------
-    >>> from mlfast import LinearRegression
-    >>> X, y = [[1], [2], [3], [4]], [1.1, 1.9, 3.2, 3.8]
-    >>> left, right = regression(LinearRegression().fit(X, y), X, y)
-    >>> left.get_ylabel(), right.get_ylabel()
-    ('actual', 'actual − predicted')
     """
     if model.__sklearn_tags__().estimator_type not in ("regressor", None):
         raise TypeError("model must be a regressor. Draw a classifier with decision_boundary.")
@@ -101,6 +101,14 @@ def decision_boundary(
 
     With more classes than colours, the markers differ too, and each region carries its name.
 
+    Examples
+    --------
+    >>> from mlfast import SVC
+    >>> X, y = [[0, 0], [1, 1], [0, 1], [1, 0]], ["same", "same", "differ", "differ"]
+    >>> ax = decision_boundary(SVC().fit(X, y), X, y)
+    >>> ax.get_legend_handles_labels()[1]
+    ['differ', 'same', 'support vectors']
+
     Parameters
     ----------
     model : fitted classifier, `OneClassSVM`, or a pipeline that ends in one
@@ -118,14 +126,6 @@ def decision_boundary(
     Returns
     -------
     matplotlib.axes.Axes
-
-    Examples
-    --------
-    >>> from mlfast import SVC
-    >>> X, y = [[0, 0], [1, 1], [0, 1], [1, 0]], ["same", "same", "differ", "differ"]
-    >>> ax = decision_boundary(SVC().fit(X, y), X, y)
-    >>> ax.get_legend_handles_labels()[1]
-    ['differ', 'same', 'support vectors']
     """
     points = check_matrix(X)
     if points.shape[1] != 2:
@@ -169,6 +169,14 @@ def decision_boundary(
 def importances(model: Any, *, top: int = 20, ax: Axes | None = None) -> Axes:
     """Draw a bar for each of the features that a model depends on most, the largest at the top.
 
+    Examples
+    --------
+    >>> from mlfast import KernelRegressor
+    >>> X = np.random.default_rng(0).normal(size=(100, 2))
+    >>> ax = importances(KernelRegressor().fit(X, X[:, 1] ** 2))
+    >>> [label.get_text() for label in ax.get_yticklabels()]
+    ['x1', 'x0']
+
     Parameters
     ----------
     model : fitted estimator with `feature_importances_`, or a pipeline or search that ends in one
@@ -182,14 +190,6 @@ def importances(model: Any, *, top: int = 20, ax: Axes | None = None) -> Axes:
     Returns
     -------
     matplotlib.axes.Axes
-
-    Examples
-    --------
-    >>> from mlfast import KernelRegressor
-    >>> X = np.random.default_rng(0).normal(size=(100, 2))
-    >>> ax = importances(KernelRegressor().fit(X, X[:, 1] ** 2))
-    >>> [label.get_text() for label in ax.get_yticklabels()]
-    ['x1', 'x0']
     """
     top, (*earlier, last) = check_integer(top, "top", at_least=1), _steps(model)
     if "feature_importances_" not in dir(last):

@@ -25,6 +25,15 @@ LANCZOS_STEPS = 100
 class DivergenceError(ValueError):
     """The learning rate is too large, so the cost rose instead of falling.
 
+    Examples
+    --------
+    >>> import mlfast
+    >>> try:
+    ...     mlfast.gradient_descent([[-2.0], [2.0]], [0.0, 1.0], learning_rate=1.0)
+    ... except mlfast.DivergenceError as error:
+    ...     print(f"{error.stable_rate:g}", error.cost_history)
+    0.5 [0.25  1.125]
+
     Attributes
     ----------
     stable_rate : float
@@ -34,15 +43,6 @@ class DivergenceError(ValueError):
         `GradientDescentRegressor`, these are the costs of the standardised target that diverged.
     theta_path : ndarray of shape (n_steps + 1, n_features + 1) or None
         The parameters that go with each cost, if `gradient_descent` was given `keep_path`.
-
-    Examples
-    --------
-    >>> import mlfast
-    >>> try:
-    ...     mlfast.gradient_descent([[-2.0], [2.0]], [0.0, 1.0], learning_rate=1.0)
-    ... except mlfast.DivergenceError as error:
-    ...     print(f"{error.stable_rate:g}", error.cost_history)
-    0.5 [0.25  1.125]
     """
 
     __module__ = "mlfast"
