@@ -6,6 +6,7 @@ import signal
 import threading
 import time
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -363,18 +364,22 @@ def test_logistic_steps_with_blocks(blocks, classes):
 @pytest.mark.parametrize("landmarks", ["all", 150])
 @pytest.mark.parametrize("products", [0, 2, 8])
 def test_a_fit_stopped_in_any_phase_is_usable(estimator, landmarks, products, monkeypatch):
-    """The time runs out at the start of one of the dense products, which every phase has."""
+    """The time runs out at the start of a dense product or solve, which every phase has."""
     X, t, y = data(3000)
-    calls, product = itertools.count(), dense.product
+    calls = itertools.count()
 
-    def timed(*arguments, **options):
+    def timed(function, *arguments, **options):
         if next(calls) == products:
             monkeypatch.setattr(solution.SolverSettings, "is_overdue", lambda _: True)
             raise solution.OutOfTimeError
-        return product(*arguments, **options)
+        return function(*arguments, **options)
 
-    for module in (low_rank, lbfgs, preconditioners):
-        monkeypatch.setattr(module, "product", timed)
+    for module, name in [
+        (low_rank, "product"),
+        (preconditioners, "product"),
+        (lbfgs, "substitute"),
+    ]:
+        monkeypatch.setattr(module, name, partial(timed, getattr(dense, name)))
     target = t if estimator is KernelRidge else y
     model = estimator(landmarks=landmarks, tol=1e-14, max_time=1e6, random_state=0)
     with pytest.warns(ConvergenceWarning):

@@ -8,6 +8,7 @@ preconditions the exact solvers.
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,11 +20,14 @@ from mlfast._kernel.formula import Formula
 from mlfast._kernel.operator import KernelOperator, allocate_matrix
 from mlfast._linalg.cholesky import Cholesky
 from mlfast._linalg.dense import add_product, product, substitute
+from mlfast._runtime.pool import parallel_map
 
 # A row is explained when this share of k(x, x) is left: the error bound of a kernel entry.
 EXPLAINED = 1e-12
 # Pivots proposed at a time: enough for the updates to run as matrix products.
 CANDIDATES = 160
+# Their rows are finished this many columns at a time, which stay in L2.
+SLAB_COLUMNS = 384
 
 
 class LowRank(NamedTuple):
@@ -73,7 +77,7 @@ def pivoted_cholesky(
     shares = np.ones(count) if weights is None else weights / weights.max()
     factor = allocate_matrix((rank, count), FLOAT64)
     pivots, means = np.empty(rank, np.intp), np.empty(rank)
-    found = 0
+    found, slabs = 0, [slice(at, at + SLAB_COLUMNS) for at in range(0, count, SLAB_COLUMNS)]
     while found < rank and (largest := unexplained.max()) > 0:
         odds = np.cumsum(unexplained / largest * shares)
         draws = rng.random((2, min(CANDIDATES, count)))
@@ -89,11 +93,9 @@ def pivoted_cholesky(
         chosen = pivots[found : found + len(taken)] = candidates[taken]
         rows = factor[found : found + len(taken)]
         without_subnormals(kernel, operator.matrix(take_rows(operator.Y, chosen), threads, rows))
-        add_product(known[:, taken].T, factor[:found], rows, threads, scale=-1)
-        substitute(root, rows, threads)
+        given = factor[: found + len(taken)], known.T[taken], root, shares, unexplained
+        gains = np.sum(parallel_map(partial(_extend, *given), slabs, threads), axis=0)
         rows[:, chosen] = root.T
-        gains = np.einsum("ij,ij,j->i", rows, rows, shares)
-        unexplained -= np.einsum("ij,ij->j", rows, rows)
         unexplained[chosen] = 0
         unexplained[unexplained <= floors] = 0
         later = np.cumsum(gains[::-1])[::-1] - gains + np.einsum("i,i", unexplained, shares)
@@ -103,6 +105,22 @@ def pivoted_cholesky(
         if not odds[-1] or (len(taken) and enough(means[:found])):
             break
     return LowRank(pivots[:found], factor[:found], means[:found], threads)
+
+
+def _extend(
+    factor: Doubles,
+    known: Doubles,
+    root: Doubles,
+    shares: Doubles,
+    unexplained: Doubles,
+    slab: slice,
+) -> Doubles:
+    """Turn the last rows of a slab from kernel entries into factor. Return what each explains."""
+    earlier, rows = np.split(factor[:, slab], [known.shape[1]])
+    add_product(known, earlier, rows, 1, scale=-1)
+    substitute(root, rows, 1)
+    unexplained[slab] -= np.einsum("ij,ij->j", rows, rows)
+    return np.asarray(np.einsum("ij,ij,j->i", rows, rows, shares[slab]))
 
 
 def without_subnormals(kernel: Formula, entries: Doubles) -> Doubles:

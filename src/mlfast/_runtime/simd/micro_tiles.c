@@ -253,16 +253,23 @@ static int radial_sums(const TileFormula *formula, const TileBlock *block, const
     return 0;
 }
 
+/* Sums are widened in a loop of their own, this many at a time, which compilers vectorise. */
+enum { WIDENED = 256 };
+
 INLINE void sum_columns(const real *strip, ptrdiff_t stride, ptrdiff_t columns, const real *weights,
                         double *sums, int height) {
     vec w[TILE_ROWS];
+    real narrow[WIDENED];
     for (int r = 0; r < height; r++) w[r] = v_set(weights[r]);
-    for (ptrdiff_t j = 0; j < columns; j += LANES) {
-        vec sum = v_set(0);
-        for (int r = 0; r < height; r++) sum = v_fma(v_load(strip + r * stride + j), w[r], sum);
-        real lanes[LANES];
-        v_store(lanes, sum);
-        for (int lane = 0; lane < LANES; lane++) sums[j + lane] += lanes[lane];
+    for (; columns > 0; columns -= WIDENED, strip += WIDENED, sums += WIDENED) {
+        ptrdiff_t j = 0;
+        for (; j < columns && j < WIDENED; j += LANES) {
+            vec sum = v_set(0);
+            for (int r = 0; r < height; r++) sum = v_fma(v_load(strip + r * stride + j), w[r], sum);
+            if (REAL_BITS == 64) v_store((real *)sums + j, v_add(v_load((real *)sums + j), sum));
+            else v_store(narrow + j, sum);
+        }
+        for (ptrdiff_t i = 0; REAL_BITS == 32 && i < j; i++) sums[i] += narrow[i];
     }
 }
 

@@ -12,11 +12,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from mlfast._data.types import Doubles
-from mlfast._linalg.dense import product
+from mlfast._linalg.dense import product, substitute
 from mlfast._solvers.kernel_models.losses import inner
 
 # It takes at most this many steps, and fewer if each of its arrays would pass 64 MB.
 RESTART, RESTART_VALUES = 100, 1 << 23
+DEPENDENT = 1e-14  # an image with no more than this share outside the others' span adds nothing
 RATE_STEPS = 12  # the rate of convergence is judged over at least this many
 
 
@@ -29,7 +30,8 @@ class Gmres:
         self.steps, self.residual = 0, math.sqrt(inner(right_side, right_side))
         self._shape, self._residuals = right_side.shape, [self.residual]
         self._basis = np.empty((limit + 1, right_side.size))
-        self._hessenberg = np.zeros((limit + 1, limit))
+        # The Hessenberg matrix is QR. These are Qᵀ and Rᵀ, which Givens rotations extend.
+        self._rotation, self._triangle = np.eye(limit + 1), np.zeros((limit, limit))
         self._shares: Doubles = np.zeros(0)
         np.divide(right_side.ravel(), self.residual or 1, out=self._basis[0])
 
@@ -44,15 +46,24 @@ class Gmres:
             self._parts = [np.empty((self.limit, *part.shape)) for part in direction]
         for kept, part in zip(self._parts, direction, strict=True):
             kept[k - 1] = part
-        column = self._hessenberg[: k + 1, k - 1]
+        column = np.empty(k + 1)
         column[:k] = product(basis[:k], image.reshape(-1, 1), self.threads)[:, 0]
         np.subtract(image.ravel(), self._combine(basis, column[:k]), out=basis[k])
         column[k] = math.sqrt(inner(basis[k], basis[k]))
         basis[k] /= column[k] or 1
-        hessenberg, target = self._hessenberg[: k + 1, :k], self._residuals[0] * np.eye(k + 1)[0]
-        self._shares = np.asarray(np.linalg.lstsq(hessenberg, target)[0], float)
-        self._left = target - np.einsum("ik,k->i", hessenberg, self._shares)
-        self.steps, self.residual = k, math.hypot(*self._left)
+        rotation, size = self._rotation[: k + 1, : k + 1], np.abs(column).max()
+        column = np.einsum("ij,j->i", rotation, column)
+        if (pivot := math.hypot(*column[-2:])) > DEPENDENT * size:
+            cos, sin = column[-2:] / pivot
+        else:  # an infinite pivot gives the direction no share
+            cos, sin, pivot = 0, 1, math.inf
+        upper, lower = rotation[-2:]
+        rotation[-2:] = cos * upper + sin * lower, cos * lower - sin * upper
+        self._triangle[k - 1, :k] = *column[:-2], pivot
+        target = self._residuals[0] * rotation[:, :1]
+        substitute(self._triangle[:k, :k], target[:k], 1, transposed=True)
+        self._shares, self._left = target[:k, 0], target[k, 0] * rotation[k]
+        self.steps, self.residual = k, abs(float(target[k, 0]))
         self._residuals.append(self.residual)
 
     def solution(self) -> list[Doubles]:

@@ -61,10 +61,13 @@ COUPLING_GAIN = 0.15
 USUAL_INNER_STEPS = 10  # with one preconditioner
 # A better preconditioner saves at least about this share of the iterations.
 SAVED_SHARE = 0.25
+# An iteration with its preconditioner costs this many float32 products, and one more in float64.
+ITERATION_PRODUCTS = 1.8
 # Above this residual a logistic step needs few digits, and the next one has another curvature.
 FAR, FAR_DIGITS, NEAR_DIGITS = 0.15, 0.25, 3
-# A preconditioner is built again when the curvature has changed by this share.
-STALE = 0.1
+# A preconditioner is built again when the curvature has changed by this share. One for several
+# classes costs more, and is only approximate even when new.
+STALE, STALE_WITH_CLASSES = 0.02, 0.1
 # Float32 is tried if its error is likely to leave this share of the residual, or less.
 SINGLE_NOISE = 0.06
 
@@ -302,7 +305,7 @@ class Newton:
             digits = -math.log10(min(max(self.settings.tol, 1e-8), 0.1))
         if built is not None and not (built.solver.is_cut and digits > built.digits):
             change = 0 if built.curvature is curvature else _change(built.curvature, curvature)
-            if change < STALE:
+            if change < (STALE if classes == 1 else STALE_WITH_CLASSES):
                 return built.solver
         self._built = built = None  # to free its memory first
         self._inner_steps = 0
@@ -327,6 +330,7 @@ class Newton:
         here, better = (cost_at(self.system, self.level + more, classes) for more in (0, 1))
         direct = direct_cost(self.system, classes)
         price = min(better / SAVED_SHARE if better > here else math.inf, direct)
+        price /= ITERATION_PRODUCTS + (not self.single)
         if price == math.inf or iterations < min(price, self.settings.max_iter - self.n_iter):
             return False
         self.level, self.direct, self._built = self.level + 1, price == direct, None

@@ -29,7 +29,7 @@ OVERHEAD = 3e6
 # Below this many rows, products are too small a part of a fit for float32 to pay.
 SINGLE_ROWS = 2000
 # The first factor and its normal matrices cost at most this many products.
-FACTOR_PRODUCTS = 16
+FACTOR_PRODUCTS = 12
 USUAL_DIGITS = 6
 SAMPLE_ROWS = 64  # their entries tell how large the others are
 
