@@ -32,7 +32,7 @@ class Measurement:
 
     def times(self, factor):
         """Return the time of a job that repeats this one's work `factor` times."""
-        return Measurement(self.seconds * factor)
+        return Measurement(self.seconds * factor, stopped=self.stopped)
 
 
 def measure(call, *, check=None, before=None, limit=None, repeat_for=0.4):

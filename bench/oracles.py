@@ -1,9 +1,15 @@
 """Checks of accuracy, in float64, that share no code with mlfast."""
 
+from concurrent.futures import ThreadPoolExecutor
 from itertools import combinations
 
 import numpy as np
+from joblib import cpu_count
+from scipy import sparse
 from sklearn.metrics.pairwise import rbf_kernel
+from threadpoolctl import threadpool_limits
+
+BAND = 320  # rows and columns of a tile, which stays in L2
 
 
 def direct_kernel(X, Y, gamma):
@@ -14,8 +20,22 @@ def direct_kernel(X, Y, gamma):
 
 def kernel_dot(X, Y, weights, gamma):
     """Return K(X, Y) @ weights, a block of rows at a time."""
-    blocks = range(0, X.shape[0], 256)
-    return np.concatenate([rbf_kernel(X[i : i + 256], Y, gamma=gamma) @ weights for i in blocks])
+    if sparse.issparse(X):
+        blocks = (X[i : i + BAND] for i in range(0, X.shape[0], BAND))
+        return np.concatenate([rbf_kernel(block, Y, gamma=gamma) @ weights for block in blocks])
+    # Two more columns make the whole exponent one product.
+    left = np.c_[2 * gamma * X, -gamma * (X * X).sum(axis=1), np.ones(len(X))]
+    right = np.c_[Y, np.ones(len(Y)), -gamma * (Y * Y).sum(axis=1)]
+
+    def band(start):
+        total = 0
+        for j in range(0, len(Y), BAND):
+            tile = left[start : start + BAND] @ right[j : j + BAND].T
+            total += np.exp(tile, out=tile) @ weights[j : j + BAND]
+        return total
+
+    with threadpool_limits(1, user_api="blas"), ThreadPoolExecutor(cpu_count()) as pool:
+        return np.concatenate(list(pool.map(band, range(0, len(X), BAND))))
 
 
 def relative_error(value, truth):

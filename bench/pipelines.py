@@ -70,7 +70,7 @@ def _threads(run):
         times = dict(zip(choices, by_hand, strict=True))
         best = min(times, key=lambda choice: times[choice].seconds)
         peer = "best by hand: {} threads, n_jobs={}".format(*best)
-        _row(run, case, ours, peer, times[best], 1 / 1.15)
+        _row(run, case, ours, peer, times[best], 0.95)
 
 
 def _search(run, name):

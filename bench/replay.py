@@ -23,15 +23,8 @@ from mlfast._runtime import threads
 from mlfast._runtime.pool import record, time_hand_off
 
 SPIN_SECONDS = 300e-6  # as in the scheduler: a thread that has waited longer is asleep
-
-
-class Model(NamedTuple):
-    """What the replay of a call predicts."""
-
-    speedup: float  # over one thread
-    seconds: float
-    serial_share: float  # of the time on one thread, that which lies outside every job
-    jobs: int
+# A short call is recorded several times, so that an interruption does not pass for a long task.
+REPEATS, REPEAT_SECONDS = 4, 0.8
 
 
 class HandOff(NamedTuple):
@@ -44,19 +37,14 @@ class HandOff(NamedTuple):
         return self.spinning if idle_seconds < SPIN_SECONDS else self.asleep
 
 
-def model(call, cores, repeats=3, costs=None):
-    """Model `call()`, which must leave `n_jobs` at its default, on this many cores.
+def model(call, cores):
+    """Return the seconds of `call()` on this many cores, and those of the same tasks on one.
 
-    `costs` is a `HandOff`. By default it is measured, which needs two idle cores.
+    The call must leave `n_jobs` at its default. Timing a hand-off needs two idle cores.
     """
-    alone, _ = recording(call, 1, repeats)
-    gaps, events = recording(call, cores, repeats)
+    gaps, events = recording(call, cores)
     (steps,) = parse(gaps, events).tasks
-    seconds = Replay(cores, costs or hand_off()).run(steps)
-    serial = sum(step for step in steps if not isinstance(step, Loop))
-    jobs = sum(chunks > 0 for chunks, _, _ in events) - 1
-    # A finer cut may add work, which must not count as a gain.
-    return Model(min(sum(alone), sum(gaps)) / seconds, seconds, serial / sum(gaps), jobs)
+    return Replay(cores, hand_off()).run(steps), sum(gaps)
 
 
 @contextmanager
@@ -70,10 +58,12 @@ def pretend(cores):
         threads._cores.cache_clear()
 
 
-def recording(call, cores, repeats):
-    """Return the seconds between events, each the least of `repeats` runs, and the events."""
+def recording(call, cores):
+    """Return the seconds between events, each the least of a few runs, and the events."""
+    runs, deadline = [], time.perf_counter() + REPEAT_SECONDS
     with threadpool_limits(1, user_api="blas"), pretend(cores):
-        runs = [np.array(record(call)) for _ in range(repeats)]
+        while len(runs) < REPEATS and time.perf_counter() < deadline:
+            runs.append(np.array(record(call)))
     # A first run may have filled a cache, and so have other jobs.
     alike = [run[:, 0] for run in runs if np.array_equal(run[:, 1:], runs[-1][:, 1:])]
     return np.diff(alike).min(axis=0).tolist(), runs[-1][:, 1:].astype(int).tolist()

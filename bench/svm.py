@@ -18,6 +18,9 @@ MEAN_TARGETS = {"scikit-learn": 20, "intelex": 6}
 BEST_PEER_TARGET = 1.5
 # CSR takes three times the bytes of a float32 entry, and loses on anything denser than this.
 SPARSE_DENSITY = 0.25
+# Seconds after which a peer is stopped. Its ratio is then a lower bound, and so is the mean.
+PATIENCE = 30
+DEFAULT_CACHE_BYTES = 200 * 2**20
 
 
 class Case(NamedTuple):
@@ -52,8 +55,9 @@ CASES = [
 def main(run):
     ratios = [_compare(run, case) for case in CASES if run.wants(case.name, case.name)]
     for peer, target in MEAN_TARGETS.items():
-        if ratios and not math.isnan(ratios[0][peer]):
-            mean = geometric_mean(ratio[peer] for ratio in ratios)
+        if ratios and not math.isnan(ratios[0][peer].seconds):
+            mean = geometric_mean(ratio[peer].seconds for ratio in ratios)
+            is_bound = any(ratio[peer].stopped for ratio in ratios)
             complete = len(ratios) == len(CASES)
             if complete:
                 run.ratios.append({"case": "SVM fit, geometric mean", "peer": peer, "ratio": mean})
@@ -61,7 +65,7 @@ def main(run):
                 {
                     "Geometric mean": f"{len(ratios)} of {len(CASES)} cases",
                     "Peer, at its defaults": peer,
-                    "Ratio": number(mean, "×"),
+                    "Ratio": "> " * is_bound + number(mean, "×"),
                     "Target": at_least(mean if complete else math.nan, target),
                 }
             )
@@ -92,11 +96,12 @@ def _fit(case, X, y):
 
 
 def _compare(run, case):
+    """Print a row, and return each peer's time at its defaults, in units of mlfast's."""
     X, y = load(run, case)
     ours, quality = _fit(case, X, y)
     modules = {peer: run.library(peer, ".svm") for peer in MEAN_TARGETS}
     defaults = {
-        peer: run.peer(module and partial(case.model(module).fit, X, y))
+        peer: run.peer(module and partial(case.model(module).fit, X, y), limit=PATIENCE)
         for peer, module in modules.items()
     }
     setting, best = _best_setting(case, X, y, modules, defaults)
@@ -109,7 +114,7 @@ def _compare(run, case):
         "Target": at_least(best.seconds / ours.seconds, BEST_PEER_TARGET),
     }
     run.row(cells | quality | {"Peak": memory(ours)})
-    return {peer: theirs.seconds / ours.seconds for peer, theirs in defaults.items()}
+    return {peer: theirs.times(1 / ours.seconds) for peer, theirs in defaults.items()}
 
 
 def _best_setting(case, X, y, modules, defaults):
@@ -117,9 +122,13 @@ def _best_setting(case, X, y, modules, defaults):
     tried = {peer: defaults[peer] for peer, module in modules.items() if module}
     if not tried:
         return "-", Measurement()
-    inputs = {"cache 4000": X}
+    inputs = {}  # the likeliest to win come first, which cuts the others short
     if not sparse.issparse(X) and np.count_nonzero(X) < SPARSE_DENSITY * X.size:
         inputs["CSR, cache 4000"] = sparse.csr_matrix(X)
+    # The default cache may already hold the float32 matrix of the largest pair of classes.
+    classes = [len(y)] if case.estimator == "SVR" else np.unique(y, return_counts=True)[1]
+    if 4 * sum(sorted(classes)[-2:]) ** 2 > DEFAULT_CACHE_BYTES:
+        inputs["cache 4000"] = X
     for peer in sorted(tried, key=lambda peer: tried[peer].seconds):
         for label, rows in inputs.items():
             fit = partial(case.model(modules[peer], cache_size=4000).fit, rows, y)
