@@ -17,8 +17,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import mlfast
 from mlfast import KernelClassifier, KernelRegressor
 from mlfast._kernel.formula import RADIAL_KERNELS
-from mlfast._solvers.widths.descent import Descent, Table
-from mlfast._solvers.widths.objective import EVEN_ROWS
+from mlfast._solvers.widths.descent import Descent
+from mlfast._solvers.widths.objective import EVEN_ROWS, Table
 
 rng = np.random.default_rng(0)
 ROWS = rng.normal(size=(3000, 13))
@@ -51,7 +51,9 @@ def test_estimator_checks(estimator, check):
 
 
 @pytest.mark.parametrize("kind", RADIAL_KERNELS.values())
-def test_the_loss_is_that_of_refits_and_a_process_and_its_gradient_equals_finite_differences(kind):
+def test_the_loss_is_that_of_refits_and_a_process_and_its_gradient_equals_finite_differences(
+    isa, kind
+):
     rng = np.random.default_rng(1)
     X = np.column_stack([np.exp(ROWS[:40, :2]), ROWS[:40, 2] > 0, np.ones(40)])
     targets, weights, rows = ROWS[:40, 3:5].copy(), rng.uniform(1, 2, 40), np.arange(40)
@@ -69,6 +71,7 @@ def test_the_loss_is_that_of_refits_and_a_process_and_its_gradient_equals_finite
     assert descent.loss([rows], 1) == pytest.approx(40 / 2 * blend)
 
     weights[::3] /= 10
+    descent.table = Table(X, targets, weights)
     gradient = descent.gradient([rows], 1)
     for _ in range(4):
         direction, losses = rng.normal(size=len(start)), []

@@ -27,9 +27,9 @@ from mlfast._kernel.operator import Expansion, KernelOperator
 from mlfast._runtime.threads import thread_count
 from mlfast._solvers.kernel_models.landmark_choice import choose_landmarks, sample_size
 from mlfast._solvers.widths.copies import originals
-from mlfast._solvers.widths.descent import Table
 from mlfast._solvers.widths.embedding import Embedding
 from mlfast._solvers.widths.learning import Learned, Learning, learn
+from mlfast._solvers.widths.objective import Table
 from mlfast._storage.state import State
 from mlfast._validation import (
     check_integer,

@@ -10,22 +10,17 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from mlfast._data.types import Doubles, Indices
 from mlfast._kernel.formula import RadialKernel
-from mlfast._linalg.dense import product
-from mlfast._runtime.pool import parallel_map
-from mlfast._solvers.widths.copies import originals
-from mlfast._solvers.widths.embedding import Embedding, Segments
-from mlfast._solvers.widths.loops import height_gradient, warp_rows
-from mlfast._solvers.widths.neighbours import Neighbours
-from mlfast._solvers.widths.objective import Block, Objective
+from mlfast._solvers.widths.embedding import Embedding
+from mlfast._solvers.widths.objective import STEP_BLOCKS, Objective, Table
 
 # These were chosen on twenty tables of 300 to 20,000 rows. Halving or doubling any changes little.
-STEP_BLOCKS = 8
 STEPS_PER_CUT = 6  # at most; the rows are then cut into blocks afresh
 RATE, USUAL_STEPS = 0.2, 60  # a shorter descent takes longer steps
 MOMENTUM, MEMORY = 0.7, 0.9  # short, as a descent has only tens of steps
@@ -52,21 +47,6 @@ RATES = 1.5, 1, 1, 0.5, 0.5, 0.3
 STIFFNESSES = 0.1, 0.1, 1.5, 25, 2, 200
 
 
-class Table:
-    """The rows to learn from. The targets are centred, and the weights have a mean of about 1."""
-
-    def __init__(self, X: Doubles, targets: Doubles, weights: Doubles) -> None:
-        self.X, self.targets, self.weights = X, targets, weights
-        self.originals = originals(X, targets)
-        self.segments, self.neighbours = Segments(X), Neighbours(X)
-
-
-class _Fit(NamedTuple):
-    X: Doubles
-    warped: Doubles
-    block: Block
-
-
 class Descent:
     """One kernel's parameters, on their way through `steps` steps on some `rows` of a table."""
 
@@ -80,13 +60,13 @@ class Descent:
     ) -> None:
         self.table, self.kernel, self.steps, self.taken = table, kind.of_unit_width(), steps, 0
         self._row_sets, self._rng = table.neighbours.row_sets(rows), rng
-        segments, features = table.segments, table.X.shape[1]
+        segments, features = table.segments, len(table.segments.knots)
         # The Laplacian's merit is that it treats each column apart.
         mixed = features if kind.power == 2 and 1 < features <= MIXED_FEATURES else 0
         column = features, 1
         self._shapes = (1,), (1,), column, segments.masses.shape, column, (mixed, mixed)
         sizes = [math.prod(shape) for shape in self._shapes]
-        self._ends = np.cumsum(sizes)
+        self._slices = [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
         self._rates = np.repeat(RATES, sizes) * RATE * max(USUAL_STEPS / steps, 1) ** 0.5
         self._stiffnesses = np.repeat(STIFFNESSES, sizes)
         self.vector, self._momentum, self._squares = np.zeros((3, sum(sizes)))
@@ -121,31 +101,20 @@ class Descent:
         return blocks[: STEPS_PER_CUT * STEP_BLOCKS]
 
     def loss(self, blocks: Sequence[Indices], threads: int) -> float:
-        return self._fit(blocks, self.embedding(), threads)[0].value
+        return self._objective(blocks, self.embedding(), threads).value
 
     def gradient(self, blocks: Sequence[Indices], threads: int) -> Doubles:
         """Return the gradient of `loss` in `vector`, and update `error`."""
-        knots, heights, mixing = embedding = self.embedding()
-        objective, fits = self._fit(blocks, embedding, threads)
+        embedding = self.embedding()
+        objective, rises = self._objective(blocks, embedding, threads), np.diff(embedding.heights)
         # The recent error sets the scale, or a step whose rows are all easy would count as much.
         kept = MOMENTUM if self.taken else 0
         self.error = kept * self.error + (1 - kept) * objective.error
-        slopes = objective.slopes(self.error)
-
-        def of_block(fit: _Fit) -> tuple[float, Doubles, Doubles | float]:
-            X, warped, block = fit
-            in_rows, in_alpha = block.gradient(slopes)
-            if mixing is None:
-                return in_alpha, height_gradient(X, knots, in_rows), 0.0
-            in_heights = height_gradient(X, knots, product(in_rows, mixing.T, 1))
-            return in_alpha, in_heights, product(warped.T, in_rows, 1)
-
-        results: Any = zip(*parallel_map(of_block, fits, threads), strict=True)
-        in_alpha, in_heights, in_mixing = (sum(each[1:], each[0]) for each in results)
+        in_alpha, in_heights, in_mixing = objective.gradient(self.error, threads)
         gradient = np.empty(len(self.vector))
         parts = self._parts(gradient)
         # A rise lifts every later knot. That all heights then shift alike moves no distance.
-        parts.segments[:] = np.cumsum(in_heights[:, :0:-1], axis=1)[:, ::-1] * np.diff(heights)
+        parts.segments[:] = np.cumsum(in_heights[:, :0:-1], axis=1)[:, ::-1] * rises
         parts.columns[:] = parts.segments.sum(axis=1, keepdims=True)
         parts.linearity[:] = (parts.segments * self.table.segments.gaps).sum(axis=1, keepdims=True)
         parts.alpha[:], parts.scale[:], parts.mixing[:] = in_alpha, parts.columns.sum(), in_mixing
@@ -178,21 +147,9 @@ class Descent:
         np.clip(parts.linearity, -1, 0.5, out=parts.linearity)
 
     def _parts(self, vector: Doubles) -> Parameters:
-        pieces = zip(np.split(vector, self._ends[:-1]), self._shapes, strict=True)
-        return Parameters(*(piece.reshape(shape) for piece, shape in pieces))
+        pieces = zip(self._slices, self._shapes, strict=True)
+        return Parameters(*(vector[piece].reshape(shape) for piece, shape in pieces))
 
-    def _fit(
-        self, blocks: Sequence[Indices], embedding: Embedding, threads: int
-    ) -> tuple[Objective, list[_Fit]]:
-        table, (knots, heights, mixing) = self.table, embedding
-
-        def of_block(rows: Indices) -> _Fit:
-            X, targets, weights = table.X[rows], table.targets[rows], table.weights[rows]
-            warped = warp_rows(X, knots, heights)
-            Z = warped if mixing is None else product(warped, mixing, 1)
-            distinct = np.unique(table.originals[rows], return_index=True)[1]
-            count = float(np.minimum(weights[distinct], 1).sum())
-            return _Fit(X, warped, Block(self.kernel, Z, targets, weights, self.alpha, count))
-
-        fits = parallel_map(of_block, blocks, threads)
-        return Objective([fit.block for fit in fits], len(self._row_sets[-1])), fits
+    def _objective(self, blocks: Sequence[Indices], at: Embedding, threads: int) -> Objective:
+        count = len(self._row_sets[-1])
+        return Objective(self.table, count, blocks, self.kernel, at, self.alpha, threads)

@@ -13,7 +13,7 @@ import numpy as np
 
 from mlfast._data.types import Doubles
 from mlfast._linalg.dense import product
-from mlfast._solvers.widths.loops import warp_rows
+from mlfast._solvers.widths.warp import warp_rows
 
 # A segment holds at least this many rows. More segments than this gained nothing on real tables.
 SEGMENT_ROWS, MOST_SEGMENTS = 25, 24
@@ -68,6 +68,13 @@ class Segments:
             self.masses[used], self.gaps[used] = masses, gaps - np.average(gaps, weights=masses)
             self.crossings[used] = 2 * middles * (1 - middles)
         self._middles = np.arange(features), np.count_nonzero(self.masses, axis=1) // 2
+
+    def places(self, X: Doubles) -> Doubles:
+        """Return the index of each value's segment, plus how far along it the value lies."""
+        last = np.count_nonzero(self.masses, axis=1, keepdims=True)
+        return Embedding(self.knots, np.minimum(np.arange(float(self.knots.shape[1])), last), None)(
+            X
+        )
 
     def heights(self, rises: Doubles) -> Doubles:
         """Return the heights of the knots, with each column's middle one at 0."""

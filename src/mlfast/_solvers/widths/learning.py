@@ -13,8 +13,9 @@ import numpy as np
 
 from mlfast._data.types import Doubles, Indices
 from mlfast._kernel.formula import Gaussian, Laplacian, Matern12, Matern32, Matern52, RadialKernel
-from mlfast._solvers.widths.descent import Descent, Table
+from mlfast._solvers.widths.descent import Descent
 from mlfast._solvers.widths.embedding import Embedding
+from mlfast._solvers.widths.objective import Table
 
 FOLDS = 5
 # This many held-out rows fix a 90% interval's coverage to about 1.5%.

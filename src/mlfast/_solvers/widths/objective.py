@@ -1,10 +1,9 @@
-"""How well kernel ridge suits some blocks of rows, and the gradient of that.
+"""How well an embedding and a penalty suit a table, as some of its blocks of rows estimate that.
 
-With A = (K + alpha / w)⁻¹ and θ = A y, a row that is left out has the error rᵢ = θᵢ / Aᵢᵢ. For a
-table of m rows, the objective blends two negative log likelihoods, each at its best scale:
+For a table of m rows, the objective blends two negative log likelihoods, each at its best scale:
 
-    (m / 2) log(mean of w r²)                            of those errors
-    (m / 2) (log(yᵀθ / rows) - log det A / rows)         of a Gaussian process
+    (m / 2) log(mean of w r²)                          of the leave-one-out errors r
+    (m / 2) (log(yᵀθ / rows) - log det A / rows)       of a Gaussian process
 
 The first does not take the noise to be normal or the same everywhere, and predicts far better on
 thousands of rows. The second charges for a flexible kernel, without which tens of rows are overfit.
@@ -14,97 +13,76 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
-from mlfast._data.types import Doubles
+from mlfast._data.types import Doubles, Indices
 from mlfast._kernel.formula import RadialKernel
-from mlfast._kernel.low_rank import without_subnormals
-from mlfast._kernel.operator import KernelOperator
-from mlfast._linalg.cholesky import Cholesky
-from mlfast._linalg.dense import add_product, product, substitute
-from mlfast._solvers.widths.loops import signed_sums
+from mlfast._runtime.pool import parallel_map
+from mlfast._solvers.widths.block import Block
+from mlfast._solvers.widths.copies import originals
+from mlfast._solvers.widths.embedding import Embedding, Segments
+from mlfast._solvers.widths.neighbours import BLOCK_ROWS, Neighbours
 
+STEP_BLOCKS = 8
 # On a table of this many rows, the two likelihoods have equal shares.
 EVEN_ROWS = 300
 # A mean squared error below this is perfect, for targets of unit variance.
 NO_ERROR = 1e-12
 
 
-class Sums(NamedTuple):
-    """What the objective needs from a block, or its derivatives in those."""
+class Table:
+    """The rows to learn from. The targets are centred, and the weights have a mean of about 1."""
 
-    squares: float  # Σ w r²
-    norm: float  # yᵀθ
-    volume: float  # -log det A
-
-
-class Block:
-    """Kernel ridge on the rows Z, in the units in which the kernel has σ = 1.
-
-    They count as `rows` observations. That leaves out copies and rows of little weight, whose
-    agreement with the fit would pass for a lack of noise.
-    """
-
-    def __init__(
-        self,
-        kernel: RadialKernel,
-        Z: Doubles,
-        targets: Doubles,
-        weights: Doubles,
-        alpha: float,
-        rows: float,
-    ) -> None:
-        self._kernel, self._Z, self._weights, self._noise = kernel, Z, weights, alpha / weights
-        self._entries = self._entries_of(kernel)
-        root, inverse_root = self._entries.copy(), np.eye(len(Z))
-        root.flat[:: len(Z) + 1] += self._noise
-        Cholesky(root, np.zeros(len(Z)), 1)
-        substitute(root, inverse_root, 1)
-        self._inverse = product(inverse_root.T, inverse_root, 1)
-        self._theta = product(self._inverse, targets, 1)
-        self._errors = self._theta / self._inverse.diagonal()[:, None]
-        self.weight, self.rows = float(weights.sum()), rows
-        self.sums = Sums(
-            float(np.einsum("i,it,it->", weights, self._errors, self._errors)),
-            float(np.einsum("it,it->", targets, self._theta)),
-            2 * float(np.log(root.diagonal()).sum()) + (self.rows - len(Z)) * math.log(alpha),
-        )
-
-    def gradient(self, slopes: Sums) -> tuple[Doubles, float]:
-        """Return the derivatives of slopes · sums, in Z and in log alpha."""
-        A, Z, theta = self._inverse, self._Z, self._theta
-        in_theta = self._errors * (2 * slopes.squares * self._weights / A.diagonal())[:, None]
-        pulled = product(A, in_theta, 1) + slopes.norm * theta
-        in_entries = slopes.volume * A
-        add_product(
-            np.hstack([pulled, theta]), np.hstack([theta, pulled]).T, in_entries, 1, scale=-0.5
-        )
-        add_product(A, A, in_entries, 1, weights=np.einsum("it,it->i", in_theta, self._errors))
-        in_alpha = float(np.einsum("i,i", in_entries.diagonal(), self._noise))
-        in_alpha += slopes.volume * (self.rows - len(Z))
-        in_entries *= self._kernel.falloff(self._entries, self._entries_of)
-        if self._kernel.power == 1:
-            return -2 * signed_sums(in_entries, Z), in_alpha
-        return 2 * (product(in_entries, Z, 1) - in_entries.sum(axis=1)[:, None] * Z), in_alpha
-
-    def _entries_of(self, kernel: RadialKernel) -> Doubles:
-        return without_subnormals(kernel, KernelOperator(kernel, self._Z, 1).matrix(None, 1))
+    def __init__(self, X: Doubles, targets: Doubles, weights: Doubles) -> None:
+        self.weights, self.originals = weights, originals(X, targets)
+        self.segments, self.neighbours = Segments(X), Neighbours(X)
+        # How far each counts as a row. A copy or a light row would pass for a lack of noise.
+        self.shares = np.minimum(weights, 1) / np.bincount(self.originals)[self.originals]
+        columns = self.segments.places(X), np.ascontiguousarray(targets), weights
+        self.blocks = [Block(*columns, min(len(X), BLOCK_ROWS)) for _ in range(STEP_BLOCKS)]
 
 
 class Objective:
-    """The objective of a table with `count` rows, as some of its blocks estimate it."""
+    """The objective of `count` rows of the table. A later one takes over the table's blocks."""
 
-    def __init__(self, blocks: Sequence[Block], count: int) -> None:
-        squares, norm, volume = map(sum, zip(*(block.sums for block in blocks), strict=True))
-        weight, rows = sum(each.weight for each in blocks), sum(each.rows for each in blocks)
+    def __init__(
+        self,
+        table: Table,
+        count: int,
+        blocks: Sequence[Indices],
+        kernel: RadialKernel,
+        embedding: Embedding,
+        alpha: float,
+        threads: int,
+    ) -> None:
+        def fit(pair: tuple[Block, Indices]) -> tuple[float, float, float]:
+            return pair[0].fit(pair[1], kernel, embedding.heights, embedding.mixing, alpha)
+
+        sums = []
+        for first in range(0, len(blocks), STEP_BLOCKS):
+            sums += parallel_map(fit, zip(table.blocks, blocks[first:], strict=False), threads)
+        squares, norm, volume = map(sum, zip(*sums, strict=True))
+        members = np.concatenate(blocks)
+        weight, rows = float(table.weights[members].sum()), float(table.shares[members].sum())
+        # What does not count as a row adds about log alpha to the volume, which is taken out.
+        self._blocks, self._uncounted = table.blocks[: len(blocks)], len(members) - rows
+        volume -= self._uncounted * math.log(alpha)
         self.error, amplitude = squares / weight + NO_ERROR, norm / rows + NO_ERROR
         process = count / 2 * EVEN_ROWS / (EVEN_ROWS + count)
         errors = count / 2 - process
         self.value = errors * math.log(self.error) + process * (math.log(amplitude) + volume / rows)
-        self._slopes = Sums(errors / weight, process / rows / amplitude, process / rows)
+        self._slopes = errors / weight, process / rows / amplitude, process / rows
 
-    def slopes(self, error: float) -> Sums:
-        """Return the derivatives of `value` in each block's sums, at this mean squared error."""
-        return self._slopes._replace(squares=self._slopes.squares / error)
+    def gradient(self, error: float, threads: int) -> tuple[float, Doubles, Doubles]:
+        """Differentiate `value`, at this mean squared error, in log alpha, heights and mixing.
+
+        That needs an objective of at most STEP_BLOCKS blocks.
+        """
+        squares, norm, volume = self._slopes
+        parts: Any = parallel_map(
+            lambda block: block.gradient(squares / error, norm, volume), self._blocks, threads
+        )
+        in_alpha, in_heights, in_mixing = (sum(p[1:], p[0]) for p in zip(*parts, strict=True))
+        return in_alpha - volume * self._uncounted, in_heights, in_mixing

@@ -1,0 +1,18 @@
+from mlfast._data.types import Doubles, Indices
+from mlfast._kernel.formula import RadialKernel
+
+class Block:
+    def __init__(
+        self, places: Doubles, targets: Doubles, weights: Doubles, most_rows: int
+    ) -> None: ...
+    def fit(
+        self,
+        rows: Indices,
+        kernel: RadialKernel,
+        heights: Doubles,
+        mixing: Doubles | None,
+        alpha: float,
+    ) -> tuple[float, float, float]: ...
+    def gradient(
+        self, squares: float, norm: float, volume: float
+    ) -> tuple[float, Doubles, Doubles]: ...

@@ -1,0 +1,3 @@
+from mlfast._data.types import Doubles
+
+def warp_rows(X: Doubles, knots: Doubles, heights: Doubles) -> Doubles: ...
