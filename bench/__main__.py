@@ -23,6 +23,7 @@ from bench import (
     kernel,
     large_svm,
     linear,
+    linear_classifiers,
     pipelines,
     ridge,
     scaling,
@@ -41,6 +42,7 @@ SECTIONS = {
     "F": cores,
     "G": large_svm,
     "I": self_tuning,
+    "J": linear_classifiers,
     "scaling": scaling,
     "sweep": sweep,
 }

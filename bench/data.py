@@ -5,7 +5,9 @@ sets are ordered by class or by time.
 """
 
 import numpy as np
+from scipy import sparse
 from sklearn.datasets import load_svmlight_file
+from sklearn.feature_extraction.text import TfidfTransformer
 
 LIBSVM = "the LIBSVM data collection"
 UCI = "the UCI Machine Learning Repository"
@@ -25,6 +27,8 @@ SOURCES = {
     "magic.npz": f"19,020 × 10, MAGIC Gamma Telescope, from {UCI}",
     "mnist.npz": "70,000 × 784, MNIST with the training part first, pixels 0-255",
     "mnist_10k.npz": "10,000 × 784, test part of MNIST (LeCun, Cortes and Burges), pixels 0-255",
+    "news20_X.npz": "18,846 × 130,107, sparse word counts of 20 Newsgroups (Lang), split by date",
+    "news20_y.npz": "their 20 classes, as y",
     "protein_casp.npz": f"45,730 × 9, Protein Tertiary Structure (CASP), from {UCI}",
     "reuters_moneyfx.train.svmlight.gz": "7,770 × 8,315, Reuters-21578 as in the LASVM paper",
     "skin.npz": f"245,057 × 3, Skin Segmentation, from {UCI}",
@@ -32,6 +36,7 @@ SOURCES = {
     "usps.npz": "7,291 × 256, training part of the USPS digits (LeCun et al.), pixels in [-1, 1]",
     "w8a.npz": f"49,749 × 300, training part, from {LIBSVM}",
 }
+NEWS20 = ("news20_X", "news20_y")
 _FILE_OF = {file.partition(".")[0]: file for file in SOURCES}
 
 
@@ -55,6 +60,14 @@ def load(file, *, standardise=False, rows=None, seed=0):
         X, y = load_svmlight_file(file)
     order = np.random.default_rng(seed).permutation(len(y))[:rows]
     return standardised(X[order]) if standardise else X[order], y[order]
+
+
+def news20(directory, rows=11_314):
+    """Return the shuffled training part of 20 Newsgroups, as tf-idf, and y."""
+    order = np.random.default_rng(0).permutation(rows)
+    counts = sparse.load_npz(path(directory, "news20_X")).tocsr()[order]
+    with np.load(path(directory, "news20_y")) as arrays:
+        return TfidfTransformer().fit_transform(counts), arrays["y"][order]
 
 
 def standardised(values):

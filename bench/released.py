@@ -130,6 +130,11 @@ CASES = {
     "SVC.predict, all of magic": _prediction(slice(None)),
     "SVCCV, svmguide1": _fit(mlfast.SVCCV(), "svmguide1"),
     "SVC(probability=True), magic": _fit(mlfast.SVC(probability=True), "magic", 10_000),
+    "Linear SVC, news20": Case(
+        lambda run: partial(mlfast.SVC(kernel="linear").fit, *data.news20(run.directory)),
+        data.NEWS20,
+        4,
+    ),
     "Groups: Ridge, flights by plane": _groups(mlfast.Ridge(), 15),
     "Groups: KernelRidge, flights by plane": _groups(mlfast.KernelRidge(), 4),
     "Groups: SVR, flights by plane": _groups(mlfast.SVR(), 2),

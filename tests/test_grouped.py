@@ -85,6 +85,9 @@ def test_a_batch_equals_separate_fits(estimator, y, tolerance, weights, tmp_path
     [
         SVC(C=5, tol=1e-9),
         SVC(kernel="matern52", class_weight="balanced", tol=1e-9),
+        mlfast.LogisticRegression(C=30, class_weight="balanced", tol=1e-9),
+        mlfast.LogisticRegression(fit_intercept=False, tol=1e-9),
+        mlfast.LinearSVC(class_weight={1: 3}, tol=1e-9),
     ],
 )
 def test_a_batch_of_two_classes_equals_separate_fits(estimator, weights, tmp_path):
@@ -126,6 +129,15 @@ def test_hard_groups_equal_separate_fits(seed, estimator, kind):
     assert_as_separate_fits(model, A, y, None, 1e-8, keys)
 
 
+@pytest.mark.parametrize("estimator", [mlfast.LogisticRegression(), mlfast.LinearSVC()])
+def test_a_batch_of_linear_classifiers_takes_raw_columns(estimator):
+    rows = KEYS >= 60
+    raw, y = X[rows] * [1e5, 1e-6, 0, 30] + [1.7e9, 0, 7, 500], Y[rows] > 0
+    model = GroupedModel(estimator, 0).fit(np.column_stack([KEYS[rows], raw]), y)
+    assert not model._stages[0]["models"]
+    assert_as_separate_fits(model, raw, y, None, 1e-5, KEYS[rows])
+
+
 def test_large_groups_get_their_own_fit():
     keys = np.arange(70_000) // 69_990
     A = rng.normal(size=(len(keys), 2))
@@ -159,6 +171,12 @@ def test_every_estimator_takes_tiny_groups_and_is_saved(name, tmp_path):
     if hasattr(model, "score"):
         lone = table[:, 0] == 0
         assert model.predict(table[lone]).tolist() == pytest.approx(y[lone].tolist())
+
+
+def test_a_group_too_small_for_the_folds_gets_plain_ridge():
+    model = GroupedModel(mlfast.RidgeCV(cv=5), 0).fit(TABLE, Y)
+    assert_allclose(model[30].coef_, Ridge().fit(X[KEYS == 30], Y[KEYS == 30]).coef_)
+    assert isinstance(model[60], mlfast.RidgeCV)
 
 
 def test_intervals_come_from_each_groups_model():

@@ -13,7 +13,7 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from mlfast import LinearSVC, LogisticRegression, linear_classifiers
-from mlfast._solvers.linear import classifiers
+from mlfast._solvers.linear import classifiers, one_against_rest
 
 MODELS = [LogisticRegression(), LinearSVC(), LinearSVC(loss="hinge")]
 every_model = pytest.mark.parametrize("model", MODELS, ids=repr)
@@ -98,6 +98,33 @@ def test_every_route_finds_the_same_model(monkeypatch, model, route, classes, la
     assert_allclose(model.fit(layout(X), y, weights).decision_function(X), expected, atol=1e-4)
 
 
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("model", MODELS[1:], ids=repr)
+def test_a_wide_table_with_a_raw_column_converges(monkeypatch, model, layout):
+    X, y = problem(120, 150, density=0.1)
+    X[:, 0], weights = 1e4 * (np.arange(120) % 7 + y), np.arange(120) % 4
+    expected = clone(model).set_params(tol=1e-7).fit(X, y, weights).decision_function(X)
+    monkeypatch.setattr(classifiers, "hessian_is_affordable", lambda *_: False)
+    model = clone(model).fit(layout(X), y, weights)
+    assert model.n_iter_ > one_against_rest.IDLE_SWEEPS  # coordinate descent alone cannot
+    assert_allclose(model.decision_function(X), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("model", MODELS[:2], ids=repr)
+def test_a_difference_of_timestamps_is_found(model):
+    X, y = problem(400, 2)
+    start = 1.7e9 + 1e8 * X[:, 0]
+    raw, plain = np.c_[start, start + X[:, 1]], np.c_[start, X[:, 1]]
+    model = clone(model).set_params(C=1e6, intercept_scaling=1e3)
+    expected = clone(model).fit(plain, y).decision_function(plain)
+    assert_allclose(model.fit(raw, y).decision_function(raw), expected, atol=1e-3)
+
+
+def test_classes_that_repeat_with_the_days_of_the_week():
+    X, y = problem(15_000, 3)[0], np.arange(15_000) % 7  # every seventh row is of one class
+    assert gradient_share(LogisticRegression().fit(X, y), X, y) < 1e-6
+
+
 @every_model
 @pytest.mark.parametrize(("shape", "classes"), [((16_000, 6), 7), ((500, 4000), 9)])
 def test_any_number_of_threads_gives_the_same_bits(monkeypatch, model, shape, classes):
@@ -171,6 +198,7 @@ def test_warm_start_resumes():
     model = LogisticRegression(warm_start=True).fit(X + 5, y)
     assert model.n_iter_[0] > 3
     assert model.fit(X + 5, y).n_iter_[0] == 1
+    assert gradient_share(model.fit(X * 1e4, y), X * 1e4, y) < 1e-6  # from far away
 
 
 def test_scikit_learns_parameters_are_taken_or_refused_by_name():

@@ -32,6 +32,15 @@ def test_a_support_vector_machine_needs_no_pair_updates(monkeypatch, model, shap
     assert model.dual_coef_.sum() == pytest.approx(given.dual_coef_.sum(), abs=1e-9)
 
 
+@pytest.mark.parametrize("rows", [300, 3000])
+def test_raw_columns_reach_the_optimum(rows):
+    X, y = problem(rows, 4)
+    X *= [1e4, 1e3, 1, 0.1]
+    model = mlfast.SVC(kernel="linear").fit(X, y)
+    free = mlfast.LinearSVC(loss="hinge", intercept_scaling=1e6, tol=1e-7).fit(X, y)
+    assert_allclose(model.decision_function(X), free.decision_function(X), atol=1e-2)
+
+
 def test_memory_follows_the_stored_values():
     rng = np.random.default_rng(0)
     X = sparse.random_array((2000, 2**20), density=20 / 2**20, format="csr", random_state=rng)

@@ -13,7 +13,7 @@ from test_linear import NIST, problem, read_nist
 
 import mlfast
 from mlfast import LinearRegression, Ridge, RidgeCV
-from mlfast._solvers.linear import non_negative
+from mlfast._solvers.linear import direct, non_negative
 
 
 @pytest.mark.parametrize("copies", [1, 3000])
@@ -139,3 +139,15 @@ def test_ridge_cv_equals_scikit_learns(options):
     theirs = linear_model.RidgeCV(alphas, **options | folds).fit(X, y, weights)
     for name in vars(theirs).keys() & {"alpha_", "best_score_", "coef_", "cv_results_"}:
         assert_allclose(getattr(ours, name), getattr(theirs, name), rtol=1e-8)
+
+
+def test_a_wide_sparse_ridge_with_even_columns_takes_few_steps(monkeypatch):
+    rng = np.random.default_rng(0)
+    X = sparse.random_array((3000, 15_000), density=0.006, format="csr", random_state=rng)
+    y, weights = rng.normal(size=3000), np.arange(3000) % 3.0
+    monkeypatch.setattr(direct, "SPARSE_MAX_ITER", 100)  # standardised columns need more
+    monkeypatch.setattr(direct, "solve_wide", None)
+    model = Ridge().fit(X, y, weights)
+    errors = weights * (y - model.predict(X))
+    assert_allclose(errors @ X, model.coef_, atol=1e-10)
+    assert abs(errors.sum()) < 1e-9

@@ -37,6 +37,7 @@ from mlfast._validation import (
 from mlfast._validation.keys import as_table, key_positions, plain_key, read_keys, without_columns
 from mlfast.kernel_models import KernelRidge
 from mlfast.linear import LinearRegression, Ridge
+from mlfast.linear_classifiers import LinearSVC, LogisticRegression
 from mlfast.scaler import FeatureScaler
 from mlfast.svm import SVC, SVR
 
@@ -46,6 +47,8 @@ BATCHES: dict[type, type[batches.Batch]] = {
     Ridge: batches.LinearBatch,
     KernelRidge: batches.KernelRidgeBatch,
     SVR: batches.SVRBatch,
+    LogisticRegression: classifier_batches.LogisticBatch,
+    LinearSVC: classifier_batches.LinearSVCBatch,
     SVC: classifier_batches.SVCBatch,
 }
 KEYS_SHOWN = 5

@@ -16,17 +16,12 @@ from mlfast._data.types import FLOAT64, Doubles, Indices
 from mlfast._estimator.base import Classifier, atomic_fit
 from mlfast._estimator.blocks import Blocks, SplitRows, split_classes, split_matrix
 from mlfast._runtime.threads import thread_count
-from mlfast._solvers.linear.classifiers import (
-    Fitted,
-    Objective,
-    OneAgainstRest,
-    Survey,
-    fit_logistic,
-    fit_logistic_in_blocks,
-)
+from mlfast._solvers.linear.classifiers import Fitted, Objective
 from mlfast._solvers.linear.design import SplitDesign
 from mlfast._solvers.linear.hypothesis import hypothesis
+from mlfast._solvers.linear.logistic import Survey, fit_logistic, fit_logistic_in_blocks
 from mlfast._solvers.linear.newton import Limits
+from mlfast._solvers.linear.one_against_rest import OneAgainstRest
 from mlfast._solvers.probabilities import probabilities, winners
 from mlfast._storage.state import State
 from mlfast._validation import (

@@ -137,6 +137,10 @@ class RidgeCV(CrossValidated, LinearModel):
         if "cv_results_" in state.unchecked:
             state.array("cv_results_", None, *targets, None, finite=False)
 
+    def _candidate(self) -> Ridge:
+        """Return the plain estimator, for a group with too few rows to fill the folds."""
+        return Ridge(fit_intercept=self.fit_intercept, n_jobs=self.n_jobs)
+
     def _alphas(self) -> Doubles:
         check_option(self.gcv_mode, "gcv_mode", [None, "auto", "svd", "eigen"])
         for name in ("store_cv_results", "alpha_per_target"):

@@ -20,6 +20,7 @@ from mlfast._solvers.groups.kernel import fit_svm
 from mlfast._solvers.groups.newton import fit_newton
 from mlfast._solvers.groups.passes import group_statistics
 from mlfast._solvers.groups.rows import GroupedRows
+from mlfast._solvers.linear.design import penalised_point
 from mlfast._solvers.linear.summary import FEW_COLUMNS
 from mlfast._solvers.probabilities import probabilities, winners
 from mlfast._storage.state import State
@@ -94,17 +95,12 @@ class LogisticBatch(TwoClassBatch):
         fields = group_statistics(rows, MOST_NEWTON_ROWS, self.threads)[0]
         centre = fields[3] * check_flag(free, "fit_intercept")
         spread = np.hypot(fields[5], fields[3] - centre)
-        spread[fields[1] == fields[2]] = 1
+        scale = 1 / np.hypot(spread, 1 / math.sqrt(C))
+        reference = (penalised_point(centre, spread) - centre) * scale
         penalty = float(self.hinge) if free else None  # LinearSVC penalises its intercept too
+        frames, loss = (centre, scale, reference), (self.hinge, C, penalty)
         coef, intercept, steps = fit_newton(
-            self._weighted(rows),
-            centre,
-            spread,
-            self.hinge,
-            C,
-            penalty,
-            MOST_NEWTON_ROWS,
-            self.threads,
+            self._weighted(rows), *frames, *loss, MOST_NEWTON_ROWS, self.threads
         )
         solved = has_plain_columns(fields) & (np.isfinite(intercept) | ~mixed)
         solved[rows.codes[~np.isfinite(np.einsum("ij->i", rows.X))]] = False

@@ -79,6 +79,8 @@ def read_keys(table: Any, places: list[int]) -> tuple[list[Any], Indices]:
 
 
 def plain_key(key: Any) -> Any:
+    if type(key) in (str, int):
+        return key
     if isinstance(key, tuple):
         return tuple(map(plain_key, key))
     if isinstance(key, date | timedelta) and hasattr(key, "to_numpy"):  # pandas' own
@@ -96,13 +98,18 @@ def plain_key(key: Any) -> Any:
 def _number(column: Any, name: str) -> tuple[list[Any], Indices]:
     if isinstance(column, np.ma.MaskedArray):
         column = np.where(np.ma.getmaskarray(column), np.array(None), column.data)
+    places = None
+    if hasattr(column, "factorize") and not isinstance(column.dtype, np.dtype):
+        # pandas numbers its own text and categories without making an object for each row.
+        places, column = column.factorize(use_na_sentinel=False)
     values = as_array(column, name)
     if values.dtype.kind in "biufmM":
         distinct, codes = _number_array(values)
         keys = [*map(plain_key, distinct)] if values.dtype.kind in "mM" else distinct.tolist()
     else:
         keys, codes = _number_objects(values.tolist(), name)
-    for code, key in enumerate(keys):
+    codes = codes if places is None else codes.take(places)
+    for code, key in enumerate(keys if values.dtype.kind not in "biu" else ()):
         if key is None or type(key).__name__ == "NAType" or key != key:
             row = (codes == code).argmax()
             raise ValueError(f"{name} has a missing value (NaN or null) in row {row}.")
@@ -120,7 +127,8 @@ def _number_array(values: NDArray[Any]) -> tuple[NDArray[Any], Indices]:
                 places -= int(low)
                 present = np.bincount(places) > 0
                 distinct = np.flatnonzero(present) + int(low)
-                return distinct.astype(values.dtype), (np.cumsum(present) - 1).take(places)
+                codes = places if present.all() else (np.cumsum(present) - 1).take(places)
+                return distinct.astype(values.dtype), codes
     return np.unique(values, return_inverse=True)
 
 

@@ -14,6 +14,7 @@ from libc.string cimport memset
 from mlfast._linalg.pseudoinverse import rounding_floor
 
 from mlfast._data.table cimport active_kernels, dot, padded
+from mlfast._runtime.memory cimport zeros
 from mlfast._runtime.simd.micro_linear cimport PADDING, LinearKernels, RowTile
 from mlfast._solvers.groups.passes cimport GroupPass, weight_of
 
@@ -95,7 +96,9 @@ cdef class LinearPass(GroupPass):
                           double* tile) noexcept nogil:
         """Gather by columns: the short loop keeps many rows on their way from memory at once."""
         cdef Py_ssize_t i, j, n = self.n, stride = self.stride
-        for j in range(n):
+        for i in range(count):  # a row's two ends fetch the lines that it lies in
+            tile[i * stride], tile[i * stride + n - 1] = self.X[rows[i], 0], self.X[rows[i], n - 1]
+        for j in range(1, n - 1):
             for i in range(count):
                 tile[i * stride + j] = self.X[rows[i], j]
         for j in range(self.targets):
@@ -217,6 +220,11 @@ cdef class LinearPass(GroupPass):
         return True
 
 
+cdef aligned(Py_ssize_t count, Py_ssize_t rows, Py_ssize_t stride):
+    """Return matrices of zeros in which no vector straddles two cache lines."""
+    return np.asarray(zeros(count * rows, stride)).reshape(count, rows, stride)
+
+
 def fit_linear(rows, dict state, bint fit_intercept, double alpha, Py_ssize_t most_rows,
                int threads):
     """Add the rows to each group in `state` that is "solved", and solve it again, in place."""
@@ -233,11 +241,11 @@ def fit_linear(rows, dict state, bint fit_intercept, double alpha, Py_ssize_t mo
     work.solved = state["solved"].view(np.uint8)
     work.kernels, work.floor = active_kernels(), rounding_floor(n)
     work.alpha, work.fit_intercept = alpha, fit_intercept
-    work.tiles = np.zeros((threads, TILE_ROWS + 1, stride))
-    work.tile_weights = np.zeros((threads, TILE_ROWS + 2 * PADDING))
+    work.tiles = aligned(threads, TILE_ROWS + 1, stride)
+    work.tile_weights = zeros(threads, padded(TILE_ROWS + 2 * PADDING))
     # The spare rows keep two threads off one cache line.
-    work.factors = np.zeros((threads, stride + 1, stride))
-    work.vectors = np.zeros((threads, 7, stride))
+    work.factors = aligned(threads, stride + 1, stride)
+    work.vectors = aligned(threads, 7, stride)
     work.systems = np.zeros((threads, width + PADDING, 2 * width))
     work.features = np.zeros((threads, n + PADDING), np.intp)
     work.run()

@@ -7,7 +7,8 @@ class NewtonPass(GroupPass): ...
 def fit_newton(
     rows: GroupedRows,
     centre: Doubles,
-    spread: Doubles,
+    scale: Doubles,
+    reference: Doubles,
     hinge: bool,
     C: float,
     intercept_penalty: float | None,

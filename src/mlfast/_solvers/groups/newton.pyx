@@ -1,17 +1,17 @@
 """A linear classifier of two classes for every group, by Newton's method with backtracking.
 
-It minimises C Σ w loss(y z) + ½ ‖coef‖² + ½ intercept_penalty · intercept², for y = ±1 and the
-logistic or the squared hinge loss. The unknowns are the slopes of the standardised columns, and
-then the score at their centre. A group on which it fails keeps NaN for its intercept.
+It minimises C Σ w loss(y z) + ½ ‖coef‖² + ½ intercept_penalty · z(reference)², for y = ±1 and
+the logistic or the squared hinge loss. The unknowns are the slopes of the columns (x − centre)
+scale, and then the score at their centre. A group on which it fails keeps NaN for its intercept.
 """
 
 import numpy as np
 
-from libc.math cimport exp, fabs, log1p, sqrt
+from libc.math cimport fabs, sqrt
 from libc.string cimport memset
 
-from mlfast._data.table cimport dot
-from mlfast._runtime.simd.micro_linear cimport PADDING
+from mlfast._data.table cimport active_kernels, dot, padded
+from mlfast._runtime.simd.micro_linear cimport PADDING, LinearKernels
 from mlfast._solvers.groups.linear cimport System, back_substitute, eliminate
 from mlfast._solvers.groups.passes cimport GroupPass, weight_of
 
@@ -19,9 +19,9 @@ cdef enum:
     MOST_STEPS = 50  # ten are usual
     MOST_HALVINGS = 30
     # The scratch with a value for each row, which comes after the columns.
-    SIGN = 0, BOUND, SCORE, SLOPE, CURVATURE, WEIGHTED, ONES, ROW_VECTORS
+    SIGN = 0, BOUND, SLOPE, CURVATURE, WEIGHTED, ONES, ROW_VECTORS
     # The scratch with a value for each unknown.
-    THETA = 0, STEP, GRADIENT, SCALE, AT_ORIGIN, UNIT, UNKNOWN_VECTORS
+    THETA = 0, STEP, GRADIENT, SCALE, REFERENCE, UNIT, UNKNOWN_VECTORS
 
 # A step that gains less than this share of the objective is the last. Its error is the square.
 cdef double LAST_GAIN = 1e-12
@@ -30,10 +30,11 @@ cdef double SMALLEST_PIVOT = 1e-10
 
 
 cdef class NewtonPass(GroupPass):
+    cdef const LinearKernels* kernels
     cdef Py_ssize_t width
     cdef double C, intercept_penalty
     cdef bint hinge
-    cdef const double[:, ::1] centre, spread
+    cdef const double[:, ::1] centre, scale, reference
     cdef double[:, ::1] coef
     cdef double[::1] intercept
     cdef long long[::1] steps
@@ -48,7 +49,6 @@ cdef class NewtonPass(GroupPass):
                     int slot) noexcept nogil:
         cdef double* theta = &self.vectors[slot, THETA, 0]
         cdef const double* step = &self.vectors[slot, STEP, 0]
-        cdef const double* origin = &self.vectors[slot, AT_ORIGIN, 0]
         cdef double value, trial, gain, length, move
         cdef Py_ssize_t j
         self.load(group, first, count, slot)
@@ -64,7 +64,8 @@ cdef class NewtonPass(GroupPass):
                 if gain <= LAST_GAIN * value:
                     for j in range(self.n):
                         self.coef[group, j] = theta[j] * self.vectors[slot, SCALE, j]
-                    self.intercept[group] = dot(theta, origin, self.width)
+                    self.intercept[group] = (theta[self.n] if self.width > self.n else 0) - dot(
+                        &self.coef[group, 0], &self.centre[group, 0], self.n)
                     return
                 trial = self.evaluate(count, slot)
                 if trial <= value - length * gain / 4:
@@ -80,52 +81,42 @@ cdef class NewtonPass(GroupPass):
         cdef double scale, centre
         cdef Py_ssize_t i, j
         for j in range(self.n):
-            centre, scale = self.centre[group, j], 1 / self.spread[group, j]
-            self.vectors[slot, SCALE, j], self.vectors[slot, AT_ORIGIN, j] = scale, -centre * scale
+            centre, scale = self.centre[group, j], self.scale[group, j]
+            self.vectors[slot, SCALE, j] = scale
+            self.vectors[slot, REFERENCE, j] = self.reference[group, j]
             for i in range(count):
                 self.columns[slot, j, i] = (self.X[rows[i], j] - centre) * scale
         for i in range(count):
             self.by_row(slot, SIGN)[i] = self.y[rows[i], 0]
             self.by_row(slot, BOUND)[i] = self.C * weight_of(self, rows[i])
+        memset(self.by_row(slot, BOUND) + count, 0, PADDING * sizeof(double))
         memset(&self.vectors[slot, THETA, 0], 0, self.width * sizeof(double))
 
     cdef double evaluate(self, Py_ssize_t count, int slot) noexcept nogil:
         """Return the objective, and leave the loss's two derivatives at each row."""
         cdef const double* theta = &self.vectors[slot, THETA, 0]
-        cdef double* z = self.by_row(slot, SCORE)
-        cdef double sign, bound, margin, small, loss, slope, curvature
-        cdef double total = dot(theta, &self.vectors[slot, AT_ORIGIN, 0], self.width) ** 2
+        cdef double* z = self.by_row(slot, SLOPE)  # which takes the place of the scores
+        cdef double total = dot(theta, &self.vectors[slot, REFERENCE, 0], self.width) ** 2
         cdef Py_ssize_t i, j
         total *= self.intercept_penalty / 2
-        memset(z, 0, count * sizeof(double))
+        memset(z, 0, padded(count) * sizeof(double))
         for j in range(self.width):
             total += (theta[j] * self.vectors[slot, SCALE, j]) ** 2 / 2
             for i in range(count):
                 z[i] += theta[j] * self.columns[slot, j, i]
-        for i in range(count):
-            sign, bound = self.by_row(slot, SIGN)[i], self.by_row(slot, BOUND)[i]
-            margin = sign * z[i]
-            if self.hinge:
-                small = max(1 - margin, 0)
-                loss, slope, curvature = small * small, 2 * small, 2 * (small > 0)
-            else:
-                small = exp(-fabs(margin))
-                loss, curvature = log1p(small) - min(margin, 0), small / (1 + small) ** 2
-                slope = (small if margin > 0 else 1) / (1 + small)
-            total += bound * loss
-            self.by_row(slot, SLOPE)[i] = -sign * bound * slope
-            self.by_row(slot, CURVATURE)[i] = bound * curvature
-        return total
+        return total + self.kernels.margin_loss(
+            self.hinge, z, self.by_row(slot, SIGN), self.by_row(slot, BOUND),
+            self.by_row(slot, CURVATURE), count)
 
     cdef bint find_step(self, Py_ssize_t count, int slot) noexcept nogil:
         """Solve the Hessian for the gradient. Return whether that can be trusted."""
         cdef Py_ssize_t i, j, k, width = self.width
         cdef const double* theta = &self.vectors[slot, THETA, 0]
-        cdef const double* origin = &self.vectors[slot, AT_ORIGIN, 0]
+        cdef const double* reference = &self.vectors[slot, REFERENCE, 0]
         cdef const double* x
         cdef double* unit = &self.vectors[slot, UNIT, 0]
         cdef double* weighted = self.by_row(slot, WEIGHTED)
-        cdef double penalty, pull = self.intercept_penalty * dot(theta, origin, width)
+        cdef double penalty, pull = self.intercept_penalty * dot(theta, reference, width)
         cdef System s = System(&self.systems[slot, 0, 0], &self.features[slot, 0], width, width,
                                width, width + 1, 1)
         for j in range(width):
@@ -135,13 +126,13 @@ cdef class NewtonPass(GroupPass):
             for k in range(j + 1):
                 self.systems[slot, j, k] = (
                     dot(weighted, &self.columns[slot, k, 0], count) + penalty * (k == j)
-                    + self.intercept_penalty * origin[j] * origin[k])
+                    + self.intercept_penalty * reference[j] * reference[k])
             s.features[j], unit[j] = j, 1 / sqrt(self.systems[slot, j, j])
             for k in range(j + 1):
                 self.systems[slot, j, k] *= unit[j] * unit[k]
                 self.systems[slot, k, j] = self.systems[slot, j, k]
             self.vectors[slot, GRADIENT, j] = (
-                dot(x, self.by_row(slot, SLOPE), count) + penalty * theta[j] + pull * origin[j])
+                dot(x, self.by_row(slot, SLOPE), count) + penalty * theta[j] + pull * reference[j])
             self.systems[slot, width, j] = unit[j] * self.vectors[slot, GRADIENT, j]
         if eliminate(&s, SMALLEST_PIVOT) < width:
             return False
@@ -151,23 +142,24 @@ cdef class NewtonPass(GroupPass):
         return True
 
 
-def fit_newton(rows, centre, spread, bint hinge, double C, intercept_penalty, Py_ssize_t most_rows,
-               int threads):
+def fit_newton(rows, centre, scale, reference, bint hinge, double C, intercept_penalty,
+               Py_ssize_t most_rows, int threads):
     """Return each group's slopes, intercept and steps. A penalty of None means no intercept."""
     cdef NewtonPass work = NewtonPass(rows, most_rows, threads)
     groups, n, threads = work.groups, work.n, work.threads
-    if not centre.shape == spread.shape == (groups, n) or work.targets != 1:
+    if not centre.shape == scale.shape == reference.shape == (groups, n) or work.targets != 1:
         raise ValueError("The rows do not match the groups' statistics.")
     width = work.width = n + (intercept_penalty is not None)
     work.hinge, work.C, work.intercept_penalty = hinge, C, intercept_penalty or 0
-    work.centre, work.spread = centre, spread
+    work.kernels, work.centre, work.scale = active_kernels(), centre, scale
+    work.reference = reference
     coef, intercept = np.zeros((groups, n)), np.full(groups, np.nan)
     steps = np.zeros(groups, np.longlong)
     work.coef, work.intercept, work.steps = coef, intercept, steps
     # The intercept's column is all ones. The padding keeps two threads off one cache line.
-    work.columns = np.ones((threads, width + ROW_VECTORS, work.most_rows + PADDING))
+    work.columns = np.ones((threads, width + ROW_VECTORS, work.most_rows + 2 * PADDING))
     vectors = np.zeros((threads, UNKNOWN_VECTORS, width + PADDING))
-    vectors[:, AT_ORIGIN, n] = 1
+    vectors[:, REFERENCE, n] = 1
     work.vectors, work.systems = vectors, np.zeros((threads, width + PADDING, width))
     work.features = np.zeros((threads, width + PADDING), np.intp)
     work.run()

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from mlfast._data.types import Doubles, Indices
+from mlfast._solvers.groups.counting import counting_sort
 
 
 @dataclass(frozen=True)
@@ -30,8 +31,8 @@ class GroupedRows:
 
     @cached_property
     def order(self) -> Indices:
-        """The rows by group. NumPy sorts narrow integers by radix, in linear time."""
-        return self.codes.astype(np.min_scalar_type(self.count)).argsort(kind="stable")
+        """The rows by group, and within a group in their own order."""
+        return counting_sort(self.codes, self.starts)
 
     def members(self, group: int) -> Indices:
         return self.order[self.starts[group] : self.starts[group + 1]]

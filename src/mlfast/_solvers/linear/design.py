@@ -27,6 +27,12 @@ LARGE_OFFSET = 4
 SILENCING_OFFSET = 2000
 
 
+def penalised_point(mean: Doubles, spread: Doubles) -> Doubles:
+    """Return the x whose score a penalty on the intercept holds down: mostly 0."""
+    far = (abs(mean) / SILENCING_OFFSET > spread) & (spread > EPSILON * abs(mean))
+    return np.where(far, mean, 0)
+
+
 class Scaling(NamedTuple):
     """The features (x − centre) scale, and the penalty on them beside the mean loss.
 
@@ -63,8 +69,7 @@ class Scaling(NamedTuple):
         scale = live / np.where(live, np.hypot(spread, damping), 1)
         ridge = np.where(live, np.square(damping * scale), 1)
         intercept_ridge = min(damping / intercept_scaling, 1e100) ** 2 * intercept
-        far = (abs(mean) / SILENCING_OFFSET > spread) & (spread > EPSILON * abs(mean))
-        reference = np.append(np.where(far, 0, -mean * scale), 1)[:, None]
+        reference = np.append((penalised_point(mean, spread) - mean) * scale, 1)[:, None]
         return cls(n, columns, mean, scale, ridge, intercept, intercept_ridge, reference)
 
     def origin(self) -> Doubles:
@@ -100,8 +105,11 @@ class Design(Protocol):
 
     def hessian_times(self, direction: Doubles) -> Doubles: ...
 
+    def keep_curvatures(self) -> None:
+        """Prepare for `hessian_times`, if the design does not do so anyway."""
 
-class SparseDesign:
+
+class SparseDesign(Design):
     """A scaled copy of the rows that have weight, and its transpose, so no product scatters."""
 
     def __init__(self, table: Table, scaling: Scaling, loss: Loss) -> None:
@@ -129,6 +137,13 @@ class SparseDesign:
         level, scores = self._forward(direction)
         return self._backward(self.levels.hessian_times(level, scores), scores)
 
+    def multiply(self, theta: Doubles) -> Doubles:
+        level, scores = self._forward(theta)
+        return scores + level
+
+    def combine(self, factors: Doubles) -> tuple[Doubles, None]:
+        return self._backward(factors.sum(keepdims=True), factors[:, None]), None
+
     def _forward(self, theta: Doubles) -> tuple[Doubles, Doubles]:
         level = theta[-1:] - np.einsum("j,jk->k", self.centre, theta[:-1])
         return level, sparse_product(self.X, theta[:-1], self.threads)
@@ -141,14 +156,14 @@ class SparseDesign:
         return gradient
 
 
-def design_of(table: Table, scaling: Scaling, loss: Loss) -> Design:
+def design_of(table: Table, scaling: Scaling, loss: Loss) -> SparseDesign | MarginPass:
     """Return the design of a table in memory."""
     if table.sparse and not loss.blocks:
         return SparseDesign(table, scaling, loss)
     return MarginPass(table, scaling.centre, scaling.scale, *loss)
 
 
-class SplitDesign:
+class SplitDesign(Design):
     """Rows that are reached through `rows.sum(function, *args)`. No block keeps anything.
 
     `labels` turns a block's class codes and weights into those of the loss.
@@ -157,17 +172,22 @@ class SplitDesign:
     def __init__(
         self, rows: Any, labels: Any, n_jobs: int | None, scaling: Scaling, loss: Loss
     ) -> None:
-        self.sum = partial(rows.sum, partial(_sum_block, labels, n_jobs), scaling, loss)
+        self.sum = partial(rows.sum, partial(_sum_block, labels, n_jobs), scaling)
+        self.loss = loss
+
+    def keep_curvatures(self) -> None:
+        self.loss = self.loss._replace(remember=True)
 
     def evaluate(
         self, theta: Doubles, hessian: bool, threshold: float
     ) -> tuple[float, float, float, Doubles, Doubles | None]:
         self.theta = theta
-        loss, mistakes, curvature, gradient, *blocks = self.sum(theta, hessian, threshold, None)
+        sums = self.sum(self.loss, theta, hessian, threshold, None)
+        loss, mistakes, curvature, gradient, *blocks = sums
         return loss, mistakes, curvature, gradient, blocks[0] if blocks else None
 
     def hessian_times(self, direction: Doubles) -> Doubles:
-        return np.asarray(self.sum(self.theta, False, 0.0, direction)[0])
+        return np.asarray(self.sum(self.loss, self.theta, False, 0.0, direction)[0])
 
 
 def _sum_block(

@@ -9,40 +9,22 @@ Lagrangian does.
 import numpy as np
 
 from libc.math cimport INFINITY, fabs
-from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.stdint cimport uint64_t
 
-from mlfast._data.table cimport Table, dot, row_start, stored_column
+from mlfast._data.table cimport Table, row_start, stored_value
+from mlfast._linalg.sparse_rows cimport add_row, row_dot
 from mlfast._runtime.pool cimport checkpoint
 
 cdef enum:
     CHECKED_ROWS = 256  # between two looks for Ctrl-C
-
-ctypedef fused index:
-    int32_t
-    int64_t
 
 
 cdef inline double entry(Table table, Py_ssize_t row, Py_ssize_t j) noexcept nogil:
     return table.X32[row, j] if table.single else table.X64[row, j]
 
 
-cdef inline double gather(
-    const double* values, const index* columns, Py_ssize_t count, const double* w
-) noexcept nogil:
-    cdef double first = 0, second = 0, third = 0, fourth = 0  # four chains of additions overlap
-    cdef Py_ssize_t k
-    for k in range(0, count - 3, 4):
-        first += values[k] * w[columns[k]]
-        second += values[k + 1] * w[columns[k + 1]]
-        third += values[k + 2] * w[columns[k + 2]]
-        fourth += values[k + 3] * w[columns[k + 3]]
-    for k in range(count - count % 4, count):
-        first += values[k] * w[columns[k]]
-    return (first + second) + (third + fourth)
-
-
 cdef class DualDescent:
-    """The descent over some rows of a table, dense or CSR in float64. It starts from β = 0."""
+    """The descent over some rows of a table. It starts from β = 0."""
 
     cdef readonly double intercept
     cdef readonly object beta, coef
@@ -63,7 +45,7 @@ cdef class DualDescent:
         """A `total` of None penalises the intercept. Else `stiffness` is a share of mean ‖x‖²."""
         cdef Py_ssize_t i, k
         if not len(rows) == len(target) == len(lower) == len(upper) == len(ridge) or (
-            rows.min() < 0 or rows.max() >= table.n_rows or table.sparse and table.single
+            rows.min() < 0 or rows.max() >= table.n_rows
         ):
             raise ValueError("The rows, the targets and the bounds do not match the table.")
         self.table, self.rows, self.target, self.ridge = table, rows, target, ridge
@@ -75,10 +57,9 @@ cdef class DualDescent:
         with nogil:
             for i in range(self.active):
                 if table.sparse:
-                    k = row_start(table, self.rows[i])
-                    if row_start(table, self.rows[i] + 1) > k:
-                        self.squares[i] = dot(&table.values64[k], &table.values64[k],
-                                              row_start(table, self.rows[i] + 1) - k)
+                    for k in range(row_start(table, self.rows[i]),
+                                   row_start(table, self.rows[i] + 1)):
+                        self.squares[i] += stored_value(table, k) ** 2
                 else:
                     for k in range(table.n_features):
                         self.squares[i] += entry(table, self.rows[i], k) ** 2
@@ -88,18 +69,12 @@ cdef class DualDescent:
 
     cdef double score(self, Py_ssize_t row) noexcept nogil:
         cdef double even = 0, odd = 0  # two chains of additions overlap
-        cdef Py_ssize_t k, start
-        if not self.table.sparse:
-            for k in range(self.table.n_features):
-                even, odd = odd, even + entry(self.table, row, k) * self.w[k]
-            return even + odd
-        start = row_start(self.table, row)
-        k = row_start(self.table, row + 1) - start
-        if not k:
-            return 0
-        if self.table.long_indices:
-            return gather(&self.table.values64[start], &self.table.indices64[start], k, &self.w[0])
-        return gather(&self.table.values64[start], &self.table.indices32[start], k, &self.w[0])
+        cdef Py_ssize_t k
+        if self.table.sparse:
+            return row_dot(self.table, row, &self.w[0])
+        for k in range(self.table.n_features):
+            even, odd = odd, even + entry(self.table, row, k) * self.w[k]
+        return even + odd
 
     cdef void move(self, Py_ssize_t i, double value) noexcept nogil:
         cdef double change = value - self.b[i]
@@ -108,8 +83,7 @@ cdef class DualDescent:
         self.excess += change
         self.intercept += self.stiffness * change
         if self.table.sparse:
-            for k in range(row_start(self.table, row), row_start(self.table, row + 1)):
-                self.w[stored_column(self.table, k)] += change * self.table.values64[k]
+            add_row(self.table, row, change, &self.w[0])
         else:
             for k in range(self.table.n_features):
                 self.w[k] += change * entry(self.table, row, k)

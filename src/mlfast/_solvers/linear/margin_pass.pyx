@@ -277,6 +277,10 @@ cdef class MarginPass(Pass):
         totals, gradient, blocks = self.perform(EVALUATE, theta, hessian, extra)
         return totals[<int>LOSS], totals[<int>MISTAKES], totals[<int>CURVATURE], gradient, blocks
 
+    def keep_curvatures(self):
+        """Allow `hessian_times` after each later evaluation."""
+        self.remember, self.memory = True, np.empty(self.table.n_rows * self.scores)
+
     def hessian_times(self, direction not None, extra=None):
         """Multiply by the Hessian at the θ that was last evaluated."""
         if not self.remember:

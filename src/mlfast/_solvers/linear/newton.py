@@ -27,6 +27,9 @@ JITTER = 1e-12
 # After a step with a smaller residual, the Hessian has hardly changed, and is used once more.
 # For a preconditioner, the second bound is enough.
 SETTLED, ROUGHLY = 5e-3, 0.3
+# A Newton step gains half of what its slope promises. One that gains this share, and leaves this
+# share of the residual, was cut short by the jitter: the columns are nearly dependent.
+STALLED = 0.9
 # Conjugate gradients cut their residual at least by this factor, in at most this many steps.
 LOOSEST_SOLVE, MAX_CONJUGATE_STEPS = 0.3, 500
 # Without a penalty, a residual that still falls this slowly at this size belongs to coefficients
@@ -46,6 +49,12 @@ class Limits(NamedTuple):
         """Report an iteration, and tell whether it has to be the last."""
         return bool(self.watch and self.watch(n_iter, residual)) or n_iter >= self.max_iter
 
+    def after(self, done: int) -> "Limits":
+        """Return the limits for a method that takes over after `done` iterations."""
+        watch = self.watch
+        later = None if watch is None else lambda n_iter, residual: watch(done + n_iter, residual)
+        return self._replace(max_iter=self.max_iter - done, watch=later)
+
 
 class Outcome(NamedTuple):
     theta: Doubles
@@ -63,6 +72,9 @@ class _Point(NamedTuple):
     blocks: Doubles | None
     threshold: float  # that of the blocks
     separates: bool
+
+    def residual(self, step: Doubles) -> float:
+        return math.sqrt(abs(inner(step, self.gradient)) / (2 * self.value or 1))
 
 
 def inner(a: Doubles, b: Doubles) -> float:
@@ -133,21 +145,24 @@ class Newton:
         """Step until the residual is within `tol`. The step that is then in hand is still taken."""
         tol = min(limits.tol, SEPARATION_RESIDUAL) if unpenalised else limits.tol
         point = self._evaluate(theta, True, 1 / theta.shape[1])
-        previous, n_iter, idle, measured = math.inf, 0, False, point.blocks is not None
+        if not point.value <= max(1, math.log(theta.shape[1])):  # then θ = 0 is a better start
+            point = self._evaluate(np.zeros_like(theta), True, 1 / theta.shape[1])
+        previous, n_iter, measured = math.inf, 0, point.blocks is not None
+        idle = stalled = False
         while True:
             if unpenalised and point.separates:
                 return Outcome(point.theta, n_iter, previous, False, True)
             if fresh := point.blocks is not None or not measured:
                 solve = self._preconditioner(point, limits.threads)
             step = solve(-point.gradient)
-            residual = math.sqrt(abs(inner(step, point.gradient)) / (2 * point.value or 1))
-            self.residual = residual
+            self.residual = residual = point.residual(step)
             if idle and residual > previous / 2:
                 return Outcome(point.theta, n_iter, residual, residual <= ROUNDED_RESIDUAL)
             if not self.exact and residual:
                 # Aim at what an exact last step would reach, and no further.
                 share = min(max(math.sqrt(residual), tol**1.5 / residual), LOOSEST_SOLVE)
                 step = self._conjugate_gradients(point.gradient, step, solve, share, limits, n_iter)
+                residual = point.residual(step) if stalled else residual
             n_iter += 1
             stop = limits.must_stop(n_iter, residual)
             if residual <= tol and (fresh or not unpenalised):
@@ -158,7 +173,14 @@ class Newton:
             if stop or following is None:
                 converged = not stop and residual <= ROUNDED_RESIDUAL
                 return Outcome((following or point).theta, n_iter, residual, converged)
-            idle = fresh and point.value - following.value <= ROUNDING * point.value
+            gain = point.value - following.value
+            idle = fresh and gain <= ROUNDING * point.value
+            straight = gain > -STALLED * inner(step, point.gradient)
+            if self.exact and straight and residual > STALLED * previous:
+                # Products with the rows see a curvature that the Hessian's own rounding hides.
+                self.design.keep_curvatures()
+                self.exact, stalled = False, True
+                following = self._evaluate(following.theta, True, following.curvature)
             point, previous = following, residual
 
     def _evaluate(self, theta: Doubles, hessian: bool, curvature: float) -> _Point:

@@ -7,9 +7,8 @@ import numpy as np
 
 from libc.float cimport DBL_EPSILON
 
-from mlfast._data.table cimport (
-    VALUE_WORK, Pass, Table, active_kernels, padded, row_start, row_weight, stored_column,
-    stored_value)
+from mlfast._data.table cimport VALUE_WORK, Pass, Table, active_kernels, padded, row_weight
+from mlfast._linalg.sparse_rows cimport add_row, row_dot
 from mlfast._runtime.memory cimport zeros
 from mlfast._runtime.pool cimport parallel_for
 from mlfast._runtime.simd.micro_linear cimport PADDING, Hypothesis, LinearKernels, RowTile
@@ -124,18 +123,14 @@ cdef class GradientPass(Pass):
     ) noexcept nogil:
         """Here x is not centred: `RowCost` allows for that after the pass."""
         cdef double weight, residual, residuals = 0, squares = 0, weights = 0
-        cdef Py_ssize_t start, end, i, k
+        cdef Py_ssize_t i
         for i in range(first, first + count):
             weight = row_weight(self.table, i)
             if weight == 0:
                 continue
-            start, end = row_start(self.table, i), row_start(self.table, i + 1)
             residual = self.intercept - self.slots[slot, i - first]
-            for k in range(start, end):
-                residual += stored_value(self.table, k) * self.slopes[stored_column(self.table, k)]
-            for k in range(start, end):
-                self.sums[part, PADDING + stored_column(self.table, k)] += (
-                    weight * residual * stored_value(self.table, k))
+            residual += row_dot(self.table, i, &self.slopes[0])
+            add_row(self.table, i, weight * residual, &self.sums[part, PADDING])
             residuals += weight * residual
             squares += weight * residual * residual
             weights += weight

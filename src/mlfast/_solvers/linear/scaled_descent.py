@@ -16,10 +16,15 @@ from mlfast._solvers.linear.standard_form import LinearSolution, StandardForm
 
 # What conjugate directions usually need, for choosing between moments and rows.
 USUAL_STEPS = 100
+# One scale must promise a condition number this many times smaller, since the estimate is rough.
+FEWER_STEPS = 2
 
 
 class DescentSettings(NamedTuple):
-    """A `rate` of None asks for conjugate directions. `start` is a model in the user's units."""
+    """A `rate` of None asks for conjugate directions. `start` is a model in the user's units.
+
+    With `any_scale`, the columns are left in their own proportions if that takes fewer steps.
+    """
 
     intercept: bool
     alpha: float
@@ -29,6 +34,7 @@ class DescentSettings(NamedTuple):
     rate: float | None = None
     start: LinearSolution | None = None
     watch: Callable[[int, float], bool] | None = None
+    any_scale: bool = False
 
 
 class DescentOutcome(NamedTuple):
@@ -59,6 +65,8 @@ def _descend(
     # Targets are standardised too. That changes no step, and keeps their squares in range.
     target_spread = np.where(form.spread[n:] > 0, form.spread[n:], 1)
     scale = np.append(form.scale(damped=settings.rate is None), 1 / target_spread)
+    if settings.any_scale and table is not None and _suits_one_scale(form, table):
+        scale[:n] = form.live * scale[:n][form.live].min()
     loops: list[Descent] = []
     for target in range(len(target_spread)):
         cost = _cost(form, scale, target, covariance, table, settings.threads)
@@ -76,6 +84,21 @@ def _descend(
     theta = np.array([loop.theta for loop in loops]) * target_spread[:, None]
     solution = form.solution(theta[:, 1:] * scale[:n], None, theta[:, 0])
     return DescentOutcome(solution, history, all(loop.converged for loop in loops))
+
+
+def _suits_one_scale(form: StandardForm, table: Table) -> bool:
+    """Compare the condition numbers of a wide ridge, with and without standardised columns.
+
+    Under one scale the steps stay in the span of the rows, where the curvature runs from about the
+    variance per row up to the largest column's. Standardising evens out the columns, but lets the
+    steps into the other directions, where only the penalty curves.
+    """
+    n, rows = form.n, table.n_rows if table.weights is None else np.count_nonzero(table.weights)
+    if not (form.penalised and form.live.sum() > rows and (form.unit[:n] == 1).all()):
+        return False
+    variances, penalty = np.square(form.spread[:n]), form.damping.max() ** 2
+    usual = penalty + variances.sum() / rows
+    return bool((usual + variances.max()) / usual * penalty < usual / FEWER_STEPS)
 
 
 def _cost(

@@ -1,0 +1,3 @@
+from mlfast._data.types import Indices
+
+def counting_sort(codes: Indices, starts: Indices) -> Indices: ...
