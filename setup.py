@@ -30,7 +30,8 @@ FLAGS = {
     },
     "msvc": {"baseline": [], "avx2": ["/arch:AVX2"], "avx512": ["/arch:AVX512"]},
 }
-OPTIMISE = {"unix": ["-O3", "-g0", "-fvisibility=hidden"], "msvc": ["/O2"]}
+# setuptools gives MSVC /GL, with which the linker could move AVX code into baseline functions.
+COMMON_FLAGS = {"unix": ["-O3", "-g0", "-fvisibility=hidden"], "msvc": ["/O2", "/GL-", "/utf-8"]}
 
 
 class BuildWithMicroKernels(build_ext):
@@ -42,7 +43,7 @@ class BuildWithMicroKernels(build_ext):
         micro = [source for source in extension.sources if Path(source).name.startswith("micro_")]
         extension.sources = [source for source in extension.sources if source not in micro]
         extension.depends += micro
-        extension.extra_compile_args = OPTIMISE[self.compiler.compiler_type]
+        extension.extra_compile_args = COMMON_FLAGS[self.compiler.compiler_type]
         built = Path(self.get_ext_fullpath(extension.name))
         inputs = extension.sources + extension.depends
         newest = max(Path(name).stat().st_mtime for name in inputs)

@@ -1,7 +1,10 @@
-"""Shared fixtures, and a Hypothesis profile that draws the same examples on every run."""
+"""Shared fixtures, the option --sample, and Hypothesis examples that are the same on every run."""
 
+import math
 import os
 import signal
+import zlib
+from collections import defaultdict
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -25,6 +28,33 @@ settings.load_profile("seeded")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 DATA = Path(os.environ.get("MLFAST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--sample",
+        type=int,
+        metavar="N",
+        help="run one in N of the cases of each test function, and at least one; always the same",
+    )
+
+
+def pytest_configure(config):
+    if step := config.getoption("sample"):
+        settings.register_profile("sample", settings.default, max_examples=max(40 // step, 5))
+        settings.load_profile("sample")
+
+
+@pytest.hookimpl(trylast=True)  # after -k, -m and --deselect
+def pytest_collection_modifyitems(config, items):
+    if not (step := config.getoption("sample")):
+        return
+    functions = defaultdict(list)
+    for item in sorted(items, key=lambda item: zlib.crc32(item.nodeid.encode())):
+        functions[item.nodeid.partition("[")[0]].append(item)
+    kept = {item for cases in functions.values() for item in cases[: math.ceil(len(cases) / step)]}
+    config.hook.pytest_deselected(items=[item for item in items if item not in kept])
+    items[:] = [item for item in items if item in kept]
 
 
 @pytest.fixture(scope="session")

@@ -8,6 +8,7 @@ import json
 import os
 import pickle
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 import numpy as np
@@ -169,6 +170,29 @@ def test_an_interrupted_save_leaves_the_old_file_and_nothing_else(tmp_path, monk
     (tmp_path / "model").write_text("old")
     monkeypatch.setattr("os.fsync", interrupt)
     with pytest.raises(KeyboardInterrupt):
+        mlfast.save(fitted("FeatureScaler"), tmp_path / "model")
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_model_can_be_replaced_while_it_is_being_loaded(path):
+    """Windows refuses each of the two for as long as the other has the file."""
+    model = fitted("FeatureScaler")
+    mlfast.save(model, path)
+    with ThreadPoolExecutor(1) as pool:
+        saves = pool.submit(lambda: [mlfast.save(model, path) for _ in range(30)])
+        while not saves.done():
+            assert_array_equal(mlfast.load(path).center_, model.center_)
+        saves.result()
+
+
+def test_a_file_that_stays_busy_is_an_error_and_nothing_is_left(tmp_path, monkeypatch):
+    def refuse(source, target):
+        raise PermissionError(13, "Access is denied")
+
+    (tmp_path / "model").write_text("old")
+    monkeypatch.setattr("mlfast._storage.archive.BUSY_SECONDS", 0.02)
+    monkeypatch.setattr("pathlib.Path.replace", refuse)
+    with pytest.raises(PermissionError, match="model"):
         mlfast.save(fitted("FeatureScaler"), tmp_path / "model")
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
 

@@ -20,6 +20,13 @@ def test_only_numpy_is_imported():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
+def test_long_doubles_become_doubles_even_where_the_two_types_are_equal():
+    long = X.astype(np.longdouble)
+    for given in (long, np.asfortranarray(long), np.ma.MaskedArray(long), pd.DataFrame(long)):
+        assert v.check_matrix(given).dtype.char == "d"
+    assert v.check_matrix_or_sparse(sparse.csr_array(long)).data.dtype.char == "d"
+
+
 def test_clean_arrays_are_not_copied(tmp_path):
     mapped = np.memmap(tmp_path / "X", np.float64, "w+", shape=(4, 3))
     single, fortran, csr = X.astype("f4"), np.asfortranarray(X), sparse.csr_array(X)

@@ -8,6 +8,7 @@ const char *const names[] = {BASELINE_NAME, COMPILER_NAME};
 
 long long use_everything(void) {
     spin_pause();
-    const long long old = word_add(&word, best_isa()) + word_swap(&word, 1);
-    return word_replace(&word, 1, old) + word_load(&word);
+    word_add(&word, best_isa());
+    word_swap(&word, 1);
+    return word_load(&word);
 }

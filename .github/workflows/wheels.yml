@@ -15,7 +15,13 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        runner: [ubuntu-latest, ubuntu-24.04-arm, macos-15-intel, macos-latest, windows-latest]
+        runner:
+          - ubuntu-latest
+          - ubuntu-24.04-arm
+          - macos-15-intel
+          - macos-latest
+          - windows-latest
+          - windows-11-arm
     steps:
       - uses: actions/checkout@v6
       # Builds and tests each wheel, as [tool.cibuildwheel] in pyproject.toml says.
@@ -46,7 +52,7 @@ jobs:
     permissions:
       id-token: write # trusted publishing: no stored token
     steps:
-      - uses: actions/download-artifact@v6
+      - uses: actions/download-artifact@v7
         with:
           pattern: dist-*
           path: dist

@@ -242,7 +242,7 @@ def _check_sides(X: Any, Y: Any) -> tuple[Matrix, Matrix, np.dtype[Any]]:
 
 
 def _check_out(out: Any, shape: tuple[int, int], dtype: np.dtype[Any], **inputs: Any) -> None:
-    if not isinstance(out, np.ndarray) or out.dtype != dtype:
+    if not isinstance(out, np.ndarray) or out.dtype != dtype or out.dtype.char != dtype.char:
         found = out.dtype if isinstance(out, np.ndarray) else type(out).__name__
         raise TypeError(f"out must be a NumPy array of {dtype}, not {found}.")
     if out.shape != shape:

@@ -22,7 +22,7 @@ import mlfast
 from mlfast._estimator.base import Estimator
 from mlfast._estimator.constant import ConstantClassifier
 from mlfast._estimator.scikit_learn import output_container
-from mlfast._storage.archive import ARRAY_KINDS, read_archive, write_archive
+from mlfast._storage.archive import ARRAY_KINDS, read_archive, when_free, write_archive
 from mlfast._storage.migrations import migrate
 from mlfast._storage.state import State
 from mlfast._validation import as_canonical_csr, check_matrix, check_option, column_labels
@@ -95,7 +95,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     ValueError
         If the file is truncated, altered, inconsistent or of a newer format.
     """
-    content = Path(path).read_bytes()
+    content = when_free(Path(path).read_bytes)
     try:
         tree, arrays, version = read_archive(content)
         model = _Decoder(arrays, version).decode(tree)

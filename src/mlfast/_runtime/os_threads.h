@@ -12,6 +12,7 @@ typedef struct {
 
 #ifdef _WIN32
 #include <process.h>
+#include <stdint.h>
 
 static int start_thread(os_thread *thread) {
     return _beginthread(thread->run, 0, thread) != (uintptr_t)-1; /* with python.exe's stack size */

@@ -13,13 +13,14 @@ import math
 import os
 import secrets
 import stat
+import time
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.lib import format as npy
@@ -33,6 +34,22 @@ MARK = b"mlfast model, SHA-256 "
 DIGEST_LENGTH = 64
 # Numbers, text and dates. Any other kind of array would need pickle or has structure to distrust.
 ARRAY_KINDS = "biufSUmM"
+# Windows refuses to replace a file that is being read, and to open one that is being replaced.
+BUSY_SECONDS = 5.0 if os.name == "nt" else 0.0
+
+T = TypeVar("T")
+
+
+def when_free(action: Callable[[], T]) -> T:
+    """Return `action()`, trying again for a while if its file may only be in use."""
+    deadline = time.monotonic() + BUSY_SECONDS
+    while True:
+        try:
+            return action()
+        except PermissionError:
+            if time.monotonic() >= deadline:
+                raise
+        time.sleep(0.002)
 
 
 def write_archive(path: Path, model: Any, arrays: Sequence[NDArray[Any]]) -> None:
@@ -69,9 +86,10 @@ def _replacing(target: Path) -> Iterator[Any]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        if old is not None:
+        # The only mode on Windows is read-only, which would stop the clean-up below.
+        if old is not None and os.name != "nt":
             temporary.chmod(stat.S_IMODE(old))
-        temporary.replace(target)
+        when_free(partial(temporary.replace, target))
     finally:
         temporary.unlink(missing_ok=True)
 

@@ -18,11 +18,10 @@ def refuse_sparse(values: Any, name: str) -> None:
 
 
 def as_floats(values: Any, name: str, keep_float32: bool, any_strides: bool) -> Floats:
-    if type(values) is np.ndarray and (
-        values.dtype == FLOAT64 or (keep_float32 and values.dtype == FLOAT32)
-    ):
+    # On Windows and Apple silicon a long double equals float64 as a dtype. Its `char` differs.
+    if type(values) is np.ndarray and values.dtype.char in ("df" if keep_float32 else "d"):
         flags = values.flags
-        if flags.aligned and (flags.c_contiguous or any_strides):
+        if flags.aligned and values.dtype.isnative and (flags.c_contiguous or any_strides):
             return values
     if values is None:
         raise ValueError(f"{name} must be an array, not None.")
@@ -30,8 +29,11 @@ def as_floats(values: Any, name: str, keep_float32: bool, any_strides: bool) -> 
     labels = column_labels(values)
     array = _numbers(values, name) if labels is None else _frame_numbers(values, name, labels)
     single = keep_float32 and array.dtype.type is np.float32
+    dtype = FLOAT32 if single else FLOAT64
     with np.errstate(over="ignore"):  # a long double beyond float64 is reported as infinity
-        array = np.asarray(array, FLOAT32 if single else FLOAT64, "K" if any_strides else "C")
+        array = np.asarray(array, dtype, "K" if any_strides else "C")
+    if array.dtype.char != dtype.char:
+        array = array.view(dtype)
     if not array.flags.aligned:
         array = array.copy()
     if has_masked_entries(values):

@@ -1,7 +1,7 @@
 /* The best instruction set that both the processor and the operating system support. */
 #include "dispatch.h"
 
-#if defined(_M_X64)
+#if defined(_MSC_VER) && defined(_M_X64) /* MinGW defines _M_X64 too */
 #include <intrin.h>
 #define BASELINE_NAME "sse2"
 

@@ -1,0 +1,20 @@
+# Linux on 64-bit Arm: a cross-compiled wheel, in conda-forge's Python under QEMU.
+
+arm_root=$scratch/conda-linux-aarch64
+arm_python=$arm_root/bin/emulated-python
+
+install_aarch64() {
+    debian qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross
+    foreign_python linux-aarch64
+    cross_wheel linux-aarch64 ".cpython-${cross_version/./}-aarch64-linux-gnu.so" \
+        "aarch64-linux-gnu-gcc -I$arm_root/include/python$cross_version"
+    cross_install "$arm_root/lib/python$cross_version/site-packages" \
+        --platform={linux,manylinux2014,manylinux_2_28}_aarch64 "$scratch"/linux-aarch64/*.whl
+    # -0 makes this script sys.executable, so that subprocesses are emulated too.
+    cat >"$arm_python" <<-END
+	#!/bin/sh
+	exec qemu-aarch64 -cpu cortex-a72 -L /usr/aarch64-linux-gnu -E LD_LIBRARY_PATH=$arm_root/lib \\
+	    -0 $arm_python $arm_root/bin/python$cross_version "\$@"
+	END
+    chmod +x "$arm_python"
+}
