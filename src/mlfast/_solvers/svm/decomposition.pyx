@@ -57,16 +57,6 @@ cdef enum:
     STEPS_PER_ROW = 10
     STEPS_PER_ROW_ALONE = 200
 
-cdef extern from * nogil: #DBG
-    """ //#DBG
-    #include <time.h> //#DBG
-    #include <stdio.h> //#DBG
-    #include <stdlib.h> //#DBG
-    static void TR(const char*k,long a,long b,long c,double g){static FILE*f;static int i;static double l;if(!i){i=1;if(getenv("TR"))f=fopen(getenv("TR"),"w");} if(!f)return;struct timespec t;clock_gettime(CLOCK_THREAD_CPUTIME_ID,&t);double n=t.tv_sec+1e-9*t.tv_nsec;fprintf(f,"%s %ld %ld %ld %g %g\\n",k,a,b,c,g,n-l);l=n;if(*k=='e')fflush(f);} //#DBG
-    static double PV(const char*k,double d){char*v=getenv(k);return v?atof(v):d;} //#DBG
-    """ #DBG
-    void TR(const char*, long, long, long, double) #DBG
-    double PV(const char*, double) #DBG
 cdef struct Earlier:
     Py_ssize_t variable
     double coef
@@ -150,7 +140,6 @@ cdef class Decomposition:
             self.set.residuals[i] = residuals[i]
             if not 0 <= self.row_of[i] < size:
                 raise ValueError("The problem's rows are not those of its kernel matrix.")
-        TR("begin",count,0,0,tolerance) #DBG
         self.set.threads, self.local = exact.threads, (single or exact).cutoff > 0
         self.set.top, self.set.bottom = INFINITY, -INFINITY
         self.next_watch = INFINITY if self.watch is None else now() + WATCH_SECONDS
@@ -169,7 +158,6 @@ cdef class Decomposition:
             swap_alarm(outer)
         for i in range(count):
             residuals[self.set.variables[i]] = self.set.residuals[i]
-        TR("end",count,0,0,0) #DBG
         return self.set.intercept(), self.rounding(exact)
 
     cdef int descend(self, Gram gram, Py_ssize_t active, double tolerance) except -1 nogil:
@@ -217,24 +205,19 @@ cdef class Decomposition:
             local[i].coef = self.coefs[variable]
             local[i].lower, local[i].upper = self.lower[variable], self.upper[variable]
             local[i].residual = scale * (self.set.residuals[working[i]] - middle)
-        TR("select",active,count,0,gap) #DBG
         gram.block(self.columns, count, self.smo.block, self.smo.stride)
-        TR("block",active,count,self.steps,gap) #DBG
         self.steps += self.smo.solve(
             count, gram.single, scale * self.epsilon, scale * gap, scale * goal,
             min(self.budget - self.steps,
                 count * (STEPS_PER_ROW_ALONE if alone else STEPS_PER_ROW)))
-        TR("smo",active,count,self.steps,gap) #DBG
         self.rounds += 1
         for i in range(count):
             variable = self.set.variables[working[i]]
             self.add_term(variable, self.coefs[variable] - local[i].coef)
             self.coefs[variable] = local[i].coef
             self.set.set_state(working[i], local[i].coef, local[i].lower, local[i].upper)
-        cdef long nt = self.terms #DBG
         self.stalled = self.terms == 0
         self.apply_terms(gram, 0, active)
-        TR("round",active,nt,0,gap) #DBG
         # Without the free rows of the last set, the rounds zigzag and take several times as long.
         self.set.release(self.set.capacity - self.set.fresh)
         self.crowded = self.set.working_count == self.set.capacity - self.set.fresh
@@ -256,10 +239,7 @@ cdef class Decomposition:
                 self.add_term(variable, earlier[i].coef - self.coefs[variable])
         finally:
             PyMem_RawFree(earlier)
-        TR("select",0,0,0,0) #DBG
-        cdef long nt = self.terms #DBG
         self.apply_terms(gram, front, active)
-        TR("front",active-front,nt,front,tolerance) #DBG
         if self.local:
             self.set.merge(front, active)
         return 0
@@ -280,9 +260,7 @@ cdef class Decomposition:
             if front == 0 and not self.set.top - self.set.bottom > tolerance:
                 break
             memcpy(before, self.set.residuals, front * sizeof(double))
-            TR("select",0,0,0,0) #DBG
             self.recompute(exact, front)
-            TR("verify",front,0,0,error) #DBG
             for i in range(front):
                 self.set.states[i] = self.set.states[i] | VERIFIED
                 error = max(error, ERROR_FACTOR * fabs(self.set.residuals[i] - before[i]))
