@@ -18,3 +18,11 @@ install_aarch64() {
 	END
     chmod +x "$arm_python"
 }
+
+# Emulated vector arithmetic is some hundred times slower, so only a sample of the tests fits.
+stage_aarch64() {
+    install_aarch64
+    "$arm_python" -c 'import mlfast; mlfast.show_config()' | grep neon
+    "$arm_python" examples/quickstart.py
+    "$arm_python" "${cross_tests[@]}" --sample 100 --ignore tests/test_docs.py
+}

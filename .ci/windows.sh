@@ -33,3 +33,11 @@ install_windows() {
     in_wine wine reg add 'HKCU\Software\Wine\AppDefaults\python.exe\DllOverrides' \
         /v ucrtbase /d native,builtin /f
 }
+
+# Wine grants any allocation, so the test of a matrix too large for memory would fill the machine.
+stage_windows() {
+    install_windows
+    windows_python -c 'import mlfast; mlfast.show_config()'
+    windows_python examples/quickstart.py
+    windows_python "${cross_tests[@]}" --sample 5 --ignore tests/test_docs.py -k "not too_large"
+}

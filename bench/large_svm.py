@@ -36,12 +36,13 @@ class Case(NamedTuple):
 
 
 COVTYPE = Case("covtype, 464,810 rows", "covtype", 464_810, 32, 32, 8)
+MNIST = Case("mnist, 60,000 rows", "mnist", 60_000, 10, 0.02, 1.5)
 CASES = [
     Case("covtype, a tenth", "covtype", 46_481, 32, 32),
     COVTYPE,
     Case("covtype, 200,000 × 10", "covtype", 200_000, 1, 1, 2, columns=10),
     Case("flights, 250,000 rows", "flights", 250_000, 1, 0.125, 2.5, columns=8),
-    Case("mnist, 60,000 rows", "mnist", 60_000, 10, 0.02, 1.5),
+    MNIST,
 ]
 
 

@@ -24,6 +24,7 @@ from bench.measure import LONG_SECONDS, Measurement, measure
 from bench.run import Run, memory
 
 NO_SLOWER = 1 / 1.1
+LANDMARKS = {"gamma": 0.25, "landmarks": 2000, "random_state": 0}
 
 
 class Case(NamedTuple):
@@ -67,6 +68,12 @@ def _fit(model, name, rows=None, target=NO_SLOWER, labels=None):
         return partial(model.fit, X, data.standardised(y) if y.dtype.kind == "f" else y)
 
     return Case(build, (name,), target)
+
+
+def _mnist_on_landmarks(run):
+    X, y = large_svm.MNIST.load(run)
+    model = mlfast.KernelRidge(0.01, gamma=0.02, landmarks=5000, random_state=0)
+    return partial(model.fit, X[:60_000], np.eye(10)[y[:60_000]])
 
 
 def _groups(model, target):
@@ -149,6 +156,25 @@ CASES = {
     "Ridge on 1,000 landmarks, skin": _fit(
         mlfast.KernelRidge(0.1, gamma=1, landmarks=1000, random_state=0), "skin"
     ),
+    "Kernel models: KernelRidgeCV, 8,000 rows of california_housing": _fit(
+        mlfast.KernelRidgeCV(), "california_housing", 8000, 15
+    ),
+    "Kernel models: exact ridge, protein_casp": _fit(
+        mlfast.KernelRidge(0.1, gamma=2), "protein_casp", target=4
+    ),
+    "Kernel models: exact logistic, letter": _fit(
+        mlfast.KernelLogisticRegression(C=10), "letter", target=5
+    ),
+    "Kernel models: exact logistic, magic": _fit(
+        mlfast.KernelLogisticRegression(C=10), "magic", target=2
+    ),
+    "Kernel models: ridge on 2,000 landmarks, flights": _fit(
+        mlfast.KernelRidge(0.01, **LANDMARKS), "flights", 250_000, 3
+    ),
+    "Kernel models: logistic on 2,000 landmarks, flights": _fit(
+        mlfast.KernelLogisticRegression(C=10, **LANDMARKS), "flights", 250_000, 3, lambda y: y > 0
+    ),
+    "Kernel models: ridge on 5,000 landmarks, mnist": Case(_mnist_on_landmarks, ("mnist",), 2.5),
 }
 
 

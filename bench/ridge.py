@@ -1,6 +1,8 @@
 """D. Kernel ridge and kernel logistic regression: standardised data."""
 
 from functools import partial
+from itertools import product
+from statistics import median
 
 import numpy as np
 from scipy.special import expit
@@ -12,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 import mlfast
 from bench import data, oracles
 from bench.measure import Measurement, measure
-from bench.run import error, memory, number
+from bench.run import at_most, error, memory, number, seconds
 
 CHECKED_ROWS = slice(2000)
 
@@ -26,6 +28,27 @@ def main(run):
     ]:
         if run.wants(case, name):
             compare(run, case, partial(run.load, name, standardise=True))
+    for name in ("california_housing", "protein_casp", "flights"):
+        if run.wants(case := f"γ by alpha, 10,000 rows of {name}", name):
+            _sweep(run, case, *run.load(name, standardise=True, rows=10_000))
+
+
+def _sweep(run, case, X, y):
+    """No setting may take much longer than the usual one. γ is a multiple of the default."""
+    times = {}
+    for factor, alpha in product((1 / 16, 1 / 4, 1, 4, 16), (0.001, 0.01, 0.1, 1, 10)):
+        model = mlfast.KernelRidge(alpha, gamma=factor / X.shape[1])
+        times[factor, alpha] = measure(partial(model.fit, X, y), repeat_for=0).seconds
+    usual, slowest = median(times.values()), max(times, key=times.get)
+    run.row(
+        {
+            "Case": case,
+            "Median": seconds(usual),
+            "Slowest": seconds(times[slowest]),
+            "At": "γ × {:g}, alpha {:g}".format(*slowest),
+            "Over the median": at_most(times[slowest] / usual, 8),
+        }
+    )
 
 
 def _row(run, case, ours, peer, theirs, target, accuracy, megabytes=None):

@@ -99,10 +99,6 @@ class RadialKernel(Formula):
         """Return the kernel with σ = 1."""
         return cls(1 / cls.power)
 
-    def falloff(self, entries: Doubles, entries_of: Callable[[RadialKernel], Doubles]) -> Doubles:
-        """Return -dk/ds, where s is γ times the distance, from this or another kernel's entries."""
-        return entries
-
     def scales(self) -> Doubles | None:
         """Return the factor of each feature that leaves γ = 1, or None if there is only one γ."""
         if not isinstance(self.gamma, np.ndarray):
@@ -133,28 +129,17 @@ class Matern12(RadialKernel):
 
     name, function, order = "matern12", "matern12", 1
 
-    def falloff(self, entries: Doubles, entries_of: Callable[[RadialKernel], Doubles]) -> Doubles:
-        r = -np.log(entries)
-        r[r < 1e-9] = np.inf  # the peak has no slope
-        return entries / r
-
 
 class Matern32(RadialKernel):
     """(1 + r) exp(-r), where r = √3 ‖x - y‖ / σ"""
 
     name, function, order = "matern32", "matern32", 3
 
-    def falloff(self, entries: Doubles, entries_of: Callable[[RadialKernel], Doubles]) -> Doubles:
-        return 3 * entries_of(Matern12(3 * self.gamma))
-
 
 class Matern52(RadialKernel):
     """(1 + r + r² / 3) exp(-r), where r = √5 ‖x - y‖ / σ"""
 
     name, function, order = "matern52", "matern52", 5
-
-    def falloff(self, entries: Doubles, entries_of: Callable[[RadialKernel], Doubles]) -> Doubles:
-        return 5 / 3 * entries_of(Matern32(5 / 3 * self.gamma))
 
 
 class Linear(Formula):

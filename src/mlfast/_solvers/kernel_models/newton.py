@@ -330,8 +330,8 @@ class Newton:
         here, better = (cost_at(self.system, self.level + more, classes) for more in (0, 1))
         direct = direct_cost(self.system, classes)
         price = min(better / SAVED_SHARE if better > here else math.inf, direct)
-        price /= ITERATION_PRODUCTS + (not self.single)
-        if price == math.inf or iterations < min(price, self.settings.max_iter - self.n_iter):
+        repaid = price / (ITERATION_PRODUCTS + (not self.single))
+        if price == math.inf or iterations < min(repaid, self.settings.max_iter - self.n_iter):
             return False
         self.level, self.direct, self._built = self.level + 1, price == direct, None
         return True

@@ -107,6 +107,7 @@ class Design(Protocol):
 
     def keep_curvatures(self) -> None:
         """Prepare for `hessian_times`, if the design does not do so anyway."""
+        return None
 
 
 class SparseDesign(Design):

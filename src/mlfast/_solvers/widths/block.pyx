@@ -57,7 +57,7 @@ cdef void mirror(Matrix matrix) noexcept nogil:
 
 @cython.final
 cdef class Block:
-    """Room for up to `most_rows` of a table. A value's place is its segment and its part of that."""
+    """Room for up to `most_rows` of a table. A value's place is a segment and a share of it."""
 
     cdef const TileKernels* micro
     cdef const double[:, ::1] places, targets
@@ -195,7 +195,7 @@ cdef class Block:
             self.multiply(self.warped, self.mixing, self.Z)
 
     cdef void fill_system(self) noexcept nogil:
-        """Set the upper triangles of K + alpha / w, and of -dk/ds, where s is γ times a distance."""
+        """Set the upper triangles of K + alpha / w and of -dk/ds, where s is γ × distance."""
         cdef Py_ssize_t count = self.Z.rows, i, j
         cdef double* k
         cdef double* falloff
@@ -337,7 +337,8 @@ cdef class Block:
 
         With `upper`, the entries below the diagonal are left undefined.
         """
-        cdef Py_ssize_t width = self.micro.panel_width, depth = right.rows, first = 0, top, end, j, k
+        cdef Py_ssize_t width = self.micro.panel_width, depth = right.rows, first = 0
+        cdef Py_ssize_t top, end, j, k
         cdef TileBlock tile = TileBlock(self.panel, 0, 0, NULL, out.row_step)
         cdef const void* rows[MAX_TILE_ROWS]
         cdef int height, r

@@ -63,7 +63,7 @@ class Objective:
         sums = []
         for first in range(0, len(blocks), STEP_BLOCKS):
             sums += parallel_map(fit, zip(table.blocks, blocks[first:], strict=False), threads)
-        squares, norm, volume = map(sum, zip(*sums, strict=True))
+        squares, norm, volume = (float(sum(each)) for each in zip(*sums, strict=True))
         members = np.concatenate(blocks)
         weight, rows = float(table.weights[members].sum()), float(table.shares[members].sum())
         # What does not count as a row adds about log alpha to the volume, which is taken out.

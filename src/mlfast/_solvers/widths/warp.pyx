@@ -1,4 +1,4 @@
-"""Pass each column through the line that joins its knots and their heights, and goes on beyond them.
+"""Pass each column through the broken line that joins its knots, and goes on beyond them.
 
 Each row of `knots` ascends, and a column with few distinct values repeats its last knot.
 """
