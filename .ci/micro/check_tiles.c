@@ -123,17 +123,28 @@ static void check_gaussian_sums(const TileBlock *block, int products) {
     fill((real *)strip, TILE_ROWS * COLUMNS, 0, 1);
     for (int r = 0; r < TILE_ROWS; r++) row_terms[r] = -0.25 * (r + 1);
     const TileFormula formula = {EXPONENTIAL, 0, -2, 0, -100};
-    const real *column_terms = products ? terms : NULL;
-    EXPECT(kernels->radial_sums(&formula, block, row_terms, column_terms, limits, weights, sums));
+    real row_weights[TILE_ROWS];
+    double column_sums[COLUMNS] = {0};
+    fill(row_weights, TILE_ROWS, -1, 1);
+    RadialSums to = {row_terms, limits, products ? terms : NULL, weights, row_weights, sums, NULL};
+    EXPECT(kernels->radial_sums(&formula, block, &to));
+    to.column_sums = column_sums;
+    EXPECT(kernels->radial_sums(&formula, block, &to));
     if (products) {
         limits[TILE_ROWS - 1] = -50;
-        EXPECT(!kernels->radial_sums(&formula, block, row_terms, terms, limits, weights, sums));
+        EXPECT(!kernels->radial_sums(&formula, block, &to));
+    }
+    for (int j = 0; j < block->columns; j++) {
+        double sum = 0;
+        for (int r = 0; r < TILE_ROWS; r++)
+            sum += row_weights[r] * exp2(-2.0 * strip[r][j] + products * (row_terms[r] + terms[j]));
+        EXPECT_NEAR(column_sums[j], sum, 8 * TILE_ROWS * EPSILON);
     }
     for (int r = 0; r < TILE_ROWS; r++) {
         double sum = 0;
         for (int j = 0; j < block->columns; j++)
             sum += weights[j] * exp2(-2.0 * strip[r][j] + products * (row_terms[r] + terms[j]));
-        EXPECT_NEAR(sums[r], sum, 8 * block->columns * EPSILON);
+        EXPECT_NEAR(sums[r] / 2, sum, 8 * block->columns * EPSILON);
     }
 }
 

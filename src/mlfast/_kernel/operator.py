@@ -210,7 +210,8 @@ class Expansion:
         """Return K(X, Y) @ weights, without storing K. None stands for Y."""
         count = self._columns.count
         out = np.zeros((count if X is None else X.shape[0], self._weights.targets))
-        if (local := self._neighbourhoods(len(out), threads)) is None:
+        local = self._neighbourhoods(len(out), threads) if len(out) > ENTRIES_PER_ROW else None
+        if local is None:
             for rows, points in _batches(X, self._columns, threads):
                 Sweep(points, self._columns, self._weights, threads).add_product(out[rows])
         else:

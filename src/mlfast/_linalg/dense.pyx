@@ -65,25 +65,48 @@ cdef list reserve(Job* job, Py_ssize_t size, int threads):
     return owner
 
 
-cdef void pack_panel(const Job* job, const View* matrix, Py_ssize_t first, Py_ssize_t depth,
-                     Py_ssize_t column, double* panel) noexcept nogil:
-    """Copy `depth` rows of one panel's columns, scaled, and padded with zeros to whole vectors."""
-    cdef Py_ssize_t width = job.micro.panel_width, step = matrix.column_step, j, k
-    cdef Py_ssize_t count = min(width, matrix.columns - column)
+cdef inline double factor_of(const Job* job, Py_ssize_t term) noexcept nogil:
+    return job.scale if job.weights == NULL else job.scale * job.weights[term]
+
+
+cdef inline double* place(double* panels, Py_ssize_t width, Py_ssize_t depth,
+                          Py_ssize_t column) noexcept nogil:
+    return panels + column // width * width * depth + column % width
+
+
+cdef void pack_panels(const Job* job, const View* matrix, Py_ssize_t first, Py_ssize_t depth,
+                      Py_ssize_t column, Py_ssize_t columns, double* panels) noexcept nogil:
+    """Copy `depth` rows of some columns, scaled, and padded with zeros to whole vectors.
+
+    The matrix is read in long runs, whichever way it lies, since short ones each wait for memory.
+    """
+    cdef Py_ssize_t width = job.micro.panel_width, step = matrix.column_step, j, k, panel
+    cdef Py_ssize_t down = matrix.row_step, done = 0
     cdef const double* source
+    cdef double* to
     cdef double factor
-    for k in range(depth):
-        source = entry(matrix, first + k, column)
-        factor = job.scale if job.weights == NULL else job.scale * job.weights[first + k]
-        if step == 1:
-            for j in range(count):
-                panel[j] = factor * source[j]
-        else:
-            for j in range(count):
-                panel[j] = factor * source[j * step]
-        for j in range(count, round_up(count, job.micro.lanes)):
-            panel[j] = 0
-        panel += width
+    if step == 1:
+        for k in range(depth):
+            factor = factor_of(job, first + k)
+            for panel in range(pieces(columns, width)):
+                source = entry(matrix, first + k, column + panel * width)
+                to = panels + (panel * depth + k) * width
+                for j in range(min(width, columns - panel * width)):
+                    to[j] = factor * source[j]
+        done = columns
+    while done + 4 <= columns:  # every panel's width is a multiple of four
+        source, to = entry(matrix, first, column + done), place(panels, width, depth, done)
+        for k in range(depth):
+            factor = factor_of(job, first + k)
+            for j in range(4):
+                to[k * width + j] = factor * source[k * down + j * step]
+        done += 4
+    for j in range(done, round_up(columns, job.micro.lanes)):
+        to = place(panels, width, depth, j)
+        for k in range(depth):
+            to[k * width] = 0
+        for k in range(depth if j < columns else 0):
+            to[k * width] = factor_of(job, first + k) * entry(matrix, first + k, column + j)[0]
 
 
 cdef void find_rows(const View* matrix, Py_ssize_t row, int height, Py_ssize_t first,
@@ -122,7 +145,7 @@ cdef void product_task(void* context, Py_ssize_t index, int slot) noexcept nogil
     cdef Py_ssize_t bottom = min(top + job.block_rows, job.out.rows)
     cdef Py_ssize_t column = index % job.blocks_across * job.block_columns
     cdef Py_ssize_t columns = min(job.block_columns, job.out.columns - column)
-    cdef Py_ssize_t width = job.micro.panel_width, first = job.first_term, depth, row, panel
+    cdef Py_ssize_t width = job.micro.panel_width, first = job.first_term, depth, row
     cdef double* spare = job.scratch + slot * job.scratch_size
     cdef double* panels = spare + MAX_TILE_ROWS * DEPTH
     cdef const void* rows[MAX_TILE_ROWS]
@@ -132,9 +155,7 @@ cdef void product_task(void* context, Py_ssize_t index, int slot) noexcept nogil
         top = max(top, column)
     while first < job.last_term and top < bottom:
         depth = min(DEPTH, job.last_term - first)
-        for panel in range(pieces(columns, width)):
-            pack_panel(job, &job.right, first, depth, column + panel * width,
-                       panels + panel * width * depth)
+        pack_panels(job, &job.right, first, depth, column, columns, panels)
         row = top
         while row < bottom:
             height = <int>min(job.micro.tile_rows, bottom - row)
@@ -257,7 +278,7 @@ cdef void substitution_task(void* context, Py_ssize_t index, int slot) noexcept 
     cdef double* x
     cdef double factor
     cdef int height
-    pack_panel(job, &job.out, 0, size, index * width, panel)
+    pack_panels(job, &job.out, 0, size, index * width, count, panel)
     while row < size:
         height = <int>min(job.micro.tile_rows, size - row)
         find_rows(&job.left, row, height, 0, row, panel + size * width, rows)

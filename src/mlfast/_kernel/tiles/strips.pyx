@@ -10,7 +10,7 @@ from libc.string cimport memset
 
 from mlfast._kernel.tiles.columns cimport MOST_COMMON, Entry
 from mlfast._kernel.tiles.points cimport DIFFERENCES, SPARSE_ROWS, at, get, row_start
-from mlfast._runtime.simd.micro_tiles cimport MAX_TILE_ROWS
+from mlfast._runtime.simd.micro_tiles cimport MAX_TILE_ROWS, RadialSums
 
 
 cdef class Strips:
@@ -116,20 +116,24 @@ cdef void apply_formula(Strips job, Py_ssize_t row, Py_ssize_t first_column, Py_
                (-count & (job.layout.micro.lanes - 1)) * job.layout.itemsize)
 
 
-cdef bint sum_in_registers(Strips job, double* sums, const TileBlock* block, Py_ssize_t first,
+cdef bint sum_in_registers(Strips job, const Output* out, const TileBlock* block, Py_ssize_t first,
                            Py_ssize_t first_column) noexcept nogil:
     """Finish a whole strip of a sum in one pass, unless it has an inaccurate entry."""
     cdef double row_terms[MAX_TILE_ROWS]
     cdef double limits[MAX_TILE_ROWS]
-    cdef const void* column_terms = NULL
+    cdef RadialSums to = RadialSums(
+        &row_terms[0], &limits[0], NULL, at(job.weights.values, first_column), NULL,
+        <double*>out.values + first, NULL)
     cdef int r
+    if out.column_sums != NULL:
+        to.row_weights = at(job.weights.values, first)
+        to.column_sums = out.column_sums + first_column
     if job.layout.expands:
-        column_terms = at(job.columns.terms, first_column)
+        to.column_terms = at(job.columns.terms, first_column)
         for r in range(job.layout.micro.tile_rows):
             row_terms[r] = -M_LOG2E * job.points.norms[row_at(job, first + r)]
             limits[r] = job.points.limits[row_at(job, first + r)]
-    return job.layout.micro.radial_sums(&job.formula, block, row_terms, column_terms, limits,
-                                        at(job.weights.values, first_column), sums + first)
+    return job.layout.micro.radial_sums(&job.formula, block, &to)
 
 
 cdef void finish_strip(Strips job, const Output* out, const TileBlock* block, Py_ssize_t first,
@@ -138,9 +142,8 @@ cdef void finish_strip(Strips job, const Output* out, const TileBlock* block, Py
     cdef char* strip
     cdef char* to
     cdef int r
-    if (job.purpose == SUM and out.stride == 1 and out.column_sums == NULL
-            and height == job.layout.micro.tile_rows
-            and sum_in_registers(job, <double*>out.values, block, first, first_column)):
+    if (job.purpose == SUM and out.stride == 1 and height == job.layout.micro.tile_rows
+            and sum_in_registers(job, out, block, first, first_column)):
         return
     for r in range(height):
         strip = to = <char*>block.strip + r * block.strip_stride * itemsize

@@ -18,11 +18,10 @@ from mlfast._kernel.tiles.points cimport DIFFERENCES, INVERTED, at, new_reals, r
 from mlfast._kernel.tiles.strips cimport STORE, STORE_FOR_SOLVER, SUM, fill_strip, finish_strip
 from mlfast._runtime.memory cimport CACHE_LINE, round_up
 from mlfast._runtime.pool cimport parallel_for
-from mlfast._runtime.simd.micro_tiles cimport TileBlock
+from mlfast._runtime.simd.micro_tiles cimport STRIP_BYTES, TileBlock
 
 # Costs are in multiply-adds of the product tile.
 cdef enum:
-    STRIP_BYTES = 2048  # one row of a strip; a whole strip takes a third of L1
     BLOCK_BYTES = 384 * 1024  # the panels of a block stay in L2 while a band passes
     BAND_ROWS = 96  # enough rows to pay for fetching a block from L3
     TALL_BAND_ROWS = 384  # and from memory: with AVX2, bands of 48 rows took a quarter longer

@@ -210,22 +210,28 @@ static void target_sums(const TileBlock *block, int count, const void *from, ptr
     for (; t < targets; t++) weighted_sums(block, count, weights + t * weight_stride, sums + t, targets);
 }
 
+/* Sums are widened to double in a loop of their own, which compilers vectorise. */
+INLINE void add_widened(double *sums, const real *narrow, ptrdiff_t count) {
+    for (ptrdiff_t i = 0; i < count; i++) sums[i] += narrow[i];
+}
+
 INLINE int sum_kind(int kind, const TileFormula *formula, const TileBlock *block,
-                    const double *row_terms, const real *column_terms, const double *limits,
-                    const real *weights, double *sums, int products) {
+                    const RadialSums *to, int products, int both_ways) {
     const int height = TILE_ROWS;
     const vec scale = v_set((real)formula->scale), floor = v_set((real)formula->floor);
-    const real *strip = block->strip;
-    const ptrdiff_t stride = block->strip_stride;
+    const real *strip = block->strip, *weights = to->weights, *column_terms = to->column_terms;
+    const real *row_weights = to->row_weights;
+    const ptrdiff_t stride = block->strip_stride, columns = block->columns;
     vec partial[TILE_ROWS], row[TILE_ROWS], limit[TILE_ROWS];
+    real down[STRIP_BYTES / sizeof(real)];
     unsigned inaccurate = 0;
     for (int r = 0; r < height; r++) {
         partial[r] = v_set(0);
-        row[r] = v_set(products ? (real)row_terms[r] : 0);
-        limit[r] = v_set(products ? (real)limits[r] : 0);
+        row[r] = v_set(products ? (real)to->row_terms[r] : 0);
+        limit[r] = v_set(products ? (real)to->limits[r] : 0);
     }
-    for (ptrdiff_t j = 0; j < block->columns; j += LANES) {
-        vec t[TILE_ROWS], entries[TILE_ROWS];
+    for (ptrdiff_t j = 0; j < columns; j += LANES) {
+        vec t[TILE_ROWS], entries[TILE_ROWS], column = v_set(0);
         UNROLL for (int r = 0; r < height; r++) {
             const vec x = v_load(strip + r * stride + j);
             t[r] = products ? v_fma(x, scale, v_add(row[r], v_load(column_terms + j)))
@@ -233,27 +239,31 @@ INLINE int sum_kind(int kind, const TileFormula *formula, const TileBlock *block
             if (products) inaccurate |= v_not_at_most(t[r], limit[r]);
         }
         evaluate(kind, t, entries, height, floor, 0);
-        UNROLL for (int r = 0; r < height; r++)
+        UNROLL for (int r = 0; r < height; r++) {
             partial[r] = v_fma(entries[r], v_load(weights + j), partial[r]);
+            if (both_ways) column = v_fma(entries[r], v_set(row_weights[r]), column);
+        }
+        if (both_ways) v_store(down + j, column);
     }
     if (inaccurate) return 0;
-    UNROLL for (int r = 0; r < height; r++) sums[r] += v_sum(partial[r]);
+    UNROLL for (int r = 0; r < height; r++) to->sums[r] += v_sum(partial[r]);
+    if (both_ways) add_widened(to->column_sums, down, columns);
     return 1;
 }
 
-static int radial_sums(const TileFormula *formula, const TileBlock *block, const double *row_terms,
-                       const void *column_terms, const double *limits, const void *weights,
-                       double *sums) {
-#define SUM(kind, name)                                                                          \
-    case kind:                                                                                   \
-        return column_terms                                                                      \
-                   ? sum_kind(kind, formula, block, row_terms, column_terms, limits, weights, sums, 1) \
-                   : sum_kind(kind, formula, block, 0, 0, 0, weights, sums, 0);
+static int radial_sums(const TileFormula *formula, const TileBlock *block, const RadialSums *to) {
+#define SUM(kind, name)                                                               \
+    case kind:                                                                        \
+        if (to->column_sums)                                                          \
+            return to->column_terms ? sum_kind(kind, formula, block, to, 1, 1)        \
+                                    : sum_kind(kind, formula, block, to, 0, 1);       \
+        return to->column_terms ? sum_kind(kind, formula, block, to, 1, 0)            \
+                                : sum_kind(kind, formula, block, to, 0, 0);
     switch (formula->kind) { EACH_RADIAL_FORMULA(SUM) }
     return 0;
 }
 
-/* Sums are widened in a loop of their own, this many at a time, which compilers vectorise. */
+/* A matrix's own rows may be of any length, so they are summed this many columns at a time. */
 enum { WIDENED = 256 };
 
 INLINE void sum_columns(const real *strip, ptrdiff_t stride, ptrdiff_t columns, const real *weights,
@@ -269,7 +279,7 @@ INLINE void sum_columns(const real *strip, ptrdiff_t stride, ptrdiff_t columns, 
             if (REAL_BITS == 64) v_store((real *)sums + j, v_add(v_load((real *)sums + j), sum));
             else v_store(narrow + j, sum);
         }
-        for (ptrdiff_t i = 0; REAL_BITS == 32 && i < j; i++) sums[i] += narrow[i];
+        if (REAL_BITS == 32) add_widened(sums, narrow, j);
     }
 }
 

@@ -18,7 +18,8 @@ typedef struct {
     ptrdiff_t strip_stride;  /* reals from one row of the strip to the next */
 } TileBlock;
 
-enum { MAX_TILE_ROWS = 8 };
+/* One row of a strip has at most STRIP_BYTES, so that a whole strip takes a third of L1. */
+enum { MAX_TILE_ROWS = 8, STRIP_BYTES = 2048 };
 
 /* The formulas, with the names that Python knows them by. `evaluate` computes each. */
 #define EACH_RADIAL_FORMULA(X) \
@@ -35,6 +36,14 @@ typedef struct {
     int kind, degree;
     double scale, offset, floor;
 } TileFormula;
+
+/* The terms of a strip's sums. `column_terms` and `column_sums` may be NULL. */
+typedef struct {
+    const double *row_terms, *limits; /* as `exponents` takes them, one for each row */
+    const void *column_terms;
+    const void *weights, *row_weights;
+    double *sums, *column_sums;
+} RadialSums;
 
 typedef struct {
     int lanes, tile_rows, panel_width;
@@ -64,11 +73,10 @@ typedef struct {
     /* The same for several targets, each with its weights: sums[r * targets + t]. */
     void (*target_sums)(const TileBlock *block, int count, const void *weights,
                         ptrdiff_t weight_stride, double *sums, ptrdiff_t targets);
-    /* `exponents` if there are `column_terms`, `apply` and `weighted_sums`, in registers, for a strip
-     * of tile_rows. It returns 0 and adds nothing at an inaccurate entry, or if it is not radial. */
-    int (*radial_sums)(const TileFormula *formula, const TileBlock *block, const double *row_terms,
-                       const void *column_terms, const double *limits, const void *weights,
-                       double *sums);
+    /* In registers, for a strip of tile_rows: `exponents` if there are `column_terms`, `apply`,
+     * `weighted_sums`, and `column_sums` if there are any. It returns 0 and adds nothing at an
+     * inaccurate entry, or if the formula is not radial. */
+    int (*radial_sums)(const TileFormula *formula, const TileBlock *block, const RadialSums *to);
     /* sums += the `count` rows of the strip, each times its weight. It writes whole vectors. */
     void (*column_sums)(const TileBlock *block, int count, const void *weights, double *sums);
 } TileKernels;

@@ -9,6 +9,7 @@ cdef extern from "micro_tiles.h" nogil:
     int formula_named(const char* name)
     enum:
         MAX_TILE_ROWS
+        STRIP_BYTES
 
     ctypedef struct TileFormula:
         int kind, degree
@@ -20,6 +21,15 @@ cdef extern from "micro_tiles.h" nogil:
         Py_ssize_t columns
         void* strip
         Py_ssize_t strip_stride
+
+    ctypedef struct RadialSums:
+        const double* row_terms
+        const double* limits
+        const void* column_terms
+        const void* weights
+        const void* row_weights
+        double* sums
+        double* column_sums
 
     ctypedef struct TileKernels:
         int lanes, tile_rows, panel_width
@@ -45,9 +55,7 @@ cdef extern from "micro_tiles.h" nogil:
             const TileBlock* block, int count, const void* weights, Py_ssize_t weight_stride,
             double* sums, Py_ssize_t targets) noexcept nogil
         bint radial_sums(
-            const TileFormula* formula, const TileBlock* block, const double* row_terms,
-            const void* column_terms, const double* limits, const void* weights,
-            double* sums) noexcept nogil
+            const TileFormula* formula, const TileBlock* block, const RadialSums* to) noexcept nogil
         void column_sums(
             const TileBlock* block, int count, const void* weights, double* sums) noexcept nogil
 

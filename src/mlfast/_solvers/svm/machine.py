@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from mlfast._data.rows import as_dense
 from mlfast._data.types import Doubles, Indices, Matrix
 from mlfast._kernel.formula import Formula, Kernel, UserFunction
-from mlfast._kernel.operator import Expansion, KernelOperator
+from mlfast._kernel.operator import SINGLE_ROWS, Expansion, KernelOperator
 from mlfast._kernel.tiles.planning import DOUBLE, SINGLE, Precision
 from mlfast._runtime.blas import blas_call
 
@@ -73,9 +73,9 @@ class Machine:
         if X.shape[0] > step:
             batches = (X[start : start + step] for start in range(0, X.shape[0], step))
             return np.concatenate([self.decide(batch, threads, reduce, signs) for batch in batches])
-        signs = signs and self.kernel.is_radial
+        signs = signs and X.shape[0] >= SINGLE_ROWS and self.kernel.is_radial
         signs = signs and any(each.single_pays(X.shape[0]) for each in self._operators)
-        single, errors = self._in_float32 if signs else ([], np.empty(0))
+        single, errors = self._in_float32 if signs else ([], 0)
         z = self._sums(X, single or self._exact, threads)
         z += self._solution.intercepts
         if single and len(unsettled := np.flatnonzero(~(abs(z) > errors).all(axis=1))):
