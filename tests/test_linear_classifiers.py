@@ -42,6 +42,7 @@ def gradient_share(model, X, y, weights=1.0):
     return (abs(gradient) / (abs(slopes).sum() * abs(A).max(axis=0) + 1e-300)).max()
 
 
+@pytest.mark.filterwarnings("ignore:'C' was deprecated")
 @pytest.mark.parametrize("classes", [2, 4])
 @pytest.mark.parametrize("fit_intercept", [True, False])
 @pytest.mark.parametrize(
@@ -212,6 +213,15 @@ def test_scikit_learns_parameters_are_taken_or_refused_by_name():
     options = {"solver": "liblinear", "tol": 1e-10}
     theirs = linear_model.LogisticRegression(**options).fit(X, y)
     assert_allclose(LogisticRegression(**options).fit(X, y).intercept_, theirs.intercept_, 1e-5)
+
+
+def test_alpha_is_the_inverse_of_c():
+    X, y = problem(100, 3)
+    for alpha, C in [(4, 0.25), (0, np.inf)]:
+        by_alpha, by_c = LogisticRegression(alpha=alpha), LogisticRegression(C=C)
+        assert (by_alpha.fit(X, y).coef_ == by_c.fit(X, y).coef_).all()
+    with pytest.raises(ValueError, match="not both"):
+        LogisticRegression(alpha=2, C=3).fit(X, y)
 
 
 @pytest.mark.parametrize("affordable", [True, False])

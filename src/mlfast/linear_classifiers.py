@@ -36,7 +36,7 @@ from mlfast._validation import (
 )
 
 # scikit-learn's names for its routes to the optimum.
-LOGISTIC_SOLVERS = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
+LOGISTIC_SOLVERS = ("auto", "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
 
 
 class _LinearClassifier(Classifier):
@@ -126,6 +126,11 @@ def _relabel(factors: Doubles, codes: Indices, weights: Any) -> tuple[Doubles, A
     return positions[codes], factors[codes] if weights is None else factors[codes] * weights
 
 
+def _unless_deprecated(value: Any, default: Any) -> Any:
+    """Read the word that scikit-learn's `get_params` gives for a parameter that it is dropping."""
+    return default if isinstance(value, str) and value == "deprecated" else value
+
+
 def _class_totals(X: Any, codes: Indices, weights: Doubles, classes: int) -> tuple[Doubles]:
     return (np.bincount(codes, weights, classes).astype(FLOAT64),)
 
@@ -140,6 +145,8 @@ class LogisticRegression(_LinearClassifier):
     ----------
     penalty : "l2" or None, optional
         None means no penalty, as `C=np.inf` does.
+    alpha : float, default 1.0
+        1 / C, which takes the place of C in scikit-learn 1.10. Change only one of the two.
     C : float, default 1.0
         The weight of the loss against the penalty, which applies in the units of X.
     l1_ratio : float, default 0.0
@@ -156,7 +163,7 @@ class LogisticRegression(_LinearClassifier):
         A factor for the weights of each class's rows. "balanced" gives every class the same total.
     random_state : int, RandomState or Generator, optional
         Accepted as in scikit-learn. Nothing here is random.
-    solver : str, default "lbfgs"
+    solver : str, default "auto"
         Any of scikit-learn's, and `fit` chooses its own route. As there, "liblinear" penalises the
         intercept and takes only two classes.
     max_iter : int, default 100
@@ -196,6 +203,7 @@ class LogisticRegression(_LinearClassifier):
         self,
         penalty: str | None = "l2",
         *,
+        alpha: float = 1.0,
         C: float = 1.0,
         l1_ratio: float | None = 0.0,
         dual: bool = False,
@@ -204,7 +212,7 @@ class LogisticRegression(_LinearClassifier):
         intercept_scaling: float = 1,
         class_weight: Any = None,
         random_state: Any = None,
-        solver: str = "lbfgs",
+        solver: str = "auto",
         max_iter: int = 100,
         max_time: float | None = None,
         verbose: bool = False,
@@ -212,6 +220,7 @@ class LogisticRegression(_LinearClassifier):
         n_jobs: int | None = None,
     ) -> None:
         self.penalty = penalty
+        self.alpha = alpha
         self.C = C
         self.l1_ratio = l1_ratio
         self.dual = dual
@@ -275,20 +284,28 @@ class LogisticRegression(_LinearClassifier):
         fit = fit_logistic_in_blocks(design, survey, totals, objective, limits, self._start())
         self._adopt(fit, limits)
 
+    def _loss_weight(self) -> float:
+        """Return C, from whichever of `C`, `alpha` and `penalty` sets it."""
+        C, alpha = _unless_deprecated(self.C, 1.0), check_real(self.alpha, "alpha", at_least=0)
+        C = math.inf if C in [math.inf] else check_real(C, "C", above=0)
+        if C != 1 and alpha != 1:
+            raise ValueError("Set either alpha or C, not both: alpha is 1 / C.")
+        if self.penalty is not None:
+            check_option(_unless_deprecated(self.penalty, "l2"), "penalty", ["l2"])
+        return math.inf if self.penalty is None or not alpha else C / alpha
+
     def _objective(self) -> Objective:
-        if self.penalty is not None and self.penalty != "deprecated":  # scikit-learn's default
-            check_option(self.penalty, "penalty", ["l2"])
         if self.l1_ratio is not None and check_real(self.l1_ratio, "l1_ratio"):
             raise ValueError("l1_ratio must be 0: only the L2 penalty is supported.")
-        check_flag(self.dual, "dual")
-        C = self.C if self.C in [math.inf] else check_real(self.C, "C", above=0)
-        scaling = check_real(self.intercept_scaling, "intercept_scaling", above=0)
+        check_flag(_unless_deprecated(self.dual, False), "dual")
+        scaling = _unless_deprecated(self.intercept_scaling, 1)
+        scaling = check_real(scaling, "intercept_scaling", above=0)
         if check_option(self.solver, "solver", LOGISTIC_SOLVERS) != "liblinear":
             scaling = math.inf
         elif len(self.classes_) > 2:
             raise ValueError('solver="liblinear" takes only two classes: leave solver out.')
         intercept = check_flag(self.fit_intercept, "fit_intercept")
-        return Objective(math.inf if self.penalty is None else C, intercept, scaling)
+        return Objective(self._loss_weight(), intercept, scaling)
 
     def _start(self) -> tuple[Doubles, Doubles] | None:
         if not (check_flag(self.warm_start, "warm_start") and "coef_" in vars(self)):
@@ -418,7 +435,7 @@ class LinearSVC(_LinearClassifier):
             check_flag(self.dual, "dual")
         squared = check_option(self.loss, "loss", ["squared_hinge", "hinge"]) != "hinge"
         objective = Objective(
-            check_real(self.C, "C", above=0),
+            self._loss_weight(),
             check_flag(self.fit_intercept, "fit_intercept"),
             check_real(self.intercept_scaling, "intercept_scaling", above=0, at_most=1e100),
         )
@@ -429,6 +446,9 @@ class LinearSVC(_LinearClassifier):
         self.n_iter_ = fit.n_iter
         self._adopt(fit, limits)
         return self
+
+    def _loss_weight(self) -> float:
+        return check_real(self.C, "C", above=0)
 
     @classmethod
     def _check_state(cls, state: State) -> None:

@@ -82,16 +82,19 @@ class TwoClassBatch(Batch):
 class LogisticBatch(TwoClassBatch):
     """`LogisticRegression`, solved to rounding whatever `tol` is."""
 
-    understood: ClassVar = {"C", "fit_intercept", "class_weight", "tol", "random_state", "n_jobs"}
+    understood: ClassVar = {"alpha", "C", "fit_intercept", "class_weight", "tol"} | {
+        "random_state",
+        "n_jobs",
+    }
     hinge = False
 
     @classmethod
     def serves(cls, template: Any, rows: GroupedRows) -> bool:
         narrow = rows.X.shape[1] <= FEW_COLUMNS
-        return narrow and math.inf != template.C and super().serves(template, rows)
+        return narrow and template._loss_weight() < math.inf and super().serves(template, rows)
 
     def _fit_signs(self, rows: GroupedRows, mixed: Any) -> Arrays:
-        C, free = check_real(self.template.C, "C", above=0), self.template.fit_intercept
+        C, free = self.template._loss_weight(), self.template.fit_intercept
         fields = group_statistics(rows, MOST_NEWTON_ROWS, self.threads)[0]
         centre = fields[3] * check_flag(free, "fit_intercept")
         spread = np.hypot(fields[5], fields[3] - centre)
