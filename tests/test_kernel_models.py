@@ -531,7 +531,7 @@ def test_a_class_without_weight_is_dropped(landmarks):
         ({"kernel": "sigmoid"}, X, "kernel"),
         ({"kernel": "poly", "coef0": -1}, X, "coef0"),
         ({"kernel": "poly", "degree": 500}, X, "degree"),
-        ({"kernel": "linear"}, X * 1e200, "Rescale X"),
+        ({"kernel": "linear", "landmarks": 5}, X * 1e200, "Rescale X"),
         ({"alpha": -1}, X, "alpha"),
         ({"gamma": 1, "sigma": 1}, X, "sigma"),
     ],

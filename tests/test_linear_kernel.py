@@ -51,3 +51,28 @@ def test_memory_follows_the_stored_values():
     tracemalloc.stop()
     assert accuracy == 1
     assert peak < 150e6
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+def test_kernel_models_take_columns_of_any_size(layout):
+    rng = np.random.default_rng(0)
+    plain, weights = rng.normal(size=(400, 3)), np.arange(400) % 3
+    X, t = layout(plain * [1e6, 1, 0.05] + [0, 1e4, 0]), plain.sum(axis=1) + rng.normal(size=400)
+    ridge = mlfast.KernelRidge(2, kernel="linear").fit(X, t, weights)
+    expected = mlfast.Ridge(2).fit(X, t, weights).predict(X)
+    assert_allclose(ridge.predict(X), expected, atol=1e-9)
+    assert_allclose(2 * ridge.dual_coef_, weights * (t - expected), atol=1e-9)
+    search = mlfast.KernelRidgeCV([2, 1e4], kernel="linear").fit(X, t, weights)
+    assert_allclose(search.predict(X), expected, atol=1e-9)
+    y = np.digitize(t, [-1, 1])
+    logistic = mlfast.KernelLogisticRegression(kernel="linear").fit(X, y, weights)
+    p = mlfast.LogisticRegression(tol=1e-9).fit(X, y, weights).predict_proba(X)
+    assert_allclose(logistic.predict_proba(X), p, atol=1e-6)
+    assert_allclose(logistic.dual_coef_, weights[:, None] * (np.eye(3)[y] - p), atol=1e-6)
+
+
+def test_kernel_ridge_equals_ridge_on_raw_protein_casp(data_file):
+    with np.load(data_file("protein_casp.npz")) as arrays:
+        X, y = arrays["X"], arrays["y"]
+    expected = mlfast.Ridge().fit(X, y).predict(X)
+    assert_allclose(mlfast.KernelRidge(kernel="linear").fit(X, y).predict(X), expected, atol=1e-8)

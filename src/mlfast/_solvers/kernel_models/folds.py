@@ -21,6 +21,7 @@ from mlfast._solvers.kernel_models.lbfgs import HESSIAN_VALUES, factorise_hessia
 from mlfast._solvers.kernel_models.losses import SquaredLoss
 from mlfast._solvers.kernel_models.newton import Newton, solves_directly
 from mlfast._solvers.kernel_models.preconditioners import woodbury_values
+from mlfast._solvers.kernel_models.primal import solve_primal, suits_primal
 from mlfast._solvers.kernel_models.solution import KernelSolution, SingularError, SolverSettings
 from mlfast._solvers.kernel_models.streamed import (
     Model,
@@ -50,6 +51,9 @@ def exact_fits(
     Each is a fit to all the rows, with some weights at 0, so they can share every product.
     """
     targets, weights = loss.prepare(rows.y, rows.all_weights())
+    if suits_primal(kernel, rows.X, min(penalties)):
+        yield from _primal_fits(rows.X, targets, loss, folds, penalties, settings)
+        return
     used, threads = rows_that_count(weights), settings.threads
     coordinates = exact_coordinates(kernel, rows.X[used], settings.fit_intercept)
     operator, targets = KernelOperator(kernel, coordinates.points, threads), targets[used]
@@ -82,6 +86,21 @@ def exact_fits(
         for job, solution in zip(batch, solutions, strict=True):
             if solution is not None:
                 yield job[0], job[1], solution
+
+
+def _primal_fits(
+    X: Matrix,
+    targets: Doubles,
+    loss: SquaredLoss,
+    folds: Iterable[Doubles],
+    penalties: list[float],
+    settings: SolverSettings,
+) -> Fits:
+    for fold, weights in enumerate(folds):
+        for index, penalty in enumerate(penalties):
+            with suppress(SingularError):
+                own = settings._replace(penalty=penalty)
+                yield index, fold, solve_primal(X, targets, weights, loss, own)
 
 
 def landmark_fits(

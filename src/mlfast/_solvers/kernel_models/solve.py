@@ -20,6 +20,7 @@ from mlfast._solvers.kernel_models.coordinates import (
 from mlfast._solvers.kernel_models.lbfgs import solve_on_landmarks
 from mlfast._solvers.kernel_models.losses import Loss, SquaredLoss, evaluate
 from mlfast._solvers.kernel_models.newton import Newton
+from mlfast._solvers.kernel_models.primal import solve_primal, suits_primal
 from mlfast._solvers.kernel_models.solution import (
     KernelSolution,
     OutOfTimeError,
@@ -70,6 +71,8 @@ def _exactly(rows: Rows, kernel: Formula, loss: Loss, settings: SolverSettings) 
     used, threads = rows_that_count(weights), settings.threads
     if len(used) < len(y):
         X, targets, weights = X[used], targets[used], weights[used]
+    if suits_primal(kernel, X, settings.penalty):
+        return solve_primal(X, targets, weights, loss, settings).placed(used, len(y))
     coordinates = exact_coordinates(kernel, X, settings.fit_intercept)
     require_visible_columns(kernel, coordinates.points, loss.weight, settings.penalty)
     operator = KernelOperator(kernel, coordinates.points, threads)
