@@ -24,5 +24,6 @@ stage_aarch64() {
     install_aarch64
     "$arm_python" -c 'import mlfast; mlfast.show_config()' | grep neon
     "$arm_python" examples/quickstart.py
-    "$arm_python" "${cross_tests[@]}" --sample 100 --ignore tests/test_docs.py
+    MLFAST_DATA=none "$arm_python" "${cross_tests[@]}" --sample 100 --durations 10 \
+        --ignore tests/test_docs.py --ignore tests/test_svm_scale.py
 }

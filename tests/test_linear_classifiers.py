@@ -202,6 +202,7 @@ def test_warm_start_resumes():
     assert gradient_share(model.fit(X * 1e4, y), X * 1e4, y) < 1e-6  # from far away
 
 
+@pytest.mark.filterwarnings("ignore:The solver 'liblinear' was deprecated")
 def test_scikit_learns_parameters_are_taken_or_refused_by_name():
     X, y = problem(100, 3)
     for kind, theirs in [(LogisticRegression, linear_model), (LinearSVC, svm)]:

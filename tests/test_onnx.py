@@ -25,7 +25,7 @@ from sklearn.preprocessing import (
 import mlfast
 
 onnxruntime = pytest.importorskip("onnxruntime")
-skl2onnx = pytest.importorskip("skl2onnx")
+skl2onnx = pytest.importorskip("skl2onnx", exc_type=ImportError)
 onnx = pytest.importorskip("onnx")
 to_onnx = pytest.importorskip("mlfast.onnx").to_onnx
 

@@ -200,14 +200,17 @@ def test_no_idle_worker_is_alive_at_a_fork():
         import os, threading, time, psutil
         from mlfast._runtime.pool import parallel_map
         count, eight = psutil.Process().num_threads, threading.Barrier(8)
-        os.register_at_fork(after_in_parent=lambda: time.sleep(0.05) or print(count()))
+        os.waitpid(os.fork() or os._exit(0), 0)  # it ends the threads of BLAS, but no emulator's
+        time.sleep(0.05)
+        others = count()
+        os.register_at_fork(after_in_parent=lambda: time.sleep(0.05) or print(count() - others))
         for pause in (0, 0.01):  # they are spinning, or asleep
             parallel_map(lambda _: eight.wait(20), range(8), 8)
             time.sleep(pause)
             if not os.fork():
                 os._exit(0)
     """
-    assert run_script(code) == ["1", "1"]
+    assert run_script(code) == ["0", "0"]
 
 
 @posix

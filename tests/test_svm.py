@@ -284,7 +284,10 @@ def test_rows_and_classes_without_weight_are_dropped():
 @pytest.mark.resources
 @pytest.mark.parametrize(
     ("model", "A", "labels"),
-    [(SVC(kernel="linear"), X * 1e4, y), (SVC(C=1e15), np.r_[X, X], np.r_[y, 1 - y])],
+    [
+        (SVC(kernel="poly", degree=1, gamma=1), X * 1e4, y),
+        (SVC(C=1e15), np.r_[X, X], np.r_[y, 1 - y]),
+    ],
 )
 def test_a_hopeless_problem_ends_with_its_cause(model, A, labels):
     started = time.perf_counter()

@@ -36,7 +36,17 @@ from mlfast._validation import (
 )
 
 # scikit-learn's names for its routes to the optimum.
-LOGISTIC_SOLVERS = ("auto", "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
+LOGISTIC_SOLVERS = (
+    "auto",
+    "lbfgs",
+    "liblinear",
+    "newton-cd",
+    "newton-cd-gram",
+    "newton-cg",
+    "newton-cholesky",
+    "sag",
+    "saga",
+)
 
 
 class _LinearClassifier(Classifier):
