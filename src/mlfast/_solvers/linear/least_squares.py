@@ -51,8 +51,10 @@ def solve_table(table: Table, intercept: bool, alpha: float) -> tuple[LinearSolu
     n = table.n_features
     moments = measure(table, rooted=False)
     plain, system = _factorise(moments, n, intercept, alpha, table.threads)
-    if plain.usable and (found := system.accurate_solution()):
-        if not alpha and plain.unexplained < LEAST_UNEXPLAINED * plain.condition:
+    found = system.accurate_solution() if plain.usable else None
+    blurs_errors = not plain.usable or plain.unexplained < LEAST_UNEXPLAINED * plain.condition
+    if found:
+        if not alpha and blurs_errors:
             moments = _with_exact_residuals(table, moments, plain.condition)
         return LinearSolution(*found, plain.rank), moments
     form = StandardForm(moments, n, intercept, alpha)
@@ -61,7 +63,7 @@ def solve_table(table: Table, intercept: bool, alpha: float) -> tuple[LinearSolu
         moments = measure(table, rooted=True)
         form = StandardForm(moments, n, intercept, alpha)
         solver = _root_solver(moments.matrix, form, table.threads)
-    elif not alpha:
+    elif not alpha and blurs_errors:
         moments = _with_exact_residuals(table, moments, plain.condition)
     return _refine(table, form, solver), moments
 

@@ -108,11 +108,12 @@ cdef class NormalEquations:
         coef_array, intercept_array = np.empty((targets, self.n)), np.empty(targets)
         cdef double[:, ::1] coef = coef_array
         cdef double[::1] intercept = intercept_array
-        for t in range(targets):
+        cdef bint accurate = True
+        for t in range(targets):  # all of them, for the sake of `unexplained`
             if not self.condition * self.regress(self.n + t, coef[t], &intercept[t]) <= MAX_GROWTH:
-                return None
+                accurate = False
             checkpoint()
-        return coef_array, intercept_array
+        return (coef_array, intercept_array) if accurate else None
 
 
 cdef void fill_rows(void* equations, Py_ssize_t task, int slot) noexcept nogil:
