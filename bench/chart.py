@@ -12,6 +12,8 @@ HEADLINES = {
     ("K·v, 8 features, float64", "oneDAL"): "Kernel times vector, 8,000² × 8",
     ("1,000 descent steps, 2,000,000 × 20", "NumPy loop, from 50 steps"): "1,000 descent steps",
     ("LinearRegression, 2,000,000 × 20", "intelex"): "LinearRegression, 2,000,000 × 20",
+    ("RidgeCV, 20 alphas by leave-one-out, flights", "scikit-learn"): "RidgeCV, 274,000 rows",
+    ("LogisticRegression, covtype", "newton-cholesky"): "LogisticRegression, 581,000 rows",
     ("SVM fit, geometric mean", "scikit-learn"): "SVM fit, geometric mean",
     ("SVM fit, geometric mean", "intelex"): "SVM fit, geometric mean",
     ("SVC.predict, 19,020 rows of magic", "intelex"): "SVM prediction",
