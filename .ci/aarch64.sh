@@ -20,10 +20,12 @@ install_aarch64() {
 }
 
 # Emulated vector arithmetic is some hundred times slower, so only a sample of the tests fits.
+# The tests left out by name take over a minute each, or run into their own time limit.
 stage_aarch64() {
     install_aarch64
     "$arm_python" -c 'import mlfast; mlfast.show_config()' | grep neon
     "$arm_python" examples/quickstart.py
-    MLFAST_DATA=none "$arm_python" "${cross_tests[@]}" --sample 100 --durations 10 \
-        --ignore tests/test_docs.py --ignore tests/test_svm_scale.py
+    MLFAST_DATA=none "$arm_python" "${cross_tests[@]}" --sample 100 \
+        --ignore tests/test_docs.py --ignore tests/test_svm_scale.py \
+        -k "not (fork_waits_for_blas or change_of_solver or cache_changes or turns_to_cholesky)"
 }
