@@ -207,7 +207,8 @@ cdef class Sweep(Strips):
                          int slot) noexcept nogil:
         """Store the rows from `first` to `last`, with the first of them at `band`."""
         cdef Output out = Output(<char*>band - first * stride * self.layout.itemsize, stride, NULL)
-        self.run_band(&out, first, last, 0, self.columns.count, slot)
+        if self.columns.count:  # otherwise there is no scratch either
+            self.run_band(&out, first, last, 0, self.columns.count, slot)
 
     cdef void choose_blocks(self, Py_ssize_t columns) noexcept nogil:
         """Make a block as many whole panels as leave a strip in L1 and the panels in L2."""
