@@ -1,5 +1,6 @@
 """The library inside a batch pipeline: threads, forks, interrupts, deadlines and little memory."""
 
+import ctypes
 import gc
 import os
 import signal
@@ -24,7 +25,7 @@ from sklearn.exceptions import ConvergenceWarning
 import mlfast
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
-linux = pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_AS")
+linux = pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_AS or glibc")
 
 
 @cache
@@ -227,6 +228,7 @@ def test_a_failed_allocation_is_a_memory_error():
     assert run_script(code) == ["True"] * 18
 
 
+@linux
 @pytest.mark.slow
 @pytest.mark.resources
 def test_ten_thousand_jobs_from_32_threads():
@@ -242,6 +244,7 @@ def test_ten_thousand_jobs_from_32_threads():
         for _ in range(5):
             assert all(pool.map(job, range(2000)))
             gc.collect()
+            ctypes.CDLL(None).malloc_trim(0)  # free memory that the arenas hold is no leak
             resident.append(psutil.Process().memory_info().rss)
     # The first rounds fill the allocator's per-thread arenas.
     assert resident[-1] - resident[1] < 20 << 20, resident
