@@ -1,5 +1,8 @@
+from typing import final
+
 from mlfast._data.types import Doubles
 
+@final
 class InteriorRows:
     @property
     def room(self) -> Doubles: ...

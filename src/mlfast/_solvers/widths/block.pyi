@@ -1,6 +1,9 @@
+from typing import final
+
 from mlfast._data.types import Doubles, Indices
 from mlfast._kernel.formula import RadialKernel
 
+@final
 class Block:
     def __init__(
         self, places: Doubles, targets: Doubles, weights: Doubles, most_rows: int
