@@ -52,9 +52,10 @@ def solve_table(table: Table, intercept: bool, alpha: float) -> tuple[LinearSolu
     moments = measure(table, rooted=False)
     plain, system = _factorise(moments, n, intercept, alpha, table.threads)
     found = system.accurate_solution() if plain.usable else None
-    blurs_errors = not plain.usable or plain.unexplained < LEAST_UNEXPLAINED * plain.condition
+    blurred = not plain.usable or plain.unexplained < LEAST_UNEXPLAINED * plain.condition
+    needs_residuals = blurred and not alpha
     if found:
-        if not alpha and blurs_errors:
+        if needs_residuals:
             moments = _with_exact_residuals(table, moments, plain.condition)
         return LinearSolution(*found, plain.rank), moments
     form = StandardForm(moments, n, intercept, alpha)
@@ -63,7 +64,7 @@ def solve_table(table: Table, intercept: bool, alpha: float) -> tuple[LinearSolu
         moments = measure(table, rooted=True)
         form = StandardForm(moments, n, intercept, alpha)
         solver = _root_solver(moments.matrix, form, table.threads)
-    elif not alpha and blurs_errors:
+    elif needs_residuals:
         moments = _with_exact_residuals(table, moments, plain.condition)
     return _refine(table, form, solver), moments
 
