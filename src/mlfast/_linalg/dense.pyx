@@ -8,6 +8,7 @@ order of every sum depends on the shapes alone. Inputs may have any strides, so 
 
 import numpy as np
 
+from mlfast._linalg.view cimport View, entry, panel_start
 from mlfast._runtime.cpu cimport active_isa
 from mlfast._runtime.memory cimport allocate, round_up
 from mlfast._runtime.simd.micro_tiles cimport TileBlock, TileKernels, tile_kernels
@@ -27,11 +28,6 @@ cdef enum:
     SMALL_TRIANGLE = 192  # below this, splitting a triangle costs more than sharing it saves
 
 
-cdef struct View:
-    double* values
-    Py_ssize_t rows, columns, row_step, column_step
-
-
 cdef struct Job:
     const TileKernels* micro
     View left, right, out
@@ -49,10 +45,6 @@ cdef View view_of(const double[:, :] matrix) noexcept:
                 matrix.strides[1] // <Py_ssize_t>sizeof(double))
 
 
-cdef inline double* entry(const View* matrix, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
-    return matrix.values + i * matrix.row_step + j * matrix.column_step
-
-
 cdef inline Py_ssize_t pieces(Py_ssize_t total, Py_ssize_t size) noexcept nogil:
     return (total + size - 1) // size
 
@@ -67,11 +59,6 @@ cdef list reserve(Job* job, Py_ssize_t size, int threads):
 
 cdef inline double factor_of(const Job* job, Py_ssize_t term) noexcept nogil:
     return job.scale if job.weights == NULL else job.scale * job.weights[term]
-
-
-cdef inline double* place(double* panels, Py_ssize_t width, Py_ssize_t depth,
-                          Py_ssize_t column) noexcept nogil:
-    return panels + column // width * width * depth + column % width
 
 
 cdef void pack_panels(const Job* job, const View* matrix, Py_ssize_t first, Py_ssize_t depth,
@@ -95,14 +82,15 @@ cdef void pack_panels(const Job* job, const View* matrix, Py_ssize_t first, Py_s
                     to[j] = factor * source[j]
         done = columns
     while done + 4 <= columns:  # every panel's width is a multiple of four
-        source, to = entry(matrix, first, column + done), place(panels, width, depth, done)
+        source = entry(matrix, first, column + done)
+        to = panels + panel_start(width, depth, done)
         for k in range(depth):
             factor = factor_of(job, first + k)
             for j in range(4):
                 to[k * width + j] = factor * source[k * down + j * step]
         done += 4
     for j in range(done, round_up(columns, job.micro.lanes)):
-        to = place(panels, width, depth, j)
+        to = panels + panel_start(width, depth, j)
         for k in range(depth):
             to[k * width] = 0
         for k in range(depth if j < columns else 0):
@@ -131,8 +119,7 @@ cdef void add_strip(const Job* job, const void** rows, int height, Py_ssize_t de
     cdef TileBlock block = TileBlock(panels, depth * width, whole, out, job.out.row_step)
     job.micro.dense_products(&block, rows, height, depth, False, True)
     if ragged:  # a tile writes whole vectors, which would pass the end of the row
-        block = TileBlock(panels + whole // width * depth * width + whole % width, 0, ragged,
-                          edge, LINE)
+        block = TileBlock(panels + panel_start(width, depth, whole), 0, ragged, edge, LINE)
         job.micro.dense_products(&block, rows, height, depth, False, False)
         for r in range(height):
             for j in range(ragged):

@@ -12,6 +12,7 @@ from libc.math cimport INFINITY, M_LOG2E, fabs, sqrt
 from libc.string cimport memset
 
 from mlfast._data.table cimport dot
+from mlfast._linalg.view cimport panel_start
 from mlfast._runtime.cpu cimport active_isa
 from mlfast._runtime.memory cimport allocate, round_up
 from mlfast._runtime.simd.micro_tiles cimport (
@@ -62,13 +63,13 @@ cdef class KernelPass(GroupPass):
 
     cdef TileBlock pack(self, Py_ssize_t group, int slot) noexcept nogil:
         """Pack the group's landmarks, and return the block of all their columns."""
-        cdef Py_ssize_t width = self.micro.panel_width, first = self.bounds[group], i, j, place
+        cdef Py_ssize_t width = self.micro.panel_width, first = self.bounds[group], i, j, start
         cdef Py_ssize_t count = self.bounds[group + 1] - first
         memset(&self.panels[slot, 0], 0, round_up(count, width) * self.n * sizeof(double))
         for i in range(count):
-            place = i // width * width * self.n + i % width
+            start = panel_start(width, self.n, i)
             for j in range(self.n):
-                self.panels[slot, place + j * width] = self.points[first + i, j]
+                self.panels[slot, start + j * width] = self.points[first + i, j]
         return TileBlock(
             &self.panels[slot, 0], width * self.n, count, &self.strips[slot, 0], self.stride)
 

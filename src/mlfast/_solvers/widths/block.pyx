@@ -13,6 +13,7 @@ from libc.math cimport M_LOG2E, log, sqrt
 from libc.string cimport memset
 
 from mlfast._data.table cimport dot
+from mlfast._linalg.view cimport View, entry, panel_start
 from mlfast._runtime.cpu cimport active_isa
 from mlfast._runtime.memory cimport allocate, round_up
 from mlfast._runtime.simd.micro_tiles cimport (
@@ -23,20 +24,11 @@ cdef enum:
     FLOOR = -60  # an entry below this power of two becomes 0, or products would be subnormal
 
 
-cdef struct Matrix:
-    double* values
-    Py_ssize_t rows, columns, row_step, column_step
+cdef inline View transposed(View matrix) noexcept nogil:
+    return View(matrix.values, matrix.columns, matrix.rows, matrix.column_step, matrix.row_step)
 
 
-cdef inline double* at(Matrix matrix, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
-    return matrix.values + i * matrix.row_step + j * matrix.column_step
-
-
-cdef inline Matrix transposed(Matrix matrix) noexcept nogil:
-    return Matrix(matrix.values, matrix.columns, matrix.rows, matrix.column_step, matrix.row_step)
-
-
-cdef inline void clear(Matrix matrix) noexcept nogil:
+cdef inline void clear(View matrix) noexcept nogil:
     memset(matrix.values, 0, matrix.rows * matrix.row_step * sizeof(double))
 
 
@@ -47,12 +39,12 @@ cdef inline void add_times(double* to, const double* x, double factor,
         to[j] += factor * x[j]
 
 
-cdef void mirror(Matrix matrix) noexcept nogil:
+cdef void mirror(View matrix) noexcept nogil:
     """Copy the upper triangle to the lower."""
     cdef Py_ssize_t i, j
     for i in range(matrix.rows):
         for j in range(i):
-            at(matrix, i, 0)[j] = at(matrix, j, 0)[i]
+            entry(&matrix, i, 0)[j] = entry(&matrix, j, 0)[i]
 
 
 @cython.final
@@ -68,8 +60,8 @@ cdef class Block:
     cdef TileFormula formula
     cdef int order
     cdef bint absolute, mixes
-    cdef Matrix mixing, warped, Z, in_warped, in_Z, y, theta, pulled
-    cdef Matrix system, inverse, falloff, spare  # a row and a column for each row
+    cdef View mixing, warped, Z, in_warped, in_Z, y, theta, pulled
+    cdef View system, inverse, falloff, spare  # a row and a column for each row
     cdef double* panel
     cdef double* factor  # in panels
     cdef list arrays
@@ -95,10 +87,10 @@ cdef class Block:
     cdef double* doubles(self, Py_ssize_t count) except NULL:
         return <double*>allocate(self.arrays, count * sizeof(double))
 
-    cdef Matrix matrix(self, Py_ssize_t columns) except *:
+    cdef View matrix(self, Py_ssize_t columns) except *:
         """Rows are padded to an odd number of lines, so that a column spreads over the cache."""
         cdef Py_ssize_t step = round_up(columns, LINE) | LINE
-        return Matrix(self.doubles(self.most_rows * step), self.most_rows, columns, step, 1)
+        return View(self.doubles(self.most_rows * step), self.most_rows, columns, step, 1)
 
     def fit(self, const Py_ssize_t[::1] rows not None, kernel,
             const double[:, ::1] heights not None, const double[:, ::1] mixing, double alpha):
@@ -114,7 +106,7 @@ cdef class Block:
                 raise ValueError("A row is outside the table.")
         if self.mixes:
             self.mixing_owner = mixing
-            self.mixing = Matrix(<double*>&mixing[0, 0], features, features, features, 1)
+            self.mixing = View(<double*>&mixing[0, 0], features, features, features, 1)
         self.rows, self.alpha, self.knots = rows, alpha, heights.shape[1]
         self.order, self.absolute = kernel.order, kernel.power == 1
         self.formula = TileFormula(
@@ -128,12 +120,12 @@ cdef class Block:
             volume = self.invert()
             for i in range(count):
                 for t in range(self.y.columns):
-                    at(self.y, i, t)[0] = self.targets[rows[i], t]
+                    entry(&self.y, i, t)[0] = self.targets[rows[i], t]
             self.multiply(self.inverse, self.y, self.theta)
             for i in range(count):
-                theta = at(self.theta, i, 0)
+                theta = entry(&self.theta, i, 0)
                 squares += self.error_weight(i) * dot(theta, theta, self.y.columns)
-                norm += dot(theta, at(self.y, i, 0), self.y.columns)
+                norm += dot(theta, entry(&self.y, i, 0), self.y.columns)
         return squares, norm, volume
 
     def gradient(self, double squares, double norm, double volume):
@@ -147,24 +139,24 @@ cdef class Block:
         in_heights = np.zeros((features, self.knots))
         in_mixing = np.zeros((mixed, round_up(mixed, LINE)))
         cdef double[:, ::1] heights = in_heights, mixing = in_mixing
-        cdef Matrix in_warped = self.in_warped if self.mixes else self.in_Z, turned
+        cdef View in_warped = self.in_warped if self.mixes else self.in_Z, turned
         cdef double in_alpha, part
         with nogil:
             in_alpha = self.differentiate_entries(squares, norm, volume)
             self.differentiate_rows()
             if self.mixes:
                 self.multiply(self.in_Z, transposed(self.mixing), in_warped)
-                turned = Matrix(self.Z.values, features, self.Z.rows, self.Z.rows, 1)
+                turned = View(self.Z.values, features, self.Z.rows, self.Z.rows, 1)
                 for i in range(self.Z.rows):
                     for j in range(features):
-                        at(turned, j, i)[0] = at(self.warped, i, j)[0]
+                        entry(&turned, j, i)[0] = entry(&self.warped, i, j)[0]
                 self.multiply(turned, self.in_Z,
-                              Matrix(&mixing[0, 0], mixed, mixed, mixing.shape[1], 1))
+                              View(&mixing[0, 0], mixed, mixed, mixing.shape[1], 1))
             for i in range(in_warped.rows):
                 for j in range(features):
                     k = self.segment(i, j, &part)
-                    heights[j, k] += (1 - part) * at(in_warped, i, 0)[j]
-                    heights[j, k + 1] += part * at(in_warped, i, 0)[j]
+                    heights[j, k] += (1 - part) * entry(&in_warped, i, 0)[j]
+                    heights[j, k + 1] += part * entry(&in_warped, i, 0)[j]
         return in_alpha, in_heights, in_mixing[:, :mixed]
 
     cdef void resize(self, Py_ssize_t count) noexcept nogil:
@@ -174,23 +166,24 @@ cdef class Block:
         self.system.columns = self.inverse.columns = self.spare.columns = count
 
     cdef inline Py_ssize_t segment(self, Py_ssize_t i, Py_ssize_t j, double* part) noexcept nogil:
-        cdef double place = self.places[self.rows[i], j]
-        cdef Py_ssize_t k = max(min(<Py_ssize_t>place, self.knots - 2), 0)
-        part[0] = place - k
+        cdef double along = self.places[self.rows[i], j]
+        cdef Py_ssize_t k = max(min(<Py_ssize_t>along, self.knots - 2), 0)
+        part[0] = along - k
         return k
 
     cdef inline double error_weight(self, Py_ssize_t i) noexcept nogil:
         """Return w / Aᵢᵢ², which turns θ² into w r²."""
-        return self.weights[self.rows[i]] / at(self.inverse, i, i)[0] / at(self.inverse, i, i)[0]
+        cdef double diagonal = entry(&self.inverse, i, i)[0]
+        return self.weights[self.rows[i]] / diagonal / diagonal
 
     cdef void embed(self, const double[:, ::1] heights) noexcept nogil:
-        cdef Matrix out = self.warped if self.mixes else self.Z
+        cdef View out = self.warped if self.mixes else self.Z
         cdef Py_ssize_t i, j, k
         cdef double part
         for i in range(out.rows):
             for j in range(out.columns):
                 k = self.segment(i, j, &part)
-                at(out, i, 0)[j] = heights[j, k] + part * (heights[j, k + 1] - heights[j, k])
+                entry(&out, i, 0)[j] = heights[j, k] + part * (heights[j, k + 1] - heights[j, k])
         if self.mixes:
             self.multiply(self.warped, self.mixing, self.Z)
 
@@ -202,7 +195,7 @@ cdef class Block:
         cdef double r
         self.sweep(self.Z, transposed(self.Z), self.falloff, True, True)
         for i in range(count):
-            k, falloff = at(self.system, i, 0), at(self.falloff, i, 0)
+            k, falloff = entry(&self.system, i, 0), entry(&self.falloff, i, 0)
             j = i // LINE * LINE
             self.micro.apply(&self.formula, falloff + j, k + j, count - j)
             k[i] += self.alpha / self.weights[self.rows[i]]
@@ -237,27 +230,28 @@ cdef class Block:
         while top < count:
             height = <int>min(self.micro.tile_rows, count - top)
             for r in range(height):
-                i, row = top + r, at(self.spare, r, 0)
-                column, taken[r] = self.factor + i // width * step + i % width, row
+                i, row = top + r, entry(&self.spare, r, 0)
+                column, taken[r] = self.factor + panel_start(width, count, i), row
                 for k in range(top):
                     row[k], column[k * width] = -column[k * width], 0
                 for s in range(r + 1):
-                    value = at(self.system, top + s, i)[0] - dot(row, at(self.spare, s, 0), top)
+                    value = entry(&self.system, top + s, i)[0]
+                    value -= dot(row, entry(&self.spare, s, 0), top)
                     for q in range(s):
                         value -= corner[q][s] * corner[q][r]
                     corner[s][r] = value / corner[s][s] if s < r else sqrt(value)
                 volume += 2 * log(corner[r][r])
             for i in range(top, top + height):
-                row = at(self.system, i, 0)
+                row = entry(&self.system, i, 0)
                 memset(row, 0, (top + height) * sizeof(double))
                 memset(row + count, 0, (padded - count) * sizeof(double))
                 row[i] = 1
-            tile.strip = at(self.system, top, 0)
+            tile.strip = entry(&self.system, top, 0)
             self.micro.dense_products(&tile, taken, height, top, False, True)
             for r in range(height):
-                row, value = at(self.system, top + r, 0), 1 / corner[r][r]
+                row, value = entry(&self.system, top + r, 0), 1 / corner[r][r]
                 for s in range(r):
-                    add_times(row, at(self.system, top + s, 0), -corner[s][r], count)
+                    add_times(row, entry(&self.system, top + s, 0), -corner[s][r], count)
                 for k in range((count + width - 1) // width):
                     column = self.factor + k * step + (top + r) * width
                     for j in range(min(width, padded - k * width)):
@@ -265,10 +259,10 @@ cdef class Block:
                         column[j] = row[k * width + j]
             top += height
         for k in range(count):  # the system's lower triangle is now W
-            row = at(self.system, k, 0)
+            row = entry(&self.system, k, 0)
             memset(row + k + 1, 0, (count - k - 1) * sizeof(double))
             for i in range(count):
-                at(self.spare, i, 0)[k] = row[i]
+                entry(&self.spare, i, 0)[k] = row[i]
         clear(self.inverse)
         self.sweep(self.spare, self.system, self.inverse, True, False)
         mirror(self.inverse)
@@ -282,56 +276,57 @@ cdef class Block:
         p = A v + norm θ / 2.
         """
         cdef Py_ssize_t count = self.Z.rows, targets = self.y.columns, i, j
-        cdef Matrix A = self.inverse, out = self.system, v = self.y
+        cdef View A = self.inverse, out = self.system, v = self.y
         cdef double* D = self.factor
         cdef double in_alpha = 0
         clear(v)
         for i in range(count):
-            add_times(at(v, i, 0), at(self.theta, i, 0), -squares * self.error_weight(i), targets)
-            D[i] = -2 * dot(at(v, i, 0), at(self.theta, i, 0), targets) / at(A, i, i)[0]
+            add_times(entry(&v, i, 0), entry(&self.theta, i, 0),
+                      -squares * self.error_weight(i), targets)
+            D[i] = -2 * dot(entry(&v, i, 0), entry(&self.theta, i, 0), targets) / entry(&A, i, i)[0]
         self.multiply(A, v, self.pulled)  # both have the opposite sign
         clear(out)
         for i in range(count):
-            add_times(at(self.pulled, i, 0), at(self.theta, i, 0), -norm / 2, targets)
+            add_times(entry(&self.pulled, i, 0), entry(&self.theta, i, 0), -norm / 2, targets)
             for j in range(count):
-                at(self.spare, i, 0)[j] = at(A, i, 0)[j] * D[j]
-            at(self.spare, i, i)[0] += volume
+                entry(&self.spare, i, 0)[j] = entry(&A, i, 0)[j] * D[j]
+            entry(&self.spare, i, i)[0] += volume
         self.sweep(self.spare, A, out, True, False)
         self.sweep(self.pulled, transposed(self.theta), out, True, False)
         self.sweep(self.theta, transposed(self.pulled), out, True, False)
         for i in range(count):
-            in_alpha += at(out, i, i)[0] * self.alpha / self.weights[self.rows[i]]
+            in_alpha += entry(&out, i, i)[0] * self.alpha / self.weights[self.rows[i]]
         return in_alpha
 
     cdef void differentiate_rows(self) noexcept nogil:
         """Turn the derivative in the entries into `in_Z`."""
         cdef Py_ssize_t count = self.Z.rows, features = self.Z.columns, i, j, k
-        cdef Matrix pulls = self.system, Z = self.Z, out = self.in_Z
+        cdef View pulls = self.system, Z = self.Z, out = self.in_Z
         cdef double pull, term, mine, other
         for i in range(count):
             for j in range(i, count):
-                at(pulls, i, 0)[j] *= 2 * at(self.falloff, i, 0)[j]
+                entry(&pulls, i, 0)[j] *= 2 * entry(&self.falloff, i, 0)[j]
         if not self.absolute:  # Σⱼ pull (zⱼ - zᵢ)
             mirror(pulls)
             for i in range(count):
-                at(pulls, i, i)[0] = -sum_of(at(pulls, i, 0), count)
+                entry(&pulls, i, i)[0] = -sum_of(entry(&pulls, i, 0), count)
             self.multiply(pulls, Z, out)
             return
         clear(out)
         for i in range(count):  # Σⱼ pull sign(zⱼ - zᵢ)
             for j in range(i + 1, count):
-                pull = at(pulls, i, 0)[j]
+                pull = entry(&pulls, i, 0)[j]
                 for k in range(features):
-                    mine, other = at(Z, i, 0)[k], at(Z, j, 0)[k]
+                    mine, other = entry(&Z, i, 0)[k], entry(&Z, j, 0)[k]
                     term = (pull if other > mine else 0) - (pull if other < mine else 0)
-                    at(out, i, 0)[k] += term
-                    at(out, j, 0)[k] -= term
+                    entry(&out, i, 0)[k] += term
+                    entry(&out, j, 0)[k] -= term
 
-    cdef void multiply(self, Matrix left, Matrix right, Matrix out) noexcept nogil:
+    cdef void multiply(self, View left, View right, View out) noexcept nogil:
         clear(out)
         self.sweep(left, right, out, False, False)
 
-    cdef void sweep(self, Matrix left, Matrix right, Matrix out, bint upper,
+    cdef void sweep(self, View left, View right, View out, bint upper,
                     bint distances) noexcept nogil:
         """Add left @ right to `out`, or set the `distances` between their rows and columns.
 
@@ -346,15 +341,15 @@ cdef class Block:
             tile.columns = min(width, right.columns - first)
             for k in range(depth):
                 for j in range(tile.columns):
-                    self.panel[k * width + j] = at(right, k, first)[j * right.column_step]
+                    self.panel[k * width + j] = entry(&right, k, first)[j * right.column_step]
                 for j in range(tile.columns, round_up(tile.columns, self.micro.lanes)):
                     self.panel[k * width + j] = 0
             top, end = 0, round_up(first + tile.columns, LINE) if upper else left.rows
             while top < min(end, left.rows):
                 height = <int>min(self.micro.tile_rows, left.rows - top)
                 for r in range(height):
-                    rows[r] = at(left, top + r, 0)
-                tile.strip = at(out, top, first)
+                    rows[r] = entry(&left, top + r, 0)
+                tile.strip = entry(&out, top, first)
                 if distances and self.absolute:
                     self.micro.scaled_distances(
                         &tile, rows, height, depth, &self.ones[0], True, False)
