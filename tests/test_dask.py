@@ -261,7 +261,9 @@ TABLE = pd.DataFrame({"a": X[:, 0], "t": 3 * X[:, 0], "w": WEIGHTS, "k": np.aran
 
 def test_named_columns_keep_their_rows_through_a_shuffle():
     table = dd.from_pandas(TABLE, 4).shuffle("k").drop(columns="k")
-    for model in (mlfast.Ridge(), mlfast.KernelRidge(landmarks=TABLE[["a"]][:9])):
+    # Landmarks that nearly coincide would magnify the last bits of γ, which follow the rows' order.
+    spread = pd.DataFrame({"a": np.linspace(-3, 3, 9)})
+    for model in (mlfast.Ridge(), mlfast.KernelRidge(landmarks=spread)):
         expected = clone(model).fit(TABLE[["a"]], TABLE.t, TABLE.w)
         assert_same(fit(model, table, "t", "w"), expected, 1e-6, TABLE[["a"]])
     assert fit(mlfast.Ridge(), table, ["t", "w"]).coef_.shape == (2, 1)
