@@ -46,6 +46,7 @@ cdef class CachedGram(ComputedGram):
         if not self.single or not 0 < capacity <= size:
             raise ValueError("A cache holds float32 columns, and no more than there are members.")
         self.size, self.whole = size, Sweep(points, Columns(points, size), None, threads)
+        self.splits = False  # the kept columns are summed for all the members
         self.places = places = np.zeros(points.count, np.intp)
         places[np.asarray(members)] = np.arange(size)
         self.kept, self.missing = np.empty((capacity, size), "f4"), np.empty(width * width, "f4")

@@ -10,6 +10,7 @@ cdef class Gram:
     cdef readonly double error  # a bound on the rounding error of an entry
     cdef readonly double cutoff  # products may leave out the entries below this
     cdef readonly int threads
+    cdef bint splits  # a product takes as long in parts as whole, with its rows in any order
 
     cdef int block(self, const Py_ssize_t* rows, Py_ssize_t count, void* out,
                    Py_ssize_t stride) except -1 nogil

@@ -61,7 +61,7 @@ cdef class ComputedGram(Gram):
 
     def __init__(self, Points points not None, double error, Py_ssize_t width, int threads):
         self.count, self.single, self.error = points.count, points.layout.single, error
-        self.points, self.threads = points, threads
+        self.points, self.threads, self.splits = points, threads, True
         self.columns = Columns(points, min(width, points.count))
         self.weights = Weights(points.layout, self.columns.capacity, 1)
         self.sweep = Sweep(points, self.columns, self.weights, threads)
@@ -72,7 +72,7 @@ cdef class ComputedGram(Gram):
         That saves time when the rows and the columns are in ascending order.
         """
         self.sweep.skip_beyond(reach, boxes, boxes)
-        self.cutoff, self.reach, self.boxes = cutoff, reach, boxes
+        self.cutoff, self.reach, self.boxes, self.splits = cutoff, reach, boxes, False
 
     cdef int block(self, const Py_ssize_t* rows, Py_ssize_t count, void* out,
                    Py_ssize_t stride) except -1 nogil:

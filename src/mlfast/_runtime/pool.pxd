@@ -8,5 +8,6 @@ cdef struct Alarm:
     void* context
 
 cdef int parallel_for(Task task, void* context, Py_ssize_t chunks, int threads) except -1 nogil
+cdef int side_by_side(Step step, Task task, void* context, int threads) except -1 nogil
 cdef int checkpoint() except -1 nogil
 cdef Alarm swap_alarm(Alarm alarm) noexcept nogil

@@ -116,15 +116,22 @@ def with_alarm(check, function, *args):
         swap_alarm(outer)
 
 
+cdef inline int run_chunk(Task task, Step first, void* context, Py_ssize_t chunk) except -1 nogil:
+    if chunk == 0 and first != NULL:
+        return first(context)
+    task(context, chunk, 0)
+    return 0
+
+
 cdef int run_job(Task task, void* context, Py_ssize_t chunks, int width, int threads,
-                 bint has_long_tasks) except -1 nogil:
-    """Run up to `width` chunks at once. This thread takes the first."""
+                 bint has_long_tasks, Step first=NULL) except -1 nogil:
+    """Run up to `width` chunks at once. This thread takes chunk 0, or `first` in its place."""
     cdef Py_ssize_t chunk = 0
     cdef Job* job = open_job(task, context, chunks, width, threads)
     try:
         while chunk >= 0:
             offer(job, has_long_tasks)
-            task(context, chunk, 0)
+            run_chunk(task, first, context, chunk)
             heed_interpreter()
             # An alarm may take the GIL, where any other thread can be ended: see `Job`.
             if not job.posted or PyThread_get_thread_ident() == main_thread:
@@ -156,6 +163,16 @@ cdef int parallel_for(Task task, void* context, Py_ssize_t chunks, int threads) 
     finally:
         vacate()
     return 0
+
+
+cdef int side_by_side(Step step, Task task, void* context, int threads) except -1 nogil:
+    """Call `step` on this thread, and `task` meanwhile on a spare one, or else afterwards.
+
+    The loops in `step` get the other threads. If it raises, `task` has ended or will never start.
+    """
+    if recording and threads > 1:
+        return run_recorded(task, context, 2, 2, threads, step)
+    return run_job(task, context, 2, 2, threads, False, step)
 
 
 def on_own_core(function, tuple args, dict kwargs):
@@ -246,12 +263,12 @@ cdef int note(Py_ssize_t chunks, int width, int threads) except -1 nogil:
     return 0
 
 
-cdef int run_recorded(Task task, void* context, Py_ssize_t chunks, int width,
-                      int threads) except -1 nogil:
+cdef int run_recorded(Task task, void* context, Py_ssize_t chunks, int width, int threads,
+                      Step first=NULL) except -1 nogil:
     cdef Py_ssize_t chunk
     note(chunks, width, threads)
     for chunk in range(chunks):
-        task(context, chunk, 0)
+        run_chunk(task, first, context, chunk)
         note(0, 0, 0)
         checkpoint()
     return 0

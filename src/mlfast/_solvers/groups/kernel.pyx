@@ -18,7 +18,7 @@ from mlfast._runtime.memory cimport allocate, round_up
 from mlfast._runtime.simd.micro_tiles cimport (
     MAX_TILE_ROWS, TileBlock, TileFormula, TileKernels, formula_named, tile_kernels)
 from mlfast._solvers.groups.passes cimport GroupPass, weight_of
-from mlfast._solvers.svm.smo cimport Smo, Variable
+from mlfast._solvers.svm.smo cimport Round, Smo, Variable
 
 cdef enum:
     FLOOR = -200  # an entry below this power of two becomes 0, or products would be subnormal
@@ -230,7 +230,7 @@ cdef class SupportPass(KernelPass):
             self.fill(&block, group, first + i * height, <int>min(count - i * height, height))
         for i in range(count):
             bound = self.C * weight_of(self, first + i)
-            smo.variables[i] = Variable(0, -bound, bound, self.y[first + i, 0])
+            smo.variables[i] = Variable(0, -bound, bound, self.y[first + i, 0], 0)
             if self.classifies:
                 bound *= self.y[first + i, 0]
                 smo.variables[i].lower, smo.variables[i].upper = min(bound, 0), max(bound, 0)
@@ -242,8 +242,8 @@ cdef class SupportPass(KernelPass):
                 return
             for i in range(count):
                 smo.variables[i].residual -= (top + bottom) / 2
-            self.steps[group] += smo.solve(
-                count, False, self.epsilon, top - bottom, self.tol / 2, STEPS_PER_ROW * count)
+            self.steps[group] += smo.solve(Round(
+                count, False, self.epsilon, top - bottom, self.tol / 2, STEPS_PER_ROW * count))
             for i in range(round_up(count, self.micro.lanes)):
                 coefs[i], sums[i] = smo.variables[i].coef if i < count else 0, 0
             for i in range((count + height - 1) // height):

@@ -38,9 +38,11 @@ cdef class ActiveSet:
 
     cdef Py_ssize_t* working  # positions, the newest last
     cdef Py_ssize_t working_count, selections, windows
+    cdef Py_ssize_t sample_start, sample_end  # the run of positions that `next_sample` gave
     cdef Scan scan
     cdef Candidate* risers  # the best of each group
     cdef Candidate* fallers
+    cdef Py_ssize_t found  # of each, at their front
     cdef Py_ssize_t* places  # scratch, as is `spare`
     cdef char* spare
 
@@ -48,9 +50,15 @@ cdef class ActiveSet:
                         double upper) noexcept nogil
     cdef void choose(self, Py_ssize_t position) noexcept nogil
     cdef void scan_groups(self, Py_ssize_t start) noexcept nogil
-    cdef int choose_worst(self, Py_ssize_t first, Py_ssize_t active, Py_ssize_t step,
-                          Py_ssize_t wanted) except -1 nogil
+    cdef int find_worst(self, Py_ssize_t first, Py_ssize_t end, Py_ssize_t step,
+                        Py_ssize_t wanted) except -1 nogil
+    cdef void choose_worst(self) noexcept nogil
     cdef int select(self, Py_ssize_t active) except -1 nogil
+    cdef bint is_sampled(self, Py_ssize_t active) noexcept nogil
+    cdef int shortlist(self, Py_ssize_t active) except -1 nogil
+    cdef void next_sample(self, Py_ssize_t active) noexcept nogil
+    cdef int select_in_sample(self, Py_ssize_t full) except -1 nogil
+    cdef void find_gap(self) noexcept nogil
     cdef const Py_ssize_t* in_order(self, Py_ssize_t active) noexcept nogil
     cdef void release(self, Py_ssize_t most) noexcept nogil
     cdef double share_near(self, Py_ssize_t active) noexcept nogil

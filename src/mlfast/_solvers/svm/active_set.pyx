@@ -120,25 +120,29 @@ cdef class ActiveSet:
             self.risers[group] = Candidate(top, riser)
             self.fallers[group] = Candidate(-bottom, faller)
 
-    cdef int choose_worst(self, Py_ssize_t first, Py_ssize_t active, Py_ssize_t step,
-                          Py_ssize_t wanted) except -1 nogil:
-        """Add `wanted` of the best risers, and as many fallers, among every `step`th active row.
+    cdef int find_worst(self, Py_ssize_t first, Py_ssize_t end, Py_ssize_t step,
+                        Py_ssize_t wanted) except -1 nogil:
+        """Find `wanted` of the best risers, and as many fallers, among every `step`th position.
 
         Each group of rows puts up its best, and the best of those are taken. So the very best is
         among them.
         """
-        cdef Py_ssize_t i, count = (active - first + step - 1) // step
+        cdef Py_ssize_t count = (end - first + step - 1) // step
         cdef Py_ssize_t groups = group_count(count, wanted)
-        self.scan = Scan(first, step, count, groups)
+        self.scan, self.found = Scan(first, step, count, groups), wanted
         parallel_for(scan_task, <void*>self, groups // TASK_GROUPS,
                      self.threads if count >= PARALLEL_ROWS else 1)
         put_largest_first(self.risers, groups, wanted)
         put_largest_first(self.fallers, groups, wanted)
-        for i in range(wanted):
-            self.choose(self.risers[i].position)
-        for i in range(wanted):
-            self.choose(self.fallers[i].position)
         return 0
+
+    cdef void choose_worst(self) noexcept nogil:
+        """Add the rows that `find_worst` has found to the working set."""
+        cdef Py_ssize_t i
+        for i in range(self.found):
+            self.choose(self.risers[i].position)
+        for i in range(self.found):
+            self.choose(self.fallers[i].position)
 
     cdef int select(self, Py_ssize_t active) except -1 nogil:
         """Add the fresh rows to the working set, and find the gap."""
@@ -148,19 +152,47 @@ cdef class ActiveSet:
         if active <= self.capacity:
             for i in range(active):
                 self.choose(i)
-        elif step < 2:
-            self.choose_worst(0, active, 1, self.fresh // 2)
+        elif self.is_sampled(active):
+            self.shortlist(active)
+            self.choose_worst()
+            self.find_worst(self.selections % step, active, step, (full - self.working_count) // 2)
+            self.choose_worst()
         else:
-            self.choose_worst(0, active, 1, self.fresh // 2 // WORST_SHARE)
-            self.choose_worst(self.selections % step, active, step,
-                              (full - self.working_count) // 2)
+            self.find_worst(0, active, 1, self.fresh // 2)
+            self.choose_worst()
+        self.find_gap()
+        return 0
+
+    cdef bint is_sampled(self, Py_ssize_t active) noexcept nogil:
+        """Tell whether a sample of the active rows gives most of the fresh ones."""
+        return active > self.capacity and active >= 2 * SAMPLE_FACTOR * self.fresh
+
+    cdef int shortlist(self, Py_ssize_t active) except -1 nogil:
+        """Find the other fresh rows: the worst of all."""
+        return self.find_worst(0, active, 1, self.fresh // 2 // WORST_SHARE)
+
+    cdef void next_sample(self, Py_ssize_t active) noexcept nogil:
+        """Take the next run of positions. That is a fair sample if the rows are shuffled."""
+        cdef Py_ssize_t runs = active // (SAMPLE_FACTOR * self.fresh)
+        self.selections += 1
+        self.sample_start = self.selections % runs * active // runs
+        self.sample_end = self.sample_start + active // runs
+
+    cdef int select_in_sample(self, Py_ssize_t full) except -1 nogil:
+        """Fill the working set up to `full` rows from that sample, and find the set's own gap."""
+        self.find_worst(self.sample_start, self.sample_end, 1, (full - self.working_count) // 2)
+        self.choose_worst()
+        self.find_gap()
+        return 0
+
+    cdef void find_gap(self) noexcept nogil:
+        cdef Py_ssize_t i
         self.top, self.bottom = -INFINITY, INFINITY
         for i in range(self.working_count):
             if gain(self, self.working[i]) > self.top:
                 self.top, self.top_at = gain(self, self.working[i]), self.working[i]
             if loss(self, self.working[i]) < self.bottom:
                 self.bottom, self.bottom_at = loss(self, self.working[i]), self.working[i]
-        return 0
 
     cdef const Py_ssize_t* in_order(self, Py_ssize_t active) noexcept nogil:
         """List the working set by position, in scratch that lasts until `release`."""

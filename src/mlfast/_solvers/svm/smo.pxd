@@ -5,6 +5,14 @@ from mlfast._runtime.simd.micro_smo cimport SmoArrays
 cdef struct Variable:
     double coef, lower, upper
     double residual  # target - (K @ coefs), less the middle of the gap
+    double change  # what a solve has added to it, in the block's precision
+
+# To narrow the gap among `count` variables from about `gap` to `tolerance`, in `budget` steps.
+cdef struct Round:
+    Py_ssize_t count
+    bint single  # whether the block is float32
+    double epsilon, gap, tolerance
+    long long budget
 
 
 cdef class Smo:
@@ -16,5 +24,4 @@ cdef class Smo:
     cdef Variable* variables
     cdef char* scratch
 
-    cdef long long solve(self, Py_ssize_t count, bint single, double epsilon, double gap,
-                         double tolerance, long long budget) noexcept nogil
+    cdef long long solve(self, Round round) noexcept nogil

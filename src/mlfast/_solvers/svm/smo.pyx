@@ -55,8 +55,9 @@ cdef void prepare(Smo smo, SmoArrays* arrays, floating* block, Py_ssize_t count,
             rise[i], (<floating*>arrays.fall)[i] = -BARRED, BARRED
 
 
-cdef long long iterate(Smo smo, floating* block, Py_ssize_t count, double epsilon, double gap,
-                       double tolerance, long long budget) noexcept nogil:
+cdef long long iterate(Smo smo, floating* block, Round round) noexcept nogil:
+    cdef Py_ssize_t count = round.count
+    cdef double epsilon = round.epsilon, gap = round.gap
     cdef const SmoKernels* micro = smo_kernels(smo.isa, floating is float)
     cdef SmoArrays arrays
     arrays.size = round_up(count, micro.stride)
@@ -70,11 +71,11 @@ cdef long long iterate(Smo smo, floating* block, Py_ssize_t count, double epsilo
     cdef double top, widest, difference, curvature, flat, step, ceiling, floor, per_gap = 1 / gap
     cdef long long steps = 0
     cdef Py_ssize_t j, i = micro.step_and_lead(&arrays, block, block, 0)
-    while steps < budget and i < count:
+    while steps < round.budget and i < count:
         row, top = block + i * smo.stride, change[i] + rise[i]
         flat = max(FLAT * fabs(diagonal[i]), 1e-20 if floating is float else 1e-290)
         j = micro.partner(&arrays, row, diagonal[i], top, flat, &widest)
-        if not widest > tolerance * per_gap or j >= count:
+        if not widest > round.tolerance * per_gap or j >= count:
             break
         rising, falling = &smo.variables[i], &smo.variables[j]
         difference = top - (change[j] + (<floating*>arrays.fall)[j])
@@ -92,6 +93,8 @@ cdef long long iterate(Smo smo, floating* block, Py_ssize_t count, double epsilo
         set_slopes(&arrays, rise, j, falling, epsilon, per_gap)
         i = micro.step_and_lead(&arrays, row, block + j * smo.stride, step * per_gap)
         steps += 1
+    for i in range(count):
+        smo.variables[i].change = change[i] * gap
     return steps
 
 
@@ -109,9 +112,8 @@ cdef class Smo:
         self.variables = <Variable*>allocate(self.arrays, self.capacity * sizeof(Variable))
         self.scratch = <char*>allocate(self.arrays, 5 * self.stride * sizeof(double))
 
-    cdef long long solve(self, Py_ssize_t count, bint single, double epsilon, double gap,
-                         double tolerance, long long budget) noexcept nogil:
-        """Narrow the set's gap from about `gap` to `tolerance`. Return the number of steps."""
-        if single:
-            return iterate(self, <float*>self.block, count, epsilon, gap, tolerance, budget)
-        return iterate(self, <double*>self.block, count, epsilon, gap, tolerance, budget)
+    cdef long long solve(self, Round round) noexcept nogil:
+        """Return the number of steps."""
+        if round.single:
+            return iterate(self, <float*>self.block, round)
+        return iterate(self, <double*>self.block, round)
