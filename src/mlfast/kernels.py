@@ -67,7 +67,7 @@ def kernel_matrix(
     ndarray of shape (m, l)
         float32 if X and Y both are, and float64 otherwise.
     """
-    rows, columns, dtype = _check_sides(X, X if Y is None else Y)
+    rows, columns, dtype = _check_sides(X, X if Y is None else Y, n_jobs)
     formula, threads = _formula(kernel, gamma, sigma, rows.shape[1]), thread_count(n_jobs)
     shape = (rows.shape[0], columns.shape[0])
     if out is None:
@@ -122,7 +122,7 @@ def kernel_dot(
         float32 if X, Y and `weights` all are, and float64 otherwise. The kernel's entries have
         the precision that `kernel_matrix` would give them.
     """
-    rows, columns, dtype = _check_sides(X, Y)
+    rows, columns, dtype = _check_sides(X, Y, n_jobs)
     formula, threads = _formula(kernel, gamma, sigma, rows.shape[1]), thread_count(n_jobs)
     checked = check_vector(weights, "weights", columns.shape[0], allow_matrix=True)
     matrix = checked[:, None] if checked.ndim == 1 else checked
@@ -230,12 +230,12 @@ def _formula(name: object, gamma: object, sigma: object, features: int) -> Formu
     return kind(explicit_gamma(kind(), gamma, sigma, features))
 
 
-def _check_sides(X: Any, Y: Any) -> tuple[Matrix, Matrix, np.dtype[Any]]:
-    rows = check_matrix_or_sparse(X, "X", keep_float32=True, allow_empty=True)
+def _check_sides(X: Any, Y: Any, n_jobs: int | None) -> tuple[Matrix, Matrix, np.dtype[Any]]:
+    rows = check_matrix_or_sparse(X, "X", keep_float32=True, allow_empty=True, n_jobs=n_jobs)
     if Y is X:
         return rows, rows, rows.dtype
     check_same_columns(column_labels(Y), "Y", column_labels(X), "X")
-    columns = check_matrix_or_sparse(Y, "Y", keep_float32=True, allow_empty=True)
+    columns = check_matrix_or_sparse(Y, "Y", keep_float32=True, allow_empty=True, n_jobs=n_jobs)
     if rows.shape[1] != columns.shape[1]:
         raise ValueError(f"X has {rows.shape[1]} features, but Y has {columns.shape[1]}.")
     return rows, columns, np.promote_types(rows.dtype, columns.dtype)

@@ -3,28 +3,51 @@
 The solvers call these, and so never ask which they have.
 """
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
 from mlfast._data.types import FLOAT64, Doubles, Indices, Matrix
+from mlfast._runtime.pool import parallel_map
+
+Result = TypeVar("Result")
+
+# A band of this many values stays in L2, and NumPy takes long enough on it to hide Python's part.
+BAND_VALUES = 1 << 16
 
 
-def as_doubles(X: Matrix) -> Matrix:
+def in_bands(function: Callable[[slice], Result], like: Any, threads: int) -> list[Result]:
+    """Return `function(band)` for each band of the rows of an array `like` this, on the pool."""
+    step = BAND_VALUES * len(like) // (like.size or 1) + 1
+    bands = [slice(start, start + step) for start in range(0, len(like), step)]
+    return parallel_map(function, bands, threads)
+
+
+def as_doubles(X: Matrix, threads: int = 1) -> Matrix:
     """Return the rows in contiguous float64, without a copy if they already are."""
-    if isinstance(X, np.ndarray):
+    if not isinstance(X, np.ndarray):
+        return X.astype(FLOAT64, copy=False)
+    if threads == 1 or X.size <= BAND_VALUES or (X.dtype == FLOAT64 and X.flags.c_contiguous):
         return np.ascontiguousarray(X, FLOAT64)
-    return X.astype(FLOAT64, copy=False)
+    out = np.empty(X.shape)
+    in_bands(lambda band: np.copyto(out[band], X[band]), out, threads)
+    return out
 
 
 def as_dense(X: Any) -> Doubles:
     return np.asarray(X if isinstance(X, np.ndarray) else X.toarray())
 
 
-def take_rows(X: Matrix, rows: Indices) -> Matrix:
-    """Return X[rows]. For short dense rows, `take` is several times as quick."""
-    return X.take(rows, axis=0) if isinstance(X, np.ndarray) else X[rows]
+def take_rows(X: Matrix, rows: Indices, threads: int = 1, dtype: Any = None) -> Matrix:
+    """Return X[rows], in this `dtype`. For short dense rows, `take` is several times as quick."""
+    if not isinstance(X, np.ndarray):
+        return X[rows].astype(dtype or X.dtype, copy=False)
+    if len(rows) * X.shape[1] <= BAND_VALUES or not X.flags.c_contiguous:
+        return np.asarray(X.take(rows, axis=0), dtype)
+    out = np.empty((len(rows), X.shape[1]), dtype or X.dtype)
+    in_bands(lambda band: np.copyto(out[band], X.take(rows[band], axis=0)), out, threads)
+    return out
 
 
 def stack_rows(parts: Sequence[Any]) -> Any:

@@ -16,7 +16,7 @@ from mlfast._data.finite import require_finite
 from mlfast._data.table cimport (
     VALUE_WORK, Pass, Table, row_start, row_stride, row_weight, safe_unit, stored_column,
     stored_value)
-from mlfast._runtime.memory cimport zeros
+from mlfast._runtime.memory cimport spaced, zeros
 
 cdef enum:
     BAND_COLUMNS = 256  # their running sums stay in L1
@@ -63,6 +63,7 @@ cdef inline void add_value(Column* total, double value, double weight) noexcept 
 
 cdef class StatisticsPass(Pass):
     cdef double[:, ::1] sums, tiles
+    cdef Py_ssize_t slot_rows
 
     def __cinit__(self, Table table not None):
         cdef Py_ssize_t n = table.n_features, width = min(n, BAND_COLUMNS)
@@ -72,7 +73,8 @@ cdef class StatisticsPass(Pass):
         self.sums = zeros(self.parts * n, 8)
         if not table.sparse:
             self.bands = max(self.bands, (n - 1) // BAND_COLUMNS + 1)
-            self.tiles = zeros(self.threads * self.tile_rows, row_stride(width))
+            self.slot_rows = spaced(self.tile_rows, row_stride(width) * 8, self.threads)
+            self.tiles = zeros(self.threads * self.slot_rows, row_stride(width))
 
     cdef inline Column* column(self, Py_ssize_t part, Py_ssize_t j) noexcept nogil:
         return <Column*>&self.sums[part * self.table.n_features + j, 0]
@@ -84,7 +86,7 @@ cdef class StatisticsPass(Pass):
         cdef Py_ssize_t left = band * n // self.bands, right = (band + 1) * n // self.bands
         cdef double weights[TILE_VALUES]
         if not self.table.sparse:
-            i = slot * self.tile_rows
+            i = slot * self.slot_rows
             count = self.table.load(
                 first, count, left, right, &self.tiles[i, 0], self.tiles.shape[1], 1, weights)
             if count:

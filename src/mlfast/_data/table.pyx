@@ -12,6 +12,7 @@ from cython cimport floating
 from libc.math cimport frexp, ldexp
 
 from mlfast._runtime.cpu cimport active_isa
+from mlfast._runtime.memory cimport scattered
 from mlfast._runtime.pool cimport parallel_for
 from mlfast._runtime.simd.micro_linear cimport LinearKernels, linear_kernels
 
@@ -189,7 +190,7 @@ cdef class Pass:
 
 cdef void add_rows(void* work, Py_ssize_t task, int slot) noexcept nogil:
     cdef Py_ssize_t parts = (<Pass>work).parts, rows = (<Pass>work).table.n_rows
-    cdef Py_ssize_t part = task % parts, step = (<Pass>work).tile_rows
+    cdef Py_ssize_t part = scattered(task, parts), step = (<Pass>work).tile_rows
     cdef Py_ssize_t first = part * rows // parts + (<Pass>work).rows_done
     cdef Py_ssize_t end = min(first + (<Pass>work).round_rows, (part + 1) * rows // parts)
     while first < end:

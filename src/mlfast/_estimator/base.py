@@ -88,6 +88,7 @@ def _on_draft(method: Method, resume: bool) -> Method:
 class Estimator(CallbackSupportMixin, BaseEstimator, AutoRequestMixin):  # type: ignore[misc]
     """Base of every estimator."""
 
+    n_jobs: int | None = None
     n_features_in_: int
     feature_names_in_: NDArray[np.object_]
     _cache: dict[str, Any]
@@ -157,7 +158,8 @@ class Estimator(CallbackSupportMixin, BaseEstimator, AutoRequestMixin):  # type:
     def _check_fit_input(self, X: Any, *, sparse: bool = False, **options: bool) -> Any:
         """Return X as `check_matrix` does, or as CSR if `sparse` allows, and record its columns."""
         labels = None if type(X) is np.ndarray else column_labels(X)
-        matrix = (check_matrix_or_sparse if sparse else check_matrix)(X, "X", **options)
+        check = check_matrix_or_sparse if sparse else check_matrix
+        matrix = check(X, "X", n_jobs=self.n_jobs, **options)
         self._record_columns(matrix.shape[1], labels)
         return matrix
 
@@ -167,7 +169,7 @@ class Estimator(CallbackSupportMixin, BaseEstimator, AutoRequestMixin):  # type:
         if type(X) is not np.ndarray:
             self._check_column_labels(column_labels(X))
         check = check_matrix_or_sparse if sparse else check_matrix
-        matrix: Matrix = check(X, "X", allow_empty=True, **options)
+        matrix: Matrix = check(X, "X", allow_empty=True, n_jobs=self.n_jobs, **options)
         if matrix.shape[1] != self.n_features_in_:
             raise ValueError(
                 f"X has {matrix.shape[1]} features, but {type(self).__name__} is expecting "

@@ -116,7 +116,7 @@ class KernelModel(Estimator):
         weights = check_sample_weight(sample_weight, len(y))
         kernel, rng = self._resolve_kernel(X, weights), check_random_state(self.random_state)
         landmarks = self._landmarks_for(kernel, X, weights, rng)
-        self._fit_rows(Rows(X, y, weights), kernel, landmarks, classes)
+        self._fit_rows(Rows(X, y, weights, thread_count(self.n_jobs)), kernel, landmarks, classes)
 
     def _landmarks_for(
         self, kernel: Formula, X: Matrix, weights: Doubles | None, rng: np.random.Generator

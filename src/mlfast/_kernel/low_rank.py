@@ -82,7 +82,7 @@ def pivoted_cholesky(
         odds = np.cumsum(unexplained / largest * shares)
         draws = rng.random((2, min(CANDIDATES, count)))
         candidates = np.searchsorted(odds, (1 - draws[0]) * odds[-1])
-        known = factor[:found, candidates]
+        known = factor[:found].take(candidates, axis=1)
         block = without_subnormals(kernel, operator.take(candidates, 1).matrix(None, 1))
         add_product(known.T, known, block, threads, scale=-1)
         bars = np.maximum(draws[1] * unexplained[candidates], floors[candidates])
@@ -92,9 +92,10 @@ def pivoted_cholesky(
         root = batch.root()[: len(taken), : len(taken)]
         chosen = pivots[found : found + len(taken)] = candidates[taken]
         rows = factor[found : found + len(taken)]
-        without_subnormals(kernel, operator.matrix(take_rows(operator.Y, chosen), threads, rows))
-        given = factor[: found + len(taken)], known.T[taken], root, shares, unexplained
-        gains = np.sum(parallel_map(partial(_extend, *given), slabs, threads), axis=0)
+        operator.matrix(take_rows(operator.Y, chosen), threads, rows)
+        given = kernel, factor[: found + len(taken)], known.T[taken], root, shares, unexplained
+        extend = partial(_extend, *given, -(-threads // len(slabs)))
+        gains = np.sum(parallel_map(extend, slabs, threads), axis=0)
         rows[:, chosen] = root.T
         unexplained[chosen] = 0
         unexplained[unexplained <= floors] = 0
@@ -108,17 +109,19 @@ def pivoted_cholesky(
 
 
 def _extend(
+    kernel: Formula,
     factor: Doubles,
     known: Doubles,
     root: Doubles,
     shares: Doubles,
     unexplained: Doubles,
+    threads: int,
     slab: slice,
 ) -> Doubles:
     """Turn the last rows of a slab from kernel entries into factor. Return what each explains."""
     earlier, rows = np.split(factor[:, slab], [known.shape[1]])
-    add_product(known, earlier, rows, 1, scale=-1)
-    substitute(root, rows, 1)
+    add_product(known, earlier, without_subnormals(kernel, rows), threads, scale=-1)
+    substitute(root, rows, threads)
     unexplained[slab] -= np.einsum("ij,ij->j", rows, rows)
     return np.asarray(np.einsum("ij,ij,j->i", rows, rows, shares[slab]))
 

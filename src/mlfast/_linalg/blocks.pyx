@@ -6,7 +6,7 @@ import numpy as np
 cimport cython
 
 from mlfast._runtime.cpu cimport active_isa
-from mlfast._runtime.memory cimport zeros
+from mlfast._runtime.memory cimport scratch
 from mlfast._runtime.pool cimport parallel_for
 from mlfast._runtime.simd.micro_tiles cimport TileBlock, TileKernels, tile_kernels
 
@@ -30,7 +30,7 @@ cdef class _Job:
         for column in range(self.values.shape[1]):
             for i in range(height):
                 self.parts[index, column, i] = self.values[self.rows[index, i], column]
-            self.sums[slot, :] = 0
+            self.sums[slot, :width] = 0
             for tile in range(tiles):
                 i = tile * step
                 block.strip = <void*>&self.blocks[index, i, 0]
@@ -60,7 +60,7 @@ def block_gram_product(const double[:, :, ::1] blocks not None,
     job.micro = tile_kernels(active_isa(), False)
     job.blocks, job.rows, job.values = blocks, rows, values
     job.parts = np.empty((count, values.shape[1], height))
-    job.sums = zeros(threads, blocks.shape[2])
+    job.sums = scratch(threads, blocks.shape[2])
     result = np.zeros((values.shape[0], values.shape[1]))
     cdef double[:, ::1] out = result
     with nogil:

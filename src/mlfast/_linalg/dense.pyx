@@ -10,7 +10,7 @@ import numpy as np
 
 from mlfast._linalg.view cimport View, entry, panel_start
 from mlfast._runtime.cpu cimport active_isa
-from mlfast._runtime.memory cimport allocate, round_up
+from mlfast._runtime.memory cimport allocate, round_up, spaced
 from mlfast._runtime.simd.micro_tiles cimport TileBlock, TileKernels, tile_kernels
 from mlfast._runtime.pool cimport parallel_for
 
@@ -25,6 +25,8 @@ cdef enum:
     FEWEST_COLUMNS = 48  # a whole number of vectors, and of tiles' rows, on every processor
     STREAMED_VALUES = 1 << 15  # a task of a matrix-vector product reads this many, in whole rows,
     STREAMED_COLUMNS = 2048  # or up to this many columns, whose sums stay in L1
+    FEW_VECTORS = 2  # a triangular solve takes so few one at a time,
+    STREAMED_TRIANGLE = 1536  # unless so many rows are worth sharing out
     SMALL_TRIANGLE = 192  # below this, splitting a triangle costs more than sharing it saves
 
 
@@ -52,7 +54,7 @@ cdef inline Py_ssize_t pieces(Py_ssize_t total, Py_ssize_t size) noexcept nogil:
 cdef list reserve(Job* job, Py_ssize_t size, int threads):
     """Give each thread `size` aligned doubles, which live as long as the list that is returned."""
     cdef list owner = []
-    job.scratch_size = round_up(size, LINE)
+    job.scratch_size = spaced(round_up(size, LINE), sizeof(double), threads)
     job.scratch = <double*>allocate(owner, threads * job.scratch_size * sizeof(double))
     return owner
 
@@ -284,6 +286,44 @@ cdef void substitution_task(void* context, Py_ssize_t index, int slot) noexcept 
         row += height
 
 
+cdef void substitute_vector(const TileKernels* micro, const View* root, double* x,
+                            bint transposed) noexcept nogil:
+    """Solve for one vector. That uses each entry once, so the rows are read as they lie."""
+    cdef Py_ssize_t tile, tiles = pieces(root.rows, micro.tile_rows), row, height, i, j
+    cdef TileBlock block = TileBlock(NULL, 0, 0, NULL, root.row_step)
+    cdef double factors[MAX_TILE_ROWS]
+    for tile in range(tiles):
+        row = (tiles - 1 - tile if transposed else tile) * micro.tile_rows
+        height = min(micro.tile_rows, root.rows - row)
+        block.strip, block.columns = entry(root, row, 0), row - row % micro.lanes
+        if transposed:
+            for i in reversed(range(row, row + height)):
+                x[i] /= entry(root, i, i)[0]
+                factors[i - row] = -x[i]
+                for j in range(block.columns, i):
+                    x[j] += factors[i - row] * entry(root, i, j)[0]
+            micro.column_sums(&block, <int>height, factors, x)
+            continue
+        for i in range(height):
+            factors[i] = 0
+        micro.weighted_sums(&block, <int>height, x, factors, 1)
+        for i in range(row, row + height):
+            for j in range(block.columns, i):
+                factors[i - row] += entry(root, i, j)[0] * x[j]
+            x[i] = (x[i] - factors[i - row]) / entry(root, i, i)[0]
+
+
+cdef void vector_task(void* context, Py_ssize_t column, int slot) noexcept nogil:
+    cdef const Job* job = <Job*>context
+    cdef double* x = job.scratch + slot * job.scratch_size
+    cdef Py_ssize_t i
+    for i in range(job.out.rows):
+        x[i] = entry(&job.out, i, column)[0]
+    substitute_vector(job.micro, &job.left, x, not job.lower)
+    for i in range(job.out.rows):
+        entry(&job.out, i, column)[0] = x[i]
+
+
 def substitute(const double[:, :] root not None, double[:, :] values not None, int threads, *,
                bint transposed=False):
     """Replace `values` by L⁻¹ values, or by L⁻ᵀ values, where L is the lower triangle of `root`."""
@@ -292,7 +332,10 @@ def substitute(const double[:, :] root not None, double[:, :] values not None, i
         raise ValueError("The triangle and the values do not match.")
     if not (size and values.shape[1]):
         return
-    if size > max(SMALL_TRIANGLE, values.shape[1]) and values.strides[1] == sizeof(double):
+    cdef bint by_vectors = (values.shape[1] <= FEW_VECTORS and size <= STREAMED_TRIANGLE
+                            and root.strides[1] == sizeof(double))
+    if (not by_vectors and size > max(SMALL_TRIANGLE, values.shape[1])
+            and values.strides[1] == sizeof(double)):
         # Few columns make few tasks, so halve the triangle: most of the work is then a product.
         L, x = np.asarray(root), np.asarray(values)
         head, tail = slice(size // 2), slice(size // 2, size)
@@ -305,12 +348,18 @@ def substitute(const double[:, :] root not None, double[:, :] values not None, i
     cdef Job job
     job.micro = tile_kernels(active_isa(), False)
     job.left, job.out, job.weights, job.scale = view_of(root), view_of(values), NULL, 1
+    if <double>size * size * job.out.columns < PARALLEL_COST:
+        threads = 1
+    if by_vectors:
+        job.lower, threads = not transposed, <int>min(threads, job.out.columns)
+        _scratch = reserve(&job, size, threads)
+        with nogil:
+            parallel_for(vector_task, &job, job.out.columns, threads)
+        return
     if transposed:  # read from its far corner, Lᵀ is lower triangular too
         job.left = View(entry(&job.left, size - 1, size - 1), size, size,
                         -job.left.column_step, -job.left.row_step)
         job.out.values, job.out.row_step = entry(&job.out, size - 1, 0), -job.out.row_step
-    if <double>size * size * job.out.columns < PARALLEL_COST:
-        threads = 1
     cdef Py_ssize_t panels = pieces(job.out.columns, job.micro.panel_width)
     threads = <int>min(threads, panels)
     _scratch = reserve(&job, size * (job.micro.panel_width + MAX_TILE_ROWS), threads)

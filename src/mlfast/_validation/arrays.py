@@ -24,6 +24,7 @@ def check_matrix(
     finite: bool = True,
     allow_empty: bool = False,
     any_strides: bool = False,
+    n_jobs: int | None = 1,
 ) -> Floats:
     """Return X as a C-contiguous float64 matrix, without a copy if it already is one.
 
@@ -35,7 +36,7 @@ def check_matrix(
     if array.ndim != 2 or not array.size:
         _check_shape(array.shape, name, allow_empty)
     if finite:
-        require_finite(array, name)
+        require_finite(array, name, n_jobs=n_jobs)
     return array
 
 
@@ -47,6 +48,7 @@ def check_matrix_or_sparse(
     finite: bool = True,
     allow_empty: bool = False,
     any_strides: bool = False,
+    n_jobs: int | None = 1,
 ) -> Matrix:
     """Do as `check_matrix`, but return sparse input as CSR with sorted, distinct indices.
 
@@ -60,11 +62,12 @@ def check_matrix_or_sparse(
             finite=finite,
             allow_empty=allow_empty,
             any_strides=any_strides,
+            n_jobs=n_jobs,
         )
     _check_shape(X.shape, name, allow_empty)
     matrix: Matrix = as_canonical_csr(X, name, keep_float32)
     if finite:
-        require_finite(matrix, name)
+        require_finite(matrix, name, n_jobs=n_jobs)
     return matrix
 
 

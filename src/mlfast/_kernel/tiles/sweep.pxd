@@ -36,6 +36,7 @@ cdef class Sweep(Strips):
                        Py_ssize_t end, int slot) noexcept nogil
     cdef void run_live(self, const Output* out, Py_ssize_t first, Py_ssize_t last, Py_ssize_t begin,
                        Py_ssize_t end, const Runs* live, int slot) noexcept nogil
+    cdef void add_partial_sums(self, Py_ssize_t first) noexcept nogil
     cdef void run_square(self, Py_ssize_t task, int slot) noexcept nogil
 
 

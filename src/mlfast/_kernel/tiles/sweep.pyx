@@ -16,7 +16,7 @@ from mlfast._kernel.tiles.boxes cimport MOST_FEATURES
 from mlfast._kernel.tiles.columns cimport Columns, Weights
 from mlfast._kernel.tiles.points cimport DIFFERENCES, INVERTED, at, new_reals, row_start
 from mlfast._kernel.tiles.strips cimport STORE, STORE_FOR_SOLVER, SUM, fill_strip, finish_strip
-from mlfast._runtime.memory cimport CACHE_LINE, round_up
+from mlfast._runtime.memory cimport CACHE_LINE, round_up, spaced
 from mlfast._runtime.pool cimport parallel_for
 from mlfast._runtime.simd.micro_tiles cimport STRIP_BYTES, TileBlock
 
@@ -35,6 +35,7 @@ cdef enum:
     SQUARE_ROWS = 512  # at most
     SQUARES_AT_ONCE = 128  # enough for 64 threads
     PARTIAL_SUMS = 16  # for each row; more would take longer to add up than they gain
+    TOTALLED_ROWS = 1024  # a task adds up theirs, in about 10 µs
     COLUMN_SUM_COST = 5  # of adding an entry to its column's sum; twice that from float32
     MIRROR_FEATURES = 64  # with fewer, computing an entry is quicker than copying it
 
@@ -93,6 +94,10 @@ cdef void cover_task(void* job, Py_ssize_t task, int slot) noexcept nogil:
 
 cdef void square_task(void* job, Py_ssize_t task, int slot) noexcept nogil:
     (<Sweep>job).run_square(task, slot)
+
+
+cdef void total_task(void* job, Py_ssize_t task, int slot) noexcept nogil:
+    (<Sweep>job).add_partial_sums(task * TOTALLED_ROWS)
 
 
 @cython.final
@@ -225,7 +230,8 @@ cdef class Sweep(Strips):
         cdef bint whole_band = self.layout.depth < self.layout.features
         cdef Py_ssize_t rows = self.band_rows if whole_band else self.layout.micro.tile_rows
         self.strips_size = rows * self.block_columns
-        self.scratch_size = round_up(self.strips_size + self.block_columns, CACHE_LINE)
+        self.scratch_size = spaced(round_up(self.strips_size + self.block_columns, CACHE_LINE),
+                                   self.layout.itemsize, threads)
         if threads * self.scratch_size > self.reserved:
             with gil:
                 self.scratch = new_reals(threads * self.scratch_size, self.layout.dtype)
@@ -328,7 +334,7 @@ cdef class Sweep(Strips):
         In one turn no two squares share rows or columns, and turns that run side by side have sums
         of their own, so no sum depends on the threads.
         """
-        cdef Py_ssize_t i, target, group, targets = self.weights.targets
+        cdef Py_ssize_t targets = self.weights.targets
         cdef Py_ssize_t side = square_side(self.points, self.columns.count)
         self.begin(&self.columns.members[0], SUM)
         self.count, self.mirrored = self.columns.count, False
@@ -339,8 +345,8 @@ cdef class Sweep(Strips):
         cdef Py_ssize_t turns = self.parts // 2 + 1
         cdef Py_ssize_t groups = min(pieces(SQUARES_AT_ONCE, self.parts), turns,
                                      pieces(PARTIAL_SUMS, targets))
-        self.partial_sums = np.zeros((groups, 2, targets, self.weights.stride))
-        cdef const double* by_rows
+        self.partial_sums = np.empty((groups, 2, targets, self.weights.stride))
+        self.out = Output(<char*>out, targets, NULL)
         with nogil:
             self.reserve(self.threads)
             if self.row_boxes is not None:
@@ -350,13 +356,18 @@ cdef class Sweep(Strips):
                 parallel_for(square_task, <void*>self, min(groups, turns - self.turn) * self.parts,
                              self.threads)
                 self.turn += groups
-            for group in range(groups):
-                by_rows = &self.partial_sums[group, 0, 0, 0]
-                for i in range(self.count):
-                    for target in range(targets):
-                        out[i * targets + target] += (
-                            by_rows[i * targets + target] + self.partial_sums[group, 1, target, i])
+            parallel_for(total_task, <void*>self, pieces(self.count, TOTALLED_ROWS), self.threads)
         return 0
+
+    cdef void add_partial_sums(self, Py_ssize_t first) noexcept nogil:
+        cdef Py_ssize_t group, i, target, targets = self.weights.targets
+        cdef const double* by_rows
+        for group in range(self.partial_sums.shape[0]):
+            by_rows = &self.partial_sums[group, 0, 0, 0]
+            for i in range(first, min(first + TOTALLED_ROWS, self.count)):
+                for target in range(targets):
+                    (<double*>self.out.values)[i * targets + target] += (
+                        by_rows[i * targets + target] + self.partial_sums[group, 1, target, i])
 
     cdef void run_square(self, Py_ssize_t task, int slot) noexcept nogil:
         cdef Py_ssize_t group = task // self.parts, part = task % self.parts
@@ -365,6 +376,12 @@ cdef class Sweep(Strips):
         cdef Py_ssize_t begin = (part + turn) % self.parts * self.part_size
         cdef Output out = Output(<char*>&self.partial_sums[group, 0, 0, 0], self.weights.targets,
                                  NULL)
+        cdef Py_ssize_t target, width = min(self.part_size, self.weights.stride - begin)
+        if self.turn == 0:  # the first squares of a group cover each of its sums once
+            memset(out.values + first * out.stride * sizeof(double), 0,
+                   (last - first) * out.stride * sizeof(double))
+            for target in range(out.stride):
+                memset(&self.partial_sums[group, 1, target, begin], 0, width * sizeof(double))
         if turn:
             out.column_sums = &self.partial_sums[group, 1, 0, 0]
         # Half way round, the second half of the parts would meet the first half again.

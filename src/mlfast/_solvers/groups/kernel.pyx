@@ -14,7 +14,7 @@ from libc.string cimport memset
 from mlfast._data.table cimport dot
 from mlfast._linalg.view cimport panel_start
 from mlfast._runtime.cpu cimport active_isa
-from mlfast._runtime.memory cimport allocate, round_up
+from mlfast._runtime.memory cimport allocate, round_up, spaced
 from mlfast._runtime.simd.micro_tiles cimport (
     MAX_TILE_ROWS, TileBlock, TileFormula, TileKernels, formula_named, tile_kernels)
 from mlfast._solvers.groups.passes cimport GroupPass, weight_of
@@ -57,7 +57,7 @@ cdef class KernelPass(GroupPass):
         self.vectors = self.scratch(self.stride * max(self.targets, MAX_TILE_ROWS))
 
     cdef double[:, ::1] scratch(self, Py_ssize_t size):
-        size = round_up(size, 8)  # whole cache lines
+        size = spaced(round_up(size, 8), sizeof(double), self.threads)
         return <double[:self.threads, :size]><double*>allocate(
             self.arrays, self.threads * size * sizeof(double))
 

@@ -9,11 +9,12 @@ import numpy as np
 
 cimport cython
 from libc.math cimport fabs, sqrt
+from libc.string cimport memset
 
 from mlfast._kernel.tiles.columns cimport Columns, Weights
-from mlfast._kernel.tiles.points cimport Layout, Points, Reals, at, new_reals, put, view_reals
+from mlfast._kernel.tiles.points cimport Layout, Points, Reals, at, new_reals, put
 from mlfast._kernel.tiles.sweep cimport Sweep
-from mlfast._runtime.memory cimport CACHE_LINE, aligned, round_up, zeros
+from mlfast._runtime.memory cimport round_up, scattered, scratch, spaced
 from mlfast._runtime.pool cimport parallel_for
 from mlfast._runtime.simd.micro_tiles cimport MAX_TILE_ROWS, TileBlock
 from mlfast._solvers.kernel_models.row_losses cimport row_loss
@@ -32,7 +33,11 @@ cdef enum:
 cdef double LEAST_SINGLE = 1e-16
 
 
-cdef void pass_task(void* job, Py_ssize_t task, int slot) noexcept nogil:
+cdef void gradient_task(void* job, Py_ssize_t task, int slot) noexcept nogil:
+    (<Pass>job).run(scattered(task, (<Pass>job).values.shape[0]), slot)
+
+
+cdef void sketch_task(void* job, Py_ssize_t task, int slot) noexcept nogil:
     (<Pass>job).run(task, slot)
 
 
@@ -47,7 +52,7 @@ cdef class Pass:
     cdef const double[:, ::1] targets
     cdef bint quadratic
     cdef int threads
-    cdef Py_ssize_t count, columns, scores, stride, band_rows, task_rows, group, offset
+    cdef Py_ssize_t count, columns, scores, stride, band_rows, band_size, task_rows, group, offset
     cdef Reals bands, factors  # for each thread
     cdef double[:, ::1] work  # for each thread: a tile's scores, a gradient and a curvature
     cdef double[:, :, ::1] sums  # of entries times factors, and then of the factors alone
@@ -70,9 +75,9 @@ cdef class Pass:
             self.band_rows = min(BAND_BYTES // (self.stride * self.layout.itemsize) + 1, BAND_ROWS)
         self.band_rows = round_up(self.band_rows, self.layout.micro.tile_rows)
         self.sweep.open_bands(NULL, self.band_rows)
-        self.bands = view_reals(
-            aligned(np.zeros, threads * self.band_rows * self.stride, self.layout.dtype))
-        self.work = zeros(threads, round_up((MAX_TILE_ROWS + 2) * self.scores, CACHE_LINE))
+        self.band_size = spaced(self.band_rows * self.stride, self.layout.itemsize, threads)
+        self.bands = new_reals(threads * self.band_size, self.layout.dtype)
+        self.work = scratch(threads, (MAX_TILE_ROWS + 2) * self.scores)
         self.factors = new_reals(threads * self.work.shape[1], self.layout.dtype)
 
     def gradient(self):
@@ -81,11 +86,11 @@ cdef class Pass:
                                     self.count * self.columns // TASK_ENTRIES + 1)
         self.task_rows = round_up(self.count // tasks + 1, self.band_rows)
         tasks, self.group, self.offset = (self.count - 1) // self.task_rows + 1, 0, 0
-        self.sums = sums = np.zeros((self.scores, tasks, self.stride))
+        self.sums = sums = np.empty((self.scores, tasks, self.stride))
         self.values = values = np.zeros(tasks)
         with nogil:
-            parallel_for(pass_task, <void*>self, tasks, self.threads)
-        return values.sum(), sums.sum(axis=1)[:, :self.columns + 1].T
+            parallel_for(gradient_task, <void*>self, tasks, self.threads)
+        return values.sum(), sums[:, :, :self.columns + 1].sum(axis=1).T
 
     def sketch(self, const double[::1] signs not None, Py_ssize_t group, Py_ssize_t first,
                double[:, :, ::1] out not None):
@@ -103,13 +108,19 @@ cdef class Pass:
         cdef Py_ssize_t tasks = (self.offset + self.count - 1) // self.task_rows + 1
         self.values = np.zeros(tasks)
         with nogil:
-            parallel_for(pass_task, <void*>self, tasks, self.threads)
+            parallel_for(sketch_task, <void*>self, tasks, self.threads)
 
     cdef void run(self, Py_ssize_t task, int slot) noexcept nogil:
         cdef Py_ssize_t first = max(task * self.task_rows - self.offset, 0), last, row
         cdef Py_ssize_t end = min((task + 1) * self.task_rows - self.offset, self.count)
-        cdef Py_ssize_t band = slot * self.band_rows * self.stride, height
+        cdef Py_ssize_t band = slot * self.band_size, height
+        cdef double value = 0
         cdef TileBlock tile = TileBlock(NULL, 0, self.columns, NULL, self.stride)
+        for row in range(self.band_rows):
+            memset(at(self.bands, band + row * self.stride + self.columns), 0,
+                   (self.stride - self.columns) * self.layout.itemsize)
+        for row in range(0 if self.group else self.scores):
+            memset(&self.sums[row, task, 0], 0, self.stride * sizeof(double))
         while first < end:
             row, last = first, min(first + self.band_rows, end)
             self.sweep.store_band(first, last, at(self.bands, band), self.stride, slot)
@@ -118,19 +129,20 @@ cdef class Pass:
                 if self.group:
                     height = min(height, self.group - (self.offset + row) % self.group)
                 tile.strip = at(self.bands, band + (row - first) * self.stride)
-                self.use(&tile, row, <int>height, task, slot)
+                value += self.use(&tile, row, <int>height, task, slot)
                 row += height
             first = last
+        self.values[task] = value
 
-    cdef void use(self, const TileBlock* tile, Py_ssize_t first, int height, Py_ssize_t task,
-                  int slot) noexcept nogil:
-        """Score a few rows, and add their entries to the sums."""
+    cdef double use(self, const TileBlock* tile, Py_ssize_t first, int height, Py_ssize_t task,
+                    int slot) noexcept nogil:
+        """Score a few rows, add their entries to the sums, and return their loss."""
         cdef Py_ssize_t scores = self.scores, parts = self.sums.shape[0], r, k, part
         cdef Py_ssize_t place = (self.offset + first) // self.group if self.group else task
         cdef Py_ssize_t factors = slot * self.work.shape[1]
         cdef double* gradient = &self.work[slot, MAX_TILE_ROWS * scores]
         cdef double* curvature = gradient + scores
-        cdef double factor, weight
+        cdef double factor, weight, value = 0
         for r in range(height):
             for k in range(scores):
                 self.work[slot, r * scores + k] = self.intercept[k]
@@ -139,8 +151,8 @@ cdef class Pass:
                                           &self.work[slot, 0], scores)
         for r in range(height):
             weight = self.weights[first + r]
-            self.values[task] += row_loss(self.quadratic, &self.work[slot, r * scores], scores,
-                                          &self.targets[first + r, 0], weight, gradient, curvature)
+            value += row_loss(self.quadratic, &self.work[slot, r * scores], scores,
+                              &self.targets[first + r, 0], weight, gradient, curvature)
             for part in range(parts):
                 factor = gradient[part]
                 if self.group:
@@ -153,6 +165,7 @@ cdef class Pass:
             self.layout.micro.column_sums(tile, height,
                                           at(self.factors, factors + part * MAX_TILE_ROWS),
                                           &self.sums[part, place, 0])
+        return value
 
     cdef double own(self, const double* curvature, double weight, Py_ssize_t part) noexcept nogil:
         """Return the mean, over one share of the classes, of the diagonal of a row's Hessian."""

@@ -66,7 +66,7 @@ def solve(
 
 def _exactly(rows: Rows, kernel: Formula, loss: Loss, settings: SolverSettings) -> KernelSolution:
     """Solve with every row as a landmark. Those of weight 0 are left out, and get θ = 0."""
-    X, y, _ = rows
+    X, y = rows.X, rows.y
     targets, weights = loss.prepare(y, rows.all_weights())
     used, threads = rows_that_count(weights), settings.threads
     if len(used) < len(y):

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from mlfast._data.rows import as_doubles, take_rows, values_per_row
+from mlfast._data.rows import as_doubles, in_bands, take_rows, values_per_row
 from mlfast._data.types import Doubles, Matrix
 from mlfast._kernel.formula import Formula
 from mlfast._kernel.low_rank import without_subnormals
@@ -43,6 +43,7 @@ class Rows(NamedTuple):
     X: Matrix
     y: NDArray[Any]
     weights: Doubles | None
+    threads: int = 1  # that make those copies
 
     def all_weights(self) -> Doubles:
         return np.ones(len(self.y)) if self.weights is None else np.ascontiguousarray(self.weights)
@@ -58,7 +59,7 @@ class Rows(NamedTuple):
             if not weights.all():
                 points, y, weights = points[weights > 0], y[weights > 0], weights[weights > 0]
             if len(y):
-                total = add(total, function(as_doubles(points), y, weights, *args))
+                total = add(total, function(as_doubles(points, self.threads), y, weights, *args))
         return total
 
 
@@ -129,9 +130,11 @@ def hessian_sums(
     hessians = np.zeros((plan.hessians, size, size))
     # One buffer serves throughout: in a Dask worker, every fresh one is mapped page by page.
     buffer = np.empty((plan.hessians, -(-min(step, len(y)) // plan.group), padded(size)))
+    flat = buffer.reshape(-1)
     for start in range(0, len(y), step):
-        taken, buffer[...] = order[start : start + step], 0
-        given = take_rows(X, taken), targets[taken], weights[taken] / unit
+        taken = order[start : start + step]
+        in_bands(lambda band: flat[band].fill(0), flat, threads)
+        given = take_rows(X, taken, threads), targets[taken], weights[taken] / unit
         for rows, each in model.passes(operator, *given, threads):
             each.sketch(signs[start : start + step][rows], plan.group, rows.start, buffer)
         sketches = buffer[:, : -(-len(taken) // plan.group), :size]

@@ -7,7 +7,7 @@ the end.
 import numpy as np
 
 from mlfast._data.table cimport Pass, Table, padded
-from mlfast._runtime.memory cimport zeros
+from mlfast._runtime.memory cimport spaced, zeros
 from mlfast._runtime.simd.micro_linear cimport Hypothesis, RowTile
 
 cdef enum:
@@ -21,11 +21,13 @@ cdef class ExactGradientPass(Pass):
     cdef const double[::1] scale, centre
     cdef const double[:, ::1] theta
     cdef double[:, ::1] sums, slots
+    cdef Py_ssize_t slot_rows
 
     cdef void add_tile(
         self, Py_ssize_t first, Py_ssize_t count, Py_ssize_t part, Py_ssize_t band, int slot
     ) noexcept nogil:
-        cdef Py_ssize_t n = self.table.n_features, width = len(self.scale), top = slot * width, i, j
+        cdef Py_ssize_t n = self.table.n_features, width = len(self.scale), i, j
+        cdef Py_ssize_t top = slot * self.slot_rows
         cdef double weights[TILE_ROWS]
         cdef double spare[2 * TILE_ROWS]
         cdef Hypothesis h
@@ -69,7 +71,8 @@ def exact_descent_direction(
     work.scale, work.centre, work.theta = scale, centre, theta
     work.plan(table, TILE_ROWS, <double>PAIR_WORK * n * k, padded(2 * k * (n + 1)), 4, 1)
     work.sums = zeros(work.parts, work.part_size)
-    work.slots = zeros(work.threads * (n + k), TILE_ROWS)
+    work.slot_rows = spaced(n + k, TILE_ROWS * sizeof(double), work.threads)
+    work.slots = zeros(work.threads * work.slot_rows, TILE_ROWS)
     with nogil:
         work.run()
     pairs = np.asarray(work.sums[0, : 2 * k * (n + 1)]).reshape(k, n + 1, 2)

@@ -7,9 +7,7 @@ Where the covariance would lose every digit, or the rank stays in doubt, a QR fa
 
 import math
 from collections.abc import Callable
-from fractions import Fraction
 from functools import partial
-from operator import mul
 from typing import NamedTuple
 
 import numpy as np
@@ -224,5 +222,13 @@ def _refine(table: Table, form: StandardForm, solver: _Solver) -> LinearSolution
 def _exact_intercept(form: StandardForm, target: int, theta: Doubles, step: Doubles) -> float:
     """Return h(0). Its terms can cancel, so θ + step is never rounded on the way."""
     origin = np.append(1, -form.centre[: form.n])
-    products = map(mul, map(Fraction, origin.tolist()), map(Fraction, theta.tolist()))
-    return float(sum(products, Fraction(form.centre[form.n + target]))) + math.fsum(origin * step)
+    products = _halves(origin)[:, None] * _halves(theta)
+    exact = math.fsum([*products.ravel().tolist(), form.centre[form.n + target]])
+    return exact + math.fsum(origin * step)
+
+
+def _halves(values: Doubles) -> Doubles:
+    """Split each value into two of at most 26 bits, whose products are exact."""
+    fractions, exponents = np.frexp(values)
+    high = np.ldexp(np.rint(np.ldexp(fractions, 26)), exponents - 26)
+    return np.array([high, values - high])

@@ -12,7 +12,7 @@ import numpy as np
 from libc.math cimport log
 
 from mlfast._data.table cimport VALUE_WORK, Pass, Table, padded, row_stride, row_weight
-from mlfast._runtime.memory cimport zeros
+from mlfast._runtime.memory cimport scratch, zeros
 from mlfast._runtime.simd.micro_linear cimport PADDING, RowTile
 
 cdef enum:
@@ -66,8 +66,8 @@ cdef class MarginPass(Pass):
             + PAIR_WORK * blocks, self.head + blocks * self.block_size(), 4, 1)
         self.threads = <int>min(self.threads, self.parts)
         self.sums = zeros(self.parts, self.part_size)
-        self.tiles = zeros(2 * self.threads, padded(self.tile_rows) * self.stride)
-        self.derivatives = zeros(self.threads, (2 * scores + 1) * TILE_ROWS + self.stride)
+        self.tiles = scratch(self.threads, 2 * padded(self.tile_rows) * self.stride)
+        self.derivatives = scratch(self.threads, (2 * scores + 1) * TILE_ROWS + self.stride)
         self.theta = zeros(scores + 3, self.stride)
         self.centre, self.scale = self.theta[scores], self.theta[scores + 1]
         np.asarray(self.theta)[scores:scores + 2, :n] = centre, scale
@@ -108,7 +108,7 @@ cdef class MarginPass(Pass):
         self, Py_ssize_t first, Py_ssize_t count, Py_ssize_t part, Py_ssize_t band, int slot
     ) noexcept nogil:
         cdef Py_ssize_t k = self.scores, a, i, j
-        cdef RowTile tile = RowTile(&self.tiles[2 * slot, 0], 0, self.width, self.stride)
+        cdef RowTile tile = RowTile(&self.tiles[slot, 0], 0, self.width, self.stride)
         cdef double* z = &self.derivatives[slot, 0]  # a row for each score
         cdef double* shares = z + k * TILE_ROWS  # likewise: p, or for one score the curvature
         cdef double* curvatures = shares + (k > 1) * k * TILE_ROWS
@@ -224,7 +224,8 @@ cdef class MarginPass(Pass):
         self, const RowTile* tile, const double* curvatures, const double* factors, double* block,
         int slot,
     ) noexcept nogil:
-        cdef RowTile chosen = RowTile(&self.tiles[2 * slot + 1, 0], 0, self.width, self.stride)
+        cdef RowTile chosen = RowTile(
+            &self.tiles[slot, padded(self.tile_rows) * self.stride], 0, self.width, self.stride)
         cdef Py_ssize_t[TILE_ROWS] rows
         cdef double[TILE_ROWS] weights
         cdef double saved = block[self.block_size() - 1], threshold = self.threshold

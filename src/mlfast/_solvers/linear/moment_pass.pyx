@@ -9,7 +9,7 @@ import numpy as np
 from libc.math cimport isfinite, sqrt
 
 from mlfast._data.table cimport SHARED_SIZE, VALUE_WORK, Pass, Table, row_stride, safe_unit
-from mlfast._runtime.memory cimport zeros
+from mlfast._runtime.memory cimport spaced, zeros
 from mlfast._runtime.pool cimport parallel_for
 from mlfast._runtime.simd.micro_linear cimport PADDING, RowTile
 
@@ -35,7 +35,7 @@ cdef class MomentPass(Pass):
     """A band sums some columns of the upper triangle, for which it loads those before them too."""
 
     cdef bint rooted
-    cdef Py_ssize_t width, stride, part_rows
+    cdef Py_ssize_t width, stride, part_rows, slot_rows
     cdef double[:, ::1] sums, slots, result
 
     def __cinit__(self, Table table not None, bint rooted):
@@ -45,7 +45,8 @@ cdef class MomentPass(Pass):
         self.plan(table, TILE_ROWS, p * (p / 2.0 + VALUE_WORK), 2 * self.stride * self.stride,
                   ROOT_PARTS if rooted else 1, 1 if rooted else p // BAND_COLUMNS)
         self.part_rows = self.stride + BAND_ROWS * self.bands
-        self.slots = zeros(SHARED_ROWS + self.threads * (self.tile_rows + 2), self.stride)
+        self.slot_rows = spaced(self.tile_rows + 2, self.stride * sizeof(double), self.threads)
+        self.slots = zeros(SHARED_ROWS + self.threads * self.slot_rows, self.stride)
 
     cdef inline Py_ssize_t edge(self, Py_ssize_t band) noexcept nogil:
         """Return a band's first column. The bands have equal shares of the triangle."""
@@ -81,7 +82,7 @@ cdef class MomentPass(Pass):
         self, Py_ssize_t first, Py_ssize_t count, Py_ssize_t part, Py_ssize_t band, int slot
     ) noexcept nogil:
         cdef Py_ssize_t state = self.state(part, band), i
-        cdef double* mean = &self.slots[SHARED_ROWS + slot * (self.tile_rows + 2), 0]
+        cdef double* mean = &self.slots[SHARED_ROWS + slot * self.slot_rows, 0]
         cdef RowTile tile = RowTile(mean + self.stride, 0, self.edge(band + 1), self.stride)
         cdef double weights[TILE_ROWS]
         cdef double weight = 0
@@ -102,7 +103,7 @@ cdef class MomentPass(Pass):
         cdef Py_ssize_t ours = self.state(part, self.bands - 1), top = part * self.part_rows, i, j
         cdef Py_ssize_t theirs = self.state(other, self.bands - 1)
         cdef RowTile tile = RowTile(
-            &self.slots[SHARED_ROWS + slot * (self.tile_rows + 2), 0], 0, self.width, self.stride)
+            &self.slots[SHARED_ROWS + slot * self.slot_rows, 0], 0, self.width, self.stride)
         if self.sums[theirs + WEIGHT, 0] == 0:
             return
         for j in range(self.width):

@@ -9,7 +9,7 @@ from libc.float cimport DBL_EPSILON
 
 from mlfast._data.table cimport VALUE_WORK, Pass, Table, active_kernels, padded, row_weight
 from mlfast._linalg.sparse_rows cimport add_row, row_dot
-from mlfast._runtime.memory cimport zeros
+from mlfast._runtime.memory cimport scratch, zeros
 from mlfast._runtime.pool cimport parallel_for
 from mlfast._runtime.simd.micro_linear cimport PADDING, Hypothesis, LinearKernels, RowTile
 
@@ -85,7 +85,7 @@ cdef class GradientPass(Pass):
         self.threads = <int>min(self.threads, self.parts)
         self.centre, self.slopes = centre, np.empty(n)
         self.sums = zeros(self.parts, self.part_size)
-        self.slots = zeros(self.threads, padded(self.tile_rows * (2 if self.in_place else n + 3)))
+        self.slots = scratch(self.threads, self.tile_rows * (2 if self.in_place else n + 3))
 
     cdef void add_tile(
         self, Py_ssize_t first, Py_ssize_t count, Py_ssize_t part, Py_ssize_t band, int slot

@@ -68,9 +68,10 @@ class Problem(NamedTuple):
 
         Each row asks for the bound on its side of the intercept, and those must add up to Σβ.
         """
-        corners = np.r_[residuals - self.epsilon, residuals + self.epsilon]
-        drops = np.r_[self.upper, -self.lower]
-        order = corners.argsort()
+        corners = np.concatenate([residuals - self.epsilon, residuals + self.epsilon])
+        drops = np.concatenate([self.upper, -self.lower])
+        counted = np.flatnonzero(drops)  # half of them, in a classification
+        order = counted[corners[counted].argsort()]
         passed = np.cumsum(drops[order])
         place = passed[:-1].searchsorted(self.upper.sum() - total)
         return float(corners[order[place]])

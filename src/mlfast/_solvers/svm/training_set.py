@@ -49,7 +49,7 @@ class TrainingSet:
         self.repeats = Repeats(stored, labels, weights, threads)
         if isinstance(stored, Compressed):
             stored = csr_array(stored[:3], shape=stored.shape)
-        self.distinct = take_rows(stored, self.repeats.first)
+        self.distinct = take_rows(stored, self.repeats.first, threads)
 
 
 class Trainer:
@@ -62,7 +62,7 @@ class Trainer:
     def __init__(
         self, rows: TrainingSet, kernel: Kernel, threads: int, centred: bool = True
     ) -> None:
-        self.rows, self.kernel = rows, kernel
+        self.rows, self.kernel, self._threads = rows, kernel, threads
         self._centre: Doubles | None = None
         X, first = rows.distinct, rows.repeats.first
         self.places = np.arange(len(first)) if kernel.takes_rows else first
@@ -83,7 +83,7 @@ class Trainer:
         """Complete the arrays of a machine with its support vectors and primal weights."""
         if not self.kernel.takes_rows:
             return SupportVectors(support, np.empty((0, 0)), counts, dual, intercepts, None)
-        vectors = take_rows(self.rows.X, support).astype(FLOAT64, copy=False)
+        vectors = take_rows(self.rows.X, support, self._threads, FLOAT64)
         coef = None
         if self.kernel.is_linear:
             with blas_call():
