@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import partial
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -21,8 +23,15 @@ from mlfast._estimator.search import (
     check_results,
 )
 from mlfast._kernel.formula import Formula
-from mlfast._solvers.kernel_models.folds import exact_fits, landmark_fits
-from mlfast._solvers.kernel_models.solution import OutOfTimeError, until
+from mlfast._kernel.operator import KernelOperator
+from mlfast._runtime.pool import parallel_map
+from mlfast._solvers.kernel_models.folds import (
+    exact_fits,
+    exact_searches_at_once,
+    landmark_fits,
+    landmark_searches_at_once,
+)
+from mlfast._solvers.kernel_models.solution import KernelSolution, OutOfTimeError, until
 from mlfast._solvers.kernel_models.streamed import Rows
 from mlfast._storage.state import State
 from mlfast._validation import check_random_state, check_sample_weight
@@ -180,7 +189,8 @@ class KernelRidgeCV(TunedModel, RidgeModel):
             deadline=search.deadline,
         )
         scores = np.full((len(alphas), len(gammas), len(search.folds)), np.nan)
-        unfinished, solved = [], np.zeros(scores.shape, bool)
+        unfinished: dict[int, KernelSolution] = {}
+        solved, exact = np.zeros(scores.shape, bool), isinstance(self.landmarks, str)
 
         def landmarks_of(kernel: Formula) -> Matrix:
             return self._landmarks_for(kernel, X, weights, np.random.default_rng(seed))
@@ -189,7 +199,6 @@ class KernelRidgeCV(TunedModel, RidgeModel):
             candidate = kernel.with_gamma(gammas[g])
             points = landmarks_of(candidate)
             problem = candidate, rows, loss, _training_weights(search), alphas, in_search
-            exact = isinstance(self.landmarks, str)
             for a, fold, solution in (
                 exact_fits(*problem) if exact else landmark_fits(*problem, points, self.n_jobs)
             ):
@@ -199,13 +208,23 @@ class KernelRidgeCV(TunedModel, RidgeModel):
                 model._keep(candidate, points, solution, loss)
                 scores[a, g, fold], solved[a, g, fold] = search.score(model, fold), True
                 if not solution.residual <= in_search.tol:
-                    unfinished.append(solution)
+                    unfinished.setdefault(g, solution)
                 # A direct solution reports no iterations, so each fit is reported as well.
                 in_search.must_stop(solution.n_iter, solution.residual)
 
+        def gammas_at_once() -> int:
+            if search.watch:  # it may be stopped, and then the first ones should be complete
+                return 1
+            if exact:
+                operator = KernelOperator(kernel, X, settings.threads)
+                return exact_searches_at_once(operator, y[0].size, scores[:, 0].size)
+            count = self.landmarks
+            count = int(count) if isinstance(count, Integral) else landmarks_of(kernel).shape[0]
+            return landmark_searches_at_once(max(count, 1), len(alphas))
+
         try:
-            for g in centre_outward(gammas):
-                until(search.deadline, try_gamma, g)
+            attempt = partial(until, search.deadline, try_gamma)
+            parallel_map(attempt, centre_outward(gammas), settings.threads, gammas_at_once())
         except OutOfTimeError:
             search.stopped = True
         if not (search.stopped or solved.all(axis=2).any()):
@@ -213,7 +232,7 @@ class KernelRidgeCV(TunedModel, RidgeModel):
         search.record({"alpha": alphas, "gamma": gammas}, scores)
         best = kernel.with_gamma(self.best_params_["gamma"])
         final = self._solve(rows, best, landmarks_of(best), None, self._settings(self._penalty()))
-        self._report([*unfinished, final][0], settings, search.advice)
+        self._report(unfinished[min(unfinished)] if unfinished else final, settings, search.advice)
         return self
 
     @classmethod

@@ -7,6 +7,7 @@ its errors, and then fits all rows. The model is z = θ₀ + Σ θᵢ k(embed(x)
 from __future__ import annotations
 
 import math
+import threading
 import time
 from abc import abstractmethod
 from collections.abc import Callable
@@ -28,7 +29,7 @@ from mlfast._runtime.threads import thread_count
 from mlfast._solvers.kernel_models.landmark_choice import choose_landmarks, sample_size
 from mlfast._solvers.widths.copies import originals
 from mlfast._solvers.widths.embedding import Embedding
-from mlfast._solvers.widths.learning import Learned, Learning, learn
+from mlfast._solvers.widths.learning import Learned, Learning, Schedule, learn, most_steps
 from mlfast._solvers.widths.objective import Table
 from mlfast._storage.state import State
 from mlfast._validation import (
@@ -76,10 +77,16 @@ class _Stages(Progress):
         # Half of the time is kept for the solves, without which there is no model.
         self._deadline = math.inf if max_time is None else time.perf_counter() + max_time / 2
         self.advice: str | None = None
+        self._lock = threading.Lock()
 
-    def stop_learning(self, error: float) -> bool:
+    def schedule(self, steps: int, threads: int) -> Schedule:
+        may_stop = self.watch is not None or self._max_iter <= most_steps(steps)
+        return Schedule(steps, threads, self._stop_learning, may_stop)
+
+    def _stop_learning(self, error: float) -> bool:
         if self.advice is None:
-            self.done += 1
+            with self._lock:
+                self.done += 1
             stopped = self._outer.watch is not None and self._outer.watch(self.done, error)
             if stopped or time.perf_counter() >= self._deadline:
                 self.advice = "It ran out of time: raise max_time."
@@ -190,7 +197,7 @@ class SelfTuningModel(Estimator):
             points = None if isinstance(self.landmarks, str) else check_matrix(given, "landmarks")
         table = Table(X, _standardised(self._encoder()(y), weights), weights)
         strata = y if y.dtype.kind == "i" else np.zeros(len(y), np.intp)
-        learning = learn(table, strata, kind, steps, rng, threads, stages.stop_learning)
+        learning = learn(table, strata, kind, stages.schedule(steps, threads), rng)
         if not hasattr(self.landmarks, "__len__"):
             kernel, embedding, _ = learning.final
             Z = embedding(X, threads)

@@ -13,11 +13,13 @@ from mlfast._kernel.tiles.columns cimport Columns
 from mlfast._kernel.tiles.points cimport Points
 from mlfast._kernel.tiles.strips cimport STORE_FOR_SOLVER
 from mlfast._kernel.tiles.sweep cimport Sweep
+from mlfast._runtime.memory cimport round_up
 from mlfast._runtime.pool cimport parallel_for
 
 cdef enum:
-    RUN_ROWS = 1024  # their sums stay in L1
-    BAND_ROWS = 32  # of a block; as columns, they are two cache lines
+    RUN_ROWS = 1024  # at most, so that their sums stay in L1
+    SHORTEST_RUN = 128  # memory is slow on shorter pieces of a column
+    BAND_ROWS = 16  # of a block; as columns, they are a cache line
 
 
 @cython.final
@@ -25,7 +27,7 @@ cdef class CachedGram(ComputedGram):
     """The kernel among `members`, which are distinct rows of `points`, with `capacity` columns."""
 
     cdef Sweep whole  # from any rows to all the members
-    cdef Py_ssize_t size, filled, hits
+    cdef Py_ssize_t size, filled, hits, run_rows
     cdef float[:, ::1] kept
     cdef Py_ssize_t[::1] places  # of each row of `points` among the members
     cdef Py_ssize_t[::1] slots  # where each member's column is kept, or -1
@@ -47,6 +49,7 @@ cdef class CachedGram(ComputedGram):
             raise ValueError("A cache holds float32 columns, and no more than there are members.")
         self.size, self.whole = size, Sweep(points, Columns(points, size), None, threads)
         self.splits = False  # the kept columns are summed for all the members
+        self.run_rows = min(round_up(size // (2 * threads) + 1, SHORTEST_RUN), RUN_ROWS)
         self.places = places = np.zeros(points.count, np.intp)
         places[np.asarray(members)] = np.arange(size)
         self.kept, self.missing = np.empty((capacity, size), "f4"), np.empty(width * width, "f4")
@@ -137,14 +140,14 @@ cdef class CachedGram(ComputedGram):
         ComputedGram.add_product(self, rows, count, &self.picked[0], &self.picked_weights[0],
                                  misses, out)
         self.hits = self.pick(columns, weights, terms, True)
-        parallel_for(sum_kept, <void*>self, (self.size + RUN_ROWS - 1) // RUN_ROWS, self.threads)
+        parallel_for(sum_kept, <void*>self, (self.size - 1) // self.run_rows + 1, self.threads)
         for i in range(count):
             out[i] += self.sums[self.places[rows[i]]]
         return 0
 
     cdef void sum_kept(self, Py_ssize_t first) noexcept nogil:
         """Sum the hits for a run of rows, four columns at a time so that memory keeps up."""
-        cdef Py_ssize_t group, i, k, last = min(first + RUN_ROWS, self.size)
+        cdef Py_ssize_t group, i, k, last = min(first + self.run_rows, self.size)
         cdef Py_ssize_t s[4]
         cdef float w[4]
         for i in range(first, last):
@@ -160,7 +163,7 @@ cdef class CachedGram(ComputedGram):
 
 
 cdef void sum_kept(void* gram, Py_ssize_t run, int slot) noexcept nogil:
-    (<CachedGram>gram).sum_kept(run * RUN_ROWS)
+    (<CachedGram>gram).sum_kept(run * (<CachedGram>gram).run_rows)
 
 
 cdef void copy_kept(void* gram, Py_ssize_t band, int slot) noexcept nogil:

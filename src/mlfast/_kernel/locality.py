@@ -49,11 +49,11 @@ class Neighbourhoods:
         scales = _scales(kernel, Y.shape[1])
         # In the rows' own precision, points are a view of them.
         plain = Layout(kernel, Form.DIFFERENCES, Y.dtype, Y.shape[1], 0)
-        self.order = tree_order(Points(self._rows, plain, threads), scales)
+        self.order = tree_order(Points(self._rows, plain, threads), scales, threads)
         self.places = np.empty_like(self.order)
         self.places[self.order] = np.arange(len(self.order))
-        self._rows = self._rows.take(self.order, axis=0)
-        self.boxes = Boxes(Points(self._rows, plain, threads), scales, kernel.power == 1)
+        self._rows = as_dense(take_rows(self._rows, self.order, threads))
+        self.boxes = Boxes(Points(self._rows, plain, threads), scales, kernel.power == 1, threads)
         self._points: dict[Precision, Points] = {}
         self._columns: dict[Precision, Columns] = {}
 

@@ -237,7 +237,7 @@ cdef void columns_task(void* context, Py_ssize_t index, int slot) noexcept nogil
 def product(left, right, int threads):
     """Return left @ right."""
     out = np.zeros((left.shape[0], right.shape[1]))
-    if not (right.shape == (left.shape[1], 1) and left.size >= PARALLEL_COST and left.flags.forc):
+    if not (right.shape == (left.shape[1], 1) and left.size and left.flags.forc):
         add_product(left, right, out, threads)
         return out
     # One vector uses each entry once, so the matrix is read as it lies, and never packed.
@@ -246,6 +246,7 @@ def product(left, right, int threads):
     cdef Job job
     job.micro = tile_kernels(active_isa(), False)
     job.left, job.out, job.weights = view_of(left), view_of(out), &vector[0]
+    threads = <int>min(threads, left.size // STREAMED_VALUES + 1)
     if by_rows:
         job.block_rows = round_up(pieces(STREAMED_VALUES, job.left.columns), job.micro.tile_rows)
     else:

@@ -1,5 +1,7 @@
 from libc.stdint cimport uint8_t
 
+from mlfast._kernel.tiles.points cimport Points
+
 
 cpdef enum:
     # A box lives on the stack. With more features than this, boxes are seldom far apart anyway.
@@ -13,6 +15,7 @@ cdef struct Runs:
 
 # A box is its lowest corner followed by minus its highest, so the union of boxes is their minimum.
 cdef class Boxes:
+    cdef Points points
     cdef readonly Py_ssize_t count, features
     cdef double[:, ::1] leaves
     cdef const double[::1] scales

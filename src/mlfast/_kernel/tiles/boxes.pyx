@@ -10,6 +10,7 @@ from libc.math cimport INFINITY
 from libc.string cimport memcpy
 
 from mlfast._kernel.tiles.points cimport Points, get
+from mlfast._runtime.pool cimport parallel_for
 
 cdef enum:
     LEAF_ROWS = 32  # less than a band or a panel, and enough that boxes are small beside the rows
@@ -17,6 +18,7 @@ cdef enum:
     # A cut at the midpoint may take off only a few rows. Each one-hot column needs a level, but
     # values that grow geometrically would need one each.
     DEEPEST = 2 * MOST_FEATURES
+    TASK_ROWS = 512  # their boxes take about 20 µs, and their order ten times as long
     SHORTEST_GAP = 3  # between two runs of features. A run's start costs as much as this many.
 
 
@@ -43,42 +45,86 @@ cdef int check_features(Points points, const double[::1] scales) except -1:
     return 0
 
 
-cdef void split(Points points, const double* scales, Py_ssize_t* rows, Py_ssize_t count,
-                Py_ssize_t* spare, double* box, int depth) noexcept nogil:
-    """Order these rows. Cutting the longest side in half parts categories and outliers first."""
-    cdef Py_ssize_t i, k, row, longest = 0, below = 0, features = points.layout.features
+cdef struct Node:
+    Py_ssize_t first, count, depth
+
+
+@cython.final
+cdef class Tree:
+    cdef Points points
+    cdef const double[::1] scales
+    cdef Py_ssize_t[::1] rows, spare
+    cdef Py_ssize_t[:, ::1] level  # each node's first row, its count, and what `cut` gave
+    cdef Py_ssize_t depth
+
+
+cdef Py_ssize_t cut(Tree tree, Node node, double* box) noexcept nogil:
+    """Put one child's rows first, and count them; or return 0 for a leaf.
+
+    Cutting the longest side in half parts categories and outliers first.
+    """
+    cdef Py_ssize_t* rows = &tree.rows[node.first]
+    cdef Py_ssize_t* spare = &tree.spare[node.first]
+    cdef Py_ssize_t count = node.count
+    cdef Py_ssize_t i, k, row, longest = 0, below = 0, features = tree.points.layout.features
     cdef double side, middle, length = 0
-    if count <= LEAF_ROWS // 2 or depth == DEEPEST:
-        return
+    if count <= LEAF_ROWS // 2 or node.depth == DEEPEST:
+        return 0
     clear(box, features)
     k = min(count // 2, SAMPLE_ROWS)
     for i in range(k):
-        enclose(box, points, rows[i * (count - 1) // (k - 1)])
+        enclose(box, tree.points, rows[i * (count - 1) // (k - 1)])
     for k in range(features):
-        side = -(box[k] + box[features + k]) * scales[k]
+        side = -(box[k] + box[features + k]) * tree.scales[k]
         if side > length:
             longest, length = k, side
     middle = box[longest] / 2 - box[features + longest] / 2
     for i in range(count):
         row = rows[i]
         rows[below] = spare[i - below] = row
-        below += get(points.source, row * features + longest) <= middle
+        below += get(tree.points.source, row * features + longest) <= middle
     memcpy(rows + below, spare, (count - below) * sizeof(Py_ssize_t))
-    if not 0 < below < count:  # the sampled rows are equal
-        below = count // 2
-    split(points, scales, rows, below, spare, box, depth + 1)
-    split(points, scales, rows + below, count - below, spare, box, depth + 1)
+    return below if 0 < below < count else count // 2  # the sampled rows may be equal
 
 
-def tree_order(Points points not None, const double[::1] scales not None):
+cdef void split(Tree tree, Node node, double* box) noexcept nogil:
+    """Order all of a node's rows. Every level shares `box`, which keeps the stack small."""
+    cdef Py_ssize_t below = cut(tree, node, box)
+    if below:
+        split(tree, Node(node.first, below, node.depth + 1), box)
+        split(tree, Node(node.first + below, node.count - below, node.depth + 1), box)
+
+
+cdef void node_task(void* tree, Py_ssize_t index, int slot) noexcept nogil:
+    cdef double box[2 * MOST_FEATURES]
+    cdef Py_ssize_t* entry = &(<Tree>tree).level[index, 0]
+    cdef Node node = Node(entry[0], entry[1], (<Tree>tree).depth)
+    if node.count > TASK_ROWS:
+        entry[2] = cut(<Tree>tree, node, box)
+    else:
+        split(<Tree>tree, node, box)
+
+
+def tree_order(Points points not None, const double[::1] scales not None, int threads):
     """Return the rows in an order that keeps neighbours together, with features times `scales`."""
     check_features(points, scales)
-    cdef double box[2 * MOST_FEATURES]  # every level shares it, which keeps the stack small
-    order = np.arange(points.count + 1, dtype=np.intp)
-    cdef Py_ssize_t[::1] rows = order, spare = np.empty_like(order)
-    with nogil:
-        split(points, &scales[0], &rows[0], points.count, &spare[0], box, 0)
+    cdef Tree tree = Tree()
+    order, level = np.arange(points.count + 1, dtype=np.intp), [(0, points.count, 0)]
+    tree.points, tree.scales, tree.rows, tree.spare = points, scales, order, np.empty_like(order)
+    while level:
+        tree.level = nodes = np.array(level, np.intp)
+        with nogil:
+            parallel_for(node_task, <void*>tree, tree.level.shape[0], threads)
+        level = [child for first, count, below in nodes.tolist() if below
+                 for child in ((first, below, 0), (first + below, count - below, 0))]
+        tree.depth += 1
     return order[:points.count]
+
+
+cdef void leaves_task(void* boxes, Py_ssize_t task, int slot) noexcept nogil:
+    cdef Py_ssize_t row
+    for row in range(task * TASK_ROWS, min((task + 1) * TASK_ROWS, (<Boxes>boxes).count)):
+        enclose(&(<Boxes>boxes).leaves[row // LEAF_ROWS, 0], (<Boxes>boxes).points, row)
 
 
 @cython.final
@@ -88,15 +134,14 @@ cdef class Boxes:
     A distance is Σ (scale · difference)², or with `absolute` Σ |scale · difference|.
     """
 
-    def __init__(self, Points points not None, const double[::1] scales not None, bint absolute):
+    def __init__(self, Points points not None, const double[::1] scales not None, bint absolute,
+                 int threads):
         check_features(points, scales)
         self.count, self.features = points.count, points.layout.features
-        self.scales, self.absolute = scales, absolute
+        self.points, self.scales, self.absolute = points, scales, absolute
         self.leaves = np.full((self.count // LEAF_ROWS + 1, 2 * self.features), np.inf)
-        cdef Py_ssize_t row
         with nogil:
-            for row in range(self.count):
-                enclose(&self.leaves[row // LEAF_ROWS, 0], points, row)
+            parallel_for(leaves_task, <void*>self, self.count // TASK_ROWS + 1, threads)
 
     def distances(self, const Py_ssize_t[::1] first not None, const Py_ssize_t[::1] second not None,
                   Py_ssize_t rows):

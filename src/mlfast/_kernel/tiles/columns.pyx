@@ -16,7 +16,7 @@ from mlfast._runtime.memory cimport round_up
 from mlfast._runtime.pool cimport parallel_for
 
 cdef enum:
-    PARALLEL_VALUES = 1 << 15  # packing fewer takes less time than calling a worker
+    PARALLEL_VALUES = 1 << 14  # packing fewer takes less time than calling a worker
     RUN = 8  # rows moved at a time: as many as L1 has ways, so any row length suits it
 
 cdef object ENTRY = np.dtype([("feature", np.int32), ("column", np.int32), ("value", np.float64)])

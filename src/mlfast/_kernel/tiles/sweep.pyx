@@ -26,7 +26,7 @@ cdef enum:
     BAND_ROWS = 96  # enough rows to pay for fetching a block from L3
     TALL_BAND_ROWS = 384  # and from memory: with AVX2, bands of 48 rows took a quarter longer
     BOXED_ROWS = 48  # share a box: whole tiles, whose entries cost 30 times the test of the box
-    BOXED_PANELS = 64  # in one task, which then takes about 20 µs
+    BOXED_PANELS = 4  # in one task, which takes a few microseconds if the columns are scattered
     FORMULA_COST = 20  # the exponential: 16 in float32, and 24 in float64
     SHORTEST_TASK_COST = 1 << 20  # about 10 µs: less does not pay for handing out a task
     LONGEST_TASK_COST = 1 << 29  # Ctrl-C waits for a task to end

@@ -20,7 +20,7 @@ from mlfast._solvers.kernel_models.coordinates import exact_coordinates, landmar
 from mlfast._solvers.kernel_models.lbfgs import HESSIAN_VALUES, factorise_hessian
 from mlfast._solvers.kernel_models.losses import SquaredLoss
 from mlfast._solvers.kernel_models.newton import Newton, solves_directly
-from mlfast._solvers.kernel_models.preconditioners import woodbury_values
+from mlfast._solvers.kernel_models.preconditioners import block_rows, woodbury_values
 from mlfast._solvers.kernel_models.primal import solve_primal, suits_primal
 from mlfast._solvers.kernel_models.solution import KernelSolution, SingularError, SolverSettings
 from mlfast._solvers.kernel_models.streamed import (
@@ -36,6 +36,18 @@ from mlfast._solvers.kernel_models.system import FACTOR_VALUES, KernelSystem, ro
 Fits: TypeAlias = Iterator[tuple[int, int, KernelSolution]]
 
 MOST_TOGETHER = 32  # with more columns than this, a product's entries are a small part of its cost
+
+
+def exact_searches_at_once(operator: KernelOperator, targets: int, fits: int) -> int:
+    """Return how many searches of so many `fits` have room in the memory of a large one."""
+    rows, direct = operator.count, solves_directly(operator, MOST_TOGETHER)
+    each = rows**2 if direct else woodbury_values(rows, targets)
+    return FACTOR_VALUES // (rows**2 + min(fits, MOST_TOGETHER) * each) or 1
+
+
+def landmark_searches_at_once(landmarks: int, penalties: int) -> int:
+    """Return the same on landmarks. A search holds a Hessian for each penalty, and three more."""
+    return HESSIAN_VALUES // ((penalties + 3) * landmarks**2) or 1
 
 
 def exact_fits(
@@ -74,9 +86,10 @@ def exact_fits(
 
     trained = enumerate(fold[used] for fold in folds)
     jobs = ((index, fold, own) for fold, own in trained for index in range(len(penalties)))
-    if direct := solves_directly(system, MOST_TOGETHER):
+    if direct := solves_directly(operator, MOST_TOGETHER):
         system.store()
-    values = system.rows**2 if direct else woodbury_values(system, targets.shape[1])
+    sizes = system.rows, targets.shape[1], system.rank_at(0), block_rows(system, 0, 1)
+    values = system.rows**2 if direct else woodbury_values(*sizes)
     together = min(FACTOR_VALUES // values, MOST_TOGETHER) or 1
     while batch := list(islice(jobs, together)):
         if direct:

@@ -17,6 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mlfast._data.types import Doubles
+from mlfast._kernel.operator import KernelOperator
 from mlfast._solvers.kernel_models.batching import Solver
 from mlfast._solvers.kernel_models.krylov import Gmres
 from mlfast._solvers.kernel_models.losses import (
@@ -72,10 +73,10 @@ STALE, STALE_WITH_CLASSES = 0.02, 0.1
 SINGLE_NOISE = 0.06
 
 
-def solves_directly(system: KernelSystem, sharing: int) -> bool:
+def solves_directly(operator: KernelOperator, sharing: int) -> bool:
     """Tell whether to start with Cholesky, for one of so many ridge problems on these rows."""
-    rows = DIRECT_ROWS + DIRECT_ROWS_PER_COST * system.operator.entry_cost
-    return system.rows <= rows / min(sharing, 2) and system.rows**2 <= STORED_VALUES
+    rows = DIRECT_ROWS + DIRECT_ROWS_PER_COST * operator.entry_cost
+    return operator.count <= rows / min(sharing, 2) and operator.count**2 <= STORED_VALUES
 
 
 class Move(NamedTuple):
@@ -145,7 +146,8 @@ class Newton:
         negligible = np.minimum(weights, settings.penalty / max(system.diagonal.sum(), 1e-150))
         self.floor = np.where(weights > 0, negligible, 1)[:, None]
         self.n_iter, self.stopped, self.single = 0, False, False
-        self.level, self.direct = 0, self.sizes is not None and solves_directly(system, sharing)
+        self.level = 0
+        self.direct = self.sizes is not None and solves_directly(system.operator, sharing)
         self._built: Built | None = None
         self._coupled, self._inner_steps = False, 0
 

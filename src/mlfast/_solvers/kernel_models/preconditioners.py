@@ -254,9 +254,9 @@ def cost_at(system: KernelSystem, level: int, classes: int) -> float:
     return (rank**2 / 2 + classes * (rank**2 / 2 + vecchia_cost(block, rank))) / system.product_cost
 
 
-def woodbury_values(system: KernelSystem, targets: int) -> int:
+def woodbury_values(rows: int, targets: int, rank: int = 0, block: int = 2 * BLOCK_ROWS) -> int:
     """Return about the most numbers that one ridge solver holds, with its directions."""
-    return system.rank_at(0) ** 2 + system.rows * (WIDTH * block_rows(system, 0, 1) + 100 * targets)
+    return rank**2 + rows * (WIDTH * block + 100 * targets)
 
 
 def direct_cost(system: KernelSystem, classes: int) -> float:

@@ -114,7 +114,7 @@ class Vecchia:
 
     def __init__(self, near: Neighbourhoods, noise: Doubles, normal: Doubles) -> None:
         self._table, self._threads, block = near.table, near.threads, near.block
-        self._columns = np.zeros((*near.table.shape, block))
+        self._columns = np.empty((*near.table.shape, block))
         step = min(SLAB_ROWS // block + 1, len(near.blocks))
         slab = np.empty((len(normal), step * block))
 
@@ -124,6 +124,7 @@ class Vecchia:
             matrix.flat[:: len(matrix) + 1] += noise[members]
             if not Cholesky(matrix, np.zeros(len(matrix)), 1).complete:
                 raise SingularError
+            self._columns[index] = 0
             columns = self._columns[index, : len(members)]
             columns[-count:, :count] = np.eye(count)
             substitute(matrix, columns, 1, transposed=True)

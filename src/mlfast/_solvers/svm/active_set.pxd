@@ -1,6 +1,6 @@
 from libc.stdint cimport uint8_t
 
-from mlfast._solvers.svm.shortlist cimport Candidate
+from mlfast._data.shortlist cimport Candidate
 
 
 cdef enum:  # the bits of a row's state
@@ -54,6 +54,7 @@ cdef class ActiveSet:
                         Py_ssize_t wanted) except -1 nogil
     cdef void choose_worst(self) noexcept nogil
     cdef int select(self, Py_ssize_t active) except -1 nogil
+    cdef int select_pair(self, Py_ssize_t active) except -1 nogil
     cdef bint is_sampled(self, Py_ssize_t active) noexcept nogil
     cdef int shortlist(self, Py_ssize_t active) except -1 nogil
     cdef void next_sample(self, Py_ssize_t active) noexcept nogil

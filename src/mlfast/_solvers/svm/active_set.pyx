@@ -11,7 +11,7 @@ from libc.string cimport memcpy
 
 from mlfast._runtime.memory cimport allocate, round_up
 from mlfast._runtime.pool cimport parallel_for
-from mlfast._solvers.svm.shortlist cimport put_largest_first
+from mlfast._data.shortlist cimport put_largest_first
 
 cdef enum:
     # With this many groups for each row wanted, one in nine of the worst is hidden by a worse one.
@@ -163,6 +163,13 @@ cdef class ActiveSet:
         self.find_gap()
         return 0
 
+    cdef int select_pair(self, Py_ssize_t active) except -1 nogil:
+        """Find the gap alone, for a caller that will not run a round on these rows."""
+        self.find_worst(0, active, 1, 1)
+        self.choose_worst()
+        self.find_gap()
+        return 0
+
     cdef bint is_sampled(self, Py_ssize_t active) noexcept nogil:
         """Tell whether a sample of the active rows gives most of the fresh ones."""
         return active > self.capacity and active >= 2 * SAMPLE_FACTOR * self.fresh
@@ -284,6 +291,8 @@ cdef class ActiveSet:
         self.move_to_places(active)
 
     cdef void move_to_places(self, Py_ssize_t active) noexcept nogil:
+        while active and self.places[active - 1] == active - 1:  # as all beyond a window do
+            active -= 1
         scatter(self.variables, self.places, active, self.spare)
         scatter(self.rows, self.places, active, self.spare)
         scatter(self.residuals, self.places, active, self.spare)

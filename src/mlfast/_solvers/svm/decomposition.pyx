@@ -194,15 +194,19 @@ cdef class Decomposition:
         """Narrow the gap among the first `active` rows to `tolerance`, if it can."""
         cdef Py_ssize_t front, most = <Py_ssize_t>(SHRINK_TO * active)
         cdef double goal
+        cdef bint by_windows = self.local and active > 2 * WINDOW_ROWS
         while not self.stalled:
-            self.set.select(active)
+            if by_windows:
+                self.set.select_pair(active)
+            else:
+                self.set.select(active)
             if not self.set.top - self.set.bottom > tolerance:
                 break
             self.heed_limits()
             front = self.set.gather_near(active, 0, 0, most) if self.may_shrink(active) else active
             if front <= most:
                 self.descend_on_front(gram, front, active, tolerance)
-            elif self.local and active > 2 * WINDOW_ROWS:
+            elif by_windows:
                 goal = max(MARGIN * tolerance, REDUCTION * (self.set.top - self.set.bottom))
                 front = self.set.gather_window(active, max(WINDOW_ROWS, active // WINDOW_SHARE))
                 self.descend_on_front(gram, front, active, goal)

@@ -9,7 +9,8 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -59,7 +60,8 @@ class Descent:
         rng: np.random.Generator,
     ) -> None:
         self.table, self.kernel, self.steps, self.taken = table, kind.of_unit_width(), steps, 0
-        self._row_sets, self._rng = table.neighbours.row_sets(rows), rng
+        self._row_sets = table.neighbours.row_sets(rows)
+        self._rng = np.random.default_rng(rng.integers(2**63))  # it may run beside other descents
         segments, features = table.segments, len(table.segments.knots)
         # The Laplacian's merit is that it treats each column apart.
         mixed = features if kind.power == 2 and 1 < features <= MIXED_FEATURES else 0
@@ -101,16 +103,18 @@ class Descent:
         return blocks[: STEPS_PER_CUT * STEP_BLOCKS]
 
     def loss(self, blocks: Sequence[Indices], threads: int) -> float:
-        return self._objective(blocks, self.embedding(), threads).value
+        with self._objective(blocks, self.embedding(), threads) as objective:
+            return objective.value
 
     def gradient(self, blocks: Sequence[Indices], threads: int) -> Doubles:
         """Return the gradient of `loss` in `vector`, and update `error`."""
         embedding = self.embedding()
-        objective, rises = self._objective(blocks, embedding, threads), np.diff(embedding.heights)
-        # The recent error sets the scale, or a step whose rows are all easy would count as much.
-        kept = MOMENTUM if self.taken else 0
-        self.error = kept * self.error + (1 - kept) * objective.error
-        in_alpha, in_heights, in_mixing = objective.gradient(self.error, threads)
+        with self._objective(blocks, embedding, threads) as objective:
+            # The recent error sets the scale, or a step of easy rows would count as much.
+            kept = MOMENTUM if self.taken else 0
+            self.error = kept * self.error + (1 - kept) * objective.error
+            in_alpha, in_heights, in_mixing = objective.gradient(self.error, threads)
+        rises = np.diff(embedding.heights)
         gradient = np.empty(len(self.vector))
         parts = self._parts(gradient)
         # A rise lifts every later knot. That all heights then shift alike moves no distance.
@@ -150,6 +154,10 @@ class Descent:
         pieces = zip(self._slices, self._shapes, strict=True)
         return Parameters(*(vector[piece].reshape(shape) for piece, shape in pieces))
 
-    def _objective(self, blocks: Sequence[Indices], at: Embedding, threads: int) -> Objective:
+    @contextmanager
+    def _objective(
+        self, blocks: Sequence[Indices], at: Embedding, threads: int
+    ) -> Iterator[Objective]:
         count = len(self._row_sets[-1])
-        return Objective(self.table, count, blocks, self.kernel, at, self.alpha, threads)
+        with self.table.room() as room:
+            yield Objective(self.table, room, count, blocks, self.kernel, at, self.alpha, threads)

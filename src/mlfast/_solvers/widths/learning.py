@@ -6,16 +6,21 @@ learned several times, each without another fold, and the parameters are average
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from mlfast._data.types import Doubles, Indices
 from mlfast._kernel.formula import Gaussian, Laplacian, Matern12, Matern32, Matern52, RadialKernel
+from mlfast._runtime.pool import parallel_map
 from mlfast._solvers.widths.descent import Descent
 from mlfast._solvers.widths.embedding import Embedding
 from mlfast._solvers.widths.objective import Table
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 FOLDS = 5
 # This many held-out rows fix a 90% interval's coverage to about 1.5%.
@@ -36,57 +41,71 @@ class Learning(NamedTuple):
     folds: list[tuple[Indices, Learned]]  # held-out rows, and what was learned without them
 
 
+class Schedule(NamedTuple):
+    """Once `stop` has returned True, it must go on doing so."""
+
+    steps: int  # of each descent
+    threads: int
+    stop: Callable[[float], bool]
+    may_stop: bool  # the descents then take turns, so that the first ones get furthest
+
+    def each(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        return parallel_map(function, items, 1 if self.may_stop else self.threads)
+
+    def advance(self, descent: Descent, share: float) -> Descent:
+        descent.advance(int(share * self.steps), self.threads, self.stop)
+        return descent
+
+
+def most_steps(steps: int) -> int:
+    """Bound the steps of all the descents. Those that lose the race add up to under two."""
+    return (FOLDS + 2) * steps
+
+
 def learn(
     table: Table,
     strata: Indices,
     kind: type[RadialKernel] | None,
-    steps: int,
+    schedule: Schedule,
     rng: np.random.Generator,
-    threads: int,
-    stop: Callable[[float], bool],
 ) -> Learning:
     """Learn from two or more shuffled rows. Each fold has its share of each of the `strata`.
 
-    A copy goes where its original does. Once `stop` has returned True, it must go on doing so.
+    A copy goes where its original does.
     """
-    distinct = np.unique(table.originals)
+    distinct, steps = np.unique(table.originals), schedule.steps
     order, count = distinct[strata[distinct].argsort(kind="stable")], len(distinct)
-    descents, folds = [], []
-    for fold in range(min(FOLDS, count, -(-AMPLE_HELD_OUT * FOLDS // count))):
-        is_held = np.isin(table.originals, order[fold::FOLDS])
-        held, rows = np.flatnonzero(is_held), np.flatnonzero(~is_held)
-        if kind is None:
-            descent = _race(table, rows, steps, rng, threads, stop)
-            kind = type(descent.kernel)
-        else:
-            descent = Descent(table, rows, kind, steps, rng)
-        descent.advance(steps, threads, stop)
-        descents.append(descent)
-        folds.append((held, _outcome(descent)))
-        if descent.taken < steps:
-            break
-    descent.vector = np.mean([each.vector for each in descents], axis=0)
-    final = _outcome(descent)
+    held = [
+        np.isin(table.originals, order[fold::FOLDS])
+        for fold in range(min(FOLDS, count, -(-AMPLE_HELD_OUT * FOLDS // count)))
+    ]
+    first, *others = (np.flatnonzero(~is_held) for is_held in held)
+    leader = Descent(table, first, kind, steps, rng) if kind else _race(table, first, schedule, rng)
+    descents = [leader, *(Descent(table, rows, type(leader.kernel), steps, rng) for rows in others)]
+    schedule.each(partial(schedule.advance, share=1), descents)
+    # After a stop, the later descents have hardly begun.
+    del descents[1 + sum(descent.taken == steps for descent in descents) :]
+    folds = [(np.flatnonzero(held[fold]), _outcome(each)) for fold, each in enumerate(descents)]
+    leader.vector = np.mean([each.vector for each in descents], axis=0)
+    final = _outcome(leader)
     return Learning(final, table.segments.widths(final.embedding), folds)
 
 
-def _race(
-    table: Table,
-    rows: Indices,
-    steps: int,
-    rng: np.random.Generator,
-    threads: int,
-    stop: Callable[[float], bool],
-) -> Descent:
+def _race(table: Table, rows: Indices, schedule: Schedule, rng: np.random.Generator) -> Descent:
     """Start every kernel, and return the descent that leads. Euclidean ones start as one."""
-    trunk = Descent(table, rows, Matern32, steps, rng)
-    trunk.advance(int(BRANCH * steps), threads, stop)
-    descents = [trunk.with_kernel(kind) for kind in (Matern12, Matern32, Matern52, Gaussian)]
-    descents.append(Descent(table, rows, Laplacian, steps, rng))
-    for descent in descents:
-        descent.advance(int(CHOICE * steps), threads, stop)
+
+    def start(trunk: Descent) -> list[Descent]:
+        branches = [trunk]
+        if trunk.kernel.power == 2:
+            schedule.advance(trunk, BRANCH)
+            branches = [trunk.with_kernel(k) for k in (Matern12, Matern32, Matern52, Gaussian)]
+        return schedule.each(partial(schedule.advance, share=CHOICE), branches)
+
+    trunks = [Descent(table, rows, kind, schedule.steps, rng) for kind in (Matern32, Laplacian)]
+    descents = [descent for branches in schedule.each(start, trunks) for descent in branches]
     blocks = descents[0].cut()
-    return min(descents, key=lambda descent: descent.loss(blocks, threads))
+    losses = schedule.each(lambda descent: descent.loss(blocks, schedule.threads), descents)
+    return descents[int(np.argmin(losses))]
 
 
 def _outcome(descent: Descent) -> Learned:

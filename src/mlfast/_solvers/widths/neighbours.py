@@ -10,14 +10,13 @@ import numpy as np
 
 from mlfast._data.types import Doubles, Indices
 from mlfast._solvers.widths.copies import first_equal
+from mlfast._solvers.widths.halving import halve_rows
 
 # Blocks of 64 to 250 rows learned equally well. At this size a block's matrices stay in L2.
 BLOCK_ROWS = 128
 RANKS = 64
 # The columns that spread most decide. In more dimensions no rows are near anyway.
 DECIDING_COLUMNS = 32
-# A group of rows is cut across a direction in which this many of them spread widely.
-PROBES = 64
 # If fewer than this share of the rows are distinct, the distinct ones get blocks of their own too.
 DISTINCT_SHARE = 0.9
 
@@ -46,18 +45,5 @@ class Neighbours:
         half_octaves = np.round(2 * np.log2(np.maximum(spreads / (spreads.max() or 1), 1e-9)))
         deciding = np.lexsort([rng.random(len(spreads)), -half_octaves])[:DECIDING_COLUMNS]
         points = np.ascontiguousarray(self._ranks[deciding].T * 2 ** (half_octaves[deciding] / 2))
-        blocks, groups = [], list(row_sets)
-        while groups:
-            rows = groups.pop()
-            if (count := -(-len(rows) // BLOCK_ROWS)) == 1:
-                blocks.append(rows)
-                continue
-            near = points.take(rows, axis=0)
-            probes = near[rng.integers(len(rows), size=PROBES)]
-            probes -= probes.mean(axis=0)
-            direction = np.einsum("ij,i->j", probes, rng.standard_normal(PROBES))
-            direction = np.einsum("ij,i->j", probes, np.einsum("ij,j->i", probes, direction))
-            half = len(rows) * (count // 2) // count
-            rows = rows[np.einsum("ij,j->i", near, direction).argpartition(half)]
-            groups += [rows[:half], rows[half:]]
+        blocks = [block for rows in row_sets for block in halve_rows(points, rows, BLOCK_ROWS, rng)]
         return [blocks[index] for index in rng.permutation(len(blocks))]

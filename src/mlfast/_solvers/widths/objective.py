@@ -12,7 +12,8 @@ thousands of rows. The second charges for a flexible kernel, without which tens 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -40,16 +41,28 @@ class Table:
         self.segments, self.neighbours = Segments(X), Neighbours(X)
         # How far each counts as a row. A copy or a light row would pass for a lack of noise.
         self.shares = np.minimum(weights, 1) / np.bincount(self.originals)[self.originals]
-        columns = self.segments.places(X), np.ascontiguousarray(targets), weights
-        self.blocks = [Block(*columns, min(len(X), BLOCK_ROWS)) for _ in range(STEP_BLOCKS)]
+        self._columns = self.segments.places(X), np.ascontiguousarray(targets), weights
+        self._spare: list[list[Block]] = []
+
+    @contextmanager
+    def room(self) -> Iterator[list[Block]]:
+        """Lend the room for one step. Only steps that run side by side need more than one."""
+        try:
+            room = self._spare.pop()
+        except IndexError:
+            rows = min(len(self.weights), BLOCK_ROWS)
+            room = [Block(*self._columns, rows) for _ in range(STEP_BLOCKS)]
+        yield room
+        self._spare.append(room)
 
 
 class Objective:
-    """The objective of `count` rows of the table. A later one takes over the table's blocks."""
+    """The objective of `count` rows of the table. It needs its `room` for as long as it lives."""
 
     def __init__(
         self,
         table: Table,
+        room: list[Block],
         count: int,
         blocks: Sequence[Indices],
         kernel: RadialKernel,
@@ -62,12 +75,12 @@ class Objective:
 
         sums = []
         for first in range(0, len(blocks), STEP_BLOCKS):
-            sums += parallel_map(fit, zip(table.blocks, blocks[first:], strict=False), threads)
+            sums += parallel_map(fit, zip(room, blocks[first:], strict=False), threads)
         squares, norm, volume = (float(sum(each)) for each in zip(*sums, strict=True))
         members = np.concatenate(blocks)
         weight, rows = float(table.weights[members].sum()), float(table.shares[members].sum())
         # What does not count as a row adds about log alpha to the volume, which is taken out.
-        self._blocks, self._uncounted = table.blocks[: len(blocks)], len(members) - rows
+        self._blocks, self._uncounted = room[: len(blocks)], len(members) - rows
         volume -= self._uncounted * math.log(alpha)
         self.error, amplitude = squares / weight + NO_ERROR, norm / rows + NO_ERROR
         process = count / 2 * EVEN_ROWS / (EVEN_ROWS + count)
