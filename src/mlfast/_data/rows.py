@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from mlfast._data.types import FLOAT64, Doubles, Indices, Matrix
+from mlfast._runtime.pages import mapped
 from mlfast._runtime.pool import parallel_map
 
 Result = TypeVar("Result")
@@ -30,7 +31,7 @@ def as_doubles(X: Matrix, threads: int = 1) -> Matrix:
         return X.astype(FLOAT64, copy=False)
     if threads == 1 or X.size <= BAND_VALUES or (X.dtype == FLOAT64 and X.flags.c_contiguous):
         return np.ascontiguousarray(X, FLOAT64)
-    out = np.empty(X.shape)
+    out = mapped(np.empty(X.shape), threads)
     in_bands(lambda band: np.copyto(out[band], X[band]), out, threads)
     return out
 
@@ -45,7 +46,7 @@ def take_rows(X: Matrix, rows: Indices, threads: int = 1, dtype: Any = None) -> 
         return X[rows].astype(dtype or X.dtype, copy=False)
     if len(rows) * X.shape[1] <= BAND_VALUES or not X.flags.c_contiguous:
         return np.asarray(X.take(rows, axis=0), dtype)
-    out = np.empty((len(rows), X.shape[1]), dtype or X.dtype)
+    out = mapped(np.empty((len(rows), X.shape[1]), dtype or X.dtype), threads)
     in_bands(lambda band: np.copyto(out[band], X.take(rows[band], axis=0)), out, threads)
     return out
 

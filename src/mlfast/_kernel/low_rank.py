@@ -82,7 +82,7 @@ def pivoted_cholesky(
         odds = np.cumsum(unexplained / largest * shares)
         draws = rng.random((2, min(CANDIDATES, count)))
         candidates = np.searchsorted(odds, (1 - draws[0]) * odds[-1])
-        known = factor[:found].take(candidates, axis=1)
+        known = factor[:found, candidates]
         block = without_subnormals(kernel, operator.take(candidates, 1).matrix(None, 1))
         add_product(known.T, known, block, threads, scale=-1)
         bars = np.maximum(draws[1] * unexplained[candidates], floors[candidates])

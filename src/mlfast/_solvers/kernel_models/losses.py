@@ -58,7 +58,7 @@ class LogisticLoss(NamedTuple):
 
     def prepare(self, codes: NDArray[Any], weights: Doubles) -> tuple[Doubles, Doubles]:
         positions = np.maximum(np.cumsum(self.totals > 0) - 1, 0.0)
-        return positions[codes, None], weights * self.factors[codes]
+        return positions.take(codes)[:, None], weights * self.factors.take(codes)
 
 
 Loss: TypeAlias = SquaredLoss | LogisticLoss

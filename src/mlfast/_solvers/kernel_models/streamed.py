@@ -19,6 +19,7 @@ from mlfast._kernel.low_rank import without_subnormals
 from mlfast._kernel.operator import KernelOperator
 from mlfast._kernel.tiles.planning import DOUBLE, SINGLE
 from mlfast._linalg.dense import add_product, substitute
+from mlfast._runtime.pages import mapped
 from mlfast._runtime.threads import thread_count
 from mlfast._solvers.kernel_models.losses import Loss, SquaredLoss, evaluate
 from mlfast._solvers.kernel_models.passes import Pass, padded
@@ -127,10 +128,10 @@ def hessian_sums(
     operator, unit = model.operator(model.landmarks, threads), weights.max() or 1
     order, signs = rng.permutation(len(y)), rng.choice([-1.0, 1.0], len(y))
     step = max(SKETCHED_ROWS // plan.hessians, FEWEST_SKETCHED_ROWS) * plan.group
-    hessians = np.zeros((plan.hessians, size, size))
+    hessians = mapped(np.zeros((plan.hessians, size, size)), threads)
     # One buffer serves throughout: in a Dask worker, every fresh one is mapped page by page.
     buffer = np.empty((plan.hessians, -(-min(step, len(y)) // plan.group), padded(size)))
-    flat = buffer.reshape(-1)
+    flat = mapped(buffer, threads).reshape(-1)
     for start in range(0, len(y), step):
         taken = order[start : start + step]
         in_bands(lambda band: flat[band].fill(0), flat, threads)

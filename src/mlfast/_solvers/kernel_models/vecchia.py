@@ -17,6 +17,7 @@ from mlfast._kernel.tiles.planning import SINGLE
 from mlfast._linalg.blocks import block_gram_product
 from mlfast._linalg.cholesky import Cholesky
 from mlfast._linalg.dense import add_product, product, substitute
+from mlfast._runtime.pages import mapped
 from mlfast._runtime.pool import parallel_map
 from mlfast._solvers.kernel_models.solution import SingularError
 
@@ -114,9 +115,9 @@ class Vecchia:
 
     def __init__(self, near: Neighbourhoods, noise: Doubles, normal: Doubles) -> None:
         self._table, self._threads, block = near.table, near.threads, near.block
-        self._columns = np.empty((*near.table.shape, block))
+        self._columns = mapped(np.empty((*near.table.shape, block)), near.threads)
         step = min(SLAB_ROWS // block + 1, len(near.blocks))
-        slab = np.empty((len(normal), step * block))
+        slab = mapped(np.empty((len(normal), step * block)), near.threads)
 
         def regress(index: int) -> None:
             members, count = near.members[index], len(near.blocks[index])
