@@ -1,8 +1,9 @@
-"""How far dense rows lie from one point, without a copy of the rows."""
+"""How far rows lie from one point, without a copy of the rows."""
 
 import numpy as np
 
 from cython cimport floating
+from libc.math cimport fmin
 
 from mlfast._runtime.pool cimport checkpoint
 
@@ -33,4 +34,18 @@ def squared_distances(
             if i == next_check:
                 checkpoint()
                 next_check += checked_rows
+    return result
+
+
+def sum_beyond(const double[:] squares not None, const double[:] weights, double limit,
+               double total):
+    """Return Σ square · weight / total over the squares above the limit. None weighs each as 1."""
+    cdef Py_ssize_t i
+    cdef double result = 0, square
+    if weights is not None and weights.shape[0] != squares.shape[0]:
+        raise ValueError("There must be one weight for each row.")
+    for i in range(squares.shape[0]):
+        square = fmin(squares[i], 1e300)  # a row of weight 0 may be infinitely far
+        if square > limit:
+            result += square * ((1 if weights is None else weights[i]) / total)
     return result

@@ -1,14 +1,15 @@
 """Find the first value that is not finite, and say where it is."""
 
 import weakref
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from mlfast._data.rows import BAND_VALUES, in_bands
+from mlfast._data.scan import is_surely_finite
 from mlfast._data.types import Floats, Matrix
-from mlfast._runtime.threads import thread_count
+
+# Entries tested for finiteness at a time: the mask of a block stays in L2.
+FINITE_BLOCK = 1 << 17
 
 # The labels of each living matrix that was read from a frame, by the matrix's id. Solvers meet NaN
 # in their own pass, far from the frame; this lets them name the column at no cost to clean data.
@@ -28,23 +29,22 @@ def require_finite(
 ) -> None:
     """Raise a ValueError that locates the first NaN or inf in X; return if there is none."""
     values = X if isinstance(X, np.ndarray) else X.data
-    if values.size > BAND_VALUES or b"\0" in np.isfinite(values).tobytes():
-        faults = in_bands(partial(_first_fault, values, allow_nan), values, thread_count(n_jobs))
-        if where := next(filter(None, faults), None):
-            raise ValueError(_describe(X, name, where, np.isnan(values[tuple(where)])))
-
-
-def _first_fault(values: Floats, allow_nan: bool, band: slice) -> list[int] | None:
-    good = ~np.isinf(values[band]) if allow_nan else np.isfinite(values[band])
-    if good.all():
-        return None
-    row, *rest = map(int, np.unravel_index(good.argmin(), good.shape))
-    return [band.start + row, *rest]
-
-
-def _describe(X: Matrix, name: str, where: list[int], is_nan: bool) -> str:
-    if not isinstance(X, np.ndarray):
-        where = [int(np.searchsorted(X.indptr, where[0], "right")) - 1, int(X.indices[where[0]])]
-    cause = "NaN (a missing value)" if is_nan else "infinity"
-    column = f", in column {_labels[id(X)][where[1]]!r}" if id(X) in _labels else ""
-    return f"{name} contains {cause}, first at {name}{where}{column}."
+    if not values.size or is_surely_finite(values, n_jobs):
+        return
+    step = max(1, FINITE_BLOCK * len(values) // values.size)
+    for start in range(0, len(values), step):
+        block = values[start : start + step]
+        good = ~np.isinf(block) if allow_nan else np.isfinite(block)
+        if good.all():
+            continue
+        first = np.argwhere(~good)[0]
+        cause = "NaN (a missing value)" if np.isnan(block[tuple(first)]) else "infinity"
+        first[0] += start
+        where = first.tolist()
+        if not isinstance(X, np.ndarray):
+            where = [
+                int(np.searchsorted(X.indptr, where[0], "right")) - 1,
+                int(X.indices[where[0]]),
+            ]
+        column = f", in column {_labels[id(X)][where[1]]!r}" if id(X) in _labels else ""
+        raise ValueError(f"{name} contains {cause}, first at {name}{where}{column}.")

@@ -6,13 +6,14 @@ all its rows. Every step is a weighted sum over rows, so a weight counts as repe
 rows may be in blocks on other machines.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from mlfast._data.distances import squared_distances
+from mlfast._data.distances import squared_distances, sum_beyond
 from mlfast._data.statistics import ColumnStatistics, column_statistics, merge_statistics
 from mlfast._data.types import Doubles, Matrix
 
@@ -37,7 +38,7 @@ class _Distance(NamedTuple):
     factors: Doubles
 
     def of(self, X: Matrix) -> Doubles:
-        centre, factors = np.require(self.centre, None, "A"), np.require(self.factors, None, "A")
+        centre, factors = self.centre.copy(), self.factors.copy()  # a network buffer is unaligned
         if isinstance(X, np.ndarray):
             return squared_distances(X, centre, factors)
         with np.errstate(all="ignore"):
@@ -64,10 +65,10 @@ def without_wild_rows(whole: ColumnStatistics, reduce: Reduce) -> ColumnStatisti
     return rest if 0 < _radius(rest) * 2**0.5 <= radius else whole
 
 
-def _radius(statistics: ColumnStatistics, columns: Any = True) -> float:
+def _radius(statistics: ColumnStatistics, columns: Any = None) -> float:
     """Return the root mean square distance from the mean, over the given columns."""
-    varies = (statistics.low < statistics.high) & columns
-    return float(np.hypot.reduce(statistics.std, where=varies, initial=0))
+    varies = statistics.low < statistics.high
+    return math.hypot(*statistics.std[varies if columns is None else varies & columns].tolist())
 
 
 def _distance_from_bulk(whole: ColumnStatistics, reduce: Reduce) -> _Distance | None:
@@ -102,9 +103,7 @@ def _first_gap(histogram: Doubles, total: float) -> float | None:
 
 def _far_variance(distance: _Distance, total: float, X: Matrix, weights: Doubles | None) -> float:
     """Return the share of the whole variance that these rows' far ones hold."""
-    squares = np.fmin(distance.of(X), 1e300)  # a row of weight 0 may be infinitely far
-    far = squares > FAR
-    return float(squares @ far / total if weights is None else squares @ (far * (weights / total)))
+    return sum_beyond(distance.of(X), weights, FAR, total)  # BLAS would leave its threads spinning
 
 
 def _statistics_within(

@@ -25,6 +25,7 @@ from sklearn.callback import CallbackSupportMixin
 from sklearn.exceptions import DataConversionWarning, NotFittedError
 
 from mlfast._data.types import Floats, Matrix
+from mlfast._estimator.drafts import open_draft, publish_draft, set_attribute
 from mlfast._estimator.progress import UNWATCHED, Progress, WatchedProgress, caller_level
 from mlfast._estimator.scikit_learn import CALLBACKS, FIT_IN_PROGRESS, AutoRequestMixin
 from mlfast._runtime.pool import on_own_core
@@ -64,13 +65,8 @@ def atomic_update(partial_fit: Method) -> Method:
 def _on_draft(method: Method, resume: bool) -> Method:
     @functools.wraps(method)
     def publish(self: "Estimator", /, *args: Any, **kwargs: Any) -> "Estimator":
-        draft = object.__new__(type(self))
-        state = draft.__dict__ = self.__dict__.copy()
-        earlier = {name: state.pop(name) for name in state.pop("_learned", ()) if name in state}
-        state["_cache"] = {}
-        settings = len(state)
-        if resume or state.get("warm_start"):
-            state.update(earlier)
+        draft, settings = open_draft(self, resume)
+        state = draft.__dict__
         unwatched = state.get("max_time") is None and state.get("verbose", 0) == 0
         if unwatched and CALLBACKS not in state:
             on_own_core(method, (draft, *args), kwargs)
@@ -78,8 +74,7 @@ def _on_draft(method: Method, resume: bool) -> Method:
             draft._progress = WatchedProgress(draft)
             draft._progress.run(method, args, kwargs)
             del draft._progress
-        state["_learned"] = tuple(state)[settings:]  # a dict keeps the order of insertion
-        self.__dict__ = state
+        publish_draft(self, draft, settings)
         return self
 
     return cast(Method, publish)
@@ -97,10 +92,7 @@ class Estimator(CallbackSupportMixin, BaseEstimator, AutoRequestMixin):  # type:
     def __sklearn_is_fitted__(self) -> bool:
         return "n_features_in_" in self.__dict__
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        object.__setattr__(self, name, value)
-        if name[-1] == "_" and self.__dict__.get("_cache"):
-            self._cache = {}
+    __setattr__ = set_attribute
 
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in vars(self).items() if name not in TRANSIENT}

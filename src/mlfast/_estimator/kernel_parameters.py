@@ -61,7 +61,7 @@ def _gamma_from_rows(unit: Formula, reduce: Reduce, features: int, pooled: bool)
     whole = reduce(partial(column_statistics, threads=1), merge_statistics)
     statistics = whole if pooled else without_wild_rows(whole, reduce)
     std = statistics.std[statistics.low < statistics.high]
-    spread = std @ std
+    spread = np.add.reduce(std * std)
     if statistics is not whole and unit.diagonal(whole.std[None] / spread**0.5)[0] > 1 / EPSILON:
         raise ValueError(
             f"A few rows of X lie so far from the rest that, under the {unit.name} kernel, the "

@@ -168,6 +168,6 @@ def bounds_of(C: object, weights: Doubles) -> Doubles:
     """Return C times each row's weight: the most that its coefficient may be."""
     with np.errstate(over="ignore"):
         bounds = check_real(C, "C", above=0) * weights
-        if not np.isfinite(bounds.sum()) or np.count_nonzero(bounds) < np.count_nonzero(weights):
+        if not math.isfinite(bounds.sum()) or np.count_nonzero(bounds) < np.count_nonzero(weights):
             raise ValueError("C times sample_weight is beyond the range of float64.")
     return bounds

@@ -85,7 +85,7 @@ class SupportVectorClassifier(Classifier, SupportVectorMachine):
             self._shape()
             score = voting.one_against_rest if self.break_ties else voting.votes
             picks = self._decide(X, lambda z: score(z).argmax(axis=1), not self.break_ties)
-        return self.classes_[picks]
+        return self.classes_.take(picks)
 
     @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Doubles:
@@ -149,10 +149,11 @@ class SupportVectorClassifier(Classifier, SupportVectorMachine):
     def _weigh_classes(self, classes: NDArray[Any], codes: Indices, weights: Doubles) -> Doubles:
         """Set `classes_` to those that have weight, and return each row's whole weight."""
         factors = check_class_weight(self.class_weight, classes, codes, weights)
-        with np.errstate(over="ignore"):
-            weights = weights * factors[codes]
+        if self.class_weight is not None:
+            with np.errstate(over="ignore"):
+                weights = weights * factors[codes]
         present = np.bincount(codes, weights, len(classes)) > 0
-        if present.sum() < 2:
+        if np.count_nonzero(present) < 2:
             raise ValueError(
                 "sample_weight and class_weight leave fewer than two classes with any weight."
             )

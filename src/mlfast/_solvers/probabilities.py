@@ -23,7 +23,7 @@ def log_softmax(z: Doubles) -> Doubles:
 
 def winners(z: Doubles) -> Indices:
     """Return the most probable class. Of two, that is the second where z ≥ 0."""
-    return z.argmax(axis=1) if z.shape[1] > 1 else (z[:, 0] >= 0).astype(np.intp)
+    return z.argmax(axis=1) if z.shape[1] > 1 else (z[:, 0] >= 0.0).astype(np.intp)
 
 
 def probabilities(z: Doubles, log: bool = False) -> Doubles:

@@ -27,7 +27,7 @@ class DualSettings(NamedTuple):
     def shared_by(self, jobs: int) -> DualSettings:
         """Return the settings for each of `jobs`, which may all run at once."""
         # What is cached decides the last bits, so a share must not depend on the threads.
-        return self._replace(cache_bytes=self.cache_bytes // jobs)
+        return self._replace(cache_bytes=self.cache_bytes // jobs) if jobs > 1 else self
 
 
 class Dual(NamedTuple):

@@ -1,0 +1,3 @@
+from mlfast._data.types import Floats
+
+def is_surely_finite(values: Floats, n_jobs: int | None) -> bool: ...
