@@ -104,7 +104,9 @@ class LandmarkFeatures(Transformer):
         rng = check_random_state(self.random_state)
         X = self._check_fit_input(X, sparse=True, keep_float32=True)
         kind = RADIAL_KERNELS[check_option(self.kernel, "kernel", RADIAL_KERNELS)]
-        kernel = resolve_kernel(kind, X, gamma=self.gamma, sigma=self.sigma)
+        kernel = resolve_kernel(
+            kind, X, threads=thread_count(self.n_jobs), gamma=self.gamma, sigma=self.sigma
+        )
         self.gamma_, self._kernel = kernel.gamma, kernel.as_state()
         self.landmarks_ = resolve_landmarks(
             self.landmarks, self._column_labels, kernel, X, None, rng, threads

@@ -5,35 +5,48 @@ import numpy as np
 from cython cimport floating
 from libc.math cimport fmin
 
-from mlfast._runtime.pool cimport checkpoint
+from mlfast._runtime.pool cimport parallel_for_with_gil
 
 cdef enum:
-    CHECKED_VALUES = 1 << 16  # between two looks for Ctrl-C
+    TASK_VALUES = 1 << 16  # they take about 50 µs
+
+cdef struct Job:
+    const char* values
+    Py_ssize_t rows, features, row_step, column_step, task_rows
+    bint single
+    const double* centre
+    const double* factors
+    double* distances
 
 
-def squared_distances(
-    const floating[:, :] X not None,
-    const double[:] centre not None,
-    const double[:] factors not None,
-):
+cdef void distance_task(void* context, Py_ssize_t task, int slot) noexcept nogil:
+    cdef const Job* job = <Job*>context
+    cdef const char* at
+    cdef double value, total
+    cdef Py_ssize_t i, j
+    for i in range(task * job.task_rows, min((task + 1) * job.task_rows, job.rows)):
+        total = 0
+        for j in range(job.features):
+            at = job.values + i * job.row_step + j * job.column_step
+            value = (<float*>at)[0] if job.single else (<double*>at)[0]
+            total += (job.factors[j] * (value - job.centre[j])) ** 2
+        job.distances[i] = total
+
+
+def squared_distances(const floating[:, :] X not None, const double[::1] centre not None,
+                      const double[::1] factors not None, int threads):
     """Return Σⱼ (factorⱼ (xⱼ - centreⱼ))² for each row."""
-    cdef Py_ssize_t features = X.shape[1], i, j
+    cdef Py_ssize_t rows = X.shape[0], features = X.shape[1]
     if not features or centre.shape[0] != features or factors.shape[0] != features:
         raise ValueError("There must be columns, and a centre and a factor for each.")
-    result = np.empty(X.shape[0])
+    result = np.empty(rows)
+    if not rows:
+        return result
     cdef double[::1] distances = result
-    cdef double deviation, total
-    cdef Py_ssize_t checked_rows = CHECKED_VALUES // features + 1, next_check = checked_rows
-    with nogil:
-        for i in range(X.shape[0]):
-            total = 0
-            for j in range(features):
-                deviation = factors[j] * (X[i, j] - centre[j])
-                total += deviation * deviation
-            distances[i] = total
-            if i == next_check:
-                checkpoint()
-                next_check += checked_rows
+    cdef Job job = Job(<char*>&X[0, 0], rows, features, X.strides[0], X.strides[1],
+                       TASK_VALUES // features + 1, floating is float, &centre[0], &factors[0],
+                       &distances[0])
+    parallel_for_with_gil(distance_task, &job, (rows - 1) // job.task_rows + 1, threads)
     return result
 
 

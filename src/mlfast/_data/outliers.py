@@ -36,11 +36,12 @@ class _Distance(NamedTuple):
 
     centre: Doubles
     factors: Doubles
+    threads: int
 
     def of(self, X: Matrix) -> Doubles:
         centre, factors = self.centre.copy(), self.factors.copy()  # a network buffer is unaligned
         if isinstance(X, np.ndarray):
-            return squared_distances(X, centre, factors)
+            return squared_distances(X, centre, factors, self.threads)
         with np.errstate(all="ignore"):
             at_zero = (factors * centre) ** 2
             stored = (factors[X.indices] * (X.data - centre[X.indices])) ** 2
@@ -49,14 +50,14 @@ class _Distance(NamedTuple):
             return _row_sums(X, stored) + np.where(implicit > 1e-12 * at_zero.sum(), implicit, 0)
 
 
-def without_wild_rows(whole: ColumnStatistics, reduce: Reduce) -> ColumnStatistics:
+def without_wild_rows(whole: ColumnStatistics, reduce: Reduce, threads: int) -> ColumnStatistics:
     """Return the statistics of the rows that are not wild: `whole` itself, if none is."""
     if not (radius := _radius(whole)):
         return whole
-    from_mean = _Distance(whole.anchor, np.full(len(whole.std), 1 / radius))
+    from_mean = _Distance(whole.anchor, np.full(len(whole.std), 1 / radius), threads)
     if not reduce(partial(_far_variance, from_mean, whole.weight[0]), sum) >= 0.5:
         return whole
-    if (distance := _distance_from_bulk(whole, reduce)) is None:
+    if (distance := _distance_from_bulk(whole, reduce, threads)) is None:
         return whole
     limit = _first_gap(reduce(partial(_histogram, distance), sum), whole.weight[0])
     if limit is None:
@@ -71,17 +72,17 @@ def _radius(statistics: ColumnStatistics, columns: Any = None) -> float:
     return math.hypot(*statistics.std[varies if columns is None else varies & columns].tolist())
 
 
-def _distance_from_bulk(whole: ColumnStatistics, reduce: Reduce) -> _Distance | None:
+def _distance_from_bulk(whole: ColumnStatistics, reduce: Reduce, threads: int) -> _Distance | None:
     """Find a centre that wild rows have not moved, by dropping far rows while that matters."""
     measured = ~_flags(whole)
     if not (radius := _radius(whole, measured)):
         return None
-    distance = _Distance(whole.anchor, measured / radius)
+    distance = _Distance(whole.anchor, measured / radius, threads)
     while True:
         near = reduce(partial(_statistics_within, distance, FAR), merge_statistics)
         before, radius = radius, _radius(near, measured)
         centre = np.clip(near.anchor + near.offset, near.low, near.high)
-        distance = _Distance(centre, measured / (radius or before))
+        distance = _Distance(centre, measured / (radius or before), threads)
         if not 0 < radius < 0.9 * before or near.weight[0] < (1 - WILD_SHARE) * whole.weight[0]:
             return distance
 
@@ -110,7 +111,8 @@ def _statistics_within(
     distance: _Distance, limit: float, X: Matrix, weights: Doubles | None
 ) -> ColumnStatistics:
     near = distance.of(X) <= limit
-    return column_statistics(X, np.where(near, 1.0 if weights is None else weights, 0.0), 1)
+    kept = np.where(near, 1.0 if weights is None else weights, 0.0)
+    return column_statistics(X, kept, distance.threads)
 
 
 def _histogram(distance: _Distance, X: Matrix, weights: Doubles | None) -> Doubles:

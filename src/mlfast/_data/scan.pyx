@@ -10,7 +10,7 @@ from libc.stdint cimport uint32_t, uint64_t
 from libc.string cimport memcpy
 
 from mlfast._runtime.atomics cimport atomic_word, word_load, word_swap
-from mlfast._runtime.pool cimport parallel_for
+from mlfast._runtime.pool cimport parallel_for_with_gil
 
 from mlfast._runtime.threads import thread_count
 
@@ -49,7 +49,6 @@ cdef void scan_task(void* context, Py_ssize_t task, int slot) noexcept nogil:
 def is_surely_finite(values, n_jobs):
     """Tell whether this is a contiguous array of native floats, and every one is finite."""
     cdef Py_buffer view
-    cdef int threads
     dtype = values.dtype
     if dtype.char not in "fd" or not dtype.isnative:
         return False
@@ -59,10 +58,6 @@ def is_surely_finite(values, n_jobs):
     PyBuffer_Release(&view)
     if not contiguous:
         return False
-    if scan.size <= TASK_BYTES:
-        scan_task(&scan, 0, 0)
-    else:
-        threads = thread_count(n_jobs)
-        with nogil:
-            parallel_for(scan_task, &scan, (scan.size - 1) // TASK_BYTES + 1, threads)
+    cdef Py_ssize_t tasks = (scan.size - 1) // TASK_BYTES + 1
+    parallel_for_with_gil(scan_task, &scan, tasks, thread_count(n_jobs) if tasks > 1 else 1)
     return not word_load(&scan.found)

@@ -107,7 +107,10 @@ class KernelModel(Estimator):
         self, X: Matrix | SplitMatrix, weights: Doubles | None, **width: Any
     ) -> Formula:
         kind = KERNELS[check_option(self.kernel, "kernel", KERNELS)]
-        kernel = resolve_kernel(kind, X, weights, degree=self.degree, coef0=self.coef0, **width)
+        threads = thread_count(self.n_jobs)
+        kernel = resolve_kernel(
+            kind, X, weights, threads=threads, degree=self.degree, coef0=self.coef0, **width
+        )
         if not kernel.is_positive_definite():  # there would be no minimum
             raise ValueError(f"coef0 must be at least 0 for this kernel, not {self.coef0}.")
         return kernel

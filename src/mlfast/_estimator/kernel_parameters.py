@@ -29,6 +29,7 @@ def resolve_kernel(
     X: Matrix | SplitMatrix,
     weights: Doubles | None = None,
     *,
+    threads: int = 1,
     gamma: object = None,
     sigma: object = None,
     degree: object = 3,
@@ -51,15 +52,20 @@ def resolve_kernel(
     if rule == "auto" or not unit.has_width:
         return kind(1 / X.shape[1], power, offset)
     with np.errstate(all="ignore"):
-        reduce = X.reduce if isinstance(X, SplitMatrix) else _in_one_block(X, weights)
-        value = _gamma_from_rows(unit, reduce, X.shape[1], rule == "scale")
+        if isinstance(X, SplitMatrix):  # its blocks already run side by side
+            reduce, threads = X.reduce, 1
+        else:
+            reduce = _in_one_block(X, weights)
+        value = _gamma_from_rows(unit, reduce, X.shape[1], rule == "scale", threads)
     return kind(checked_gamma(value, "The spread of X"), power, offset)
 
 
-def _gamma_from_rows(unit: Formula, reduce: Reduce, features: int, pooled: bool) -> float:
+def _gamma_from_rows(
+    unit: Formula, reduce: Reduce, features: int, pooled: bool, threads: int
+) -> float:
     """Return the default γ, or that of "scale" if `pooled`. `unit` is the kernel at γ = 1."""
-    whole = reduce(partial(column_statistics, threads=1), merge_statistics)
-    statistics = whole if pooled else without_wild_rows(whole, reduce)
+    whole = reduce(partial(column_statistics, threads=threads), merge_statistics)
+    statistics = whole if pooled else without_wild_rows(whole, reduce, threads)
     std = statistics.std[statistics.low < statistics.high]
     spread = np.add.reduce(std * std)
     if statistics is not whole and unit.diagonal(whole.std[None] / spread**0.5)[0] > 1 / EPSILON:

@@ -98,7 +98,9 @@ class SupportVectorMachine(Estimator):
     ) -> tuple[TrainingSet, Kernel]:
         """Return the distinct rows, and the kernel that `gamma` and `sigma` in `width` give."""
         kind = self._kernel_kind()
-        kernel = resolve_kernel(kind, X, weights, degree=self.degree, coef0=self.coef0, **width)
+        kernel = resolve_kernel(
+            kind, X, weights, threads=threads, degree=self.degree, coef0=self.coef0, **width
+        )
         return TrainingSet(X, np.asarray(labels, float), weights, kernel, threads), kernel
 
     def _trainer(

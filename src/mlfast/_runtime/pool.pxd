@@ -8,6 +8,7 @@ cdef struct Alarm:
     void* context
 
 cdef int parallel_for(Task task, void* context, Py_ssize_t chunks, int threads) except -1 nogil
+cdef int parallel_for_with_gil(Task task, void* context, Py_ssize_t chunks, int threads) except -1
 cdef int side_by_side(Step step, Task task, void* context, int threads) except -1 nogil
 cdef int checkpoint() except -1 nogil
 cdef Alarm swap_alarm(Alarm alarm) noexcept nogil

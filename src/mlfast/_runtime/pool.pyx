@@ -165,6 +165,18 @@ cdef int parallel_for(Task task, void* context, Py_ssize_t chunks, int threads) 
     return 0
 
 
+cdef int parallel_for_with_gil(Task task, void* context, Py_ssize_t chunks, int threads) except -1:
+    """Do as `parallel_for`, and let go of the GIL unless there is one chunk, which must be short.
+
+    Where other threads wait for the GIL, handing it over takes longer than such a chunk.
+    """
+    if chunks == 1:
+        task(context, 0, 0)
+        return 0
+    with nogil:
+        return parallel_for(task, context, chunks, threads)
+
+
 cdef int side_by_side(Step step, Task task, void* context, int threads) except -1 nogil:
     """Call `step` on this thread, and `task` meanwhile on a spare one, or else afterwards.
 

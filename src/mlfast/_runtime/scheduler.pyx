@@ -45,6 +45,8 @@ cdef double SPIN_SECONDS = 300e-6
 cdef enum:
     LOCK_TRIES = 400  # about 20 µs, in which 64 workers can each take their turn
     NAP_MICROSECONDS = 20_000  # a sleeping owner looks for Ctrl-C this often
+    # In a batch, a caller that leaves is back this soon. A worker on its core would be in its way.
+    RETURN_MICROSECONDS = 500
     WAKES = 2  # by one thread at a time. Those wake others, so 64 are up after six steps.
 
 cdef struct Worker:
@@ -57,6 +59,7 @@ cdef atomic_word cores = 1
 cdef atomic_word callers = 0  # the user's threads that are inside the library
 cdef atomic_word running = 0  # callers and workers that hold a core
 cdef atomic_word appeals = 0  # counts the times that a caller found no core for its share
+cdef atomic_word expected_until = 0  # in microseconds: till then, one core is kept for a caller
 
 # These change only under the lock.
 cdef Lock mutex = PyThread_allocate_lock()
@@ -119,8 +122,8 @@ cdef long long room_in(Job* job) noexcept nogil:
     return max(room, 0)
 
 
-cdef inline bint exceeds_share(long long threads) noexcept nogil:
-    return threads * word_load(&callers) > word_load(&cores)
+cdef inline bint exceeds_share(long long threads, int expected) noexcept nogil:
+    return threads * (word_load(&callers) + expected) > word_load(&cores)
 
 
 cdef void count_thread(Job* job, int change) noexcept nogil:
@@ -158,7 +161,7 @@ cdef void help_with(Job* job) noexcept nogil:
     unlock()
 
     innermost = job
-    while word_load(&appeals) == appeals_seen or not exceeds_share(word_load(&job.root.size)):
+    while word_load(&appeals) == appeals_seen or not exceeds_share(word_load(&job.root.size), 0):
         halt_at_exit()
         chunk = claim(job)
         if chunk < 0:
@@ -261,8 +264,9 @@ cdef void offer(Job* job, bint always) noexcept nogil:
     global newest
     if job.posted or job.width < 2 or not is_python_running():
         return
-    cdef long long room = room_in(job), spare = spare_cores(job)
-    cdef bint is_owed = room > spare and not exceeds_share(word_load(&job.root.size) + 1)
+    cdef bint expected = 1e6 * now() < word_load(&expected_until)
+    cdef long long room = room_in(job), spare = spare_cores(job) - expected
+    cdef bint is_owed = room > spare and not exceeds_share(word_load(&job.root.size) + 1, expected)
     if always or is_owed or room and spare > 0:
         lock()
         job.older, newest, job.posted = newest, job, True
@@ -340,7 +344,8 @@ cdef void vacate() noexcept nogil:
     global occupations
     occupations -= 1
     if occupations == 0:
-        word_add(&callers, -1)
+        if word_add(&callers, -1) > 1:
+            word_swap(&expected_until, <long long>(1e6 * now()) + RETURN_MICROSECONDS)
         word_add(&running, -1)
         if word_load(&posted):
             lock()

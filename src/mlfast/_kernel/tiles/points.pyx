@@ -17,7 +17,7 @@ from libc.math cimport M_LOG2E, NAN, fabs, log1p, log2, sqrt
 
 from mlfast._runtime.cpu cimport active_isa
 from mlfast._runtime.memory cimport aligned
-from mlfast._runtime.pool cimport parallel_for
+from mlfast._runtime.pool cimport parallel_for_with_gil
 from mlfast._runtime.simd.micro_tiles cimport formula_named, tile_kernels
 
 cdef enum:
@@ -176,12 +176,8 @@ cdef class Points:
         self.norms = np.empty(2 * self.count)
         self.limits = self.norms[self.count:]
         self.chunk_rows = CHUNK_VALUES * self.count // (source.size + 8 * self.count + 1) + 1
-        if self.count <= self.chunk_rows:
-            self.prepare(0)
-        else:
-            with nogil:
-                parallel_for(prepare_task, <void*>self, (self.count - 1) // self.chunk_rows + 1,
-                             threads)
+        parallel_for_with_gil(prepare_task, <void*>self, (self.count - 1) // self.chunk_rows + 1,
+                              threads)
 
     cdef void prepare(self, Py_ssize_t chunk) noexcept nogil:
         cdef double value

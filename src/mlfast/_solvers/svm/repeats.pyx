@@ -12,7 +12,7 @@ from libc.stdint cimport int32_t, int64_t, uint64_t
 from libc.string cimport memcmp, memcpy
 
 from mlfast._runtime.memory cimport address
-from mlfast._runtime.pool cimport parallel_for
+from mlfast._runtime.pool cimport parallel_for_with_gil
 
 cdef enum:
     CHUNK_VALUES = 1 << 16  # a chunk of rows takes about 50 µs
@@ -90,7 +90,7 @@ cdef class Repeats:
         self.firsts = self.first = np.empty(size, np.intp)
         self.groups = self.group = np.empty(size, np.intp)
         sortable = np.empty(size, np.uint64)
-        cdef uint64_t[::1] keys = sortable, hashes = np.zeros(size, np.uint64)
+        cdef uint64_t[::1] keys = sortable, hashes = np.empty(size, np.uint64)
         cdef bint merges = X is not None
         cdef list arrays = []
         cdef Table table
@@ -98,12 +98,12 @@ cdef class Repeats:
             table = table_of(X, &labels[0], &hashes[0], arrays)
         # With the row number in the low bits, a plain sort does the work of a stable argsort.
         cdef uint64_t low_bits = (1 << (<object>size).bit_length()) - 1
-        with nogil:
-            if merges:
-                parallel_for(hash_task, &table, (size - 1) // table.rows_per_chunk + 1, threads)
-            for i in range(size):
-                self.groups[i], keys[used] = -1, hashes[i] & ~low_bits | i
-                used += weights[i] != 0
+        if merges:
+            parallel_for_with_gil(hash_task, &table, (size - 1) // table.rows_per_chunk + 1,
+                                  threads)
+        for i in range(size):
+            self.groups[i], keys[used] = -1, (hashes[i] & ~low_bits if merges else 0) | i
+            used += weights[i] != 0
         sortable[:used].sort()
         with nogil:
             for i in range(used):
@@ -118,8 +118,9 @@ cdef class Repeats:
         """Return the total of `weights` over the copies of each distinct row."""
         if weights.shape[0] != self.groups.shape[0]:
             raise ValueError("There must be one weight for each row.")
-        result = np.zeros(self.count + 1)
+        result = np.empty(self.count + 1)  # NumPy's zeros would hand over the GIL
         cdef double[::1] sums = result
+        sums[:] = 0
         cdef Py_ssize_t i
         for i in range(weights.shape[0]):
             sums[self.groups[i] + 1] += weights[i]
@@ -134,13 +135,15 @@ cdef class Repeats:
         if coefs.shape[1] != self.count:
             raise ValueError("There must be one column for each distinct row.")
         cdef const double[::1] totals = self.totals(bounds)
-        cdef double[::1] largest = np.zeros(self.count), given = np.zeros(self.count)
+        cdef double[::1] largest = np.empty(self.count), given = np.empty(self.count)
         cdef double[::1] before = np.empty(bounds.shape[0])
         support = np.empty(bounds.shape[0], np.intp)
         cdef Py_ssize_t[::1] rows = support
         cdef Py_ssize_t i, j, k, found = 0
         cdef double size, own
         with nogil:
+            largest[:] = 0
+            given[:] = 0
             for k in range(coefs.shape[0]):
                 for j in range(self.count):
                     largest[j] = max(largest[j], fabs(coefs[k, j]))
