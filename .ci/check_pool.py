@@ -20,6 +20,7 @@ joblib.cpu_count = lambda: CORES
 X = np.random.default_rng(0).normal(size=(1500, 8))
 tall = np.tile(X, (40, 1))
 spread = 3 * np.random.default_rng(1).normal(size=(4200, 2))  # so far apart that tiles are skipped
+noisy = np.random.default_rng(2).normal(size=(5600, 3))  # enough for SMO to overlap the products
 JOBS = [
     lambda n_jobs: mlfast.gaussian_kernel(X, gamma=0.1, n_jobs=n_jobs),
     lambda n_jobs: mlfast.gaussian_kernel_dot(X, X, X[:, 0], gamma=0.1, n_jobs=n_jobs),
@@ -27,6 +28,8 @@ JOBS = [
     lambda n_jobs: mlfast.SVC(n_jobs=n_jobs).fit(X, X[:, 0] * X[:, 1] > 0).dual_coef_,
     lambda n_jobs: mlfast.SVC(n_jobs=n_jobs).fit(X, X[:, :3].argmax(axis=1)).dual_coef_,
     lambda n_jobs: mlfast.SVC(gamma=30, n_jobs=n_jobs).fit(spread, spread[:, 0] > 0).dual_coef_,
+    lambda n_jobs: mlfast.SVR(C=30, tol=3, n_jobs=n_jobs).fit(noisy, noisy[::-1, 0]).dual_coef_,
+    lambda n_jobs: mlfast.KernelRidge(landmarks=X[:40], n_jobs=n_jobs).fit(X, X[:, 0]).dual_coef_,
 ]
 SERIAL = [job(1) for job in JOBS]
 
@@ -65,6 +68,13 @@ def exercise(_):
         with_alarm(time_out, fail_midway, 1)
 
 
+def search_and_learn(n_jobs):
+    rows, options = (X[:200], X[:200, 0] ** 2), {"random_state": 0, "n_jobs": n_jobs}
+    learned = mlfast.KernelRegressor(learning_steps=6, **options).fit(*rows)
+    return mlfast.KernelRidgeCV(**options).fit(*rows).best_score_, learned.alpha_
+
+
+assert search_and_learn(None) == search_and_learn(1)
 exercise(None)
 with ThreadPoolExecutor(3) as callers:
     list(callers.map(exercise, range(3)))

@@ -63,14 +63,12 @@ def _threads(run):
     if run.wants(case):
         two, one = batches((2, 1), (1, 1))
         _row(run, case, two, "1 thread", one, 1.8)
-    case = "48 fits of 2,000 rows, default n_jobs, 8 threads"
-    if run.wants(case):
-        choices = [(1, cpu_count()), (cpu_count(), 1), (8, 1)]
-        ours, *by_hand = batches((8, None), *choices)
-        times = dict(zip(choices, by_hand, strict=True))
-        best = min(times, key=lambda choice: times[choice].seconds)
-        peer = "best by hand: {} threads, n_jobs={}".format(*best)
-        _row(run, case, ours, peer, times[best], 0.95)
+    for threads in (2, 8):
+        if run.wants(case := f"48 fits of 2,000 rows, default n_jobs, {threads} threads"):
+            choices = [(1, cpu_count()), (cpu_count(), 1), (threads, 1)]
+            ours, *by_hand = batches((threads, None), *choices)
+            best, theirs = min(zip(choices, by_hand, strict=True), key=lambda c: c[1].seconds)
+            _row(run, case, ours, "best by hand: {} threads, n_jobs={}".format(*best), theirs, 0.95)
 
 
 def _search(run, name):

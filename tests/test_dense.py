@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.linalg import solve_triangular
 
 from mlfast._linalg import dense
 from mlfast._linalg.cholesky import Cholesky
@@ -40,9 +41,11 @@ def test_product_adds_to_its_block_alone(rows, terms, columns, left_order, right
     assert_array_equal(out, alone)
 
 
-@pytest.mark.parametrize("shape", [(2100, 301), (53, 10_003), (1, 600_001), (600_001, 1)])
+@pytest.mark.parametrize(
+    "shape", [(7, 5), (40, 1003), (2100, 301), (53, 10_003), (1, 600_001), (600_001, 1)]
+)
 @pytest.mark.parametrize("order", "CF")
-def test_a_large_matrix_times_a_vector(shape, order):
+def test_a_matrix_times_a_vector(shape, order):
     matrix, vector = normal(*shape, order), normal(shape[1], 2)[:, :1]
     assert_allclose(dense.product(matrix, vector, 2), matrix @ vector, atol=1e-9)
     assert_array_equal(dense.product(matrix, vector, 7), dense.product(matrix, vector, 1))
@@ -57,6 +60,19 @@ def test_substitution_reads_only_the_lower_triangle(size, columns, order, transp
         root + np.triu(np.full_like(root, np.nan), 1), values, 2, transposed=transposed
     )
     assert_allclose(values, expected, atol=1e-11)
+
+
+@pytest.mark.parametrize("size", [1, 5, 6, 13, 200, 1003, 1600])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_substitution_for_two_vectors(size, transposed):
+    root = np.tril(normal(size, size)) / size + np.eye(size)
+    values, alone = normal(size, 5)[:, 1:5:2], normal(size, 5)[:, 1:5:2]
+    expected = solve_triangular(root, values, trans=transposed, lower=True)
+    root += np.triu(np.full_like(root, np.nan), 1)
+    dense.substitute(root, values, 16, transposed=transposed)
+    dense.substitute(root, alone, 1, transposed=transposed)
+    assert_allclose(values, expected, atol=1e-12)
+    assert_array_equal(values, alone)
 
 
 @given(SIZES)

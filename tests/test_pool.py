@@ -15,6 +15,7 @@ from test_threads import pooled_job, posix, run_script
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from mlfast import SVC, SVCCV, gaussian_kernel_dot
+from mlfast._data.rows import as_doubles, take_rows
 from mlfast._runtime import threads
 from mlfast._runtime.pool import parallel_map, record, with_alarm
 from mlfast._runtime.threads import thread_count
@@ -54,6 +55,15 @@ def test_same_bits_on_any_number_of_cores(name):
     for count in (2, 7, 16, 64):
         with cores(count):
             assert_array_equal(pooled_job(name), expected)
+
+
+def test_copies_on_the_pool_equal_numpys():
+    rng = np.random.default_rng(0)
+    X, rows = rng.normal(size=(50_001, 13)).astype(np.float32), rng.integers(50_001, size=30_000)
+    with cores(7):
+        assert_array_equal(take_rows(X, rows, 7), X[rows], strict=True)
+        assert_array_equal(take_rows(X, rows, 7, np.float64), X[rows].astype(float), strict=True)
+        assert_array_equal(as_doubles(X[::-1, ::2], 7), X[::-1, ::2].astype(float), strict=True)
 
 
 @pytest.mark.parametrize(

@@ -13,11 +13,13 @@ from sklearn.gaussian_process.kernels import Matern, WhiteKernel
 from sklearn.metrics import log_loss
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
+from test_pool import cores
 
 import mlfast
 from mlfast import KernelClassifier, KernelRegressor
 from mlfast._kernel.formula import RADIAL_KERNELS
 from mlfast._solvers.widths.descent import Descent
+from mlfast._solvers.widths.halving import halve_rows
 from mlfast._solvers.widths.objective import EVEN_ROWS, Table
 
 rng = np.random.default_rng(0)
@@ -80,6 +82,28 @@ def test_the_loss_is_that_of_refits_and_a_process_and_its_gradient_equals_finite
             descent.vector = start + step * direction
             losses.append(descent.loss([rows], 1))
         assert gradient @ direction == pytest.approx((losses[0] - losses[1]) / 2e-5, rel=1e-5)
+
+
+@pytest.mark.parametrize("count", [1, 128, 129, 1500])
+def test_halving_gives_even_blocks_of_near_rows(count):
+    rng = np.random.default_rng(0)
+    rows, points = rng.permutation(3000)[:count], ROWS[:, :3] * [1, 1e-6, 0]
+    blocks = halve_rows(points, rows, 128, rng)
+    assert sorted(np.concatenate(blocks)) == sorted(rows)
+    assert len(blocks) == -(-count // 128)
+    assert np.ptp([len(block) for block in blocks]) <= 1
+    ends = np.ravel(sorted((points[block, 0].min(), points[block, 0].max()) for block in blocks))
+    assert np.diff(ends).min() > -1e-4  # each is a stretch of the one column that spreads
+    assert len(halve_rows(points * 0, rows, 128, rng)) == len(blocks)
+
+
+def test_descents_side_by_side_give_the_bits_of_descents_in_turn():
+    options = {"learning_steps": 12, "random_state": 0}
+    in_turn = KernelRegressor(max_time=1e6, **options).fit(ROWS[TRAIN, :3], Y[TRAIN])
+    with cores(16):
+        model = KernelRegressor(**options).fit(ROWS[TRAIN, :3], Y[TRAIN])
+    assert model.n_iter_ == in_turn.n_iter_
+    assert_array_equal(model.dual_coef_, in_turn.dual_coef_)
 
 
 def test_the_mean_and_the_std_are_those_of_an_exact_gaussian_process():

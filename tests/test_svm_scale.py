@@ -1,4 +1,4 @@
-"""Large problems: skipped tiles, the coarse start, and fits that are stopped."""
+"""Large problems: skipped tiles, the coarse start, overlapped rounds, and fits that are stopped."""
 
 import time
 from unittest.mock import patch
@@ -19,6 +19,7 @@ import mlfast
 from mlfast import SVC, SVR, OneClassSVM
 from mlfast._kernel import locality, operator
 from mlfast._kernel.formula import RADIAL_KERNELS
+from mlfast._runtime.pool import record
 from mlfast._solvers.svm import solver
 
 
@@ -156,6 +157,36 @@ def test_a_coarse_start_reaches_the_same_optimum():
     with cores(16):
         watched = SVC(max_time=1e6).fit(X, y, weights)
     assert_array_equal(watched.dual_coef_, classifier.dual_coef_)
+
+
+def overlapped_rounds(fit):
+    """Count the jobs of SMO beside a product: two tasks wide, whatever the threads."""
+    with cores(16):
+        return [event[1:] for event in record(fit)].count((2, 2, 16))
+
+
+@pytest.mark.parametrize("kind", [SVC, SVR])
+def test_overlapped_rounds_reach_the_optimum_with_the_same_bits(kind):
+    X, t, y = noisy(7000)
+    y = y if kind is SVC else t
+    alone = kind(C=10, gamma=1, n_jobs=1).fit(X, y)
+    # At this C, a regression's tol is a share of the spread of y.
+    left = svc_gap(alone, X, y) if kind is SVC else gap(alone, X, y, -10, 10, 0.1) / y.std()
+    assert left <= 1e-3
+    assert overlapped_rounds(lambda: kind(C=10, gamma=1).fit(X, y)) > 3
+    for count in (2, 7, 16, 64):
+        with cores(count):
+            assert_array_equal(kind(C=10, gamma=1).fit(X, y).dual_coef_, alone.dual_coef_)
+
+
+def test_a_budget_that_ends_among_overlapped_rounds_leaves_a_feasible_model():
+    X, _, y = noisy(7000)
+    model = SVC(C=10, gamma=1, max_iter=6000)
+    with pytest.warns(ConvergenceWarning):
+        assert overlapped_rounds(lambda: model.fit(X, y)) > 1
+    assert model.n_iter_ == 6000
+    assert abs(model.dual_coef_).max() <= 10
+    assert model.dual_coef_.sum() == pytest.approx(0, abs=1e-8)
 
 
 class StopAt(FitCallback):

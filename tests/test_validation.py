@@ -27,6 +27,21 @@ def test_long_doubles_become_doubles_even_where_the_two_types_are_equal():
     assert v.check_matrix_or_sparse(sparse.csr_array(long)).data.dtype.char == "d"
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("order", "CF")
+def test_the_scan_on_the_pool_finds_any_one_fault_and_no_extreme_number(dtype, order):
+    limits, options = np.finfo(dtype), {"keep_float32": True, "any_strides": True, "n_jobs": -1}
+    extremes = [limits.max, limits.min, limits.smallest_subnormal, -0.0, 1]
+    large = np.array(np.tile(extremes, (60_001, 1)), dtype, order=order)
+    assert v.check_matrix(large, **options) is large
+    for row, column in [(0, 0), (13_107, 1), (26_214, 2), (60_000, 4)]:  # the ends of tasks
+        for fault in (np.nan, -np.nan, np.inf, -np.inf):
+            spoiled = large.copy(order)
+            spoiled[row, column] = fault
+            with pytest.raises(ValueError, match=rf"first at X\[{row}, {column}\]"):
+                v.check_matrix(spoiled, **options)
+
+
 def test_clean_arrays_are_not_copied(tmp_path):
     mapped = np.memmap(tmp_path / "X", np.float64, "w+", shape=(4, 3))
     single, fortran, csr = X.astype("f4"), np.asfortranarray(X), sparse.csr_array(X)

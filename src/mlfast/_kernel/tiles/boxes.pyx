@@ -50,7 +50,7 @@ cdef struct Node:
 
 
 @cython.final
-cdef class Tree:
+cdef class _Tree:
     cdef Points points
     cdef const double[::1] scales
     cdef Py_ssize_t[::1] rows, spare
@@ -58,7 +58,7 @@ cdef class Tree:
     cdef Py_ssize_t depth
 
 
-cdef Py_ssize_t cut(Tree tree, Node node, double* box) noexcept nogil:
+cdef Py_ssize_t cut(_Tree tree, Node node, double* box) noexcept nogil:
     """Put one child's rows first, and count them; or return 0 for a leaf.
 
     Cutting the longest side in half parts categories and outliers first.
@@ -87,7 +87,7 @@ cdef Py_ssize_t cut(Tree tree, Node node, double* box) noexcept nogil:
     return below if 0 < below < count else count // 2  # the sampled rows may be equal
 
 
-cdef void split(Tree tree, Node node, double* box) noexcept nogil:
+cdef void split(_Tree tree, Node node, double* box) noexcept nogil:
     """Order all of a node's rows. Every level shares `box`, which keeps the stack small."""
     cdef Py_ssize_t below = cut(tree, node, box)
     if below:
@@ -97,18 +97,18 @@ cdef void split(Tree tree, Node node, double* box) noexcept nogil:
 
 cdef void node_task(void* tree, Py_ssize_t index, int slot) noexcept nogil:
     cdef double box[2 * MOST_FEATURES]
-    cdef Py_ssize_t* entry = &(<Tree>tree).level[index, 0]
-    cdef Node node = Node(entry[0], entry[1], (<Tree>tree).depth)
+    cdef Py_ssize_t* entry = &(<_Tree>tree).level[index, 0]
+    cdef Node node = Node(entry[0], entry[1], (<_Tree>tree).depth)
     if node.count > TASK_ROWS:
-        entry[2] = cut(<Tree>tree, node, box)
+        entry[2] = cut(<_Tree>tree, node, box)
     else:
-        split(<Tree>tree, node, box)
+        split(<_Tree>tree, node, box)
 
 
 def tree_order(Points points not None, const double[::1] scales not None, int threads):
     """Return the rows in an order that keeps neighbours together, with features times `scales`."""
     check_features(points, scales)
-    cdef Tree tree = Tree()
+    cdef _Tree tree = _Tree()
     order, level = np.arange(points.count + 1, dtype=np.intp), [(0, points.count, 0)]
     tree.points, tree.scales, tree.rows, tree.spare = points, scales, order, np.empty_like(order)
     while level:

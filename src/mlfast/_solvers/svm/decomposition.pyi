@@ -6,15 +6,14 @@ from numpy.typing import NDArray
 
 from mlfast._data.types import Doubles
 from mlfast._kernel.gram import Gram
+from mlfast._solvers.svm.rounds import Rounds
 
 class Stopped(Exception): ...
 
 def extent(target: Doubles, lower: Doubles, upper: Doubles) -> tuple[float, float]: ...
 
 @final
-class Decomposition:
-    steps: int
-    stalled: bool
+class Decomposition(Rounds):
     def __init__(
         self,
         rows: NDArray[np.intp],

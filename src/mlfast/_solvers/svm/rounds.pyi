@@ -1,0 +1,3 @@
+class Rounds:
+    steps: int
+    stalled: bool
