@@ -173,7 +173,8 @@ class SVC(SupportVectorClassifier):
         whole = self._weigh_classes(classes, codes, weights)
         bounds = bounds_of(self.C, whole)
         # As in scikit-learn, class weights do not move γ, unless they drop a class.
-        trainer = self._trainer(X, codes, np.where(whole > 0, weights, 0), settings.threads)
+        counted = weights if whole is weights else np.where(whole > 0, weights, 0)
+        trainer = self._trainer(X, codes, counted, settings.threads)
         seed = self._calibration_seed()
         duals = self._fit_classes(trainer, codes, weights, bounds, settings, seed)
         self._report(duals, settings)

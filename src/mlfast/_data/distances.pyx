@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from cython cimport floating
 from libc.math cimport fmin
 
 from mlfast._runtime.pool cimport parallel_for_with_gil
@@ -33,19 +32,22 @@ cdef void distance_task(void* context, Py_ssize_t task, int slot) noexcept nogil
         job.distances[i] = total
 
 
-def squared_distances(const floating[:, :] X not None, const double[::1] centre not None,
-                      const double[::1] factors not None, int threads):
+def squared_distances(X, const double[::1] centre not None, const double[::1] factors not None,
+                      int threads):
     """Return Σⱼ (factorⱼ (xⱼ - centreⱼ))² for each row."""
-    cdef Py_ssize_t rows = X.shape[0], features = X.shape[1]
+    cdef bint single = X.itemsize == 4  # a fused function takes longer to choose than a few rows do
+    cdef const float[:, :] singles = X if single else None
+    cdef const double[:, :] doubles = None if single else X
+    cdef Py_ssize_t rows = len(X), features = X.shape[1]
     if not features or centre.shape[0] != features or factors.shape[0] != features:
         raise ValueError("There must be columns, and a centre and a factor for each.")
     result = np.empty(rows)
     if not rows:
         return result
     cdef double[::1] distances = result
-    cdef Job job = Job(<char*>&X[0, 0], rows, features, X.strides[0], X.strides[1],
-                       TASK_VALUES // features + 1, floating is float, &centre[0], &factors[0],
-                       &distances[0])
+    cdef const void* first = <void*>&singles[0, 0] if single else <void*>&doubles[0, 0]
+    cdef Job job = Job(<char*>first, rows, features, X.strides[0], X.strides[1],
+                       TASK_VALUES // features + 1, single, &centre[0], &factors[0], &distances[0])
     parallel_for_with_gil(distance_task, &job, (rows - 1) // job.task_rows + 1, threads)
     return result
 

@@ -68,8 +68,7 @@ def without_wild_rows(whole: ColumnStatistics, reduce: Reduce, threads: int) -> 
 
 def _radius(statistics: ColumnStatistics, columns: Any = None) -> float:
     """Return the root mean square distance from the mean, over the given columns."""
-    varies = statistics.low < statistics.high
-    return math.hypot(*statistics.std[varies if columns is None else varies & columns].tolist())
+    return math.hypot(*(statistics.std if columns is None else statistics.std[columns]).tolist())
 
 
 def _distance_from_bulk(whole: ColumnStatistics, reduce: Reduce, threads: int) -> _Distance | None:

@@ -67,7 +67,8 @@ cdef class Table:
         self.n_rows, self.n_features = X.shape
         self.sparse, self.n_values = not isinstance(X, np.ndarray), X.size
         self.single = X.dtype == FLOAT32
-        if any([column is not None and len(column) != self.n_rows for column in (y, weights)]):
+        if (y is not None and len(y) != self.n_rows
+                or weights is not None and len(weights) != self.n_rows):
             raise ValueError("X, y and the weights must have the same rows.")
         if self.sparse:
             self.long_indices = X.indices.itemsize == 8

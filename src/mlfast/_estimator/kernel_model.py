@@ -117,12 +117,13 @@ class KernelModel(Estimator):
 
     def _fit(self, X: Matrix, y: NDArray[Any], sample_weight: Any, classes: Any = None) -> None:
         weights = check_sample_weight(sample_weight, len(y))
-        kernel, rng = self._resolve_kernel(X, weights), check_random_state(self.random_state)
+        kernel = self._resolve_kernel(X, weights)
+        rng = None if self.random_state is None else check_random_state(self.random_state)
         landmarks = self._landmarks_for(kernel, X, weights, rng)
         self._fit_rows(Rows(X, y, weights, thread_count(self.n_jobs)), kernel, landmarks, classes)
 
     def _landmarks_for(
-        self, kernel: Formula, X: Matrix, weights: Doubles | None, rng: np.random.Generator
+        self, kernel: Formula, X: Matrix, weights: Doubles | None, rng: np.random.Generator | None
     ) -> Matrix:
         given = self.landmarks, self._column_labels, kernel, X, weights, rng
         return until(self._progress.deadline, resolve_landmarks, *given, thread_count(self.n_jobs))

@@ -66,8 +66,8 @@ def _gamma_from_rows(
     """Return the default γ, or that of "scale" if `pooled`. `unit` is the kernel at γ = 1."""
     whole = reduce(partial(column_statistics, threads=threads), merge_statistics)
     statistics = whole if pooled else without_wild_rows(whole, reduce, threads)
-    std = statistics.std[statistics.low < statistics.high]
-    spread = np.add.reduce(std * std)
+    std = statistics.std
+    spread = _total(std * std)
     if statistics is not whole and unit.diagonal(whole.std[None] / spread**0.5)[0] > 1 / EPSILON:
         raise ValueError(
             f"A few rows of X lie so far from the rest that, under the {unit.name} kernel, the "
@@ -78,8 +78,13 @@ def _gamma_from_rows(
         grand = means.sum() / features
         spread += ((means - grand) ** 2).sum() + (features - len(means)) * grand**2
     if unit.power == 1:
-        spread = (features * spread) ** 0.5 if pooled else std.sum()
-    return float(1 / spread) if spread or len(std) else 1.0
+        spread = (features * spread) ** 0.5 if pooled else _total(std)
+    return float(1 / spread) if spread or std.any() else 1.0
+
+
+def _total(values: Doubles) -> np.float64:
+    """Add up in order, so that the zeros of constant columns change no bit."""
+    return np.float64(sum(values.tolist()))
 
 
 def _in_one_block(X: Any, weights: Doubles | None) -> Reduce:

@@ -25,15 +25,18 @@ def resolve_landmarks(
     kernel: Formula,
     X: Matrix,
     weights: Doubles | None,
-    rng: np.random.Generator,
+    rng: np.random.Generator | None,
     threads: int,
 ) -> Matrix:
-    """Return the points that `landmarks` stands for, in a fit to X with these column labels."""
+    """Return the points that `landmarks` stands for, in a fit to X with these column labels.
+
+    With no `rng`, a fresh one is seeded only if there is a choice to make.
+    """
     if isinstance(landmarks, str) and landmarks == "all":
         points = X
     elif isinstance(landmarks, Integral):
         count = check_integer(landmarks, "landmarks", at_least=1)
-        points = X[choose_landmarks(kernel, X, count, rng, threads, weights)]
+        points = X[choose_landmarks(kernel, X, count, np.random.default_rng(rng), threads, weights)]
     elif is_sparse(landmarks) or (hasattr(landmarks, "__len__") and not isinstance(landmarks, str)):
         check_same_columns(column_labels(landmarks), "landmarks", labels, "X")
         points = check_matrix_or_sparse(landmarks, "landmarks")

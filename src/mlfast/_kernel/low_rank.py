@@ -119,7 +119,7 @@ def _extend(
     slab: slice,
 ) -> Doubles:
     """Turn the last rows of a slab from kernel entries into factor. Return what each explains."""
-    earlier, rows = np.split(factor[:, slab], [known.shape[1]])
+    earlier, rows = factor[: known.shape[1], slab], factor[known.shape[1] :, slab]
     add_product(known, earlier, without_subnormals(kernel, rows), threads, scale=-1)
     substitute(root, rows, threads)
     unexplained[slab] -= np.einsum("ij,ij->j", rows, rows)

@@ -25,7 +25,8 @@ def check_real(
     at_most: float | None = None,
 ) -> float:
     """Return a parameter as a finite float within the given bounds."""
-    if type(value) is not float and (isinstance(value, bool) or not isinstance(value, Real)):
+    kind = type(value)  # the abstract class is slow to ask
+    if kind is not float and kind is not int and (kind is bool or not isinstance(value, Real)):
         raise ParameterTypeError(f"{name} must be a number, not {value!r}.")
     try:
         number = float(value)
@@ -56,7 +57,9 @@ def check_integer(value: Any, name: str, *, at_least: int = 0, at_most: int = 2*
 
 def check_flag(value: Any, name: str) -> bool:
     """Return a parameter as a bool. Text is refused, because "False" would count as true."""
-    if not isinstance(value, (bool, np.bool_)):
+    if value is True or value is False:
+        return value
+    if not isinstance(value, np.bool_):
         raise ParameterTypeError(f"{name} must be True or False, not {value!r}.")
     return bool(value)
 

@@ -37,7 +37,8 @@ class Gmres:
 
     def wanted(self) -> Doubles:
         """Return the vector that the next direction's image should be near."""
-        return np.reshape(self._basis[self.steps], self._shape)
+        newest: Doubles = self._basis[self.steps]
+        return newest.reshape(self._shape)
 
     def add(self, direction: Sequence[Doubles], image: Doubles) -> None:
         """Take a direction, and A times it."""

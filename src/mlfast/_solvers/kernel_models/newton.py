@@ -87,7 +87,8 @@ class Move(NamedTuple):
     scores: Doubles
 
     def plus(self, step: Move, size: float = 1.0) -> Move:
-        return Move(*(here + size * change for here, change in zip(self, step, strict=True)))
+        theta, intercept, scores = step if size == 1 else (size * part for part in step)
+        return Move(self.theta + theta, self.intercept + intercept, self.scores + scores)
 
 
 class Built(NamedTuple):
@@ -217,7 +218,7 @@ class Newton:
         That makes it a direction of descent.
         """
         gmres = Gmres(-point.scaled, self.settings.threads)
-        step = done = Move(*map(np.zeros_like, point.at))
+        step = done = Move(*[np.zeros(part.shape) for part in point.at])
         first, self.n_iter = gmres.residual, self.n_iter or int(not gmres.residual)
         while gmres.residual:
             try:

@@ -161,6 +161,8 @@ class Woodbury:
 
     def _solve(self, moments: Doubles) -> Doubles:
         """Solve for every column with the one normal matrix, or for each with its own."""
+        if len(self._factors) == 1:
+            return self._factors[0].solve(moments)
         parts = zip(self._factors, np.hsplit(moments, len(self._factors)), strict=True)
         threads = self._settings.threads
         return np.hstack(parallel_map(lambda part: part[0].solve(part[1]), parts, threads))
@@ -170,7 +172,7 @@ class Woodbury:
         if self._blocks:
             step = self._weigh(step)
         moments = yield Cost.FACTOR, low_rank.project, step
-        fit = self._solve(np.vstack([moments[:rank], step.sum(axis=0)]))
+        fit = self._solve(np.concatenate([moments[:rank], step.sum(axis=0, keepdims=True)]))
         moments[:rank], moments[rank:] = fit[:-1], 0
         fitted = yield Cost.TRANSPOSED_FACTOR, low_rank.combine, moments
         step -= self._weigh(fitted + fit[-1])

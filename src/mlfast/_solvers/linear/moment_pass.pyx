@@ -10,7 +10,7 @@ from libc.math cimport isfinite, sqrt
 
 from mlfast._data.table cimport SHARED_SIZE, VALUE_WORK, Pass, Table, row_stride, safe_unit
 from mlfast._runtime.memory cimport spaced, zeros
-from mlfast._runtime.pool cimport parallel_for
+from mlfast._runtime.pool cimport parallel_for_with_gil
 from mlfast._runtime.simd.micro_linear cimport PADDING, RowTile
 
 cdef enum:
@@ -166,8 +166,7 @@ def sum_moments(Table table not None, bint rooted):
         out[p + 1, j], out[p + 2, j] = work.slots[ORIGIN, j], work.sums[total + MEAN, j]
         if not isfinite(out[p + 2, j]):
             return None
-    with nogil:
-        parallel_for(write_columns, <void*>work, (p - 1) // BAND_COLUMNS + 1,
-                     table.threads if p * p > SHARED_SIZE else 1)
+    parallel_for_with_gil(write_columns, <void*>work, (p - 1) // BAND_COLUMNS + 1,
+                          table.threads if p * p > SHARED_SIZE else 1)
     weight = work.sums[total + WEIGHT, 0] / table.weight_scale
     return weight, fields[p], fields[p + 1], fields[p + 2], fields[:p], rooted

@@ -11,7 +11,7 @@ from libc.math cimport INFINITY, fabs, hypot, isfinite, sqrt
 
 from mlfast._data.table cimport SHARED_SIZE
 from mlfast._linalg.cholesky cimport Cholesky
-from mlfast._runtime.pool cimport checkpoint, parallel_for
+from mlfast._runtime.pool cimport checkpoint, parallel_for_with_gil
 
 # The most by which rounding may be magnified in an answer that is not refined: 13 digits remain.
 cdef double MAX_GROWTH = 1e3
@@ -50,8 +50,7 @@ cdef class NormalEquations:
             if spread > (DBL_EPSILON * fabs(self.mean(i)) if intercept else 0):
                 self.scale[i] = 1 / (hypot(spread, ridge / self.unit[i]) if ridge else spread)
                 self.rank += 1
-        with nogil:
-            parallel_for(fill_rows, <void*>self, 1 + n * n // SHARED_SIZE, threads)
+        parallel_for_with_gil(fill_rows, <void*>self, 1 + n * n // SHARED_SIZE, threads)
         self.factor = Cholesky(memory[:n], memory[n + 1], threads)
         self.rank -= n - self.factor.rank
         self.condition = self.factor.condition()
