@@ -14,7 +14,7 @@ from libc.string cimport memset
 from mlfast._data.table cimport dot
 from mlfast._linalg.view cimport panel_start
 from mlfast._runtime.cpu cimport active_isa
-from mlfast._runtime.memory cimport allocate, round_up, spaced
+from mlfast._runtime.memory cimport allocate, round_up, scratch
 from mlfast._runtime.simd.micro_tiles cimport (
     MAX_TILE_ROWS, TileBlock, TileFormula, TileKernels, formula_named, tile_kernels)
 from mlfast._solvers.groups.passes cimport GroupPass, weight_of
@@ -52,14 +52,9 @@ cdef class KernelPass(GroupPass):
         self.kind, self.absolute = formula_named(kernel.native()[0].encode()), kernel.power == 1
         largest = sizes.max()
         self.stride = round_up(largest + self.targets + 1, self.micro.panel_width)
-        self.panels = self.scratch(self.stride * self.n)
-        self.strips = self.scratch(self.stride * MAX_TILE_ROWS)
-        self.vectors = self.scratch(self.stride * max(self.targets, MAX_TILE_ROWS))
-
-    cdef double[:, ::1] scratch(self, Py_ssize_t size):
-        size = spaced(round_up(size, 8), sizeof(double), self.threads)
-        return <double[:self.threads, :size]><double*>allocate(
-            self.arrays, self.threads * size * sizeof(double))
+        self.panels = scratch(self.threads, self.stride * self.n)
+        self.strips = scratch(self.threads, self.stride * MAX_TILE_ROWS)
+        self.vectors = scratch(self.threads, self.stride * max(self.targets, MAX_TILE_ROWS))
 
     cdef TileBlock pack(self, Py_ssize_t group, int slot) noexcept nogil:
         """Pack the group's landmarks, and return the block of all their columns."""
@@ -291,7 +286,7 @@ def fit_kernel_ridge(rows, kernel, gamma, double alpha, bint fit_intercept, most
     theta, intercept = np.zeros(rows.y.T.shape), np.full((rows.count, rows.y.shape[1]), np.nan)
     cdef RidgePass work = RidgePass(
         rows, kernel, gamma, rows.X, rows.starts, theta, intercept, most_rows, threads)
-    work.factors = work.scratch(work.stride * work.most_rows)
+    work.factors = scratch(work.threads, work.stride * work.most_rows)
     work.alpha, work.fit_intercept = alpha, fit_intercept
     work.run()
     return theta, intercept

@@ -14,7 +14,7 @@ from libc.string cimport memset
 from mlfast._linalg.pseudoinverse import rounding_floor
 
 from mlfast._data.table cimport active_kernels, dot, padded
-from mlfast._runtime.memory cimport zeros
+from mlfast._runtime.memory cimport scratch
 from mlfast._runtime.simd.micro_linear cimport PADDING, LinearKernels, RowTile
 from mlfast._solvers.groups.passes cimport GroupPass, weight_of
 
@@ -220,11 +220,6 @@ cdef class LinearPass(GroupPass):
         return True
 
 
-cdef aligned(Py_ssize_t count, Py_ssize_t rows, Py_ssize_t stride):
-    """Return matrices of zeros in which no vector straddles two cache lines."""
-    return np.asarray(zeros(count * rows, stride)).reshape(count, rows, stride)
-
-
 def fit_linear(rows, dict state, bint fit_intercept, double alpha, Py_ssize_t most_rows,
                int threads):
     """Add the rows to each group in `state` that is "solved", and solve it again, in place."""
@@ -241,11 +236,8 @@ def fit_linear(rows, dict state, bint fit_intercept, double alpha, Py_ssize_t mo
     work.solved = state["solved"].view(np.uint8)
     work.kernels, work.floor = active_kernels(), rounding_floor(n)
     work.alpha, work.fit_intercept = alpha, fit_intercept
-    work.tiles = aligned(threads, TILE_ROWS + 1, stride)
-    work.tile_weights = zeros(threads, padded(TILE_ROWS + 2 * PADDING))
-    # The spare rows keep two threads off one cache line.
-    work.factors = aligned(threads, stride + 1, stride)
-    work.vectors = aligned(threads, 7, stride)
-    work.systems = np.zeros((threads, width + PADDING, 2 * width))
-    work.features = np.zeros((threads, n + PADDING), np.intp)
+    work.tiles, work.factors = work.matrices(TILE_ROWS + 1, stride), work.matrices(stride, stride)
+    work.tile_weights = scratch(threads, padded(TILE_ROWS + 2 * PADDING))
+    work.vectors, work.systems = work.matrices(6, stride), work.matrices(width, 2 * width)
+    work.features = work.matrices(n, 1, np.intp).reshape(threads, -1)
     work.run()

@@ -156,11 +156,11 @@ def fit_newton(rows, centre, scale, reference, bint hinge, double C, intercept_p
     coef, intercept = np.zeros((groups, n)), np.full(groups, np.nan)
     steps = np.zeros(groups, np.longlong)
     work.coef, work.intercept, work.steps = coef, intercept, steps
-    # The intercept's column is all ones. The padding keeps two threads off one cache line.
-    work.columns = np.ones((threads, width + ROW_VECTORS, work.most_rows + 2 * PADDING))
-    vectors = np.zeros((threads, UNKNOWN_VECTORS, width + PADDING))
+    columns = work.matrices(width + ROW_VECTORS, padded(work.most_rows) + PADDING)
+    vectors = work.matrices(UNKNOWN_VECTORS, n + 1)
+    columns[:, :width + ROW_VECTORS] = 1  # the intercept's column stays so
     vectors[:, REFERENCE, n] = 1
-    work.vectors, work.systems = vectors, np.zeros((threads, width + PADDING, width))
-    work.features = np.zeros((threads, width + PADDING), np.intp)
+    work.columns, work.vectors, work.systems = columns, vectors, work.matrices(width + 1, width)
+    work.features = work.matrices(width, 1, np.intp).reshape(threads, -1)
     work.run()
     return coef, intercept, steps

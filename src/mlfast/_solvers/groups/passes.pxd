@@ -9,6 +9,7 @@ cdef class GroupPass:
     cdef void visit(self, Py_ssize_t group, Py_ssize_t first, Py_ssize_t count,
                     int slot) noexcept nogil
     cdef int run(self) except -1
+    cdef matrices(self, Py_ssize_t rows, Py_ssize_t columns, dtype=*)
 
 
 cdef inline double weight_of(GroupPass work, Py_ssize_t row) noexcept nogil:

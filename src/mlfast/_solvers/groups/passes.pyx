@@ -7,6 +7,7 @@ import numpy as np
 
 from libc.math cimport INFINITY, isnan, sqrt
 
+from mlfast._runtime.memory cimport aligned, spaced
 from mlfast._runtime.pool cimport parallel_for
 
 cdef enum:
@@ -49,6 +50,12 @@ cdef class GroupPass:
         with nogil:
             parallel_for(visit_groups, <void*>self, self.edges.shape[0] - 1, self.threads)
         return 0
+
+    cdef matrices(self, Py_ssize_t rows, Py_ssize_t columns, dtype=float):
+        """Return scratch: for each thread, a matrix of zeros with at least these rows."""
+        rows = spaced(rows, columns * sizeof(double), self.threads)
+        values = aligned(np.zeros, self.threads * rows * columns, dtype)
+        return values.reshape(self.threads, rows, columns)
 
 
 cdef enum:
