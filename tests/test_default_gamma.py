@@ -104,3 +104,8 @@ def test_a_whole_degree_may_be_a_float():
 def test_a_row_that_swamps_a_polynomial_is_refused():
     with pytest.raises(ValueError, match="far from the rest"):
         mlfast.SVR(kernel="poly").fit(np.r_[X, [[1e9, 0, 0, 0]]], np.r_[T, 0])
+
+
+def test_a_spread_that_underflows_is_refused():
+    with pytest.raises(ValueError, match="spread of X"):
+        mlfast.SVC().fit((X > 2) * 5e-324, Y)

@@ -94,7 +94,8 @@ def test_halving_gives_even_blocks_of_near_rows(count):
     assert np.ptp([len(block) for block in blocks]) <= 1
     ends = np.ravel(sorted((points[block, 0].min(), points[block, 0].max()) for block in blocks))
     assert np.diff(ends).min() > -1e-4  # each is a stretch of the one column that spreads
-    assert len(halve_rows(points * 0, rows, 128, rng)) == len(blocks)
+    for constant in (0, np.nan):
+        assert len(halve_rows(points * constant, rows, 128, rng)) == len(blocks)
 
 
 def test_descents_side_by_side_give_the_bits_of_descents_in_turn():

@@ -10,6 +10,7 @@ import sysconfig
 import textwrap
 import threading
 import time
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
@@ -19,10 +20,13 @@ import psutil
 import pytest
 from catalogue import NAMES, fitted, make, outputs
 from numpy.testing import assert_array_equal
+from sklearn import config_context, get_config
 from sklearn.base import is_classifier
+from sklearn.dummy import DummyRegressor
 from sklearn.exceptions import ConvergenceWarning
 
 import mlfast
+from mlfast._runtime import threads
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_AS or glibc")
@@ -75,6 +79,65 @@ def test_threads_race_to_the_first_prediction_of_a_shared_model(name):
     with ThreadPoolExecutor(8) as pool:
         for result in pool.map(predict, range(8)):
             assert_array_equal(result, expected)
+
+
+@pytest.fixture
+def sixteen_cores(monkeypatch):
+    monkeypatch.setattr(threads, "_cores", lambda second: 16)
+
+
+@pytest.mark.resources
+@pytest.mark.parametrize(
+    ("model", "shape", "growth"),
+    [
+        (mlfast.KernelRidgeCV(alphas=1, gammas=3, cv=2), (100, 150_000), 1.5),
+        (mlfast.KernelRidgeCV(alphas=1, gammas=3, cv=2, landmarks=20), (5000, 1000), 1.5),
+        (mlfast.SVCCV(Cs=1, gammas=6, cv=2), (100, 100_000), 4.5),
+        (mlfast.KernelRegressor(learning_steps=3), (300, 1000), 1.5),
+    ],
+    ids=["ridge", "landmarks", "svm", "self-tuning"],
+)
+def test_fits_side_by_side_do_not_multiply_a_large_table(sixteen_cores, model, shape, growth):
+    X, peaks = np.random.default_rng(0).normal(size=shape), []
+    for n_jobs in (1, 16):
+        tracemalloc.start()
+        model.set_params(n_jobs=n_jobs).fit(X, np.arange(len(X)) % 2)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < growth * peaks[0]
+
+
+def test_workers_have_the_callers_configuration(sixteen_cores):
+    seen = set()
+
+    def note(*_):
+        time.sleep(0.02)
+        seen.add((threading.get_ident(), get_config()["working_memory"]))
+        return 0
+
+    class Noting(DummyRegressor):
+        def fit(self, X, y):
+            note()
+            return super().fit(X, y)
+
+    grouped = mlfast.GroupedModel(Noting(), 0)
+    with config_context(working_memory=7):
+        for search in (mlfast.KernelRidgeCV(alphas=1), mlfast.SVCCV(Cs=1)):
+            fit_on(search.set_params(cv=2, scoring=note), 60, 3)
+        grouped.fit(np.c_[np.arange(4000) % 4, np.ones(4000)], np.arange(4000.0))
+    assert len(seen) > 1
+    assert {memory for _, memory in seen} == {7}
+
+
+def test_a_scorers_error_does_not_depend_on_the_threads(sixteen_cores):
+    def refuse(model, X, y):
+        time.sleep(0.05 * (model.gamma == 1))
+        raise ValueError(f"gamma {model.gamma}")
+
+    for n_jobs in (1, 16):
+        search = mlfast.KernelRidgeCV(alphas=1, gammas=[1, 2, 3], cv=2, scoring=refuse)
+        with pytest.raises(ValueError, match=r"gamma 1\.0$"):
+            fit_on(search.set_params(n_jobs=n_jobs), 60, 3)
 
 
 @pytest.mark.parametrize("backend", ["threading", "loky", "multiprocessing"])

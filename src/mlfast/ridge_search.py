@@ -220,7 +220,7 @@ class KernelRidgeCV(TunedModel, RidgeModel):
                 return exact_searches_at_once(operator, y[0].size, scores[:, 0].size)
             count = self.landmarks
             count = int(count) if isinstance(count, Integral) else landmarks_of(kernel).shape[0]
-            return landmark_searches_at_once(max(count, 1), len(alphas))
+            return landmark_searches_at_once(X, max(count, 1), len(alphas))
 
         try:
             attempt = partial(until, search.deadline, try_gamma)

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from mlfast._data.rows import values_per_row
 from mlfast._estimator.base import atomic_fit
 from mlfast._estimator.search import (
     Search,
@@ -31,6 +32,8 @@ from mlfast.svm import SVC
 
 # Two decades on each side of 10, which suits a bounded kernel on most tables.
 SMALLEST_C, LARGEST_C = 0.1, 1000.0
+# A fit holds up to three copies of X. More than a few run side by side only if those take 1 GB.
+ROW_COPIES, FEW_PATHS, COPIED_VALUES = 3, 4, 125_000_000
 
 
 class SVCCV(TunedModel, SupportVectorClassifier):
@@ -230,9 +233,10 @@ class SVCCV(TunedModel, SupportVectorClassifier):
             return failed
 
         failed: list[Dual] = []
+        at_once = max(COPIED_VALUES // (ROW_COPIES * X.shape[0] * values_per_row(X)), FEW_PATHS)
         for stage, steps in enumerate(_stages(Cs, gammas, timed)):
             paths = [(g, fold) for g in steps for fold in folds]
-            for duals in parallel_map(partial(walk, steps), paths, settings.threads):
+            for duals in parallel_map(partial(walk, steps), paths, settings.threads, at_once):
                 failed += duals
             if timed and search.stopped and stage == 0:
                 scores[:] = np.nan  # the small values of C on the way to the centre prove nothing

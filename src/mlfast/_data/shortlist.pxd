@@ -7,14 +7,17 @@ cdef struct Candidate:
 
 cdef inline Py_ssize_t split(Candidate* items, Py_ssize_t start, Py_ssize_t end, double pivot,
                              bint inclusive) noexcept nogil:
-    """Move the items above the pivot to the front, and return where they end."""
+    """Move the items above the pivot to the front, and return where they end.
+
+    An `inclusive` split takes NaN too, so it always moves the pivot itself.
+    """
     cdef Py_ssize_t i
     cdef Candidate item
     for i in range(start, end):
         item = items[i]
         items[i] = items[start]
         items[start] = item
-        start += item.value >= pivot if inclusive else item.value > pivot
+        start += (not item.value < pivot) if inclusive else item.value > pivot
     return start
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn import config_context
+from sklearn import config_context, get_config
 from sklearn.base import clone, is_classifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
@@ -104,7 +104,13 @@ class GroupFits:
         """Return `function` of each group. The small ones all go in one task."""
         large = [[group] for group in groups if rows.sizes[group] >= THREADED_ROWS]
         tasks = [[group for group in groups if rows.sizes[group] < THREADED_ROWS], *large]
-        parts = parallel_map(lambda task: {g: function(g) for g in task}, tasks, self.threads)
+        config = get_config()  # scikit-learn keeps one for each thread
+
+        def run(task: list[int]) -> dict[int, Any]:
+            with config_context(**config):
+                return {group: function(group) for group in task}
+
+        parts = parallel_map(run, tasks, self.threads)
         return {group: result for part in parts for group, result in part.items()}
 
 

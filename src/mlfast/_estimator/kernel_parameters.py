@@ -79,7 +79,7 @@ def _gamma_from_rows(
         spread += ((means - grand) ** 2).sum() + (features - len(means)) * grand**2
     if unit.power == 1:
         spread = (features * spread) ** 0.5 if pooled else _total(std)
-    return float(1 / spread) if spread or std.any() else 1.0
+    return float(1 / spread) if spread or (statistics.low < statistics.high).any() else 1.0
 
 
 def _total(values: Doubles) -> np.float64:

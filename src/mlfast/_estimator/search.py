@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import inspect
 import math
+import threading
 import time
 import warnings
 from itertools import product
@@ -15,7 +16,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn import get_config
+from sklearn import config_context, get_config
 from sklearn.base import is_classifier
 from sklearn.metrics import get_scorer
 from sklearn.model_selection import KFold, StratifiedKFold, check_cv
@@ -143,6 +144,8 @@ class Search:
         self._frame = given if hasattr(given, "columns") else None
         self._costs = costs
         self._scorer_error: ValueError | None = None
+        # scikit-learn keeps its configuration by thread, and a scorer may run on any.
+        self._config, self._lock = get_config(), threading.Lock()
         self._outer_watch = estimator._progress.watch
         self.watch, self.stopped = self._outer_watch and self._watch, False
         seconds = math.inf if estimator.max_time is None else estimator.max_time
@@ -189,9 +192,11 @@ class Search:
             X = self._X[test] if self._frame is None else _safe_indexing(self._frame, test)
             options = {"sample_weight": weights} if self._weighs_scores else {}
             try:
-                return float(self._scorer(model, X, y, **options))
+                with config_context(**self._config):
+                    return float(self._scorer(model, X, y, **options))
             except ValueError as error:  # as many metrics raise for a fold that lacks a class
-                self._scorer_error = error
+                with self._lock:  # which one is kept must not depend on the threads
+                    self._scorer_error = min(error, self._scorer_error or error, key=str)
                 return math.nan
         # Not by `score`, which checks its input for longer than a small fit takes.
         predictions = model.predict(self._X[test])

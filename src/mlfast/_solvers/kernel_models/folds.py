@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from mlfast._data.rows import values_per_row
 from mlfast._data.types import Doubles, Matrix
 from mlfast._kernel.formula import Formula
 from mlfast._kernel.low_rank import orthonormal_basis
@@ -17,6 +18,7 @@ from mlfast._linalg.dense import substitute
 from mlfast._runtime.pool import parallel_map
 from mlfast._solvers.kernel_models.batching import Solver, run_together
 from mlfast._solvers.kernel_models.coordinates import exact_coordinates, landmark_coordinates
+from mlfast._solvers.kernel_models.landmark_choice import sample_size
 from mlfast._solvers.kernel_models.lbfgs import HESSIAN_VALUES, factorise_hessian
 from mlfast._solvers.kernel_models.losses import SquaredLoss
 from mlfast._solvers.kernel_models.newton import Newton, solves_directly
@@ -29,6 +31,7 @@ from mlfast._solvers.kernel_models.streamed import (
     SketchPlan,
     gradient_sums,
     hessian_sums,
+    rows_per_block,
 )
 from mlfast._solvers.kernel_models.system import FACTOR_VALUES, KernelSystem, rows_that_count
 
@@ -36,18 +39,23 @@ from mlfast._solvers.kernel_models.system import FACTOR_VALUES, KernelSystem, ro
 Fits: TypeAlias = Iterator[tuple[int, int, KernelSolution]]
 
 MOST_TOGETHER = 32  # with more columns than this, a product's entries are a small part of its cost
+# A search holds about this many copies of the rows that it works on: centred, packed and held out.
+ROW_COPIES = 5
 
 
 def exact_searches_at_once(operator: KernelOperator, targets: int, fits: int) -> int:
     """Return how many searches of so many `fits` have room in the memory of a large one."""
     rows, direct = operator.count, solves_directly(operator, MOST_TOGETHER)
     each = rows**2 if direct else woodbury_values(rows, targets)
-    return FACTOR_VALUES // (rows**2 + min(fits, MOST_TOGETHER) * each) or 1
+    copies = ROW_COPIES * rows * values_per_row(operator.Y)
+    return FACTOR_VALUES // (rows**2 + copies + min(fits, MOST_TOGETHER) * each) or 1
 
 
-def landmark_searches_at_once(landmarks: int, penalties: int) -> int:
+def landmark_searches_at_once(X: Matrix, landmarks: int, penalties: int) -> int:
     """Return the same on landmarks. A search holds a Hessian for each penalty, and three more."""
-    return HESSIAN_VALUES // ((penalties + 3) * landmarks**2) or 1
+    width = values_per_row(X)
+    rows = min(X.shape[0], max(rows_per_block(X), sample_size(landmarks)))
+    return HESSIAN_VALUES // ((penalties + 3) * landmarks**2 + ROW_COPIES * rows * width) or 1
 
 
 def exact_fits(

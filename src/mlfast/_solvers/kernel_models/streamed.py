@@ -33,6 +33,10 @@ BLOCK_VALUES = 1 << 22
 SKETCHED_ROWS, FEWEST_SKETCHED_ROWS = 2048, 256
 
 
+def rows_per_block(X: Matrix) -> int:
+    return min(BLOCK_ROWS, BLOCK_VALUES // values_per_row(X) + 1)
+
+
 class Summable(Protocol):
     def sum(self, function: Callable[..., Sums], /, *args: Any) -> Any:
         """Return the sum, item by item, of `function(X, y, weights, *args)` over all blocks."""
@@ -51,8 +55,7 @@ class Rows(NamedTuple):
 
     def sum(self, function: Callable[..., Sums], /, *args: Any) -> Any:
         """Sum over the blocks in order. Return None if there is no row."""
-        X, total = self.X, None
-        step = min(BLOCK_ROWS, BLOCK_VALUES // values_per_row(X) + 1)
+        X, total, step = self.X, None, rows_per_block(self.X)
         for start in range(0, X.shape[0], step):
             block = slice(start, start + step)
             points, y = X[block], self.y[block]

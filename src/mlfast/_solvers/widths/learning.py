@@ -27,6 +27,8 @@ FOLDS = 5
 AMPLE_HELD_OUT = 400
 # The shares of the steps at which the smoothness branches, and at which one kernel is chosen.
 BRANCH, CHOICE = 1 / 3, 1 / 2
+# A descent's room takes about 32 KB for each feature. With more than this, they share one in turn.
+MANY_FEATURES = 500
 
 
 class Learned(NamedTuple):
@@ -47,10 +49,10 @@ class Schedule(NamedTuple):
     steps: int  # of each descent
     threads: int
     stop: Callable[[float], bool]
-    may_stop: bool  # the descents then take turns, so that the first ones get furthest
+    in_turn: bool  # as descents that may be stopped are, so that the first ones get furthest
 
     def each(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        return parallel_map(function, items, 1 if self.may_stop else self.threads)
+        return parallel_map(function, items, 1 if self.in_turn else self.threads)
 
     def advance(self, descent: Descent, share: float) -> Descent:
         descent.advance(int(share * self.steps), self.threads, self.stop)
@@ -73,6 +75,8 @@ def learn(
 
     A copy goes where its original does.
     """
+    if table.features > MANY_FEATURES:
+        schedule = schedule._replace(in_turn=True)
     distinct, steps = np.unique(table.originals), schedule.steps
     order, count = distinct[strata[distinct].argsort(kind="stable")], len(distinct)
     held = [

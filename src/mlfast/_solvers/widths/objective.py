@@ -38,7 +38,7 @@ class Table:
 
     def __init__(self, X: Doubles, targets: Doubles, weights: Doubles) -> None:
         self.weights, self.originals = weights, originals(X, targets)
-        self.segments, self.neighbours = Segments(X), Neighbours(X)
+        self.features, self.segments, self.neighbours = X.shape[1], Segments(X), Neighbours(X)
         # How far each counts as a row. A copy or a light row would pass for a lack of noise.
         self.shares = np.minimum(weights, 1) / np.bincount(self.originals)[self.originals]
         self._columns = self.segments.places(X), np.ascontiguousarray(targets), weights
