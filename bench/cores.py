@@ -6,7 +6,7 @@ from threadpoolctl import threadpool_limits
 
 import mlfast
 from bench import data, large_svm, svm
-from bench.measure import measure
+from bench.measure import measure, measure_in_turns
 from bench.replay import model, pretend
 from bench.run import at_least, duration, number
 
@@ -34,7 +34,7 @@ FITS = [
     (mlfast.LogisticRegression(), "covtype", 100_000, FIT),
     (mlfast.LinearSVC(), "covtype", 100_000, FIT),
 ]
-# Each case runs five times, mostly on one thread, so those of section G take part of their rows.
+# Each case runs many times, mostly on one thread, so those of section G take part of their rows.
 LARGE_ROWS = {"covtype": 80_000, "flights": 80_000, "mnist": 15_000}
 
 
@@ -98,7 +98,7 @@ def _row(run, title, call, targets):
         return number(speedup, "×") + verdict
 
     one_blas_thread = partial(threadpool_limits, 1, user_api="blas")
-    one, two = (measure(partial(on, n), before=one_blas_thread) for n in (1, 2))
+    one, two = measure_in_turns([partial(on, 1), partial(on, 2)], 5, before=one_blas_thread)
     run.notes.add(NOTE)
     run.row(
         {

@@ -13,6 +13,7 @@ import resource
 import signal
 import time
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
 
 # A first call also loads code and starts threads. That must not count against a time limit.
@@ -60,6 +61,12 @@ def measure(call, *, check=None, before=None, limit=None, repeat_for=0.4):
         # The group includes any joblib workers that the call started.
         os.killpg(child.pid, signal.SIGTERM)
         child.join()
+
+
+def measure_in_turns(calls, turns, **options):
+    """Return the best of each call. A machine's speed drifts by more than close rivals differ."""
+    rounds = [[measure(call, **options) for call in calls] for _ in range(turns)]
+    return [min(times, key=attrgetter("seconds")) for times in zip(*rounds, strict=True)]
 
 
 def _child(sender, call, check, before, repeat_for):

@@ -6,7 +6,6 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from operator import attrgetter
 
 import numpy as np
 from joblib import cpu_count
@@ -18,7 +17,7 @@ from sklearn.svm import SVC
 
 import mlfast
 from bench import data
-from bench.measure import measure
+from bench.measure import measure, measure_in_turns
 from bench.run import at_most, duration, number, seconds
 from bench.svm import compare_prediction
 
@@ -55,9 +54,7 @@ def _threads(run):
             list(pool.map(lambda _: mlfast.SVC(n_jobs=n_jobs).fit(X, y), range(48)))
 
     def batches(*choices):
-        """Take the choices in turns, because a machine's speed drifts by more than they differ."""
-        turns = [[measure(partial(fit_all, *choice)) for choice in choices] for _ in range(8)]
-        return [min(times, key=attrgetter("seconds")) for times in zip(*turns, strict=True)]
+        return measure_in_turns([partial(fit_all, *choice) for choice in choices], 8)
 
     case = "48 fits of 2,000 rows, n_jobs=1, 2 threads"
     if run.wants(case):

@@ -23,8 +23,8 @@ from mlfast._runtime import threads
 from mlfast._runtime.pool import record, time_hand_off
 
 SPIN_SECONDS = 300e-6  # as in the scheduler: a thread that has waited longer is asleep
-# A short call is recorded several times, so that an interruption does not pass for a long task.
-REPEATS, REPEAT_SECONDS = 4, 0.8
+# A call is recorded several times, so that an interruption does not pass for a long task.
+REPEATS = 4
 
 
 class HandOff(NamedTuple):
@@ -60,10 +60,8 @@ def pretend(cores):
 
 def recording(call, cores):
     """Return the seconds between events, each the least of a few runs, and the events."""
-    runs, deadline = [], time.perf_counter() + REPEAT_SECONDS
     with threadpool_limits(1, user_api="blas"), pretend(cores):
-        while len(runs) < REPEATS and time.perf_counter() < deadline:
-            runs.append(np.array(record(call)))
+        runs = [np.array(record(call)) for _ in range(REPEATS)]
     # A first run may have filled a cache, and so have other jobs.
     alike = [run[:, 0] for run in runs if np.array_equal(run[:, 1:], runs[-1][:, 1:])]
     return np.diff(alike).min(axis=0).tolist(), runs[-1][:, 1:].astype(int).tolist()
