@@ -33,7 +33,6 @@ from mlfast._kernel.tiles.planning import (
 from mlfast._kernel.tiles.points import Points
 from mlfast._kernel.tiles.sweep import Sweep, entry_cost, sum_error, sums_both_ways
 from mlfast._linalg.dense import product
-from mlfast._runtime.pages import mapped
 
 # Other rows are prepared in batches of this many values, so memory does not grow with their number.
 BATCH_VALUES = 1 << 21
@@ -113,7 +112,6 @@ class KernelOperator:
         dtype, columns = self.precision.dtype, self.columns(self.precision, threads)
         if out is None:
             out = allocate_matrix((self.count if X is None else X.shape[0], self.count), dtype)
-        mapped(out, threads)
         for rows, points in _batches(X, columns, threads):
             if points.layout.dtype == dtype:
                 Sweep(points, columns, None, threads).store(out[rows])

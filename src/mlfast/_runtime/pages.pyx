@@ -9,7 +9,6 @@ from mlfast._runtime.pool cimport parallel_for
 
 cdef enum:
     PAGE = 4096
-    HUGE_PAGE = 1 << 21
 
 cdef struct Span:
     char* start
@@ -25,12 +24,20 @@ cdef void touch(void* context, Py_ssize_t task, int slot) noexcept nogil:
         at += PAGE
 
 
+cdef int map_pages(void* start, Py_ssize_t size, int threads) except -1 nogil:
+    """Write a 0 to each page, a huge page to a thread."""
+    if threads < 2 or size <= HUGE_PAGE:
+        return 0
+    cdef Span span = Span(<char*>start, size, <size_t>start % HUGE_PAGE)
+    return parallel_for(touch, &span, (span.offset + size - 1) // HUGE_PAGE + 1, threads)
+
+
 def mapped(array, int threads):
-    """Write a 0 to each page of a C-contiguous array, a huge page to a thread, and return it."""
-    if threads < 2 or array.nbytes <= HUGE_PAGE:
-        return array
-    cdef Span span = Span(address(array), array.nbytes, 0)
-    span.offset = <size_t>span.start % HUGE_PAGE
-    with nogil:
-        parallel_for(touch, &span, (span.offset + span.size - 1) // HUGE_PAGE + 1, threads)
+    """Map the pages of a C-contiguous array, and return it."""
+    cdef Py_ssize_t size = array.nbytes
+    cdef char* start
+    if threads > 1 and size > HUGE_PAGE:  # otherwise, keep the GIL
+        start = address(array)
+        with nogil:
+            map_pages(start, size, threads)
     return array

@@ -17,6 +17,7 @@ from mlfast._kernel.tiles.columns cimport Columns, Weights
 from mlfast._kernel.tiles.points cimport DIFFERENCES, INVERTED, at, new_reals, row_start
 from mlfast._kernel.tiles.strips cimport STORE, STORE_FOR_SOLVER, SUM, fill_strip, finish_strip
 from mlfast._runtime.memory cimport CACHE_LINE, round_up, spaced
+from mlfast._runtime.pages cimport HUGE_PAGE, map_pages
 from mlfast._runtime.pool cimport parallel_for
 from mlfast._runtime.simd.micro_tiles cimport STRIP_BYTES, TileBlock
 
@@ -173,7 +174,7 @@ cdef class Sweep(Strips):
         cdef int threads = self.threads if <double>count * row_cost > SHORTEST_TASK_COST else 1
         cdef Py_ssize_t wanted_tasks = TASKS_PER_THREAD * threads
         cdef Py_ssize_t band_rows = max(BAND_ROWS, 2 * SHORTEST_TASK_COST // row_cost)
-        cdef Py_ssize_t parts = 1
+        cdef Py_ssize_t parts = 1, page_rows = pieces(HUGE_PAGE, stride * self.layout.itemsize)
         if purpose == STORE and self.layout.depth < self.layout.features and not self.mirrored:
             # The panels of long rows come from memory, so a task is one block under a tall band.
             parts = pieces(columns, self.block_columns)
@@ -185,6 +186,8 @@ cdef class Sweep(Strips):
             parts = max(wanted_tasks * band_rows // count,
                         band_rows * row_cost // LONGEST_TASK_COST + 1)
         else:
+            if purpose == STORE and not self.mirrored:
+                band_rows = max(band_rows, page_rows)
             # Only lower bands can give enough tasks, and short enough ones.
             band_rows = min(band_rows, pieces(count, wanted_tasks if threads > 1 else 1),
                             LONGEST_TASK_COST // row_cost + 1)
@@ -200,6 +203,9 @@ cdef class Sweep(Strips):
         cdef Py_ssize_t tasks = pieces(count, self.band_rows) * self.parts
         threads = <int>min(threads, tasks)
         self.reserve(threads)
+        # A task with pages of its own does better to map them itself: they are then in its cache.
+        if purpose == STORE and (self.mirrored or self.parts > 1 or self.band_rows < page_rows):
+            map_pages(out, count * stride * self.layout.itemsize, threads)
         return parallel_for(band_task, <void*>self, tasks, threads)
 
     cdef int open_bands(self, const Py_ssize_t* rows, Py_ssize_t band_rows) except -1 nogil:
