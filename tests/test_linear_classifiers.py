@@ -13,7 +13,7 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from mlfast import LinearSVC, LogisticRegression, linear_classifiers
-from mlfast._solvers.linear import classifiers, one_against_rest
+from mlfast._solvers.linear import classifiers, coordinate_descent
 
 MODELS = [LogisticRegression(), LinearSVC(), LinearSVC(loss="hinge")]
 every_model = pytest.mark.parametrize("model", MODELS, ids=repr)
@@ -91,11 +91,7 @@ def test_every_route_finds_the_same_model(monkeypatch, model, route, classes, la
     X[:, 3], X[:, 4], weights = 0, X[:, 4] + 6, np.arange(150) % 5 / 2 + (np.arange(150) < 9)
     model = clone(model).set_params(tol=1e-7)
     expected = clone(model).fit(X, y, weights).decision_function(X)
-
-    def affordable(rows, n, values, scores=1, joint=1):
-        return route == "one block" and joint == 1
-
-    monkeypatch.setattr(classifiers, "hessian_is_affordable", affordable)
+    monkeypatch.setattr(classifiers, "MAX_HESSIAN_SIZE", 50 if route == "one block" else 0)
     assert_allclose(model.fit(layout(X), y, weights).decision_function(X), expected, atol=1e-4)
 
 
@@ -105,9 +101,9 @@ def test_a_wide_table_with_a_raw_column_converges(monkeypatch, model, layout):
     X, y = problem(120, 150, density=0.1)
     X[:, 0], weights = 1e4 * (np.arange(120) % 7 + y), np.arange(120) % 4
     expected = clone(model).set_params(tol=1e-7).fit(X, y, weights).decision_function(X)
-    monkeypatch.setattr(classifiers, "hessian_is_affordable", lambda *_: False)
+    monkeypatch.setattr(classifiers, "MAX_HESSIAN_SIZE", 0)
     model = clone(model).fit(layout(X), y, weights)
-    assert model.n_iter_ > one_against_rest.IDLE_SWEEPS  # coordinate descent alone cannot
+    assert model.n_iter_ > coordinate_descent.IDLE_SWEEPS  # coordinate descent alone cannot
     assert_allclose(model.decision_function(X), expected, atol=1e-3)
 
 

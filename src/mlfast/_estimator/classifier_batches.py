@@ -20,7 +20,7 @@ from mlfast._solvers.groups.kernel import fit_svm
 from mlfast._solvers.groups.newton import fit_newton
 from mlfast._solvers.groups.passes import group_statistics
 from mlfast._solvers.groups.rows import GroupedRows
-from mlfast._solvers.linear.design import penalised_point
+from mlfast._solvers.linear.scaling import penalised_point
 from mlfast._solvers.linear.summary import FEW_COLUMNS
 from mlfast._solvers.probabilities import probabilities, winners
 from mlfast._storage.state import State

@@ -2,7 +2,8 @@
 
 It minimises C Σ w loss(y z) + ½ ‖coef‖² + ½ intercept_penalty · z(reference)², for y = ±1 and
 the logistic or the squared hinge loss. The unknowns are the slopes of the columns (x − centre)
-scale, and then the score at their centre. A group on which it fails keeps NaN for its intercept.
+scale, and then the score at their centre. A group on which it fails keeps NaN for its intercept,
+and so does one whose last step gives no bound on the duality gap.
 """
 
 import numpy as np
@@ -25,6 +26,8 @@ cdef enum:
 
 # A step that gains less than this share of the objective is the last. Its error is the square.
 cdef double LAST_GAIN = 1e-12
+# It is taken unseen, so it may move no score by more than this.
+cdef double LONGEST_LAST_MOVE = 1e-3
 # A Hessian with a unit diagonal and a smaller pivot gives too few digits of a step.
 cdef double SMALLEST_PIVOT = 1e-10
 
@@ -62,6 +65,8 @@ cdef class NewtonPass(GroupPass):
                 for j in range(self.width):
                     theta[j] += move * step[j]
                 if gain <= LAST_GAIN * value:
+                    if not self.bounds_the_gap(count, slot):
+                        return
                     for j in range(self.n):
                         self.coef[group, j] = theta[j] * self.vectors[slot, SCALE, j]
                     self.intercept[group] = (theta[self.n] if self.width > self.n else 0) - dot(
@@ -74,6 +79,25 @@ cdef class NewtonPass(GroupPass):
             else:
                 return
             value = trial
+
+    cdef bint bounds_the_gap(self, Py_ssize_t count, int slot) noexcept nogil:
+        """Tell whether the slopes that the step predicts are slopes of the loss, with room to spare.
+
+        They are then dual variables, and the step's gain is about their duality gap. One far row
+        can swamp the Hessian and make the gain tiny, but the step then takes all of its slope.
+        """
+        cdef double* moves = self.by_row(slot, WEIGHTED)
+        cdef bint holds = True
+        cdef Py_ssize_t i, j
+        memset(moves, 0, count * sizeof(double))
+        for j in range(self.width):
+            for i in range(count):
+                moves[i] += self.vectors[slot, STEP, j] * self.columns[slot, j, i]
+        for i in range(count):
+            holds &= fabs(moves[i]) <= LONGEST_LAST_MOVE
+            holds &= (2 * fabs(self.by_row(slot, CURVATURE)[i] * moves[i])
+                      <= fabs(self.by_row(slot, SLOPE)[i]))
+        return holds
 
     cdef void load(self, Py_ssize_t group, Py_ssize_t first, Py_ssize_t count,
                    int slot) noexcept nogil:

@@ -71,7 +71,7 @@ def exact_fits(
     Each is a fit to all the rows, with some weights at 0, so they can share every product.
     """
     targets, weights = loss.prepare(rows.y, rows.all_weights())
-    if suits_primal(kernel, rows.X, min(penalties)):
+    if suits_primal(kernel, min(penalties)):
         yield from _primal_fits(rows.X, targets, loss, folds, penalties, settings)
         return
     used, threads = rows_that_count(weights), settings.threads

@@ -13,7 +13,7 @@ import numpy as np
 
 from mlfast._data.types import Doubles
 from mlfast._linalg.dense import product, substitute
-from mlfast._solvers.kernel_models.losses import inner
+from mlfast._linalg.vectors import inner
 
 # It takes at most this many steps, and fewer if each of its arrays would pass 64 MB.
 RESTART, RESTART_VALUES = 100, 1 << 23

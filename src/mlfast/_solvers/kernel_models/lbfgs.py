@@ -20,7 +20,8 @@ from mlfast._kernel.low_rank import orthonormal_basis, without_subnormals
 from mlfast._kernel.operator import KernelOperator
 from mlfast._linalg.cholesky import Cholesky
 from mlfast._linalg.dense import product, substitute
-from mlfast._solvers.kernel_models.losses import Loss, SquaredLoss, inner
+from mlfast._linalg.vectors import inner
+from mlfast._solvers.kernel_models.losses import Loss, SquaredLoss
 from mlfast._solvers.kernel_models.solution import (
     ENOUGH_GAIN,
     ROUNDING,

@@ -83,8 +83,3 @@ def times_hessian(curvature: Doubles, change: Doubles) -> Doubles:
         means = np.einsum("ik,ik->i", curvature, change) / curvature.sum(axis=1)
         change = change - means[:, None]
     return curvature * change
-
-
-def inner(a: Doubles, b: Doubles) -> float:
-    """Return the sum of a * b. Not by `@`: BLAS would wake its threads, which spin beside ours."""
-    return float(np.einsum("i,i", a.ravel(), b.ravel()))

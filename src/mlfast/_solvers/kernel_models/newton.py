@@ -18,6 +18,7 @@ import numpy as np
 
 from mlfast._data.types import Doubles
 from mlfast._kernel.operator import KernelOperator
+from mlfast._linalg.vectors import inner
 from mlfast._solvers.kernel_models.batching import Solver
 from mlfast._solvers.kernel_models.krylov import Gmres
 from mlfast._solvers.kernel_models.losses import (
@@ -25,7 +26,6 @@ from mlfast._solvers.kernel_models.losses import (
     SquaredLoss,
     evaluate,
     hessian_diagonal,
-    inner,
     times_hessian,
 )
 from mlfast._solvers.kernel_models.preconditioners import (

@@ -21,9 +21,10 @@ from numpy.typing import NDArray
 from mlfast._data.types import Doubles
 from mlfast._linalg.cholesky import Cholesky
 from mlfast._linalg.dense import add_product, product
+from mlfast._linalg.vectors import inner
 from mlfast._runtime.pool import parallel_map
 from mlfast._solvers.kernel_models.batching import Cost, Solver
-from mlfast._solvers.kernel_models.losses import inner, times_hessian
+from mlfast._solvers.kernel_models.losses import times_hessian
 from mlfast._solvers.kernel_models.solution import SingularError, SolverSettings
 from mlfast._solvers.kernel_models.system import (
     FACTOR_VALUES,

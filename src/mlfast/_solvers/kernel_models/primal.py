@@ -1,7 +1,7 @@
 """Exact models under the linear kernel, solved for their slopes by the linear models' solvers.
 
-That is cheaper whenever X is smaller than its kernel matrix, and it takes columns of any sizes,
-where x·l would lose the small ones. At the optimum penalty θ = -w loss′(z), which gives θ.
+Those take columns of any sizes, where x·l would lose the small ones. At the optimum
+penalty θ = -w loss′(z), which gives θ.
 """
 
 from __future__ import annotations
@@ -22,9 +22,9 @@ from mlfast._solvers.linear.logistic import fit_logistic
 from mlfast._solvers.linear.newton import Limits
 
 
-def suits_primal(kernel: Formula, X: Matrix, penalty: float) -> bool:
+def suits_primal(kernel: Formula, penalty: float) -> bool:
     """Without a penalty, the slopes would not determine θ."""
-    return bool(kernel.is_linear and X.size < X.shape[0] ** 2 and 1e-300 < penalty < math.inf)
+    return bool(kernel.is_linear and 1e-300 < penalty < math.inf)
 
 
 def solve_primal(

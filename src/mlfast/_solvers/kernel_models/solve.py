@@ -71,7 +71,7 @@ def _exactly(rows: Rows, kernel: Formula, loss: Loss, settings: SolverSettings) 
     used, threads = rows_that_count(weights), settings.threads
     if len(used) < len(y):
         X, targets, weights = X[used], targets[used], weights[used]
-    if suits_primal(kernel, X, settings.penalty):
+    if suits_primal(kernel, settings.penalty):
         return solve_primal(X, targets, weights, loss, settings).placed(used, len(y))
     coordinates = exact_coordinates(kernel, X, settings.fit_intercept)
     require_visible_columns(kernel, coordinates.points, loss.weight, settings.penalty)

@@ -9,22 +9,26 @@ from typing import NamedTuple
 import numpy as np
 
 from mlfast._data.finite import require_finite
-from mlfast._data.statistics import ColumnStatistics, column_statistics
 from mlfast._data.table import Table
 from mlfast._data.types import Doubles
-from mlfast._solvers.linear.design import Loss, Scaling, design_of
+from mlfast._solvers.linear.design import Passes, design_of
+from mlfast._solvers.linear.margin_losses import MarginLoss
 from mlfast._solvers.linear.newton import Limits, Newton, Outcome
+from mlfast._solvers.linear.scaling import OUTLYING, Scaling, Survey
 
 # Reading a value from memory takes as long as this many multiply-adds, and a sparse one this many.
 DENSE_WORK, SPARSE_WORK = 16, 60
 # A Hessian is worth this many passes, since raw columns can take conjugate gradients hundreds.
 # One that takes under 10 ms is always formed, and none of more than 72 MB.
 HESSIAN_PASSES, CHEAP_WORK, MAX_HESSIAN_SIZE = 60, 2e8, 3000
+# Once the methods without a Hessian have stalled, it is worth this many times as much.
+STALLED_FACTOR = 20
 # The pairs of classes sample at least this many rows for each coefficient.
 SAMPLES_PER_COEFFICIENT = 30
 # A tall table starts from a rough fit to every seventh row: a stride that few patterns share. That
 # needs this many of them for each feature and class, and enough to outweigh Python's overhead.
-COARSE_STRIDE, COARSE_ROWS_EACH, FEWEST_COARSE_ROWS, COARSE_TOL = 7, 20, 2000, 0.05
+COARSE_STRIDE, COARSE_ROWS_EACH, FEWEST_COARSE_ROWS = 7, 20, 2000
+COARSE_TOL, COARSE_STEPS = 0.05, 10
 
 
 class Objective(NamedTuple):
@@ -34,9 +38,9 @@ class Objective(NamedTuple):
     intercept: bool
     intercept_scaling: float = math.inf
 
-    def scaling(self, statistics: ColumnStatistics, weight: float, drop_empty: bool) -> Scaling:
+    def scaling(self, survey: Survey, weight: float, drop_empty: bool) -> Scaling:
         damping = min(1 / math.sqrt(self.C) / math.sqrt(weight), 1e300)
-        return Scaling.of(statistics, damping, self.intercept, self.intercept_scaling, drop_empty)
+        return Scaling.of(survey, damping, self.intercept, self.intercept_scaling, drop_empty)
 
 
 class Fitted(NamedTuple):
@@ -52,30 +56,40 @@ class Fitted(NamedTuple):
 
 def hessian_is_affordable(rows: int, n: int, values: int, scores: int = 1, joint: int = 1) -> bool:
     """Tell whether to form a Hessian that couples `joint` of the scores."""
+    return _hessian_cost(rows, n, values, scores, joint) <= 1
+
+
+def hessian_is_bearable(rows: int, n: int, values: int) -> bool:
+    """Tell whether to form one for a table on which the methods without it have stalled."""
+    return _hessian_cost(rows, n, values, 1, 1) <= STALLED_FACTOR
+
+
+def _hessian_cost(rows: int, n: int, values: int, scores: int, joint: int) -> float:
+    """Return its work, as a multiple of what it is usually worth."""
     one_pass = values * ((SPARSE_WORK if values < rows * n else DENSE_WORK) + 4 * scores)
     size = (n + 1) * joint
     work = rows * (n * n / 2 + 10 * joint**2) + size**3 / 3
-    return size <= MAX_HESSIAN_SIZE and work <= max(HESSIAN_PASSES * one_pass, CHEAP_WORK)
+    return (
+        work / max(HESSIAN_PASSES * one_pass, CHEAP_WORK) if size <= MAX_HESSIAN_SIZE else math.inf
+    )
 
 
-def plan_passes(
-    rows: int, n: int, values: int, classes: int, hinge: bool = False
-) -> tuple[Loss, int]:
+def plan_passes(rows: int, n: int, values: int, loss: MarginLoss) -> tuple[Passes, int]:
     """Return what the passes sum, and how many rows the Hessian samples, or 0 for all."""
-    scores, pairs, samples = 1 if classes == 2 else classes, math.comb(classes, 2), 0
+    scores = loss.scores
     if not hessian_is_affordable(rows, n, values, scores, scores):
-        blocks = int(hessian_is_affordable(rows, n, values, scores))
-        return Loss(scores, blocks, hinge, 1, True), 0
+        return Passes(loss, int(hessian_is_affordable(rows, n, values, scores)), True), 0
+    pairs, samples = max(math.comb(scores, 2), 1), 0
     if pairs > 3 and rows * pairs * (n + 8) ** 2 > CHEAP_WORK / 10:
         samples = max(rows, SAMPLES_PER_COEFFICIENT * (n + 1) * scores)
-    return Loss(scores, pairs, hinge, 1, samples > 0), samples
+    return Passes(loss, pairs, samples > 0), samples
 
 
-def finite_statistics(table: Table) -> ColumnStatistics:
-    statistics = column_statistics(table.X, table.weights, table.threads)
-    if table.weights is not None or statistics.weight.min() < table.n_rows:  # it passes over NaN
-        require_finite(table.X)
-    return statistics
+def finite_survey(table: Table) -> Survey:
+    survey = Survey.of(table.X, table.weights, table.threads)
+    if table.weights is not None or survey.statistics.weight.min() < table.n_rows:
+        require_finite(table.X)  # the statistics pass over NaN
+    return survey
 
 
 def fitted(scaling: Scaling, outcome: Outcome) -> Fitted:
@@ -87,11 +101,13 @@ def total_weight(table: Table) -> float:
 
 
 def coarse_start(
-    table: Table, scaling: Scaling, loss: Loss, samples: int, theta: Doubles, limits: Limits
+    table: Table, scaling: Scaling, passes: Passes, samples: int, theta: Doubles
 ) -> Doubles:
     """Improve θ on a sample of a tall table, which saves about half the steps on all its rows."""
+    if scaling.has_outliers():
+        return _start_without_outliers(table, scaling, passes, theta)
     fewest = max(COARSE_ROWS_EACH * max(theta.shape), FEWEST_COARSE_ROWS)
-    if not loss.blocks or table.n_rows < COARSE_STRIDE * fewest:
+    if not passes.blocks or table.n_rows < COARSE_STRIDE * fewest:
         return theta
     rows = slice(None, None, COARSE_STRIDE)
     weights = None if table.weights is None else table.weights[rows].copy()
@@ -99,8 +115,24 @@ def coarse_start(
     if not (weight := total_weight(sample)):
         return theta
     # A stronger penalty keeps what the sample shows by chance from going far.
-    stronger = scaling._replace(ridge=np.maximum(scaling.ridge * 3, 1e-2 / sample.n_rows))
-    theta = coarse_start(sample, stronger, loss, samples // COARSE_STRIDE, theta, limits)
-    design = design_of(sample, stronger, loss)
-    newton = Newton(design, stronger, weight, not loss.remember, samples // COARSE_STRIDE)
-    return newton.minimise(theta, Limits(COARSE_TOL, 10, limits.threads, None)).theta
+    stronger = scaling._replace(ridge=(scaling.ridge * 3).clip(1e-2 / sample.n_rows))
+    samples //= COARSE_STRIDE
+    theta = coarse_start(sample, stronger, passes, samples, theta)
+    design = design_of(sample, stronger, passes)
+    limits = Limits(COARSE_TOL, COARSE_STEPS, table.threads, None)
+    newton = Newton(design, stronger, weight, limits, exact=not passes.remember, samples=samples)
+    return newton.estimate(theta)
+
+
+def _start_without_outliers(
+    table: Table, scaling: Scaling, passes: Passes, theta: Doubles
+) -> Doubles:
+    """A far row that the others' model suits has no loss there, and so never swamps a Hessian."""
+    weights = np.where(scaling.row_sizes(table.X) > OUTLYING, 0.0, 1.0)
+    if table.weights is not None:
+        weights *= table.weights
+    if not weights.any():
+        return theta
+    design = design_of(Table(table.X, table.y, weights, table.threads), scaling, passes)
+    limits = Limits(COARSE_TOL, COARSE_STEPS, table.threads, None)
+    return Newton(design, scaling, total_weight(table), limits).estimate(theta)

@@ -1,5 +1,5 @@
 from mlfast._data.table import Table
-from mlfast._data.types import Doubles, Indices
+from mlfast._data.types import Doubles
 
 class DualDescent:
     intercept: float
@@ -8,7 +8,6 @@ class DualDescent:
     def __init__(
         self,
         table: Table,
-        rows: Indices,
         target: Doubles,
         lower: Doubles,
         upper: Doubles,
@@ -17,4 +16,6 @@ class DualDescent:
         stiffness: float,
         total: float | None,
     ) -> None: ...
+    def assign(self, beta: Doubles) -> None: ...
+    def scores(self) -> Doubles: ...
     def sweep(self, tol: float) -> float: ...

@@ -3,7 +3,8 @@
 It minimises ½ ‖Xᵀβ‖² + ½ Σ ridge β² − targetᵀβ + ε‖β‖₁ + ½ stiffness (Σβ − total)² within bounds.
 A step reads one row. The last term is the dual of a penalised intercept. To leave the intercept
 free, each sweep moves the centre of that penalty to the intercept it found, as an augmented
-Lagrangian does.
+Lagrangian does. The method is that of Hsieh and others, "A dual coordinate descent method for
+large-scale linear SVM" (2008).
 """
 
 import numpy as np
@@ -24,12 +25,11 @@ cdef inline double entry(Table table, Py_ssize_t row, Py_ssize_t j) noexcept nog
 
 
 cdef class DualDescent:
-    """The descent over some rows of a table. It starts from β = 0."""
+    """The descent over the rows of a table without weights. It starts from β = 0."""
 
     cdef readonly double intercept
     cdef readonly object beta, coef
     cdef Table table
-    cdef const Py_ssize_t[::1] rows
     cdef const double[::1] target, lower, upper, ridge
     cdef double[::1] b, w, squares
     cdef Py_ssize_t[::1] order
@@ -39,30 +39,27 @@ cdef class DualDescent:
     cdef uint64_t random
 
     def __cinit__(
-        self, Table table not None, rows, target, lower, upper, ridge, double epsilon,
+        self, Table table not None, target, lower, upper, ridge, double epsilon,
         double stiffness, total,
     ):
         """A `total` of None penalises the intercept. Else `stiffness` is a share of mean ‖x‖²."""
-        cdef Py_ssize_t i, k
-        if not len(rows) == len(target) == len(lower) == len(upper) == len(ridge) or (
-            rows.min() < 0 or rows.max() >= table.n_rows
-        ):
-            raise ValueError("The rows, the targets and the bounds do not match the table.")
-        self.table, self.rows, self.target, self.ridge = table, rows, target, ridge
+        cdef Py_ssize_t count = table.n_rows, i, k
+        if not table.n_rows == len(target) == len(lower) == len(upper) == len(ridge):
+            raise ValueError("The targets and the bounds do not match the table.")
+        self.table, self.target, self.ridge = table, target, ridge
         self.lower, self.upper, self.epsilon, self.free = lower, upper, epsilon, total is not None
-        self.b = self.beta = np.zeros(len(rows))
+        self.b = self.beta = np.zeros(count)
         self.w = self.coef = np.zeros(table.n_features)
-        self.squares = squares = np.zeros(len(rows))
-        self.order, self.active, self.last_violation = np.arange(len(rows)), len(rows), INFINITY
+        self.squares = squares = np.zeros(count)
+        self.order, self.active, self.last_violation = np.arange(count), count, INFINITY
         with nogil:
             for i in range(self.active):
                 if table.sparse:
-                    for k in range(row_start(table, self.rows[i]),
-                                   row_start(table, self.rows[i] + 1)):
+                    for k in range(row_start(table, i), row_start(table, i + 1)):
                         self.squares[i] += stored_value(table, k) ** 2
                 else:
                     for k in range(table.n_features):
-                        self.squares[i] += entry(table, self.rows[i], k) ** 2
+                        self.squares[i] += entry(table, i, k) ** 2
         self.stiffness = stiffness * (squares.mean() or 1) if self.free else stiffness
         self.excess = -total if self.free else 0
         self.intercept = self.stiffness * self.excess
@@ -78,15 +75,15 @@ cdef class DualDescent:
 
     cdef void move(self, Py_ssize_t i, double value) noexcept nogil:
         cdef double change = value - self.b[i]
-        cdef Py_ssize_t row = self.rows[i], k
+        cdef Py_ssize_t k
         self.b[i] = value
         self.excess += change
         self.intercept += self.stiffness * change
         if self.table.sparse:
-            add_row(self.table, row, change, &self.w[0])
+            add_row(self.table, i, change, &self.w[0])
         else:
             for k in range(self.table.n_features):
-                self.w[k] += change * entry(self.table, row, k)
+                self.w[k] += change * entry(self.table, i, k)
 
     cdef double visit(self) except -1 nogil:
         cdef Py_ssize_t place = 0, other, i
@@ -97,8 +94,7 @@ cdef class DualDescent:
             other = place + <Py_ssize_t>((self.random >> 16) % <uint64_t>(self.active - place))
             i, self.order[other] = self.order[other], self.order[place]
             self.order[place], value = i, self.b[i]
-            residual = (self.target[i] - self.score(self.rows[i]) - self.intercept
-                        - self.ridge[i] * value)
+            residual = self.target[i] - self.score(i) - self.intercept - self.ridge[i] * value
             up = residual - (self.epsilon if value >= 0 else -self.epsilon)
             down = -residual - (self.epsilon if value <= 0 else -self.epsilon)
             up = up if value < self.upper[i] else -INFINITY
@@ -121,12 +117,34 @@ cdef class DualDescent:
             violation = max(violation, self.stiffness * fabs(self.excess))
         return violation
 
+    def assign(self, const double[::1] beta not None):
+        """Move to these β. The intercept stays as it is."""
+        cdef double intercept = self.intercept
+        cdef Py_ssize_t i
+        if beta.shape[0] != self.b.shape[0]:
+            raise ValueError("The coefficients do not match the rows.")
+        with nogil:
+            for i in range(self.b.shape[0]):
+                if beta[i] != self.b[i]:
+                    self.move(i, beta[i])
+        self.intercept = intercept
+
+    def scores(self):
+        """Return x·coef + intercept for each row."""
+        scores = np.empty(self.b.shape[0])
+        cdef double[::1] out = scores
+        cdef Py_ssize_t i
+        with nogil:
+            for i in range(self.b.shape[0]):
+                out[i] = self.score(i) + self.intercept
+        return scores
+
     def sweep(self, double tol):
         """Visit those that may still move, as often as makes up the count of all the rows.
 
         Return the largest violation of optimality, which is within `tol` only if it covers all.
         """
-        cdef Py_ssize_t count = self.rows.shape[0], visits = 0
+        cdef Py_ssize_t count = self.b.shape[0], visits = 0
         cdef double violation = INFINITY
         cdef bint whole
         with nogil:

@@ -7,7 +7,7 @@ multipliers u. A step moves the rooms by ±d, and drives each product r u toward
 import numpy as np
 
 cimport cython
-from libc.math cimport fabs
+from libc.math cimport NAN, fabs, isfinite
 
 from mlfast._runtime.pool cimport parallel_for
 
@@ -33,25 +33,34 @@ cdef void rows_task(void* rows, Py_ssize_t task, int slot) noexcept nogil:
 
 @cython.final
 cdef class InteriorRows:
-    """The β of `interior_point.iterates`. `factors` and `curvatures` are sums for each row."""
+    """The β of `InteriorPoint`. `factors` and `curvatures` are sums for each row."""
 
-    cdef readonly object room, multipliers, factors, curvatures
+    cdef readonly object factors, curvatures
+    cdef object target
     cdef const double[:, ::1] lower, width
     cdef double[:, ::1] errors, softness, move, totals
     cdef double[:, :, ::1] r, u
     cdef double[:, :, ::1] aims  # in turn: the second-order terms, the aims, and the changes in u
     cdef double[::1] row_factors, row_curvatures
     cdef const double[::1] scores
-    cdef double parameter
+    cdef double parameter, trust
     cdef Phase phase
     cdef int threads
 
-    def __init__(self, target, lower, width, int threads):
-        if not target.shape == lower.shape == width.shape:
+    def __init__(self, target, lower, upper, sizes, double spread, int threads):
+        """Each β lies on one side of 0. It starts half way out, or less for a row of large size.
+
+        `spread` is about how large the errors may become.
+        """
+        if not target.shape == lower.shape == upper.shape:
             raise ValueError("The targets and the bounds do not match.")
-        self.lower, self.width, self.errors, self.threads = lower, width, target.copy(), threads
-        self.r = self.room = np.full((2, *target.shape), 0.5)
-        self.u = self.multipliers = np.maximum([-target, target], 0) + 1
+        self.lower, self.width = lower, upper - lower
+        self.target = target
+        self.errors = target.copy()
+        self.threads = threads
+        near_zero = np.array([lower == 0, lower != 0])
+        self.r = np.where(near_zero, 0.5 / sizes, 1 - 0.5 / sizes)
+        self.u = np.maximum([-target, target], 0) + spread * np.where(near_zero, sizes, 1)
         self.aims = np.zeros((2, *target.shape))
         self.softness, self.move = np.zeros((2, *target.shape))
         self.row_factors = self.factors = np.zeros(target.shape[1])
@@ -62,18 +71,46 @@ cdef class InteriorRows:
         """Try the step toward r u = 0. Return its steepest share, and its second-order term."""
         return self.run(PREDICT, scores, 0)[:2]
 
-    def aim(self, double product):
-        """Set `factors` for the step toward r u = `product`."""
+    def aim(self, double product, double trust):
+        """Set `factors` for the step toward r u = `product`, with this share of that term."""
+        self.trust = trust
         self.run(AIM, self.factors, product)
 
     def correct(self, scores):
         """Find that step. Return its steepest share, or NaN if rounding has ruined it."""
         steepest, total, _ = self.run(CORRECT, scores, 0)
-        return steepest + 0 * total
+        return steepest if isfinite(total) else NAN
 
     def advance(self, scores, double length):
         """Take it, and set `factors` and `curvatures` anew. Return Σ width r u, and the loss."""
         return self.run(ADVANCE, scores, length)[1:]
+
+    def set_scores(self, scores):
+        """Take the errors from these scores, and so drop the rounding that the steps have left."""
+        np.subtract(self.target, scores, out=np.asarray(self.errors))
+
+    def recentre(self, double product):
+        """Raise each r u to `product`, and put each β where that leaves it for its present error.
+
+        A room grows no more than its product does: a far row's β may have to stay tiny.
+        """
+        r, u, errors = np.asarray(self.r), np.asarray(self.u), np.asarray(self.errors)
+        small = 2 * product / (2 * product + abs(errors) + np.hypot(errors, 2 * product))
+        central = np.where([errors < 0, errors >= 0], small, 1 - small)
+        rooms = np.minimum(central, np.maximum(r, product / u))
+        is_smaller = np.array([rooms[0] < rooms[1], rooms[0] >= rooms[1]])
+        r[:] = np.where(is_smaller, rooms, 1 - rooms[::-1])
+        u[:] = product / r
+
+    def values(self):
+        """Return the sum of each row's β."""
+        cdef Py_ssize_t b, i
+        sums = np.zeros(self.errors.shape[1])
+        cdef double[::1] out = sums
+        for b in range(self.errors.shape[0]):
+            for i in range(self.errors.shape[1]):
+                out[i] += self.value(b, i)
+        return sums
 
     cdef tuple run(self, Phase phase, const double[::1] scores, double parameter):
         cdef Py_ssize_t task
@@ -93,8 +130,9 @@ cdef class InteriorRows:
         cdef Py_ssize_t first = task * TASK_ROWS, b, i
         cdef Py_ssize_t last = min(first + TASK_ROWS, self.errors.shape[1])
         cdef Totals totals = Totals(0, 0, 0)
-        for i in range(first, last if self.phase in (AIM, ADVANCE) else first):
-            self.row_factors[i] = self.row_curvatures[i] = 0
+        if self.phase in (AIM, ADVANCE):
+            for i in range(first, last):
+                self.row_factors[i] = self.row_curvatures[i] = 0
         for b in range(self.errors.shape[0]):
             if self.phase == PREDICT:
                 for i in range(first, last):
@@ -120,8 +158,8 @@ cdef class InteriorRows:
         totals.products += self.width[b, i] * (self.aims[0, b, i] + self.aims[1, b, i])
 
     cdef inline void aim_one(self, Py_ssize_t b, Py_ssize_t i) noexcept nogil:
-        self.aims[0, b, i] = (self.parameter - self.aims[0, b, i]) / self.r[0, b, i]
-        self.aims[1, b, i] = (self.parameter - self.aims[1, b, i]) / self.r[1, b, i]
+        self.aims[0, b, i] = (self.parameter - self.trust * self.aims[0, b, i]) / self.r[0, b, i]
+        self.aims[1, b, i] = (self.parameter - self.trust * self.aims[1, b, i]) / self.r[1, b, i]
         self.add_factor(b, i, self.wanted(b, i))
 
     cdef inline void correct_one(self, Py_ssize_t b, Py_ssize_t i, Totals* totals) noexcept nogil:
@@ -153,5 +191,9 @@ cdef class InteriorRows:
 
     cdef inline void add_factor(self, Py_ssize_t b, Py_ssize_t i, double error) noexcept nogil:
         """Add what β would be after the step, if the row's score stayed as it is."""
-        self.row_factors[i] += self.lower[b, i] + self.width[b, i] * (
-            self.r[0, b, i] + self.softness[b, i] * error)
+        self.row_factors[i] += self.value(b, i) + self.width[b, i] * self.softness[b, i] * error
+
+    cdef inline double value(self, Py_ssize_t b, Py_ssize_t i) noexcept nogil:
+        """Measure β from the bound that is 0, so that a tiny one keeps its digits."""
+        cdef double side = self.lower[b, i] == 0
+        return self.width[b, i] * (side * self.r[0, b, i] - (1 - side) * self.r[1, b, i])

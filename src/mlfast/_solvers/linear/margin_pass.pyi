@@ -1,28 +1,28 @@
-from mlfast._data.table import Pass, Table
+from mlfast._data.table import Table
 from mlfast._data.types import Doubles
+from mlfast._solvers.linear.margin_losses import MarginLoss
+from mlfast._solvers.linear.standard_rows import StandardRows
 
-class MarginPass(Pass):
+class MarginPass(StandardRows):
     def __init__(
         self,
         table: Table,
         centre: Doubles,
         scale: Doubles,
-        scores: int = ...,
-        blocks: int = ...,
-        hinge: bool = ...,
-        positive: int = ...,
-        remember: bool = ...,
+        loss: MarginLoss,
+        blocks: int,
+        remember: bool,
     ) -> None: ...
     def evaluate(
-        self,
-        theta: Doubles,
-        hessian: bool = ...,
-        threshold: float = ...,
-        extra: Doubles | None = ...,
+        self, theta: Doubles, hessian: bool, threshold: float, extra: Doubles | None = ...
     ) -> tuple[float, float, float, Doubles, Doubles | None]: ...
     def keep_curvatures(self) -> None: ...
     def hessian_times(self, direction: Doubles, extra: Doubles | None = ...) -> Doubles: ...
-    def multiply(self, theta: Doubles) -> Doubles: ...
-    def combine(
-        self, factors: Doubles, curvatures: Doubles | None = ...
-    ) -> tuple[Doubles, Doubles | None]: ...
+    def hessian_diagonal(self, theta: Doubles, extra: Doubles | None = ...) -> Doubles: ...
+    def dual_point(
+        self,
+        theta: Doubles,
+        step: Doubles,
+        extra: Doubles | None = ...,
+        extra_moves: Doubles | None = ...,
+    ) -> tuple[float, float, Doubles, Doubles]: ...

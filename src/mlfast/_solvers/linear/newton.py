@@ -1,9 +1,14 @@
-"""Newton's method for the logistic and squared hinge losses, in standardised features.
+"""Newton's method for the smooth losses of the linear classifiers, in standardised features.
 
 Where the Hessian is affordable, a step is solved from its Cholesky factor. Otherwise conjugate
-gradients find it, preconditioned by a sampled Hessian, by one block for all classes, or by a
-diagonal. With g the gradient and H that matrix, gᵀH⁻¹g / 2 is about what is left to gain. The
-residual is the square root of its ratio to the objective, so no change of units affects it.
+gradients find it, as in Nocedal and Wright's "Numerical Optimization", section 7.1.
+
+The slopes that a step predicts for the rows are dual variables, and their imbalance is the residual
+of the step's equations. So one pass measures the duality gap at the end of a step, which alone
+says that a fit has converged. The decrement √(gᵀH⁻¹g / 2f) only says when that pass is worthwhile.
+
+Most tables are solved with shortcuts: a sampled or guessed preconditioner, loose solves, and steps
+no longer than Newton's. At the first sign of trouble the method turns `careful`, and takes none.
 """
 
 import math
@@ -13,30 +18,40 @@ from typing import NamedTuple
 import numpy as np
 
 from mlfast._data.types import Doubles
-from mlfast._linalg.cholesky import Cholesky
-from mlfast._solvers.linear.design import Design, Scaling
+from mlfast._linalg.vectors import inner
+from mlfast._solvers.linear.design import Design
+from mlfast._solvers.linear.hessian import JITTER, Solver, divide_by, factorise
+from mlfast._solvers.linear.line_search import ROUNDING, Trial, search
+from mlfast._solvers.linear.optimality import (
+    ROUNDED_RESIDUAL,
+    DualPoint,
+    duality_gap,
+    imbalance_gap,
+    relative,
+)
+from mlfast._solvers.linear.scaling import Scaling
 
-# A line search wants this share of the gain that the slope promises, and gives up at this length.
-ENOUGH_GAIN, SHORTEST_STEP = 1e-2, 1e-12
-# A change in the objective below this share of it, or of a row's loss, may be rounding.
-ROUNDING = 1e-14
-# A residual that rounding keeps from falling counts as converged below this.
-ROUNDED_RESIDUAL = 1e-8
-# This share of the Hessian's diagonal is added to it, so that dependent columns get a bounded step.
-JITTER = 1e-12
-# After a step with a smaller residual, the Hessian has hardly changed, and is used once more.
-# For a preconditioner, the second bound is enough.
-SETTLED, ROUGHLY = 5e-3, 0.3
-# A Newton step gains half of what its slope promises. One that gains this share, and leaves this
-# share of the residual, was cut short by the jitter: the columns are nearly dependent.
-STALLED = 0.9
+# A step squares the decrement. The last one aims this far below tol.
+MARGIN = 100
+# Whatever tol is, a step is tested once its decrement is this small.
+LEAST_DECREMENT = 1e-7
+# After a step with a smaller decrement, the Hessian is near enough to precondition the next.
+SETTLED = 0.3
+# A Newton step ends on no slope. One that keeps this share of it was cut short by the jitter.
+STRAIGHT = 0.9
+# Ten steps are usual. After this many, the shortcuts are given up.
+QUICK_STEPS = 20
+# So many steps in a row that leave the objective, and this share of the decrement, end a fit.
+IDLE_STEPS, IDLE_SHARE = 4, 0.8
+# An exact step fails the test while rows of a squared hinge still cross their margins.
+EXACT_FAILURES = 2
 # Conjugate gradients cut their residual at least by this factor, in at most this many steps.
 LOOSEST_SOLVE, MAX_CONJUGATE_STEPS = 0.3, 500
-# Without a penalty, a residual that still falls this slowly at this size belongs to coefficients
+# What they leave may use this share of the rounding that the test allows.
+ROUNDING_SHARE = 0.01
+# Without a penalty, a decrement that still falls this slowly at this size belongs to coefficients
 # on their way to infinity: there it falls by 1/√e a step, and near a minimum it is squared.
-SLOW_FALL, SEPARATION_RESIDUAL = 0.4, 1e-6
-
-Solver = Callable[[Doubles], Doubles]
+SLOW_FALL, SEPARATION_DECREMENT = 0.4, 1e-6
 
 
 class Limits(NamedTuple):
@@ -73,122 +88,117 @@ class _Point(NamedTuple):
     threshold: float  # that of the blocks
     separates: bool
 
-    def residual(self, step: Doubles) -> float:
-        return math.sqrt(abs(inner(step, self.gradient)) / (2 * self.value or 1))
-
-
-def inner(a: Doubles, b: Doubles) -> float:
-    """Return the sum of a * b. Not by `@`: BLAS would wake its threads, which spin beside ours."""
-    return float(np.einsum("i,i", a.ravel(), b.ravel()))
-
-
-def penalty_gradient(scaling: Scaling, theta: Doubles) -> Doubles:
-    gradient: Doubles = theta * np.append(scaling.ridge, 0)[:, None]
-    if scaling.intercept_ridge:
-        origin = scaling.reference
-        gradient += origin * (scaling.intercept_ridge * inner(origin, theta))
-    return gradient
-
-
-def factorise(blocks: Doubles, scaling: Scaling, threads: int, jitter: float = JITTER) -> Solver:
-    """Return what solves with the penalty plus one block, or plus those of all pairs of classes."""
-    pairs, p = blocks.shape[:2]
-    ridge, k = np.append(scaling.ridge, 0), 1
-    if pairs == 1:
-        matrix = blocks[0].T.copy()
-    else:
-        k = math.isqrt(2 * pairs) + 1
-        first, second = np.triu_indices(k, 1)
-        grid = np.zeros((k, k, p, p))
-        grid[first, second] = grid[second, first] = -(np.triu(blocks) + np.triu(blocks, 1).mT)
-        grid[range(k), range(k)] = -grid.sum(axis=1)
-        matrix = grid.transpose(2, 0, 3, 1).reshape(p * k, p * k)
-    diagonal = matrix.reshape(-1)[:: p * k + 1]
-    diagonal += ridge.repeat(k)
-    diagonal += jitter * np.maximum(diagonal, diagonal[:-k].min(initial=1))
-    if not scaling.intercept:
-        diagonal[-k:] = 0  # which leaves those rows out
-    factor = Cholesky(matrix, np.zeros(p * k), threads)
-    return _with_intercept_ridge(
-        lambda values: factor.solve(values.reshape(p * k, -1)).reshape(values.shape), scaling
-    )
-
-
-def _with_intercept_ridge(solve: Solver, scaling: Scaling) -> Solver:
-    """Add that term by Sherman and Morrison's formula: with an offset in X it dwarfs the rest."""
-    if not scaling.intercept_ridge:
-        return solve
-    origin = scaling.reference
-    solved = solve(origin)
-    divisor = 1 / scaling.intercept_ridge + inner(origin, solved)
-
-    def solve_whole(values: Doubles) -> Doubles:
-        return solve(values - origin * (inner(solved, values) / divisor))
-
-    return solve_whole
-
 
 class Newton:
     """The mean loss of rows that weigh `weight` in all, plus the scaling's penalty.
 
     `exact` means that the design's blocks are its Hessian. `samples` is about how many rows those
-    of the pairs of classes may take together, or 0 for all.
+    of the pairs of classes may take together, or 0 for all. The gap is a share of the objective's
+    size, which is its magnitude plus `floor`.
     """
 
     def __init__(
-        self, design: Design, scaling: Scaling, weight: float, exact: bool, samples: int = 0
+        self,
+        design: Design,
+        scaling: Scaling,
+        weight: float,
+        limits: Limits,
+        *,
+        exact: bool = False,
+        samples: int = 0,
+        floor: float = 0.0,
     ) -> None:
-        self.design, self.scaling, self.weight = design, scaling, weight
-        self.exact, self.samples = exact, samples
+        self.design, self.scaling, self.weight, self.limits = design, scaling, weight, limits
+        self.exact, self.samples, self.floor = exact, samples, floor
+        self.careful = self.may_diverge = False
+        self.magnitudes: Doubles | None = None  # of the last dual point
+        self.solve: Solver | None = None
+        self.n_iter = 0
+        self.residual = 1.0
+        if scaling.has_outliers():
+            self._turn_careful()
 
-    def minimise(self, theta: Doubles, limits: Limits, unpenalised: bool = False) -> Outcome:
-        """Step until the residual is within `tol`. The step that is then in hand is still taken."""
-        tol = min(limits.tol, SEPARATION_RESIDUAL) if unpenalised else limits.tol
-        point = self._evaluate(theta, True, 1 / theta.shape[1])
-        if not point.value <= max(1, math.log(theta.shape[1])):  # then θ = 0 is a better start
-            point = self._evaluate(np.zeros_like(theta), True, 1 / theta.shape[1])
-        previous, n_iter, measured = math.inf, 0, point.blocks is not None
-        idle = stalled = False
+    def estimate(self, theta: Doubles) -> Doubles:
+        """Step until the decrement is within `tol`, which proves nothing."""
+        point = self._start(theta)
         while True:
+            step, decrement = self._find_step(point)
+            if decrement <= self.limits.tol:
+                return point.theta + step
+            following = self._search(point, step, decrement)
+            if following is None or self.n_iter >= self.limits.max_iter:
+                return (following or point).theta
+            point = following
+
+    def minimise(self, theta: Doubles, unpenalised: bool = False) -> Outcome:
+        """Step until the duality gap is within a share tol² of the objective."""
+        # A far row that is on its way to a loss of 0 looks like a separation, for a while.
+        self.may_diverge = unpenalised and not self.careful
+        tol = min(self.limits.tol, SEPARATION_DECREMENT) if unpenalised else self.limits.tol
+        point = self._start(theta)
+        best = Outcome(point.theta, 0, math.inf, False)
+        previous, idle, failed_tests = math.inf, 0, 0
+        while idle < IDLE_STEPS:
             if unpenalised and point.separates:
-                return Outcome(point.theta, n_iter, previous, False, True)
-            if fresh := point.blocks is not None or not measured:
-                solve = self._preconditioner(point, limits.threads)
-            step = solve(-point.gradient)
-            self.residual = residual = point.residual(step)
-            if idle and residual > previous / 2:
-                return Outcome(point.theta, n_iter, residual, residual <= ROUNDED_RESIDUAL)
-            if not self.exact and residual:
-                # Aim at what an exact last step would reach, and no further.
-                share = min(max(math.sqrt(residual), tol**1.5 / residual), LOOSEST_SOLVE)
-                step = self._conjugate_gradients(point.gradient, step, solve, share, limits, n_iter)
-                residual = point.residual(step) if stalled else residual
-            n_iter += 1
-            stop = limits.must_stop(n_iter, residual)
-            if residual <= tol and (fresh or not unpenalised):
-                separable = unpenalised and residual > SLOW_FALL * previous
-                return Outcome(point.theta + step, n_iter, residual, not separable, separable)
-            hessian = unpenalised or not (fresh and residual < (SETTLED if self.exact else ROUGHLY))
-            following = self._search(point, step, hessian and not stop)
-            if stop or following is None:
-                converged = not stop and residual <= ROUNDED_RESIDUAL
-                return Outcome((following or point).theta, n_iter, residual, converged)
-            gain = point.value - following.value
-            idle = fresh and gain <= ROUNDING * point.value
-            straight = gain > -STALLED * inner(step, point.gradient)
-            if self.exact and straight and residual > STALLED * previous:
-                # Products with the rows see a curvature that the Hessian's own rounding hides.
-                self.design.keep_curvatures()
-                self.exact, stalled = False, True
+                return Outcome(point.theta, self.n_iter, self.residual, False, True)
+            step, decrement = self._find_step(point)
+            if self.may_diverge and SLOW_FALL * previous < decrement <= SEPARATION_DECREMENT:
+                return Outcome(point.theta + step, self.n_iter, decrement, False, True)
+            if self.careful or decrement <= max(math.sqrt(tol / MARGIN), LEAST_DECREMENT):
+                residual = self._measure_gap(point, step)
+                failed_tests += 1
+                if residual < best.residual:
+                    best = Outcome(point.theta + step, 0, residual, residual <= tol)
+            stop = self.limits.must_stop(self.n_iter, self.residual)
+            if best.converged:
+                return best._replace(n_iter=self.n_iter)
+            following = self._search(point, step, decrement, last=stop)
+            if stop:
+                return Outcome((following or point).theta, self.n_iter, self.residual, False)
+            if following is None and self.careful:
+                break
+            following = following or point
+            gained = point.value - following.value > ROUNDING * self._size(point)
+            idle = 0 if gained or decrement < IDLE_SHARE * previous else idle + 1
+            if not self.careful and self._is_in_trouble(point, step, following, failed_tests):
+                self._turn_careful()
                 following = self._evaluate(following.theta, True, following.curvature)
-            point, previous = following, residual
+            point, previous = following, decrement
+        if best.residual <= ROUNDED_RESIDUAL:
+            return best._replace(n_iter=self.n_iter, converged=True)
+        return Outcome(point.theta, self.n_iter, best.residual, False)
+
+    def _is_in_trouble(
+        self, point: _Point, step: Doubles, following: _Point, failed_tests: int
+    ) -> bool:
+        is_straight = inner(step, following.gradient) < STRAIGHT * inner(step, point.gradient)
+        allowed = EXACT_FAILURES if self.exact else 0
+        return is_straight or failed_tests > allowed or self.n_iter >= QUICK_STEPS
+
+    def _turn_careful(self) -> None:
+        """Products with the rows see a curvature that the Hessian's own rounding hides."""
+        self.design.keep_curvatures()
+        self.careful = True
+        self.exact = False
+        self.samples = 0
+
+    def _start(self, theta: Doubles) -> _Point:
+        """Return the point at θ, or at 0 if θ is worse than any loss there."""
+        scores = theta.shape[1]
+        point = self._evaluate(theta, True, 1 / scores)
+        if point.value <= max(1, math.log(scores)) or self.floor:
+            return point
+        return self._evaluate(np.zeros_like(theta), True, 1 / scores)
+
+    def _size(self, point: _Point) -> float:
+        return abs(point.value) + self.floor
 
     def _evaluate(self, theta: Doubles, hessian: bool, curvature: float) -> _Point:
         threshold = curvature * theta.shape[1] / 2 / self.samples if self.samples else 0.0
         loss, mistakes, curvature, gradient, blocks = self.design.evaluate(
             theta, hessian, threshold * self.weight
         )
-        penalty = penalty_gradient(self.scaling, theta)
+        penalty = self.scaling.penalty_gradient(theta)
         value = loss / self.weight + inner(penalty, theta) / 2
         gradient = self._add(gradient, penalty)
         blocks = None if blocks is None else blocks / self.weight
@@ -202,13 +212,42 @@ class Newton:
         penalty[-1] *= self.scaling.intercept
         return penalty
 
-    def _preconditioner(self, point: _Point, threads: int) -> Solver:
-        if point.blocks is None:
-            ridge = np.append(self.scaling.ridge, 0)[:, None]
-            inverse = 1 / (ridge + (1 - ridge) * max(point.curvature, JITTER))
-            return _with_intercept_ridge(lambda values: values * inverse, self.scaling)
-        point.blocks[:, -1, -1] += point.threshold / 2  # what a pair has saved up, on average
-        solve = factorise(point.blocks, self.scaling, threads)
+    def _measure_gap(self, point: _Point, step: Doubles) -> float:
+        """Return the residual at the end of a step."""
+        sums = self.design.dual_point(point.theta, step)
+        dual = DualPoint(*(part / self.weight for part in sums))  # type: ignore[arg-type]
+        objective, gap = duality_gap(self.scaling, point.theta + step, dual)
+        self.magnitudes = dual.magnitudes
+        return relative(gap, abs(objective) + self.floor)
+
+    def _find_step(self, point: _Point) -> tuple[Doubles, float]:
+        """Return the step and the decrement."""
+        solve = self._preconditioner(point)
+        step = solve(-point.gradient)
+        decrement = self._decrement(point, step)
+        if not self.exact and decrement:
+            step = self._conjugate_gradients(point, step, solve, decrement)
+            decrement = self._decrement(point, step)
+        self.n_iter += 1
+        self.residual = decrement
+        return step, decrement
+
+    def _decrement(self, point: _Point, step: Doubles) -> float:
+        return relative(abs(inner(step, point.gradient)) / 2, self._size(point))
+
+    def _preconditioner(self, point: _Point) -> Solver:
+        if point.blocks is not None:
+            point.blocks[:, -1, -1] += point.threshold / 2  # what a pair has saved up, on average
+            solve = self.solve = factorise(point.blocks, self.scaling, self.limits.threads)
+        elif self.solve is not None:
+            solve = self.solve
+        elif self.careful:
+            solve = divide_by(
+                self.design.hessian_diagonal(point.theta) / self.weight, self.scaling, True
+            )
+        else:
+            variances = np.append(1 - self.scaling.ridge, 1)[:, None]
+            return divide_by(variances * max(point.curvature, JITTER), self.scaling, False)
         if point.theta.shape[1] == 1:
             return solve
 
@@ -220,20 +259,19 @@ class Newton:
         return solve_centred
 
     def _conjugate_gradients(
-        self,
-        gradient: Doubles,
-        direction: Doubles,
-        solve: Solver,
-        share: float,
-        limits: Limits,
-        n_iter: int,
+        self, point: _Point, direction: Doubles, solve: Solver, decrement: float
     ) -> Doubles:
-        """Solve H step = −gradient to this share. `direction` is the preconditioner's solution."""
-        rest, step = -gradient, np.zeros_like(gradient)
+        """Solve H step = −gradient. `direction` is the preconditioner's solution."""
+        aim = max(self.limits.tol / MARGIN, 1e-15)
+        share = aim / decrement if decrement**2 <= aim else math.sqrt(decrement)
+        share = min(share, LOOSEST_SOLVE)
+        if self.careful and self.magnitudes is None:
+            self._measure_gap(point, np.zeros_like(direction))
+        rest, step = -point.gradient, np.zeros_like(direction)
         first = size = inner(rest, direction)
         for taken in range(MAX_CONJUGATE_STEPS):
             sums = self.design.hessian_times(direction)
-            change = self._add(sums, penalty_gradient(self.scaling, direction))
+            change = self._add(sums, self.scaling.penalty_gradient(direction))
             curvature = inner(direction, change)
             if not (curvature > 0 and size > 0):
                 return step if taken else direction
@@ -241,23 +279,36 @@ class Newton:
             rest -= np.multiply(change, size / curvature, out=change)
             solved = solve(rest)
             size, before = inner(rest, solved), size
-            if size <= share**2 * first:
+            if size <= share**2 * first and self._hides_nothing(point, step, rest):
                 break
-            if limits.watch and taken % 8 == 7 and limits.watch(n_iter, self.residual):
+            watch = self.limits.watch
+            if watch and taken % 8 == 7 and watch(self.n_iter, self.residual):
                 break
             direction *= size / before
             direction += solved
         return step
 
-    def _search(self, point: _Point, step: Doubles, hessian: bool) -> _Point | None:
-        slope, length = inner(point.gradient, step), 1.0
-        allowance = ROUNDING * (point.value + (step.shape[1] > 1))
-        while length > SHORTEST_STEP:
-            trial = self._evaluate(point.theta + length * step, hessian, point.curvature)
-            change = trial.value - point.value
-            if change <= ENOUGH_GAIN * length * slope + allowance:
-                return trial
-            # The least of the parabola through the two values, kept within bounds.
-            least = -length * slope / 2 / (change - length * slope)
-            length *= min(least, 0.5) if least > 0.1 else 0.1
-        return None
+    def _hides_nothing(self, point: _Point, step: Doubles, rest: Doubles) -> bool:
+        """Tell whether what is left of the equations can be worth little beside the step."""
+        if not self.careful:
+            return True
+        assert self.magnitudes is not None
+        allowed = max(self.limits.tol**2 * self._size(point) / 4, -inner(step, point.gradient) / 10)
+        return imbalance_gap(self.scaling, rest, self.magnitudes * ROUNDING_SHARE) <= allowed
+
+    def _search(
+        self, point: _Point, step: Doubles, decrement: float, last: bool = False
+    ) -> _Point | None:
+        """Return a better point along the step, with the Hessian's blocks if they are wanted."""
+        fresh = point.blocks is not None
+        hessian = not last and (self.exact or self.careful or not fresh or decrement >= SETTLED)
+        latest = point
+
+        def attempt(length: float) -> Trial:
+            nonlocal latest
+            latest = self._evaluate(point.theta + length * step, hessian, point.curvature)
+            return Trial(length, latest.value, inner(latest.gradient, step))
+
+        start = Trial(0.0, point.value, inner(point.gradient, step))
+        found = search(attempt, start, self._size(point), self.careful and not self.may_diverge)
+        return None if found is None else latest

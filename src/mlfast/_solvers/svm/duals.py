@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from itertools import combinations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from mlfast._data.rows import as_dense
 from mlfast._data.types import Doubles, Indices
 from mlfast._runtime.pool import parallel_map
+from mlfast._solvers.linear.hypothesis import hypothesis
 from mlfast._solvers.svm.machine import Machine, SupportVectors
 from mlfast._solvers.svm.pairs import members_by_class, pose_pair
 from mlfast._solvers.svm.problem import Dual, DualSettings, Problem
@@ -84,8 +86,7 @@ def fit_classes(
     sizes = dict(zip(found, map(len, groups), strict=True))
     counts = np.array([sizes.get(label, 0) for label in present])
     by_class = np.concatenate([support[:0], *groups])
-    intercepts = np.array([result.intercept for result in duals])
-    return Fit(trainer.solution(support[by_class], counts, dual[:, by_class], intercepts), duals)
+    return Fit(trainer.solution(support[by_class], counts, dual[:, by_class], duals), duals)
 
 
 def _grown(earlier: Dual, growth: float, sign: Doubles, limits: Doubles) -> tuple[Doubles, Doubles]:
@@ -120,7 +121,11 @@ def fit_regression(
     result = solve(trainer.matrix, problem, settings)
     if result.stopped:
         result = best_so_far(trainer.matrix, problem, result, drafts.get(0), settings)
-    result = result._replace(coefs=result.coefs * unit, intercept=result.intercept * unit + offset)
+    result = result._replace(
+        coefs=result.coefs * unit,
+        intercept=result.intercept * unit + offset,
+        slopes=None if result.slopes is None else result.slopes * unit,
+    )
     return _single(trainer, result, bounds)
 
 
@@ -157,21 +162,28 @@ def fit_one_class(trainer: Trainer, weights: Doubles, nu: float, settings: DualS
     result = solve(trainer.matrix, problem, settings, start)
     # A row's decision is the intercept less its residual. The rows on the margin would take the
     # sign of the solver's error, so the boundary moves out past the last of them.
-    edge = result.intercept
+    edge, errors = result.intercept, ENTRY_ERRORS * _term_sizes(trainer, result, outside)
     if result.converged:  # the rows at their bounds weigh at most Σβ
-        edge = result.residuals[result.coefs < totals].max(initial=edge)
+        edge = (result.residuals + errors)[result.coefs < totals].max(initial=edge + errors.min())
     elif result.interrupted:  # the start is a density estimate, so any later step is usable too
-        edge = judge(trainer.matrix, problem, result.coefs, settings.threads, outside)[1]
+        edge = judge(trainer.matrix, problem, result, settings.threads, outside)[1] + errors.min()
     else:
         machine = Machine(trainer.kernel, _single(trainer, result, weights).solution)
         z = machine.decide(trainer.rows.X[trainer.rows.repeats.first], settings.threads)[:, 0]
         order = z.argsort()
         edge -= z[order[np.cumsum(totals[order])[:-1].searchsorted(outside, "right")]]
-    edge += ENTRY_ERRORS * trainer.matrix.largest * outside
+        edge += errors.min()
     return _single(trainer, result._replace(intercept=float(edge)), weights)
+
+
+def _term_sizes(trainer: Trainer, result: Dual, total: float) -> Doubles:
+    """Return a bound on the magnitudes of the terms in each row's decision, or one for all."""
+    if result.slopes is None:
+        return np.array([trainer.matrix.largest * total])
+    X: Any = trainer.rows.distinct
+    return hypothesis(abs(X), abs(as_dense(result.slopes)[0]), 0.0)
 
 
 def _single(trainer: Trainer, result: Dual, bounds: Doubles) -> Fit:
     support, dual = trainer.rows.repeats.spread(result.coefs[None], bounds)
-    counts, intercepts = np.array([len(support)]), np.array([result.intercept])
-    return Fit(trainer.solution(support, counts, dual, intercepts), [result])
+    return Fit(trainer.solution(support, np.array([len(support)]), dual, [result]), [result])

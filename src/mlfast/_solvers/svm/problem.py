@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlfast._data.types import Doubles, Indices
+from mlfast._data.types import Doubles, Indices, Matrix
 
 
 class DualSettings(NamedTuple):
@@ -40,6 +40,7 @@ class Dual(NamedTuple):
     converged: bool
     stopped: bool  # by the budget of steps or the watcher
     interrupted: bool  # by the watcher
+    slopes: Matrix | None = None  # one row, under the linear kernel
 
 
 class Problem(NamedTuple):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -12,10 +13,9 @@ from mlfast._kernel.cache import CachedGram
 from mlfast._kernel.gram import Gram
 from mlfast._kernel.operator import GivenOperator, KernelOperator
 from mlfast._runtime.pool import with_alarm
-from mlfast._solvers.linear.feature_space import LinearDual
-from mlfast._solvers.linear.newton import Limits
 from mlfast._solvers.svm.coarse import FEWEST_ROWS, coarse_start
 from mlfast._solvers.svm.decomposition import Decomposition, Stopped, extent
+from mlfast._solvers.svm.linear_kernel import solve_linear
 from mlfast._solvers.svm.problem import Dual, DualSettings, Problem
 
 # The automatic bound on pair updates: a few seconds of them, and far more for each row than any
@@ -41,11 +41,18 @@ def solve(
     """Solve from feasible `coefs`, or with Σβ = 0. Their `residuals`, if known, save a pass."""
     if isinstance(matrix, KernelOperator) and matrix.kernel.is_linear:
         _checked_bound(matrix, problem)
-        total = 0.0 if coefs is None else float(coefs.sum())
-        budget = settings.max_iter if settings.max_iter >= 0 else BUDGET
-        limits = Limits(settings.tol, budget, settings.threads, settings.watch)
-        if found := LinearDual(matrix.Y, *problem, total).solve(limits):
-            return Dual(*found, True, False, False)
+        by_pairs = partial(_solve_by_pairs, matrix)
+        return solve_linear(matrix.Y, problem, settings, by_pairs, coefs, residuals)
+    return _solve_by_pairs(matrix, problem, settings, coefs, residuals)
+
+
+def _solve_by_pairs(
+    matrix: KernelOperator | GivenOperator,
+    problem: Problem,
+    settings: DualSettings,
+    coefs: Doubles | None,
+    residuals: Doubles | None,
+) -> Dual:
     single, exact, places = prepare(matrix, problem, settings)
     # The first columns that a cache meets stay in it, and a sample's would be the wrong ones.
     caches = isinstance(single, CachedGram) and len(problem.rows) >= FEWEST_ROWS

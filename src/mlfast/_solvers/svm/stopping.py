@@ -13,9 +13,10 @@ from functools import partial
 
 import numpy as np
 
-from mlfast._data.types import Doubles
+from mlfast._data.rows import as_dense, take_rows
 from mlfast._kernel.operator import GivenOperator, KernelOperator
 from mlfast._runtime.pool import parallel_map
+from mlfast._solvers.linear.hypothesis import hypothesis
 from mlfast._solvers.svm.problem import Dual, DualSettings, Problem
 from mlfast._solvers.svm.solver import WIDEST_BLOCK, solve
 
@@ -93,27 +94,31 @@ def best_so_far(
             size = max(min(settings.max_iter, most), FEWEST_ROWS)
         drafted = _draft(matrix, problem, size, settings._replace(watch=None))
     if not stopped.steps and not drafted.stopped:
-        return stopped._replace(coefs=drafted.coefs, intercept=drafted.intercept)
-    candidates = stopped.coefs, drafted.coefs
-    judged = [judge(matrix, problem, coefs, settings.threads) for coefs in candidates]
-    best = int(judged[1][0] < judged[0][0])
-    return stopped._replace(coefs=candidates[best], intercept=judged[best][1])
+        best, intercept = drafted, drafted.intercept
+    else:
+        own, other = (judge(matrix, problem, each, settings.threads) for each in (stopped, drafted))
+        best, intercept = (drafted, other[1]) if other[0] < own[0] else (stopped, own[1])
+    return stopped._replace(coefs=best.coefs, intercept=intercept, slopes=best.slopes)
 
 
 def judge(
     matrix: KernelOperator | GivenOperator,
     problem: Problem,
-    coefs: Doubles,
+    dual: Dual,
     threads: int,
     total: float = 0.0,
 ) -> tuple[float, float]:
-    """Return the least loss of `coefs` on a sample, and the intercept that gives it.
+    """Return the least loss of a solve on a sample, and the intercept that gives it.
 
     `total` is Σβ.
     """
-    sample, support = problem.take(problem.sample(JUDGING_ROWS)), np.flatnonzero(coefs)
-    gram = matrix.exact_gram(WIDEST_BLOCK, threads)
-    residuals = sample.target - gram.product(sample.rows, problem.rows[support], coefs[support])
+    sample, support = problem.take(problem.sample(JUDGING_ROWS)), np.flatnonzero(dual.coefs)
+    if isinstance(matrix, KernelOperator) and dual.slopes is not None:
+        sums = hypothesis(take_rows(matrix.Y, sample.rows), as_dense(dual.slopes)[0], 0.0)
+    else:
+        gram = matrix.exact_gram(WIDEST_BLOCK, threads)
+        sums = gram.product(sample.rows, problem.rows[support], dual.coefs[support])
+    residuals = sample.target - sums
     share = total and sample.upper.sum() / problem.upper.sum()
     intercept = sample.best_intercept(residuals, total * share)
     return sample.loss(residuals - intercept), intercept

@@ -6,7 +6,6 @@ with fewer rows, and it makes whole-number weights and repeats the very same com
 
 from __future__ import annotations
 
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -21,6 +20,7 @@ from mlfast._kernel.tiles.compress import Compressed
 from mlfast._kernel.tiles.planning import DOUBLE, prefers_sparse, stored_as
 from mlfast._runtime.blas import blas_call
 from mlfast._solvers.svm.machine import SupportVectors
+from mlfast._solvers.svm.problem import Dual
 from mlfast._solvers.svm.repeats import Repeats
 from mlfast._solvers.svm.solver import WIDEST_BLOCK
 
@@ -70,7 +70,7 @@ class Trainer:
         if isinstance(kernel, Formula):
             if centred and kernel.is_linear:
                 self._centre = central_row(X)
-                X = self._about_centre(X)
+                X = about(X, self._centre)
             self.matrix = KernelOperator(kernel, X, threads, block=WIDEST_BLOCK)
         elif isinstance(kernel, UserFunction):
             self.matrix = GivenOperator(kernel(X, X), "kernel(X, X)")
@@ -78,31 +78,17 @@ class Trainer:
             self.matrix = GivenOperator(X, "X")
 
     def solution(
-        self, support: Indices, counts: Indices, dual: Doubles, intercepts: Doubles
+        self, support: Indices, counts: Indices, dual: Doubles, solves: list[Dual]
     ) -> SupportVectors:
-        """Complete the arrays of a machine with its support vectors and primal weights."""
+        """Complete the arrays of a machine with its support vectors and what each solve found."""
+        intercepts = np.array([solve.intercept for solve in solves])
         if not self.kernel.takes_rows:
             return SupportVectors(support, np.empty((0, 0)), counts, dual, intercepts, None)
         vectors = take_rows(self.rows.X, support, self._threads, FLOAT64)
         coef = None
         if self.kernel.is_linear:
-            with blas_call():
-                coef = _primal_weights(self._about_centre(vectors), counts, dual)
-                if self._centre is not None:
+            coef = stack_rows([solve.slopes for solve in solves])
+            if self._centre is not None:
+                with blas_call():
                     intercepts = intercepts - coef @ self._centre
         return SupportVectors(support, vectors, counts, dual, intercepts, coef)
-
-    def _about_centre(self, X: Matrix) -> Matrix:
-        return X if self._centre is None else about(X, self._centre)
-
-
-def _primal_weights(vectors: Matrix, counts: Indices, dual: Doubles) -> Matrix:
-    """Return a row for each pair of classes. Sparse vectors give sparse rows, beyond one."""
-    if len(dual) == 1:
-        return np.asarray(dual @ vectors)
-    like_vectors: Any = np.asarray if isinstance(vectors, np.ndarray) else csr_array
-    groups = [slice(*ends) for ends in pairwise([0, *np.cumsum(counts)])]
-    sums = stack_rows([like_vectors(dual[:, group]) @ vectors[group] for group in groups])
-    first, second = np.triu_indices(len(counts), 1)
-    weights: Matrix = sums[first * len(dual) + second - 1] + sums[second * len(dual) + first]
-    return weights

@@ -1,0 +1,81 @@
+"""How far to go along a direction in which a convex function falls.
+
+A length must meet Wolfe's two conditions: see Nocedal and Wright, "Numerical Optimization",
+section 3.1. The second matters where one far row is a wall across the way. A step that ends short
+of the wall learns nothing of it, and the next step would run into it again.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+# A change in the value below this share of its size may be rounding.
+ROUNDING = 1e-14
+# A length must give this share of the gain that the slope promises, and leave less of the slope.
+ENOUGH_GAIN, ENOUGH_FLATTENING, CAREFUL_FLATTENING = 1e-2, 0.9, 0.1
+# A whole step that leaves this share of the slope is too short. On an exponential it leaves 1 / e.
+SHORT_STEP = 0.25
+# These find a wall at 1e-30 of a step, and then its place to nine digits.
+MAX_TRIALS = 60
+# A careful search turns back from this many lengths that gain, but are past the least value.
+REFINEMENTS = 6
+
+
+class Trial(NamedTuple):
+    length: float
+    value: float
+    slope: float
+
+
+def search(
+    attempt: Callable[[float], Trial], start: Trial, size: float, careful: bool
+) -> Trial | None:
+    """Return the last trial that `attempt` made, or None if no length gains anything.
+
+    `size` is that of the function's terms, which sets its rounding. A `careful` search may go
+    beyond a whole step, and otherwise ends near the least value, where the nearest corner is.
+    """
+
+    def gains(trial: Trial) -> bool:
+        promised = trial.length * start.slope
+        return trial.value - start.value <= ENOUGH_GAIN * promised + ROUNDING * size
+
+    trial = attempt(1.0)
+    if gains(trial):
+        is_short = careful and trial.slope < SHORT_STEP * start.slope
+        return _lengthen(attempt, trial, gains) if is_short else trial
+    low, high = start, trial
+    flat = start.slope * (CAREFUL_FLATTENING if careful else ENOUGH_FLATTENING)
+    refinements = REFINEMENTS if careful else 0
+    for _ in range(MAX_TRIALS):
+        trial = attempt(_between(low, high))
+        if not gains(trial):
+            high = trial
+        elif trial.slope < flat:
+            low = trial
+        elif trial.slope <= -flat or not refinements:
+            return trial
+        else:
+            high, refinements = trial, refinements - 1
+    best = high if gains(high) else low
+    return attempt(best.length) if best.length else None
+
+
+def _between(low: Trial, high: Trial) -> float:
+    """Return the middle or, until a length has gained, the least of a parabola within bounds."""
+    if low.length:
+        return (low.length + high.length) / 2
+    promised = high.length * low.slope
+    least = -promised / 2 / (high.value - low.value - promised)
+    return high.length * (min(least, 0.5) if least > 0.1 else 0.1)
+
+
+def _lengthen(
+    attempt: Callable[[float], Trial], best: Trial, gains: Callable[[Trial], bool]
+) -> Trial:
+    """Double the length while the function still falls."""
+    for _ in range(MAX_TRIALS):
+        trial = attempt(2 * best.length)
+        if not (gains(trial) and trial.slope < 0):
+            return attempt(best.length)
+        best = trial
+    return best

@@ -1,0 +1,28 @@
+from mlfast._runtime.simd.micro_linear cimport LinearKernels
+
+cdef enum:
+    TILE_ROWS = 128  # enough to pay for adding a tile's products to the Hessian
+
+# A tile's rows, as a loss sees them. An array "by score" has TILE_ROWS entries for each score.
+cdef struct Scores:
+    Py_ssize_t count
+    const double* codes
+    const double* weights  # 0 from `count` to the end of the last vector
+    double* values  # by score: z, which `evaluate` replaces by the slopes w ∂loss/∂z
+    double* shares  # by score: what `times_curvature` needs
+    double* curvatures  # w ∂²loss/∂z², averaged over the scores; with one score, `shares` itself
+
+cdef struct Totals:
+    double loss
+    double mistakes  # 0 if the scores separate the classes
+    double slack
+
+
+cdef class MarginLoss:
+    cdef readonly Py_ssize_t scores
+    cdef const LinearKernels* kernels
+
+    cdef void evaluate(self, const Scores* rows, Totals* totals) noexcept nogil
+    cdef void times_curvature(self, const Scores* rows, double* moves) noexcept nogil
+    cdef void extrapolate(self, const Scores* rows, double* moves) noexcept nogil
+    cdef double slack(self, const Scores* rows, const double* z, const double* duals) noexcept nogil

@@ -1,0 +1,224 @@
+"""The smooth losses of the linear classifiers, on a tile of rows at a time.
+
+Beside its derivatives, each loss gives a row's part in the duality gap of `optimality`. A row's
+dual variable is any slope that its loss can have. Its slack, loss(z) + loss*(dual) − dual z, is 0
+if that is the slope at z, and positive otherwise (the inequality of Fenchel and Young).
+"""
+
+from libc.float cimport DBL_EPSILON
+from libc.math cimport fabs, log
+
+from mlfast._data.table cimport active_kernels, padded
+from mlfast._runtime.simd.micro_linear cimport RowTile
+
+# To first order, no probability changes by more than its own size over moves of up to this.
+cdef double LONGEST_MOVE = 0.5
+
+
+cdef class MarginLoss:
+    """A convex function of a row's `scores` scores and of its class code."""
+
+    def __cinit__(self):
+        self.scores = 1
+        self.kernels = active_kernels()
+
+    cdef void evaluate(self, const Scores* rows, Totals* totals) noexcept nogil:
+        """Add to the totals, and turn the scores into slopes, shares and curvatures."""
+
+    cdef void times_curvature(self, const Scores* rows, double* moves) noexcept nogil:
+        """Replace moves of the scores by the first-order changes in the slopes."""
+        cdef Py_ssize_t i
+        for i in range(rows.count):
+            moves[i] *= rows.shares[i]
+
+    cdef void extrapolate(self, const Scores* rows, double* moves) noexcept nogil:
+        """Add those changes to the slopes, as far as the results are slopes of this loss too."""
+
+    cdef double slack(self, const Scores* rows, const double* z, const double* duals) noexcept nogil:
+        """Return a bound on the slack of `duals` in rows that were evaluated at `z`."""
+        return 0
+
+
+cdef class TwoClassLoss(MarginLoss):
+    """A loss of the margin ±z, in which the class `positive` stands against all the others."""
+
+    cdef double positive
+
+    def __init__(self, double positive=1):
+        self.positive = positive
+
+    def __reduce__(self):
+        return type(self), (self.positive,)
+
+    cdef inline double sign(self, const Scores* rows, Py_ssize_t i) noexcept nogil:
+        return 2 * <int>(rows.codes[i] == self.positive) - 1
+
+    cdef void evaluate_margins(self, const Scores* rows, Totals* totals, bint hinge) noexcept nogil:
+        cdef double[TILE_ROWS] signs
+        cdef Py_ssize_t mistakes = 0, i
+        for i in range(rows.count):
+            signs[i] = self.sign(rows, i)
+            mistakes += signs[i] * rows.values[i] <= 0
+        for i in range(rows.count, padded(rows.count)):
+            rows.values[i] = signs[i] = 0
+        totals.mistakes += mistakes
+        totals.loss += self.kernels.margin_loss(
+            hinge, rows.values, signs, rows.weights, rows.curvatures, rows.count)
+
+
+cdef class Logistic(TwoClassLoss):
+    """log(1 + exp(−margin))."""
+
+    cdef void evaluate(self, const Scores* rows, Totals* totals) noexcept nogil:
+        self.evaluate_margins(rows, totals, False)
+
+    cdef void extrapolate(self, const Scores* rows, double* moves) noexcept nogil:
+        cdef Py_ssize_t i
+        for i in range(rows.count):
+            rows.values[i] += rows.curvatures[i] * limited(moves[i])
+
+    cdef double slack(self, const Scores* rows, const double* z, const double* duals) noexcept nogil:
+        return chi_square(duals, rows.values, rows.curvatures, rows.count)
+
+
+cdef class SquaredHinge(TwoClassLoss):
+    """max(0, 1 − margin)²."""
+
+    cdef void evaluate(self, const Scores* rows, Totals* totals) noexcept nogil:
+        self.evaluate_margins(rows, totals, True)
+
+    cdef void extrapolate(self, const Scores* rows, double* moves) noexcept nogil:
+        cdef double sign
+        cdef Py_ssize_t i
+        for i in range(rows.count):
+            sign = self.sign(rows, i)
+            rows.values[i] = sign * min(sign * (rows.values[i] + rows.curvatures[i] * moves[i]), 0)
+
+    cdef double slack(self, const Scores* rows, const double* z, const double* duals) noexcept nogil:
+        cdef double total = 0, change, surplus
+        cdef Py_ssize_t i
+        for i in range(rows.count):
+            change = duals[i] - rows.values[i]
+            surplus = max(self.sign(rows, i) * z[i] - 1, 0)
+            total += change * change / (4 * rows.weights[i]) + fabs(duals[i]) * surplus
+        return total
+
+
+cdef class Multinomial(MarginLoss):
+    """−log p of the row's own class, where p is the softmax of the scores. The shares are p.
+
+    As that p nears 1, 1 − p loses its digits. So the other classes' sum stands in for it.
+    """
+
+    def __init__(self, Py_ssize_t classes):
+        if classes < 3:
+            raise ValueError("Two classes have one score, and the logistic loss.")
+        self.scores = classes
+
+    def __reduce__(self):
+        return type(self), (self.scores,)
+
+    cdef void evaluate(self, const Scores* rows, Totals* totals) noexcept nogil:
+        cdef double* z = rows.values
+        cdef double* p = rows.shares
+        cdef RowTile tile = RowTile(p, self.scores, rows.count, TILE_ROWS)
+        cdef double[TILE_ROWS] tops, sums, below_top, own_shares, others
+        cdef double loss = 0
+        cdef Py_ssize_t mistakes = 0, a, i
+        for i in range(self.scores * TILE_ROWS):
+            p[i] = z[i]
+        self.kernels.softmax(&tile, tops, sums)
+        for i in range(rows.count):
+            below_top[i] = tops[i] - z[own(rows, i)]
+            own_shares[i] = p[own(rows, i)]
+            p[own(rows, i)] = others[i] = rows.curvatures[i] = 0
+        for a in range(self.scores):
+            for i in range(rows.count):
+                others[i] += p[a * TILE_ROWS + i]
+                z[a * TILE_ROWS + i] = rows.weights[i] * p[a * TILE_ROWS + i]
+                rows.curvatures[i] += z[a * TILE_ROWS + i] * (1 - p[a * TILE_ROWS + i])
+        for i in range(rows.count):
+            p[own(rows, i)] = own_shares[i]
+            z[own(rows, i)] = -rows.weights[i] * others[i]
+            rows.curvatures[i] += rows.weights[i] * own_shares[i] * others[i]
+            rows.curvatures[i] /= self.scores
+            mistakes += own_shares[i] <= 0.5
+            loss += rows.weights[i] * (
+                minus_log_rest(others[i]) if others[i] < 1e-4 else below_top[i] + log(sums[i]))
+        totals.loss += loss
+        totals.mistakes += mistakes
+
+    cdef void times_curvature(self, const Scores* rows, double* moves) noexcept nogil:
+        cdef Py_ssize_t a, i
+        self.subtract_mean(rows, moves)
+        for a in range(self.scores):
+            for i in range(rows.count):
+                moves[a * TILE_ROWS + i] *= rows.weights[i] * rows.shares[a * TILE_ROWS + i]
+
+    cdef void subtract_mean(self, const Scores* rows, double* moves) noexcept nogil:
+        cdef double[TILE_ROWS] own_moves, means
+        cdef Py_ssize_t a, i
+        for i in range(rows.count):
+            own_moves[i] = moves[own(rows, i)]
+            means[i] = 0
+        for a in range(self.scores):
+            for i in range(rows.count):
+                moves[a * TILE_ROWS + i] -= own_moves[i]
+                means[i] += rows.shares[a * TILE_ROWS + i] * moves[a * TILE_ROWS + i]
+        for a in range(self.scores):
+            for i in range(rows.count):
+                moves[a * TILE_ROWS + i] -= means[i]
+
+    cdef void extrapolate(self, const Scores* rows, double* moves) noexcept nogil:
+        cdef Py_ssize_t a, i
+        self.subtract_mean(rows, moves)
+        for a in range(self.scores):
+            for i in range(rows.count):
+                moves[a * TILE_ROWS + i] = limited(moves[a * TILE_ROWS + i])
+        self.times_curvature(rows, moves)
+        for a in range(self.scores):
+            for i in range(rows.count):
+                rows.values[a * TILE_ROWS + i] += moves[a * TILE_ROWS + i]
+
+    cdef double slack(self, const Scores* rows, const double* z, const double* duals) noexcept nogil:
+        cdef double[TILE_ROWS] masses
+        cdef double total = 0
+        cdef Py_ssize_t a, i
+        for a in range(self.scores):
+            for i in range(rows.count):
+                masses[i] = rows.weights[i] * rows.shares[a * TILE_ROWS + i]
+            total += chi_square(
+                duals + a * TILE_ROWS, rows.values + a * TILE_ROWS, masses, rows.count)
+        return total
+
+
+cdef inline Py_ssize_t own(const Scores* rows, Py_ssize_t i) noexcept nogil:
+    """Return the place of a row's own class in an array by score."""
+    return <Py_ssize_t>rows.codes[i] * TILE_ROWS + i
+
+
+cdef inline double limited(double move) noexcept nogil:
+    return min(max(move, -LONGEST_MOVE), LONGEST_MOVE)
+
+
+cdef inline double minus_log_rest(double x) noexcept nogil:
+    """Return −log(1 − x), for x below 1e-4."""
+    return x * (1 + x * (1 / 2.0 + x * (1 / 3.0 + x / 4)))
+
+
+cdef double chi_square(
+    const double* duals, const double* slopes, const double* variances, Py_ssize_t count
+) noexcept nogil:
+    """The slack of a logistic loss is a relative entropy, which Pearson's χ² bounds.
+
+    A difference in the last bits does not count. It would in a row that is given no chance.
+    """
+    cdef double[TILE_ROWS] terms
+    cdef double total = 0, change
+    cdef Py_ssize_t i
+    for i in range(count):
+        change = max(fabs(duals[i] - slopes[i]) - 8 * DBL_EPSILON * fabs(slopes[i]), 0)
+        terms[i] = change * change / (variances[i] + 1e-300)
+    for i in range(count):
+        total += terms[i]
+    return total

@@ -1,0 +1,183 @@
+"""The standardised features in which the classifiers are solved, and the penalty in them.
+
+θ has a row for each column in use, then one for the score at the centre, and a column for each
+score. Newton's method is the same in any such features, but for rounding. So the centre lies among
+the bulk of the rows: about a mean that a sentinel value has moved, they would lose their digits.
+"""
+
+import math
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from mlfast._data.rows import as_dense, stack_rows, take_rows
+from mlfast._data.statistics import ColumnStatistics, column_statistics, merge_statistics
+from mlfast._data.types import EPSILON, FLOAT64, Doubles, Indices, Matrix
+from mlfast._linalg.vectors import inner
+
+# A penalty on the intercept would silence a column whose mean is this many times its spread, such
+# as a timestamp. So for that penalty, such a column is measured from its mean.
+SILENCING_OFFSET = 2000
+# A column has outliers if its standard deviation is this many times its usual deviation, and the
+# least change in it that the penalty lets a score notice.
+OUTLYING = 300
+# Most rows lie within this many usual deviations.
+USUAL_SPREAD = 10
+# Enough rows to tell where the bulk of a column lies.
+SAMPLE_ROWS = 63
+
+
+def penalised_point(mean: Doubles, spread: Doubles) -> Doubles:
+    """Return the x whose score a penalty on the intercept holds down: mostly 0."""
+    far = (abs(mean) / SILENCING_OFFSET > spread) & (spread > EPSILON * abs(mean))
+    return np.where(far, mean, 0)
+
+
+class Survey(NamedTuple):
+    """What a first pass learns of some rows. `sample` holds a few of those that have weight."""
+
+    statistics: ColumnStatistics
+    sample: Matrix
+    rows: int
+    values: int
+
+    @classmethod
+    def of(cls, X: Matrix, weights: Doubles | None, threads: int = 1) -> Self:
+        sample = _thinned(X) if weights is None else take_rows(X, _thinned(np.flatnonzero(weights)))
+        return cls(column_statistics(X, weights, threads), sample, X.shape[0], X.size)
+
+    @classmethod
+    def merge(cls, parts: list[Self]) -> Self:
+        statistics, samples, rows, values = zip(*parts, strict=True)
+        sample = _thinned(stack_rows(samples))
+        return cls(merge_statistics(statistics), sample, sum(rows), sum(values))
+
+
+def _thinned(rows: Any) -> Any:
+    return rows[:: rows.shape[0] // SAMPLE_ROWS + 1]
+
+
+class Scaling(NamedTuple):
+    """The features (x − centre) scale, and the penalty on them beside the mean loss.
+
+    That penalty is ½ Σ ridge θ² + ½ intercept_ridge (reference · θ)², where the second score is
+    mostly the intercept. A feature's variance and its ridge add up to 1.
+    """
+
+    n_features: int
+    columns: Indices  # those in use
+    centre: Doubles
+    scale: Doubles
+    ridge: Doubles
+    intercept: bool
+    intercept_ridge: float
+    reference: Doubles
+    bulk: Doubles  # a feature's usual size, where outliers make its variance; 1 elsewhere
+    is_wide: bool  # whether there are more features than rows
+
+    @classmethod
+    def of(
+        cls,
+        survey: Survey,
+        damping: float,
+        intercept: bool,
+        intercept_scaling: float = math.inf,
+        drop_empty: bool = False,
+    ) -> Self:
+        """Return the scaling for the penalty ½ damping² (‖coef‖² + (intercept / scaling)²)."""
+        mean, spread = survey.statistics.anchor + survey.statistics.offset, survey.statistics.std
+        n = len(mean)
+        columns = np.flatnonzero((mean != 0) | (spread != 0)) if drop_empty else np.arange(n)
+        mean, spread = mean[columns], spread[columns]
+        if not intercept:
+            mean, spread = np.zeros_like(mean), np.hypot(mean, spread)
+        live = (spread > np.maximum(EPSILON * abs(mean), 1e-300)) | (damping > 0)
+        scale = live / np.where(live, np.hypot(spread, damping), 1)
+        ridge = np.where(live, np.square(damping * scale), 1)
+        centre, bulk = mean.copy(), np.ones(len(mean))
+        if len(large := np.flatnonzero(ridge < OUTLYING**-2)):
+            sample = as_dense(survey.sample[:, columns[large]]).astype(FLOAT64)
+            middle, deviation = _locate_bulk(sample, intercept)
+            usual = np.where(deviation > 0, np.maximum(deviation, damping), damping) * scale[large]
+            outlying = usual < 1 / OUTLYING
+            centre[large[outlying]] = middle[outlying]
+            bulk[large[outlying]] = np.where(usual > 0, usual, 1)[outlying]
+        intercept_ridge = min(damping / intercept_scaling, 1e100) ** 2 * intercept
+        reference = np.append((penalised_point(mean, spread) - centre) * scale, 1)[:, None]
+        return cls(
+            n,
+            columns,
+            centre,
+            scale,
+            ridge,
+            intercept,
+            intercept_ridge,
+            reference,
+            bulk,
+            len(columns) > survey.rows,
+        )
+
+    def has_outliers(self) -> bool:
+        return bool(self.bulk.min(initial=1) < 1)
+
+    def row_sizes(self, X: Matrix) -> Doubles:
+        """Return how many times further out than is usual each row lies, or 1 if that is few."""
+        sizes = np.ones(X.shape[0])
+        for j in np.flatnonzero(self.bulk < 1):
+            values = as_dense(X[:, [self.columns[j]]])[:, 0].astype(FLOAT64)
+            deviations = abs(values * self.scale[j] - self.centre[j] * self.scale[j])
+            np.maximum(sizes, deviations / self.bulk[j] / USUAL_SPREAD, out=sizes)
+        return sizes
+
+    def zeros(self, scores: int = 1) -> Doubles:
+        """Return the θ of the model that is 0 everywhere."""
+        return np.zeros((len(self.scale) + 1, scores))
+
+    def origin(self) -> Doubles:
+        """Return the features of x = 0, whose score is the intercept."""
+        return np.append(-self.centre * self.scale, 1)
+
+    def penalty_gradient(self, theta: Doubles) -> Doubles:
+        """Return the penalty's gradient. The penalty is half its inner product with θ."""
+        gradient = np.zeros(theta.shape)
+        np.multiply(theta[:-1], self.ridge[:, None], out=gradient[:-1])
+        if self.intercept_ridge:
+            gradient += self.reference * (self.intercept_ridge * inner(self.reference, theta))
+        return gradient
+
+    def to_model(self, theta: Doubles) -> tuple[Doubles, Doubles]:
+        """Return coef, with a row for each score, and the intercepts."""
+        coef = np.zeros((theta.shape[1], self.n_features))
+        coef[:, self.columns] = theta[:-1].T * self.scale
+        return coef, np.einsum("j,jk->k", self.origin(), theta)
+
+    def from_model(self, coef: Doubles, intercept: Doubles) -> Doubles:
+        slopes = coef[:, self.columns] * (self.scale > 0)
+        at_centre = (intercept + np.einsum("kj,j->k", slopes, self.centre)) * self.intercept
+        return np.vstack([(slopes / np.where(self.scale > 0, self.scale, 1)).T, at_centre])
+
+
+def _locate_bulk(sample: Doubles, centred: bool) -> tuple[Doubles, Doubles]:
+    """Return one of each column's ordinary values, or else 0, and their usual distance from it.
+
+    That is the median. But a sentinel value may fill most of a column, so the median of the
+    distinct values takes its place if that is smaller.
+    """
+    middle = np.zeros(sample.shape[1])
+    if centred:
+        ordered = np.sort(sample, axis=0)
+        median, distinct = ordered[len(ordered) // 2], _median_of_distinct(ordered)
+        middle = np.where(abs(distinct) < abs(median), distinct, median)
+    with np.errstate(over="ignore"):
+        distances = np.sort(abs(sample - middle), axis=0)
+    positive = np.where(distances > 0, distances, distances[-1])
+    return middle, _median_of_distinct(np.sort(positive, axis=0))
+
+
+def _median_of_distinct(ordered: Doubles) -> Doubles:
+    """Return it for each sorted column. Of two middle values, the smaller in magnitude counts."""
+    ranks = np.zeros(ordered.shape, np.intp)
+    np.cumsum(ordered[1:] > ordered[:-1], axis=0, out=ranks[1:])
+    is_middle = abs(2 * ranks - ranks[-1]) <= 1
+    places = np.where(is_middle, abs(ordered), np.inf).argmin(axis=0)
+    return np.asarray(ordered[places, np.arange(len(places))])

@@ -1,0 +1,146 @@
+"""The dual problem under the linear kernel: by pair updates, or in the space of the features.
+
+Either way, a solve has converged when its duality gap is within a share tol of its objective, and
+no pair of rows violates the optimality conditions by more than tol, or than rounding allows.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from mlfast._data.rows import as_doubles, squared_norms, take_rows
+from mlfast._data.table import Table
+from mlfast._data.types import Doubles, Matrix
+from mlfast._kernel.operator import combine_rows
+from mlfast._linalg.vectors import inner
+from mlfast._solvers.linear.classifiers import Objective, hessian_is_affordable
+from mlfast._solvers.linear.hinge import HingeProblem
+from mlfast._solvers.linear.newton import Limits
+from mlfast._solvers.linear.optimality import ROUNDED_RESIDUAL
+from mlfast._solvers.linear.scaling import Survey
+from mlfast._solvers.linear.support_vectors import LinearMachine
+from mlfast._solvers.svm.problem import Dual, DualSettings, Problem
+
+# With fewer rows, pair updates on the kernel's entries take less than the others' overhead.
+FEWEST_TALL_ROWS, FEWEST_WIDE_ROWS = 2000, 200
+# But their number grows with Σ bound ‖x‖², and at this much they take 10 ms on any number of rows.
+MOST_PAIR_STIFFNESS = 1e5
+# They take about ten steps for each row, or else very many.
+PAIR_STEPS_PER_ROW, FEWEST_PAIR_STEPS = 100, 20_000
+# If the gap is still wide, they go on this many times, each to at least this share of the last tol.
+TIGHTENINGS, TIGHTEST_SHARE = 4, 0.01
+# The automatic bound on iterations in the space of the features, where hundreds are many.
+MOST_ITERATIONS = 5000
+
+ByPairs: TypeAlias = Callable[[Problem, DualSettings, Doubles | None, Doubles | None], Dual]
+
+
+def solve_linear(
+    Y: Matrix,
+    problem: Problem,
+    settings: DualSettings,
+    by_pairs: ByPairs,
+    coefs: Doubles | None,
+    residuals: Doubles | None,
+) -> Dual:
+    """Do as `solver.solve`, for the problem's rows of Y. The result has slopes."""
+    is_whole = len(problem.rows) == Y.shape[0] and (np.diff(problem.rows) == 1).all()
+    X = Y if is_whole else take_rows(Y, problem.rows)
+    hinge, steps = _pose(X, problem, coefs), 0
+    if _suits_pairs(X, hinge):
+        dual = _try_pairs(X, problem, hinge, settings, by_pairs, coefs, residuals)
+        if dual.converged or dual.stopped:
+            return dual
+        steps = dual.steps
+    table = Table(as_doubles(X), None, None, settings.threads)
+    survey = cache(partial(Survey.of, table.X, None, table.threads))
+    budget = settings.max_iter if settings.max_iter >= 0 else steps + MOST_ITERATIONS
+    limits = Limits(settings.tol, budget, settings.threads, settings.watch).after(steps)
+    machine = LinearMachine(table, survey, hinge, Objective(1, True), limits, settings.tol**0.5)
+    machine.solve()
+    best, steps = machine.best, steps + machine.n_iter
+    stopped = machine.stopped and not machine.converged
+    return Dual(
+        best.beta,
+        best.errors + best.intercept,
+        best.intercept,
+        steps,
+        machine.converged,
+        stopped,
+        stopped and steps < budget,
+        _as_row(best.coef, X),
+    )
+
+
+def _pose(X: Matrix, problem: Problem, start: Doubles | None) -> HingeProblem:
+    hinge = HingeProblem(*problem[1:])
+    if start is None or problem.target.any():
+        return hinge
+    # The objective of one class may be 0. Its size is then the effect of one β on its own score,
+    # or 1, in which tol is measured.
+    effect = min(float(np.median(problem.upper * squared_norms(X))), 1) or 1
+    return hinge._replace(total=float(start.sum()), floor=effect * float(problem.upper.sum()))
+
+
+def _suits_pairs(X: Matrix, hinge: HingeProblem) -> bool:
+    m, n = X.shape
+    if hinge.epsilon and np.ptp(hinge.target) <= 2 * hinge.epsilon:  # then β = 0, at once
+        return True
+    if not hessian_is_affordable(m, n, X.size):
+        return isinstance(X, np.ndarray) or m < FEWEST_WIDE_ROWS
+    if m < 2 * n:
+        return True
+    stiffness = inner(hinge.upper - hinge.lower, squared_norms(X))
+    return m < FEWEST_TALL_ROWS and stiffness <= MOST_PAIR_STIFFNESS
+
+
+def _try_pairs(
+    X: Matrix,
+    problem: Problem,
+    hinge: HingeProblem,
+    settings: DualSettings,
+    by_pairs: ByPairs,
+    coefs: Doubles | None,
+    residuals: Doubles | None,
+) -> Dual:
+    """Return a solve that is neither converged nor stopped, if pair updates do not serve."""
+    gap_tol, tol, steps = max(settings.tol**0.5, ROUNDED_RESIDUAL), settings.tol / 2, 0
+    posed = hinge.with_margin(settings.tol**0.5)
+    problem = problem._replace(target=posed.target, epsilon=posed.epsilon)
+    shift = posed.target - hinge.target
+    residuals = None if residuals is None else residuals + shift
+    limit = settings.max_iter if settings.max_iter >= 0 else math.inf
+    budget = int(min(FEWEST_PAIR_STEPS + PAIR_STEPS_PER_ROW * len(shift), limit))
+    for _ in range(TIGHTENINGS + 1):
+        left = settings._replace(tol=tol, max_iter=budget - steps)
+        dual = by_pairs(problem, left, coefs, residuals)
+        coefs, residuals, steps = dual.coefs, dual.residuals, steps + dual.steps
+        slopes, residual = np.ravel(combine_rows(X, coefs[:, None], settings.threads)), math.inf
+        if not dual.converged:
+            break
+        errors, penalty = residuals - shift - dual.intercept, inner(slopes, slopes) / 2
+        residual = hinge.answer(slopes, dual.intercept, coefs, errors, penalty).residual
+        if residual <= gap_tol:
+            break
+        tol *= max((gap_tol / residual) ** 2 / 2, TIGHTEST_SHARE)
+    return dual._replace(
+        residuals=dual.residuals if dual.stopped else dual.residuals - shift,
+        steps=steps,
+        converged=residual <= gap_tol,
+        stopped=dual.interrupted or (dual.stopped and steps >= limit),
+        slopes=_as_row(slopes, X),
+    )
+
+
+def _as_row(slopes: Doubles, X: Matrix) -> Any:
+    """Keep the slopes of sparse rows sparse: there may be hundreds of pairs of classes."""
+    if isinstance(X, np.ndarray):
+        return slopes[None]
+    used = np.flatnonzero(slopes)
+    return csr_array((slopes[used], used, [0, len(used)]), shape=(1, len(slopes)))
