@@ -9,17 +9,67 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from catalogue import NAMES, X, fitted, outputs
+from catalogue import NAMES, fitted, outputs
+from catalogue import X as CATALOGUE_X
+from scipy import sparse
+from sklearn.pipeline import make_pipeline
 
 import mlfast
+
+
+def special_cases():
+    """Return the model, X, y and weights of each fit whose state the catalogue does not show.
+
+    The values use every bit, so that a search of a file's bytes finds them only where they are.
+    """
+    rng = np.random.RandomState(0)  # whose stream no release of NumPy changes
+    tall = rng.normal(size=(40, 3)) + np.array([1000, 0, 0])
+    y = tall[:, 1] + rng.normal(size=40)
+    wide = rng.normal(size=(8, 66))
+    thinned = sparse.csr_array(wide * (wide > 0))
+    keyed = np.column_stack([np.arange(40) % 3, tall])
+    with_lone_row = keyed.copy()
+    with_lone_row[7, 0] = 3
+    collinear = keyed.copy()  # which the groups' own solver leaves to an ordinary fit
+    collinear[::3, 3] = collinear[::3, 2] + 1e-7 * collinear[::3, 3]
+    scaled_ridge = make_pipeline(mlfast.FeatureScaler(), mlfast.Ridge())
+
+    def grouped(estimator, X=keyed, y=y, **options):
+        return mlfast.GroupedModel(estimator, by=0, **options), X, y, None
+
+    return {
+        "LinearRegression-tall": (mlfast.LinearRegression(), tall, y, None),
+        "LinearRegression-weighted": (mlfast.LinearRegression(), tall, y, rng.uniform(1, 2, 40)),
+        "LinearRegression-wide": (mlfast.LinearRegression(), wide, y[:8], None),
+        "Ridge-sparse": (mlfast.Ridge(), thinned, y[:8], np.arange(8.0) % 4),
+        "GroupedModel-LinearRegression": grouped(mlfast.LinearRegression(), collinear),
+        "GroupedModel-Ridge": grouped(mlfast.Ridge(), with_lone_row, fallback="all"),
+        "GroupedModel-FeatureScaler": grouped(mlfast.FeatureScaler(), y=None),
+        "GroupedModel-Pipeline": grouped(scaled_ridge),
+        "GroupedModel-RidgeCV": grouped(mlfast.RidgeCV()),
+        "GroupedModel-KernelRidge": grouped(mlfast.KernelRidge()),
+        "GroupedModel-SVR": grouped(mlfast.SVR()),
+        "GroupedModel-SVC": grouped(mlfast.SVC(), with_lone_row, y > 0),
+        "GroupedModel-LinearSVC": grouped(mlfast.LinearSVC(), y=y > 0),
+        "GroupedModel-LogisticRegression": grouped(
+            mlfast.LogisticRegression(), with_lone_row, y > 0
+        ),
+        "GroupedModel-multiclass": grouped(
+            mlfast.LogisticRegression(), with_lone_row, np.digitize(y, [-0.5, 0.5])
+        ),
+    }
+
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     folder.mkdir()
-    rows = X[:8] + 0.01
     models = {name: fitted(name) for name in NAMES}
+    recorded = {"X": CATALOGUE_X[:8] + 0.01}
+    for name, (model, X, y, weights) in special_cases().items():
+        models[name] = model.fit(X, y, weights)
+        recorded[f"{name} X"] = X[:8].toarray() if sparse.issparse(X) else X[:8]
     for name, model in models.items():
         mlfast.save(model, folder / f"{name}.mlfast")
         (folder / f"{name}.pickle").write_bytes(pickle.dumps(model))
-    recorded = {name: outputs(model, rows) for name, model in models.items()}
-    np.savez(folder / "outputs.npz", X=rows, **recorded)
+        recorded[name] = outputs(model, recorded.get(f"{name} X", recorded["X"]))
+    np.savez(folder / "outputs.npz", **recorded)

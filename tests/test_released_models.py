@@ -1,6 +1,7 @@
 """A model that a release saved or pickled opens whole, and predicts as it did."""
 
 import pickle
+from inspect import signature
 from pathlib import Path
 
 import numpy as np
@@ -25,14 +26,16 @@ def opened(path):
     return mlfast.load(path) if path.suffix == ".mlfast" else pickle.loads(path.read_bytes())
 
 
+@pytest.mark.filterwarnings("ignore:Trying to unpickle estimator Pipeline")
 @models_in(SAVED)
 def test_a_kept_model_predicts_as_it_did_and_can_be_stored_again(path, tmp_path):
     model = opened(path)
     mlfast.save(model, tmp_path / "again")
     with np.load(path.with_name("outputs.npz")) as recorded:
+        rows = recorded.get(f"{path.stem} X", recorded["X"])
         for copy in (model, mlfast.load(tmp_path / "again"), pickle.loads(pickle.dumps(model))):
-            assert_allclose(outputs(copy, recorded["X"]), recorded[path.stem], rtol=0, atol=1e-9)
-    assert clone(model).get_params().keys() == type(model)().get_params().keys()
+            assert_allclose(outputs(copy, rows), recorded[path.stem], rtol=0, atol=1e-9)
+    assert clone(model).get_params(deep=False).keys() == signature(type(model)).parameters.keys()
 
 
 @pytest.mark.filterwarnings("ignore:Trying to unpickle estimator Pipeline")
