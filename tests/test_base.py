@@ -109,3 +109,13 @@ def test_the_bar_goes_to_standard_error(capsys):
 def test_bad_monitoring_parameters(bad):
     with pytest.raises(ValueError, match=next(iter(bad))):
         Halving(**bad).fit(X, X[:, 0])
+
+
+@pytest.mark.parametrize(
+    "given", [{"mean_": 1.0}, {"n_features_in_": 3, "converged_": True}, {"feature_names_in_": []}]
+)
+def test_what_a_fit_sets_is_its_own_though_the_user_set_it_first(given):
+    model = Halving()
+    vars(model).update(given, note_="mine")
+    expected = Halving().fit(X, X[:, 0])._fitted_state()
+    assert model.fit(X, X[:, 0])._fitted_state() == expected

@@ -392,3 +392,13 @@ def test_string_dtype_labels(path):
     model = reloaded(mlfast.SVC().fit(X, labels), path)
     assert model.predict(X).tolist() == model.classes_[fitted("SVC").predict(X)].tolist()
     assert model.score(X, labels) == fitted("SVC").score(X, LABELS)
+
+
+@pytest.mark.parametrize("warm_start", [True, False])
+@pytest.mark.parametrize("name", ["GradientDescentRegressor", "LogisticRegression"])
+def test_a_fit_from_given_coefficients_is_saved(name, warm_start, path):
+    solved, model = fitted(name), make(name, warm_start=warm_start)
+    model.coef_, model.intercept_ = solved.coef_, solved.intercept_
+    model.fit(X, target_for(model))
+    assert (model.n_iter_ < solved.n_iter_) == warm_start
+    assert_array_equal(outputs(reloaded(model, path)), outputs(model))

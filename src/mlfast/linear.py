@@ -30,6 +30,7 @@ from mlfast._validation import (
     IN_PLACE,
     check_flag,
     check_integer,
+    check_matrix,
     check_option,
     check_random_state,
     check_real,
@@ -227,7 +228,7 @@ class GradientDescentRegressor(LinearModel):
     tol : float, default 1e-12
         Stop when the gradient is this share of the gradient at the best constant model.
     warm_start : bool, default False
-        Whether a fit starts from the previous fit's coefficients.
+        Whether a fit starts from `coef_` and `intercept_`: the previous fit's, or your own.
     max_time : float, optional
         The most seconds to spend.
     verbose : bool, default False
@@ -303,7 +304,8 @@ class GradientDescentRegressor(LinearModel):
         DivergenceError
             If a numeric `learning_rate` makes the cost rise.
         """
-        check = self._check_input if self._resumes() else self._check_fit_input
+        has_columns = self._resumes() and "_column_labels" in vars(self)  # not if coef_ was given
+        check = self._check_input if has_columns else self._check_fit_input
         X = check(X, sparse=True, **IN_PLACE)
         table = self._table(X, y, check_sample_weight(sample_weight, X.shape[0]))
         outcome = descend_on_table(table, self._settings(table.n_targets))
@@ -324,6 +326,15 @@ class GradientDescentRegressor(LinearModel):
     def _resumes(self) -> bool:
         return check_flag(self.warm_start, "warm_start") and "coef_" in vars(self)
 
+    def _start(self, n_targets: int) -> LinearSolution:
+        """Return the coefficients of the last fit, or those that the user has set."""
+        coef = check_matrix(np.atleast_2d(self.coef_), "coef_")
+        given = vars(self).get("intercept_", np.zeros(n_targets))
+        intercept = check_vector(np.atleast_1d(given), "intercept_")
+        if coef.shape != (n_targets, self.n_features_in_) or len(intercept) != n_targets:
+            raise ValueError("warm_start needs as many features and targets as the last fit.")
+        return LinearSolution(coef, intercept, None)
+
     def _settings(self, n_targets: int) -> DescentSettings:
         rate = start = None
         if isinstance(self.learning_rate, str):
@@ -331,9 +342,7 @@ class GradientDescentRegressor(LinearModel):
         else:
             rate = check_real(self.learning_rate, "learning_rate", above=0)
         if self._resumes():
-            start = LinearSolution(np.atleast_2d(self.coef_), np.atleast_1d(self.intercept_), None)
-            if start.coef.shape != (n_targets, self.n_features_in_):
-                raise ValueError("warm_start needs as many features and targets as the last fit.")
+            start = self._start(n_targets)
         return DescentSettings(
             check_flag(self.fit_intercept, "fit_intercept"),
             check_real(self.alpha, "alpha", at_least=0),
