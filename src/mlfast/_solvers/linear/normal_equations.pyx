@@ -39,7 +39,7 @@ cdef class NormalEquations:
     cdef bint intercept
 
     def __cinit__(self, moments, Py_ssize_t n, bint intercept, double alpha, int threads):
-        weight, self.unit, self.origin, self.offset, self.covariance, _ = moments
+        weight, self.unit, self.origin, self.offset, self.covariance = moments[:5]
         cdef double ridge = sqrt(alpha) / sqrt(weight), floor = 1 / MAX_CONDITION, spread
         cdef Py_ssize_t i
         # The last two rows hold the scale and the floors, since each array costs a microsecond.
