@@ -13,7 +13,7 @@ from test_linear import NIST, problem, read_nist
 
 import mlfast
 from mlfast import LinearRegression, Ridge, RidgeCV
-from mlfast._solvers.linear import direct, non_negative
+from mlfast._solvers.linear import direct, non_negative, sparse_moments
 
 
 @pytest.mark.parametrize("copies", [1, 3000])
@@ -26,7 +26,8 @@ def test_nist_certified_errors(data_file, name, copies):
     rest = re.search(r"Standard Deviation +(\S+)\s+R-Squared +(\S+)", text).groups()
     model = LinearRegression(fit_intercept=intercept)
     weights = None if copies == 1 else np.full(len(y) * copies, 1 / copies)
-    found = model.fit(np.tile(X, (copies, 1)), np.tile(y, copies), weights).summary()
+    model.fit(np.tile(X, (copies, 1)), np.tile(y, copies), weights)
+    found = model.summary(frequency_weights=copies > 1)
     certified = np.array([*stderr, *rest], float)
     rounding = 1e-14 * abs(y).max() * (certified[-2] == 0)
     ours = [*found.stderr, found.residual_std, found.r2]
@@ -46,13 +47,62 @@ def test_summary_equals_the_textbook_formulas(tmp_path, rows, noise):
     streamed = LinearRegression().partial_fit(X[:9], y[:9], weights[:9])
     mlfast.save(LinearRegression().fit(X, y, weights), tmp_path / "model")
     for model in mlfast.load(tmp_path / "model"), streamed.partial_fit(X[9:], y[9:], weights[9:]):
-        found = model.summary(0.8)
+        found = model.summary(0.8, frequency_weights=True)
         assert (found.names, found.dof) == (["intercept", "x0", "x1", "x2"], dof)
         assert_allclose(found.stderr, stderr, rtol=1e-7)
         assert_allclose(found.p, 2 * stats.t.sf(abs(coef.T) / stderr, dof), atol=1e-5)
         ends = np.moveaxis(stats.t.interval(0.8, dof, coef.T, stderr), 0, -1)
         assert_allclose(found.interval, ends, atol=1e-4 * stderr.min())
     assert "repeats" in str(found)
+
+
+def weighted_least_squares(A, y, weights):
+    """Return the standard errors, the residual deviation, the centred R² and the dof."""
+    roots, dof = np.sqrt(weights), np.count_nonzero(weights) - A.shape[1]
+    squares = np.linalg.lstsq(A * roots[:, None], y * roots)[1][0]
+    stderr = np.sqrt(squares / dof * np.linalg.inv(A.T * weights @ A).diagonal())
+    total = weights @ (y - np.average(y, weights=weights)) ** 2
+    return [*stderr, np.sqrt(squares / dof), 1 - squares / total, dof]
+
+
+@pytest.mark.parametrize("scale", [100, 1e-3])
+@pytest.mark.parametrize("route", ["fit", "partial_fit", "groups", "dask", "sparse iteration"])
+def test_summary_takes_weights_as_relative_precisions(monkeypatch, tmp_path, route, scale):
+    (X, y), weights = problem(90, 3), scale * (np.arange(90) % 4) ** 1.5
+    X[:, 0] += 1000
+    model, keyed = LinearRegression(), np.column_stack([np.zeros(90), X])
+    if route == "fit":
+        model.fit(X, y, weights)
+    elif route == "partial_fit":
+        model.fit(X[:9], y[:9], weights[:9]).partial_fit(X[9:], y[9:], weights[9:])
+    elif route == "groups":
+        groups = mlfast.GroupedModel(model, 0).fit(keyed[:9], y[:9], weights[:9])
+        model = groups.partial_fit(keyed[9:], y[9:], weights[9:])[0]
+    elif route == "dask":
+        blocks = pytest.importorskip("dask.array").from_array(X, (25, 3))
+        pytest.importorskip("mlfast.dask").fit(model, blocks, y, weights)
+    else:
+        monkeypatch.setattr(direct, "MAX_SPARSE_WORK", 0)
+        monkeypatch.setattr(direct, "MAX_SPARSE_RESCUE", 0)
+        monkeypatch.setattr(sparse_moments, "BLOCK_VALUES", 100)
+        assert model.fit(sparse.csr_array(X), y, weights).rank_ is None
+    mlfast.save(model, tmp_path / "model")
+    found = mlfast.load(tmp_path / "model").summary()
+    expected = weighted_least_squares(np.column_stack([np.ones(90), X]), y, weights)
+    assert_allclose([*found.stderr, found.residual_std, found.r2, found.dof], expected, rtol=1e-7)
+    assert "repeats" not in str(found)
+
+
+@pytest.mark.parametrize("constant", ["ones", "every dummy", "shares", None])
+def test_r2_is_centred_if_the_columns_span_a_constant(constant):
+    (X, y), weights = problem(90, 2), np.arange(90) % 4.0
+    shares = np.random.default_rng(0).dirichlet([1, 1, 1], 90)
+    columns = {"ones": np.full(90, 0.1), "every dummy": np.eye(3)[np.arange(90) % 3]}
+    A = np.column_stack([X, (columns | {"shares": shares, None: 1000 + shares[:, 0]})[constant]])
+    model = LinearRegression(fit_intercept=False).fit(A[:, [0, *range(A.shape[1])]], y, weights)
+    squares = weights @ (y - A @ np.linalg.solve(A.T * weights @ A, A.T * weights @ y)) ** 2
+    centre = np.average(y, weights=weights) if constant else 0
+    assert model.summary().r2 == pytest.approx(1 - squares / (weights @ (y - centre) ** 2))
 
 
 def test_summary_marks_what_the_data_cannot_identify():
@@ -80,7 +130,7 @@ def test_positive_meets_the_optimality_conditions(monkeypatch, shape, fit_interc
         monkeypatch.setattr(non_negative, "MAX_ROOT_COLUMNS", 0)
     model = Ridge(alphas, positive=True, fit_intercept=fit_intercept)
     if route == "partial_fit":
-        model.fit(X[:9], y[:9], weights[:9]).partial_fit(X[9:], y[9:], weights[9:])
+        model.partial_fit(X[:9], y[:9], weights[:9]).partial_fit(X[9:], y[9:], weights[9:])
     else:
         model.fit(X, y, weights)
     errors = (model.predict(X) - y).T * weights

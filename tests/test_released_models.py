@@ -9,8 +9,10 @@ import pandas as pd
 import pytest
 from catalogue import TARGETS, X, fitted, outputs, target_for
 from conftest import DATA
+from make_saved_models import special_cases
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
+from test_stored_rows import stored_values, values_in
 
 import mlfast
 
@@ -60,6 +62,42 @@ def test_other_released_models_predict_as_they_did(path):
 def test_an_old_model_goes_on_learning(name, suffix):
     old = opened(SAVED / "format-1" / f"{name}{suffix}").partial_fit(2 * X, TARGETS)
     assert_allclose(outputs(old), outputs(fitted(name).partial_fit(2 * X, TARGETS)), atol=1e-9)
+
+
+@pytest.mark.filterwarnings("ignore:Trying to unpickle estimator Pipeline")
+@pytest.mark.parametrize("suffix", [".mlfast", ".pickle"])
+@pytest.mark.parametrize(
+    "name", [name for name, case in special_cases().items() if hasattr(case[0], "partial_fit")]
+)
+def test_a_format_2_model_goes_on_learning_when_stored_again(name, suffix, tmp_path):
+    model, X, y, weights = special_cases()[name]
+    mlfast.save(opened(SAVED / "format-2" / f"{name}{suffix}"), tmp_path / "again")
+    more = X, None if y is None else y[::-1]
+    old = mlfast.load(tmp_path / "again").partial_fit(*more)
+    model.partial_fit(X, y, weights).partial_fit(*more)
+    assert_allclose(outputs(old, X), outputs(model, X), atol=1e-6)
+
+
+@pytest.mark.parametrize("suffix", [".mlfast", ".pickle"])
+@pytest.mark.parametrize("name", ["LinearRegression-tall", "GroupedModel-LinearRegression"])
+def test_a_tall_format_2_model_loses_its_row(name, suffix, tmp_path):
+    path, (_, X, y, _) = SAVED / "format-2" / f"{name}{suffix}", special_cases()[name]
+    values = np.append(X[:, -3:], y)
+    assert values_in(path.read_bytes(), values)
+    assert not stored_values(opened(path), values, tmp_path)
+
+
+def test_a_model_that_did_not_count_its_rows_says_how_it_counts_weights():
+    model, X, y, _ = special_cases()["LinearRegression-tall"]
+    found = opened(SAVED / "format-2" / "LinearRegression-tall.mlfast").summary()
+    assert_allclose(found.stderr, model.fit(X, y).summary().stderr)
+    assert found.frequency_weights
+    model, X, y, weights = special_cases()["LinearRegression-weighted"]
+    old = opened(SAVED / "format-2" / "LinearRegression-weighted.mlfast")
+    with pytest.raises(ValueError, match="did not count its rows"):
+        old.summary()
+    expected = model.fit(X, y, weights).summary(frequency_weights=True)
+    assert_allclose(old.summary(frequency_weights=True).stderr, expected.stderr)
 
 
 def test_a_pickle_from_a_newer_format_is_refused():

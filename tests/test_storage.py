@@ -14,7 +14,7 @@ from functools import cache
 import numpy as np
 import pandas as pd
 import pytest
-from catalogue import LABELS, NAMES, SPARSE, X, fitted, make, outputs
+from catalogue import LABELS, NAMES, SPARSE, X, fitted, make, outputs, target_for
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
@@ -64,7 +64,7 @@ def npy(array):
 
 def seal_parts(path, tree, arrays):
     members = {f"{number}.npy": npy(array) for number, array in enumerate(arrays)}
-    seal(path, {"model.json": json.dumps({"format": 2, "model": tree}), **members})
+    seal(path, {"model.json": json.dumps({"format": 3, "model": tree}), **members})
 
 
 def members_of(model, path):
@@ -218,7 +218,7 @@ def test_foreign_and_newer_files(path):
     path.write_bytes(pickle.dumps(fitted("FeatureScaler")))
     with pytest.raises(ValueError, match=r"not written by mlfast\.save"):
         mlfast.load(path)
-    seal(path, {"model.json": '{"format": 3}'})
+    seal(path, {"model.json": '{"format": 4}'})
     with pytest.raises(ValueError, match="newer mlfast"):
         mlfast.load(path)
 

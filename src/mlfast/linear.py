@@ -11,9 +11,14 @@ import numpy as np
 from mlfast._data.table import Table
 from mlfast._data.types import Doubles
 from mlfast._estimator.base import atomic_fit
-from mlfast._estimator.linear_model import DirectModel, LinearModel, check_streamed_width
+from mlfast._estimator.linear_model import (
+    NOTHING_KEPT,
+    DirectModel,
+    LinearModel,
+    check_streamed_width,
+)
 from mlfast._runtime.threads import thread_count
-from mlfast._solvers.linear.inference import RegressionSummary, describe
+from mlfast._solvers.linear.inference import RegressionSummary, describe, describe_exact_fit
 from mlfast._solvers.linear.moments import Moments, measure
 from mlfast._solvers.linear.scaled_descent import (
     DescentOutcome,
@@ -22,9 +27,7 @@ from mlfast._solvers.linear.scaled_descent import (
     descend_on_table,
 )
 from mlfast._solvers.linear.standard_form import LinearSolution
-from mlfast._solvers.linear.summary import (
-    LinearSummary,
-)
+from mlfast._solvers.linear.summary import KeptRows, LinearSummary
 from mlfast._storage.state import State
 from mlfast._validation import (
     IN_PLACE,
@@ -94,16 +97,21 @@ class LinearRegression(DirectModel):
         self.n_jobs = n_jobs
         self.positive = positive
 
-    def summary(self, coverage: float = 0.95) -> RegressionSummary:
+    def summary(
+        self, coverage: float = 0.95, *, frequency_weights: bool = False
+    ) -> RegressionSummary:
         """Return the coefficients with their standard errors, tests and confidence intervals.
 
-        They assume independent errors of one variance. A weight counts as that many repeats of its
-        row. X is not read again, so this also works after `partial_fit`, Dask and `load`.
+        They assume independent errors, whose variances are inversely proportional to the sample
+        weights. X is not read again, so this also works after `partial_fit`, Dask and `load`.
 
         Parameters
         ----------
         coverage : float, default 0.95
             How often such an interval holds the true coefficient.
+        frequency_weights : bool, default False
+            Whether a weight counts as that many repeats of its row. By default it is a relative
+            precision, so multiplying all the weights by one number changes no error or test.
 
         Returns
         -------
@@ -116,14 +124,24 @@ class LinearRegression(DirectModel):
             raise ValueError(f"coverage must be less than 1, not {coverage}.")
         if self.positive:
             raise ValueError("summary needs positive=False: its formulas ignore the constraint.")
+        repeats = check_flag(frequency_weights, "frequency_weights")
         n, threads = self.n_features_in_, thread_count(self.n_jobs)
-        moments = self._kept_summary().content
-        if not isinstance(moments, Moments):
-            check_streamed_width(n, "summary")
-            moments = measure(Table(*moments, threads), rooted=False)
         names = self._column_labels or [f"x{j}" for j in range(n)]
         intercept = self.intercept_ if self.fit_intercept or np.any(self.intercept_) else None
-        return describe(moments, names, self.coef_, intercept, coverage, threads)
+        kept = self._kept()
+        if isinstance(kept, KeptRows):
+            check_streamed_width(n, "summary")
+            kept = measure(Table(*kept, threads), rooted=False)
+        if kept is not None:
+            return describe(kept, names, self.coef_, intercept, coverage, repeats, threads)
+        if self.rank_ is not None and not repeats:
+            n_independent = self.rank_ + (intercept is not None)
+            if vars(self).get("_row_count") == n_independent:
+                return describe_exact_fit(names, self.coef_, intercept, self.rank_, coverage)
+        raise ValueError(
+            f"summary needs the rows' moments, which this model lacks. {NOTHING_KEPT} Use "
+            "partial_fit in place of fit."
+        )
 
 
 class Ridge(DirectModel):

@@ -13,7 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mlfast._data.finite import require_finite
-from mlfast._data.statistics import ColumnStatistics, column_statistics, merge_statistics
+from mlfast._data.statistics import (
+    ColumnStatistics,
+    column_statistics,
+    merge_statistics,
+    without_extremes,
+)
 from mlfast._data.types import Doubles, Floats, Matrix, is_sparse
 from mlfast._estimator.base import Transformer, atomic_fit, atomic_update
 from mlfast._runtime.pool import parallel_map
@@ -114,6 +119,11 @@ class FeatureScaler(Transformer):
         """
         fitted = self.__sklearn_is_fitted__()
         X = (self._check_input if fitted else self._check_fit_input)(X, sparse=True, **IN_PLACE)
+        if fitted and self._uses_extremes() and not self._has_extremes:
+            raise ValueError(
+                f"center={self.center!r} and scale={self.scale!r} need each column's extremes, "
+                "which were not kept under the earlier settings. Fit it again."
+            )
         seen = [ColumnStatistics(**self._statistics)] if fitted else []
         weights = check_sample_weight(sample_weight, X.shape[0], allow_all_zero=True)
         return self._fit_summary(self._merge([*seen, self._measure(X, weights)]))
@@ -173,6 +183,7 @@ class FeatureScaler(Transformer):
     def _check_state(cls, state: State) -> None:
         state.array("center_", state.n)
         state.require("scale_", (state.array("scale_", state.n) > 0).all())
+        state.instance("_has_extremes", bool)
         state.fields("_statistics")
         for field in ColumnStatistics._fields:
             values = state.array(f"_statistics.{field}", state.n, finite=False)
@@ -204,13 +215,21 @@ class FeatureScaler(Transformer):
             raise ValueError(f"The range of column {span.argmax()} of X is too large for float64.")
         mean = np.clip(statistics.anchor + statistics.offset, low, high)
         center = {"mean": mean, "min": low, None: np.zeros_like(low)}[self.center]
-        largest = np.maximum(high - center, center - low)
-        scale = {"std": statistics.std, "range": span, "max": largest, None: 1.0}[self.scale]
+        if self.scale == "max":
+            scale: Any = np.maximum(high - center, center - low)
+        else:
+            scale = {"std": statistics.std, "range": span, None: 1.0}[self.scale]
         varies = span > NOISE_EPSILONS * statistics.epsilon * np.maximum(-low, high)
         self.center_: Doubles = center
-        self.scale_: Doubles = np.where(varies & (np.asarray(scale) > 0), scale, 1.0)
+        self.scale_: Doubles = np.where(varies & (scale > 0), scale, 1.0)
+        self._has_extremes: bool = self._uses_extremes()
+        if not self._has_extremes:
+            statistics = without_extremes(statistics, NOISE_EPSILONS)
         self._statistics: dict[str, Doubles] = statistics._asdict()
         return self
+
+    def _uses_extremes(self) -> bool:
+        return self.center == "min" or self.scale in ("range", "max")
 
     def _apply(
         self, X: Matrix, first: np.ufunc, a: Doubles, second: np.ufunc, b: Doubles

@@ -9,7 +9,8 @@ from collections import namedtuple
 
 import numpy as np
 
-from libc.math cimport INFINITY, isnan, sqrt
+from libc.float cimport DBL_MAX
+from libc.math cimport INFINITY, fabs, isnan, sqrt
 
 from mlfast._data.finite import require_finite
 
@@ -193,3 +194,24 @@ def merge_statistics(parts):
                                    fields[i, 3, j], fields[i, 4, j], fields[i, 5, j], 0, 0))
         write(out, j, column)
     return ColumnStatistics._make(result)
+
+
+def without_extremes(statistics, double noise_epsilons):
+    """Return the statistics with made-up `low` and `high`, since the true ones are rows' values.
+
+    They still hold the mean between them, and are still more than `noise_epsilons` apart if the
+    true ones were. So they merge, and give the same mean and deviation.
+    """
+    result = np.array(statistics)
+    cdef double[:, ::1] out = result
+    cdef double low, high, mean, reach, noise
+    cdef Py_ssize_t j
+    for j in range(out.shape[1]):
+        low, high = out[1, j], out[2, j]
+        noise = noise_epsilons * out[6, j]
+        if high - low > noise * max(-low, high):
+            mean = out[3, j] + out[4, j]
+            reach = max(out[5, j] / 2, 2 * noise * fabs(mean), 5e-324)
+            out[1, j] = max(mean - reach, -DBL_MAX)
+            out[2, j] = min(mean + reach, DBL_MAX)
+    return ColumnStatistics._make([result[j] for j in range(7)])

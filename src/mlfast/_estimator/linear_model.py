@@ -17,8 +17,10 @@ from mlfast._solvers.linear.standard_form import LinearSolution
 from mlfast._solvers.linear.summary import (
     KeptRows,
     LinearSummary,
+    RowCount,
     merge_summaries,
     summarise,
+    without_rows,
 )
 from mlfast._storage.state import State
 from mlfast._validation import (
@@ -31,6 +33,10 @@ from mlfast._validation import (
 
 # The moments of this many columns take 0.8 GB, and a pass holds several.
 MAX_STREAMED_COLUMNS = 10_000
+NOTHING_KEPT = (
+    "fit keeps no rows, and so keeps nothing of a wide table, a large sparse one, or one with only "
+    "one or two distinct rows."
+)
 
 
 class LinearModel(Regressor):
@@ -95,13 +101,15 @@ class LinearModel(Regressor):
 
 
 class DirectModel(LinearModel):
-    """A fit keeps `_moments`, or if it measured none, `_rows`. An old model may have neither."""
+    """A model keeps `_moments`. If those are None, `partial_fit` keeps `_rows`, and `fit` only
+    `_row_count`. An old model may have neither."""
 
     copy_X: bool
     tol: float
     positive: bool
     _moments: dict[str, Any] | None
     _rows: dict[str, Any]
+    _row_count: int
     rank_: int | None
 
     def _objective(self) -> LeastSquares:
@@ -116,7 +124,7 @@ class DirectModel(LinearModel):
 
     @atomic_fit
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Solve for the coefficients.
+        """Solve for the coefficients. The model keeps no row.
 
         Parameters
         ----------
@@ -143,6 +151,9 @@ class DirectModel(LinearModel):
         The rows are read once, into a QR factor, so the answer is not refined as `fit`'s is. While
         the rows take less room than that factor would, the model keeps a copy of them instead.
 
+        It goes on from `fit` too, unless that could keep nothing but rows: on a wide table, a
+        large sparse one of over 1,000 columns, one or two rows, or rows that are all equal.
+
         Parameters
         ----------
         X : array-like or sparse matrix of shape (n_rows, n_features)
@@ -163,11 +174,16 @@ class DirectModel(LinearModel):
         if summary is None:
             return self
         if not fitted:
-            return self._fit_summary(summary)
+            return self._update(summary)
         targets, before = 1 if summary.vector else np.shape(y)[1], np.size(self.intercept_)
         if targets != before:
             raise ValueError(f"y has {targets} target(s), but earlier y had {before}.")
-        return self._fit_summary(self._merge([self._kept_summary(), summary]))
+        if (kept := self._kept()) is None:
+            raise ValueError(
+                f"partial_fit cannot go on from this model. {NOTHING_KEPT} Use partial_fit from "
+                "the start, in place of fit."
+            )
+        return self._update(self._merge([LinearSummary(kept, self.coef_.ndim == 1), summary]))
 
     @classmethod
     def _check_state(cls, state: State) -> None:
@@ -184,6 +200,10 @@ class DirectModel(LinearModel):
             state.array("_moments.offset", width)
             state.array("_moments.matrix", width, width)
             state.instance("_moments.rooted", bool)
+            n_rows = state.instance("_moments.n_rows", float)
+            state.require("_moments", math.isnan(n_rows) or 1 <= n_rows < math.inf)
+        elif "_row_count" in state.unchecked:
+            state.count("_row_count")
         elif "_rows" in state.unchecked:
             state.fields("_rows")
             rows = state.array("_rows.X", None, state.n, sparse=True).shape[0]
@@ -197,29 +217,39 @@ class DirectModel(LinearModel):
         return summarise(table)
 
     def _fit_summary(self, summary: LinearSummary) -> Self:
+        """Do as `fit`, for the rows that a summary stands for."""
+        content, n, threads = summary.content, self.n_features_in_, thread_count(self.n_jobs)
+        if isinstance(content, KeptRows):
+            table = Table(*content, threads)
+            return self._keep(*solve_directly(table, self._objective()), summary.vector)
+        solution = solve_summary(content, n, self._objective(), threads)[0]
+        return self._keep(solution, without_rows(content, n), summary.vector)
+
+    def _update(self, summary: LinearSummary) -> Self:
+        """Solve, and keep all that `partial_fit` needs in order to go on."""
         n, threads = self.n_features_in_, thread_count(self.n_jobs)
         solved = solve_summary(summary.content, n, self._objective(), threads)
         return self._keep(*solved, summary.vector)
 
-    def _keep(self, solution: LinearSolution, content: Moments | KeptRows, vector: bool) -> Self:
+    def _keep(
+        self, solution: LinearSolution, content: Moments | KeptRows | RowCount, vector: bool
+    ) -> Self:
         self._adopt(solution, vector)
         self.rank_ = solution.rank
+        self._moments = None
         if isinstance(content, Moments):
             self._moments = content._asdict()
             self.__dict__.pop("_rows", None)
+        elif isinstance(content, KeptRows):
+            self._rows = content._asdict()
         else:
-            self._moments, self._rows = None, content._asdict()
+            self._row_count = content.n_rows
         return self
 
-    def _kept_summary(self) -> LinearSummary:
+    def _kept(self) -> Moments | KeptRows | None:
         if self._moments is not None:
-            return LinearSummary(Moments(**self._moments), self.coef_.ndim == 1)
-        if "_rows" not in vars(self):
-            raise ValueError(
-                "partial_fit and summary cannot go on from this model: an earlier mlfast fitted it "
-                "on wide, or large and sparse, X and kept nothing of the rows. Fit it again."
-            )
-        return LinearSummary(KeptRows(**self._rows), self.coef_.ndim == 1)
+            return Moments(**self._moments)
+        return KeptRows(**self._rows) if "_rows" in vars(self) else None
 
 
 def check_streamed_width(n_features: int, user: str = "a fit in chunks") -> None:

@@ -38,8 +38,45 @@ def _named(fields: str, values: Any) -> dict[str, Any]:
     return dict(zip(fields.split(), values, strict=True))
 
 
+def _forget_the_rows(fitted: Fitted) -> None:
+    """Format 2 took moments about a training row, did not count rows, and kept those of weight 0.
+
+    The other rows of a wide fit stay, so that its `partial_fit` can go on.
+    """
+    if fitted.get("_moments") is not None:
+        fitted["_moments"] = _about_the_mean(fitted["_moments"]) | {"n_rows": np.nan}
+    if "_stages" in fitted:
+        fitted["_stages"] = [
+            stage | {"batch": _groups_about_their_means(stage["batch"])}
+            for stage in fitted["_stages"]
+        ]
+    rows = fitted.get("_rows")
+    if isinstance(rows, dict) and rows["weights"] is not None:
+        used = rows["weights"] != 0
+        fitted["_rows"] = {name: values[used] for name, values in rows.items()}
+    if "_statistics" in fitted:
+        fitted["_has_extremes"] = True
+
+
+def _groups_about_their_means(batch: Fitted) -> Fitted:
+    if "origin" not in batch:
+        return batch
+    groups = np.size(batch["weight"])
+    # The rank is read only for a group whose moments were erased, and format 2 has none.
+    return _about_the_mean(batch) | {"n_rows": np.full(groups, np.nan), "rank": np.zeros(groups)}
+
+
+def _about_the_mean(moments: Fitted) -> Fitted:
+    origin, offset = moments["origin"], moments["offset"]
+    if origin.shape != offset.shape:
+        raise ValueError("its _moments are inconsistent with the rest of the model")
+    with np.errstate(all="ignore"):  # what is not finite is refused later
+        mean = origin + offset
+        return moments | {"origin": mean, "offset": (origin - mean) + offset}
+
+
 # The first leads from format 1 to format 2, and so on.
-STEPS = [_name_the_fields]
+STEPS = [_name_the_fields, _forget_the_rows]
 FORMAT_VERSION = len(STEPS) + 1
 
 

@@ -11,5 +11,6 @@ def fit_linear(
     fit_intercept: bool,
     alpha: float,
     most_rows: int,
+    may_keep_rows: bool,
     threads: int,
 ) -> None: ...

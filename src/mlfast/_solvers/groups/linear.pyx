@@ -12,6 +12,7 @@ from libc.math cimport copysign, fabs, hypot, isfinite, sqrt
 from libc.string cimport memset
 
 from mlfast._linalg.pseudoinverse import rounding_floor
+from mlfast._solvers.linear.summary import FEWEST_HIDDEN_ROWS
 
 from mlfast._data.table cimport active_kernels, dot, padded
 from mlfast._runtime.memory cimport scratch
@@ -76,9 +77,10 @@ cdef class LinearPass(GroupPass):
     cdef const LinearKernels* kernels
     cdef Py_ssize_t width, stride
     cdef double alpha, floor
-    cdef bint fit_intercept
-    # The moments and the model of each group.
-    cdef double[::1] weight
+    cdef bint fit_intercept, may_keep_rows
+    cdef Py_ssize_t fewest_hidden_rows
+    # The moments and the model of each group. Moments that were erased have a weight of 0.
+    cdef double[::1] weight, n_rows, rank
     cdef double[:, ::1] origin, offset, intercept
     cdef double[:, :, ::1] root, coef
     cdef unsigned char[::1] solved
@@ -89,8 +91,21 @@ cdef class LinearPass(GroupPass):
 
     cdef void visit(self, Py_ssize_t group, Py_ssize_t first, Py_ssize_t count,
                     int slot) noexcept nogil:
-        self.solved[group] = (self.solved[group] and self.absorb(group, first, count, slot)
+        cdef bint erased = self.n_rows[group] > 0 and self.weight[group] == 0
+        self.solved[group] = (self.solved[group] and not erased
+                              and self.absorb(group, first, count, slot)
                               and self.solve(group, slot))
+        if not self.may_keep_rows and self.shows_rows(group):
+            self.weight[group] = 0
+            self.origin[group, :] = 0
+            self.offset[group, :] = 0
+            self.root[group, :, :] = 0
+
+    cdef bint shows_rows(self, Py_ssize_t group) noexcept nogil:
+        """Tell whether the group's rows are so few, or so alike, as to be read from its moments."""
+        cdef const double* root = &self.root[group, 0, 0]
+        return (self.n_rows[group] < self.fewest_hidden_rows
+                or dot(root, root, self.width * self.width) == 0)
 
     cdef inline void load(self, const Py_ssize_t* rows, Py_ssize_t count,
                           double* tile) noexcept nogil:
@@ -116,6 +131,7 @@ cdef class LinearPass(GroupPass):
         cdef double total = self.weight[group], added, gap, scale = sqrt(total)
         cdef RowTile tile = RowTile(&self.tiles[slot, 0, 0], 0, self.width, self.stride)
         cdef Py_ssize_t i, j, end = first + count, heaviest = self.order[first]
+        self.n_rows[group] += count
         if not total:
             for i in range(first, end if self.weighted else first):
                 if self.weights[self.order[i]] > self.weights[heaviest]:
@@ -148,6 +164,9 @@ cdef class LinearPass(GroupPass):
             if (peak[i] > LARGEST_PLAIN or 0 < peak[i] < 1 / LARGEST_PLAIN
                     or not isfinite(self.offset[group, i])):
                 return False
+            # The first sums were taken about a row, which must not outlive them.
+            self.origin[group, i] = origin[i] + self.offset[group, i]
+            self.offset[group, i] += origin[i] - self.origin[group, i]
             for j in range(i, self.width):
                 self.root[group, i, j] = scale * self.factors[slot, i, j]
         return True
@@ -177,6 +196,7 @@ cdef class LinearPass(GroupPass):
                     column[i] *= scale[j]
                 s.columns = s.unknowns = s.columns + 1
         rank = eliminate(&s, self.floor)
+        self.rank[group] = rank
         if s.pivot < max(SMALLEST_PIVOT, 100 * noise):
             return False
         if self.alpha or rank < s.unknowns:
@@ -221,18 +241,25 @@ cdef class LinearPass(GroupPass):
 
 
 def fit_linear(rows, dict state, bint fit_intercept, double alpha, Py_ssize_t most_rows,
-               int threads):
-    """Add the rows to each group in `state` that is "solved", and solve it again, in place."""
+               bint may_keep_rows, int threads):
+    """Add the rows to each group in `state` that is "solved", and solve it again, in place.
+
+    Unless it `may_keep_rows`, moments that would show their rows are then erased.
+    """
     cdef LinearPass work = LinearPass(rows, most_rows, threads)
     groups, n, targets, threads = work.groups, work.n, work.targets, work.threads
     width = work.width = n + targets
     stride = work.stride = padded(width)
     shapes = {"weight": (), "solved": (), "origin": (width,), "offset": (width,),
-              "root": (width, width), "coef": (targets, n), "intercept": (targets,)}
+              "root": (width, width), "coef": (targets, n), "intercept": (targets,),
+              "n_rows": (), "rank": ()}
     if any(state[name].shape != (groups, *shape) for name, shape in shapes.items()):
         raise ValueError("The rows do not match the groups' models.")
     work.weight, work.origin, work.offset = state["weight"], state["origin"], state["offset"]
     work.root, work.coef, work.intercept = state["root"], state["coef"], state["intercept"]
+    work.n_rows, work.rank = state["n_rows"], state["rank"]
+    work.may_keep_rows = may_keep_rows
+    work.fewest_hidden_rows = FEWEST_HIDDEN_ROWS
     work.solved = state["solved"].view(np.uint8)
     work.kernels, work.floor = active_kernels(), rounding_floor(n)
     work.alpha, work.fit_intercept = alpha, fit_intercept

@@ -8,11 +8,13 @@ import numpy as np
 from mlfast._data.table import Table
 from mlfast._data.types import Doubles, Indices
 from mlfast._solvers.linear.least_squares import solve_moments, solve_table
+from mlfast._solvers.linear.moment_pass import count_rows
 from mlfast._solvers.linear.moments import Moments, measure
 from mlfast._solvers.linear.non_negative import non_negative
 from mlfast._solvers.linear.scaled_descent import USUAL_STEPS, DescentSettings, descend_on_table
+from mlfast._solvers.linear.sparse_moments import measure_sparse
 from mlfast._solvers.linear.standard_form import LinearSolution
-from mlfast._solvers.linear.summary import FEW_COLUMNS, KeptRows, copy_rows
+from mlfast._solvers.linear.summary import FEW_COLUMNS, KeptRows, RowCount, without_rows
 from mlfast._solvers.linear.wide import solve_wide
 
 # A direct solution treats zeros like any value. Past this many multiply-adds, about 0.1 s, sparse
@@ -23,6 +25,8 @@ SPARSE_TOL, SPARSE_MAX_ITER = 1e-13, 20_000
 SPARSE_VALUE_WORK = 40
 # Up to this size, the steps may cost as much as the direct solution, which then takes over.
 MAX_SPARSE_RESCUE = 4000
+# Up to this many columns, a fit by iteration also measures the moments, which then take 8 MB.
+MAX_SPARSE_MOMENTS = 1000
 
 
 class LeastSquares(NamedTuple):
@@ -33,10 +37,13 @@ class LeastSquares(NamedTuple):
 
 def solve_directly(
     table: Table, problem: LeastSquares
-) -> tuple[LinearSolution, Moments | KeptRows]:
-    """Return the solution, and what a later `solve_summary` can go on from."""
+) -> tuple[LinearSolution, Moments | RowCount]:
+    """Return the solution, and the moments if they are small and hold no row."""
     solution, moments = solve_rows(table, problem)
-    return solution, copy_rows(table) if moments is None else moments
+    n = table.n_features
+    if moments is None and table.sparse and n < count_rows(table) and n <= MAX_SPARSE_MOMENTS:
+        moments = measure_sparse(table)
+    return solution, RowCount(count_rows(table)) if moments is None else without_rows(moments, n)
 
 
 def solve_rows(table: Table, problem: LeastSquares) -> tuple[LinearSolution, Moments | None]:
@@ -66,9 +73,10 @@ def solve_rows(table: Table, problem: LeastSquares) -> tuple[LinearSolution, Mom
 def solve_summary(
     content: Moments | KeptRows, n: int, problem: LeastSquares, threads: int
 ) -> tuple[LinearSolution, Moments | KeptRows]:
-    """Do as `solve_directly`, for the rows that `content` stands for."""
+    """Return the solution for the rows that `content` stands for, and what to add more rows to."""
     if isinstance(content, KeptRows):
-        return solve_directly(Table(*content, threads), problem)
+        solution, moments = solve_rows(Table(*content, threads), problem)
+        return solution, moments or content
 
     def solve(alpha: float, targets: Any) -> LinearSolution:
         solution = solve_moments(content, n, problem.intercept, alpha, threads)

@@ -2,15 +2,14 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mlfast._data.types import EPSILON, Doubles
+from mlfast._data.types import Doubles
 from mlfast._linalg.dense import product
 from mlfast._linalg.householder import PivotedQR
-from mlfast._linalg.pseudoinverse import Pseudoinverse, rounding_floor
 from mlfast._solvers.linear.moments import Moments
 from mlfast._solvers.linear.standard_form import StandardForm
 
@@ -34,11 +33,16 @@ class RegressionSummary:
         False where other values fit as well, because columns depend on each other. Such a
         coefficient has NaN for its standard error, test and interval.
     residual_std : float
-        The estimated standard deviation of the errors.
+        The estimated standard deviation of the error of a row of weight 1.
     r2 : float
-        The share of y's variance that is explained, or of its mean square without an intercept.
+        The share of y's variance that is explained. If there is no intercept, and no combination
+        of the columns is constant, the share of its mean square.
     dof : float
-        The total weight, less the number of independent coefficients.
+        The number of rows with any weight, less the number of independent coefficients. With
+        `frequency_weights`, the total weight takes the place of the first.
+    frequency_weights : bool
+        Whether a weight counted as repeats of its row. For a model from a release that did not
+        count its rows, it always does.
     """
 
     names: list[str]
@@ -52,6 +56,7 @@ class RegressionSummary:
     r2: Any
     dof: float
     coverage: float
+    frequency_weights: bool
 
     def __repr__(self) -> str:
         ends = f"{self.coverage * 100:g}% from", "to"
@@ -68,7 +73,20 @@ class RegressionSummary:
                 lines.append(f"{name:{width}}{cells[0]}{rest}")
             std, r2 = np.ravel(self.residual_std)[target], np.ravel(self.r2)[target]
             lines.append(f"Residual std {std:.6g} on {self.dof:g} degrees of freedom; R² {r2:.6g}")
-        return "\n".join([*lines, "A sample weight counts as that many repeats of its row."])
+        if self.frequency_weights:
+            lines.append("Any sample weight counts as that many repeats of its row.")
+        return "\n".join(lines)
+
+
+class _Estimates(NamedTuple):
+    """With a row or an entry for each target, and a first column for the intercept."""
+
+    stderr: Doubles
+    identified: NDArray[np.bool_]
+    residual_std: Doubles
+    r2: Doubles
+    dof: float
+    frequency_weights: bool
 
 
 def describe(
@@ -77,27 +95,78 @@ def describe(
     coef: Doubles,
     intercept: Doubles | float | None,
     coverage: float,
+    frequency_weights: bool,
     threads: int,
 ) -> RegressionSummary:
     """Return the summary of the least-squares solution for these moments."""
-    from scipy.special import stdtr, stdtrit
-
     n, has_intercept = len(names), intercept is not None
-    form, root = StandardForm(moments, n, has_intercept, 0.0), moments.root(threads)
-    root = root if has_intercept else np.vstack([root, form.mean])
+    form, centred_root = StandardForm(moments, n, has_intercept, 0.0), moments.root(threads)
+    root = centred_root if has_intercept else np.vstack([centred_root, form.mean])
     factors, identified, rank = _error_factors(root[:, :n], form, threads)
     exponents = np.frexp(form.unit)[1]
     slopes = np.ldexp(np.atleast_2d(coef), exponents[:n] - exponents[n:, None])
     unexplained = np.square(root[:, n:] - product(root[:, :n], slopes.T, threads)).sum(axis=0)
-    dof = form.weight - rank - has_intercept
-    residual_std = np.sqrt(unexplained * (form.weight / dof if dof > 0 else np.nan)) * form.unit[n:]
-    first = slice(0 if has_intercept else 1, None)
-    values = np.insert(np.atleast_2d(coef), 0, 0 if intercept is None else intercept, axis=1)
-    stderr = residual_std[:, None] / math.sqrt(form.weight) * np.where(identified, factors, np.nan)
-    values, stderr = values[:, first], stderr[:, first]
+
+    if math.isnan(moments.n_rows) and not frequency_weights:
+        _refuse_uncounted_weights(moments.weight, rank + has_intercept)
+        frequency_weights = True
+    dof = (moments.weight if frequency_weights else moments.n_rows) - rank - has_intercept
+    noise = np.sqrt(unexplained / (dof if dof > 0 else np.nan)) * form.unit[n:]
+    stderr = noise[:, None] * np.where(identified, factors, np.nan)
+
+    spread = form.spread[n:]
+    if not has_intercept:
+        # Centring lowers the rank only if some combination of the columns is constant.
+        centred = StandardForm(moments, n, True, 0.0)
+        if centred.decompose(centred_root, threads).rank < rank:
+            spread = centred.spread[n:]
     with np.errstate(divide="ignore", invalid="ignore"):
-        t, r2 = values / stderr, 1 - unexplained / np.square(form.spread[n:])
-    reach = stdtrit(dof, (1 - coverage) / 2) * stderr
+        r2 = 1 - unexplained / np.square(spread)
+    residual_std = noise * math.sqrt(moments.weight)
+    estimates = _Estimates(stderr, identified, residual_std, r2, dof, frequency_weights)
+    return _tabulate(names, coef, intercept, estimates, coverage)
+
+
+def describe_exact_fit(
+    names: list[str], coef: Doubles, intercept: Doubles | float | None, rank: int, coverage: float
+) -> RegressionSummary:
+    """Return the summary of a fit with a coefficient for every row, which leaves no errors."""
+    slopes, n = np.atleast_2d(coef), len(names)
+    estimates = _Estimates(
+        stderr=np.full((len(slopes), n + 1), np.nan),
+        identified=np.full(n + 1, rank == n),
+        residual_std=np.full(len(slopes), np.nan),
+        r2=np.where(slopes.any(axis=1), 1.0, np.nan),
+        dof=0.0,
+        frequency_weights=False,
+    )
+    return _tabulate(names, coef, intercept, estimates, coverage)
+
+
+def _refuse_uncounted_weights(total: float, n_independent: int) -> None:
+    """Without a count of the rows, their total weight serves only if it could be that count."""
+    if total % 1 or total < n_independent:
+        raise ValueError(
+            "An earlier mlfast fitted this model with weights, and did not count its rows. Fit it "
+            "again, or pass frequency_weights=True to count each weight as repeats of its row."
+        )
+
+
+def _tabulate(
+    names: list[str],
+    coef: Doubles,
+    intercept: Doubles | float | None,
+    estimates: _Estimates,
+    coverage: float,
+) -> RegressionSummary:
+    from scipy.special import stdtr, stdtrit
+
+    first = slice(1 if intercept is None else 0, None)
+    values = np.insert(np.atleast_2d(coef), 0, 0 if intercept is None else intercept, axis=1)
+    values, stderr = values[:, first], estimates.stderr[:, first]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        t = values / stderr
+    reach = stdtrit(estimates.dof, (1 - coverage) / 2) * stderr
     interval = np.stack([values + reach, values - reach], axis=-1)
     own: Any = 0 if coef.ndim == 1 else slice(None)
     return RegressionSummary(
@@ -105,13 +174,14 @@ def describe(
         values[own],
         stderr[own],
         t[own],
-        2 * stdtr(dof, -abs(t[own])),
+        2 * stdtr(estimates.dof, -abs(t[own])),
         interval[own],
-        identified[first],
-        residual_std[own],
-        r2[own],
-        dof,
+        estimates.identified[first],
+        estimates.residual_std[own],
+        estimates.r2[own],
+        estimates.dof,
         coverage,
+        estimates.frequency_weights,
     )
 
 
@@ -123,8 +193,7 @@ def _error_factors(
     With them come whether each is identified, and the rank.
     """
     n, live, scale = form.n, form.live, form.scale(damped=False)
-    noise = np.maximum(EPSILON * abs(form.centre[:n] * scale), rounding_floor(n))
-    system = Pseudoinverse((root * scale)[:, live], noise[live], threads)
+    system = form.decompose(root, threads)
     # Each coefficient is a combination of the standardised slopes.
     combinations = np.vstack([form.centre[:n] * scale, np.eye(n)])[:, live]
     inverse = system.solve(np.eye(len(root)))

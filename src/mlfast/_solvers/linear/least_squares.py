@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mlfast._data.table import Table
-from mlfast._data.types import EPSILON, Doubles
+from mlfast._data.types import Doubles
 from mlfast._linalg.dense import product
 from mlfast._linalg.householder import PivotedQR
 from mlfast._linalg.pseudoinverse import Pseudoinverse, rounding_floor, solve_damped
@@ -161,9 +161,7 @@ def _root_solver(root: Doubles, form: StandardForm, threads: int) -> _Solver:
     n, live, scale = form.n, form.live, form.scale(damped=False)
     if not form.intercept:
         root = np.vstack([root, form.mean])
-    # A combination of columns that is no larger than their last bits is not a feature either.
-    noise = np.maximum(EPSILON * abs(form.centre[:n] * scale), rounding_floor(n))
-    system = Pseudoinverse((root[:, :n] * scale)[:, live], noise[live], threads)
+    system = form.decompose(root, threads)
     rank, targets = system.rank, root[:, n:].T
     if not form.penalised:
         first = system.solve(targets)

@@ -8,7 +8,9 @@ import numpy as np
 
 from libc.math cimport isfinite, sqrt
 
-from mlfast._data.table cimport SHARED_SIZE, VALUE_WORK, Pass, Table, row_stride, safe_unit
+from mlfast._data.table cimport (
+    SHARED_SIZE, VALUE_WORK, Pass, Table, row_start, row_stride, row_weight, safe_unit,
+    stored_column, stored_value)
 from mlfast._runtime.memory cimport spaced, zeros
 from mlfast._runtime.pool cimport parallel_for_with_gil
 from mlfast._runtime.simd.micro_linear cimport PADDING, RowTile
@@ -147,6 +149,32 @@ cdef void write_columns(void* work, Py_ssize_t task, int slot) noexcept nogil:
     (<MomentPass>work).write(task)
 
 
+def sum_sparse_products(Table table not None):
+    """Return Σ w x and the upper triangle of Σ w xxᵀ for a canonical CSR table, over Σ w."""
+    cdef Py_ssize_t n = table.n_features, i, j, k, other
+    cdef double[:, ::1] products = np.zeros((n, n))
+    cdef double[::1] sums = np.zeros(n)
+    cdef double weighted, total = 0
+    if not table.sparse:
+        raise ValueError("The table must be sparse.")
+    with nogil:
+        for i in range(table.n_rows):
+            total += row_weight(table, i)
+            for k in range(row_start(table, i), row_start(table, i + 1)):
+                j = stored_column(table, k)
+                weighted = row_weight(table, i) * stored_value(table, k)
+                sums[j] += weighted
+                for other in range(k, row_start(table, i + 1)):
+                    products[j, stored_column(table, other)] += (
+                        weighted * stored_value(table, other))
+    return np.divide(sums, total), np.divide(products, total)
+
+
+cpdef Py_ssize_t count_rows(Table table) except -1:
+    """Return how many rows have any weight."""
+    return table.n_rows if table.weights is None else np.count_nonzero(table.weights)
+
+
 def sum_moments(Table table not None, bint rooted):
     """Return the fields of `Moments`, or None if the table holds NaN or inf."""
     cdef MomentPass work = MomentPass(table, rooted)
@@ -163,10 +191,13 @@ def sum_moments(Table table not None, bint rooted):
     if extreme:
         work.sum_in(out[p])
     for j in range(p):
-        out[p + 1, j], out[p + 2, j] = work.slots[ORIGIN, j], work.sums[total + MEAN, j]
+        # The sums were taken about a row, which must not outlive the pass.
+        out[p + 1, j] = work.slots[ORIGIN, j] + work.sums[total + MEAN, j]
+        out[p + 2, j] = (work.slots[ORIGIN, j] - out[p + 1, j]) + work.sums[total + MEAN, j]
         if not isfinite(out[p + 2, j]):
             return None
     parallel_for_with_gil(write_columns, <void*>work, (p - 1) // BAND_COLUMNS + 1,
                           table.threads if p * p > SHARED_SIZE else 1)
     weight = work.sums[total + WEIGHT, 0] / table.weight_scale
-    return weight, fields[p], fields[p + 1], fields[p + 2], fields[:p], rooted
+    count = float(count_rows(table))
+    return weight, fields[p], fields[p + 1], fields[p + 2], fields[:p], rooted, count

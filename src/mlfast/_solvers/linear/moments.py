@@ -22,9 +22,10 @@ from mlfast._solvers.linear.normal_equations import MAX_CONDITION
 class Moments(NamedTuple):
     """The moments of the features and then the targets, each divided by its unit.
 
-    The unit is a power of two that is mostly 1, and the mean is origin + offset. `matrix` is the
-    covariance or, if `rooted`, a square R whose RᵀR is the covariance. R takes longer to find, but
-    does not square the condition number.
+    The unit is a power of two that is mostly 1. `origin` is the mean, and `offset` is what rounding
+    took from it. `matrix` is the covariance or, if `rooted`, a square R whose RᵀR is the
+    covariance. R takes longer to find, but does not square the condition number. `n_rows` counts
+    the rows that have weight, and is NaN if some come from a model that did not count them.
     """
 
     weight: float
@@ -33,6 +34,7 @@ class Moments(NamedTuple):
     offset: Doubles
     matrix: Doubles
     rooted: bool
+    n_rows: float
 
     @property
     def std(self) -> Doubles:
@@ -94,4 +96,11 @@ def merge(parts: Sequence[Moments], threads: int) -> Moments:
     else:
         with blas_call():
             matrix = sum((p.matrix * f * f[:, None] for p, f in factors), between.T @ between)
-    return Moments(float(weights.sum()), unit, origin, offset, matrix, rooted)
+    n_rows = sum(part.n_rows for part in parts)
+    return Moments(float(weights.sum()), unit, *rebased(origin, offset), matrix, rooted, n_rows)
+
+
+def rebased(origin: Doubles, offset: Doubles) -> tuple[Doubles, Doubles]:
+    """Return the same sum, as its rounded value and the remainder."""
+    mean = origin + offset
+    return mean, (origin - mean) + offset

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from mlfast._data.statistics import column_statistics
 from mlfast._data.table import Table
 from mlfast._data.types import EPSILON, Doubles
+from mlfast._linalg.pseudoinverse import Pseudoinverse, rounding_floor
 from mlfast._runtime.blas import blas_call
 from mlfast._solvers.linear.moments import Moments, require_finite_table
 
@@ -61,9 +62,8 @@ class StandardForm:
             for columns in (table.X, table.y.reshape(table.n_rows, -1))
         ]
         origin, offset, std = np.hstack([(part.anchor, part.offset, part.std) for part in parts])
-        means = Moments(
-            float(parts[1].weight[0]), np.ones_like(std), origin, offset, std[:0], False
-        )
+        weight = float(parts[1].weight[0])
+        means = Moments(weight, np.ones_like(std), origin, offset, std[:0], False, math.nan)
         return cls(means, table.n_features, intercept, alpha, std)
 
     def scale(self, *, damped: bool) -> Doubles:
@@ -71,6 +71,16 @@ class StandardForm:
         spread = self.spread[: self.n]
         norm = np.hypot(spread, self.damping) if damped else spread
         return _divide(self.live, np.where(self.live, norm, 1))
+
+    def noise(self) -> Doubles:
+        """Return the length that rounding alone can give each standardised feature."""
+        last_bits = EPSILON * abs(self.centre[: self.n] * self.scale(damped=False))
+        return np.maximum(last_bits, rounding_floor(self.n))
+
+    def decompose(self, root: Doubles, threads: int) -> Pseudoinverse:
+        """Factor a root's live features, standardised, without what is only their rounding."""
+        standardised = root[:, : self.n] * self.scale(damped=False)
+        return Pseudoinverse(standardised[:, self.live], self.noise()[self.live], threads)
 
     def per_user_unit(self, scale: Doubles) -> Doubles:
         """Return the factors that do to the first columns as stored what `scale` does in units."""

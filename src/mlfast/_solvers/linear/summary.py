@@ -1,6 +1,7 @@
 """What a linear model keeps of its rows so that more can be added: their moments, or the rows.
 
-Moments grow with the square of the columns, so the rows stand in for them while they are smaller.
+Moments grow with the square of the columns, so in `partial_fit` the rows stand in for them while
+they are smaller. `fit` keeps neither rows, nor moments from which they could be read.
 """
 
 from collections.abc import Sequence
@@ -16,6 +17,8 @@ from mlfast._solvers.linear.moments import Moments, measure, merge, require_fini
 
 # Up to this many columns, their covariance is cheap however few the rows are.
 FEW_COLUMNS = 64
+# One row is its own mean, and two lie on either side of it by their root.
+FEWEST_HIDDEN_ROWS = 3
 # A task copies a huge page, so that no two wait for the same one.
 COPIED_VALUES = 1 << 18
 
@@ -28,6 +31,12 @@ class KeptRows(NamedTuple):
     weights: Doubles | None
 
 
+class RowCount(NamedTuple):
+    """All that remains of rows whose moments are not kept."""
+
+    n_rows: int
+
+
 class LinearSummary(NamedTuple):
     """Some rows, and whether their y was a vector."""
 
@@ -35,9 +44,20 @@ class LinearSummary(NamedTuple):
     vector: bool
 
 
+def without_rows(moments: Moments, n: int) -> Moments | RowCount:
+    """Return what `fit` may keep of the moments of `n` features and their targets."""
+    too_few = moments.n_rows < (FEWEST_HIDDEN_ROWS if n <= FEW_COLUMNS else n + 1)
+    all_equal = not (moments.matrix[0, 0] or moments.matrix.any())
+    return RowCount(int(moments.n_rows)) if too_few or all_equal else moments
+
+
 def copy_rows(table: Table) -> KeptRows:
-    weights = None if table.weights is None else table.weights.copy()
+    """Copy the rows that have weight."""
     X: Any = table.X
+    if table.weights is not None and not table.weights.all():
+        used = np.flatnonzero(table.weights)
+        return KeptRows(X[used], table.y.reshape(table.n_rows, -1)[used], table.weights[used])
+    weights = None if table.weights is None else table.weights.copy()
     copy = X.copy() if table.sparse else np.empty(X.shape, X.dtype)
     if not table.sparse:
         step = 1 + COPIED_VALUES // table.n_features
