@@ -26,7 +26,8 @@ from mlfast._solvers.groups.passes import group_statistics
 from mlfast._solvers.groups.rows import GroupedRows
 from mlfast._solvers.kernel_models.solution import TRUSTED_RESIDUAL
 from mlfast._solvers.linear.moments import Moments
-from mlfast._solvers.linear.summary import FEW_COLUMNS, LinearSummary
+from mlfast._solvers.linear.standard_form import LinearSolution
+from mlfast._solvers.linear.summary import FEW_COLUMNS, LinearSummary, RowCount
 from mlfast._storage.state import State
 from mlfast._validation import check_real
 
@@ -65,6 +66,10 @@ class Batch(ABC):
     @abstractmethod
     def fit(self, rows: GroupedRows) -> Arrays:
         """Return the state once these rows have been added."""
+
+    def partial_fit(self, rows: GroupedRows) -> Arrays:
+        """Do as `fit`, and keep all that is needed to add more rows."""
+        return self.fit(rows)
 
     @abstractmethod
     def apply(self, rows: GroupedRows) -> tuple[Floats, Any]:
@@ -115,7 +120,10 @@ class LinearBatch(Batch):
         one_alpha = np.ndim(template._alpha()) == 0
         return super().serves(template, rows) and rows.X.shape[1] <= FEW_COLUMNS and one_alpha
 
-    def fit(self, rows: GroupedRows) -> Arrays:
+    def partial_fit(self, rows: GroupedRows) -> Arrays:
+        return self.fit(rows, may_keep_rows=True)
+
+    def fit(self, rows: GroupedRows, may_keep_rows: bool = False) -> Arrays:
         shapes = self._shapes(rows.X.shape[1], rows.y[:1].size)
         if self.state and self.state["coef"].shape[1:] != shapes["coef"]:
             raise ValueError("y must have as many targets as the earlier y had.")
@@ -125,7 +133,7 @@ class LinearBatch(Batch):
             state[name][: len(self.state[name])] = self.state[name]
         state["solved"] &= rows.sizes <= MOST_ROWS
         fit_intercept, alpha, _ = self.template._objective()
-        fit_linear(rows, state, fit_intercept, alpha, MOST_ROWS, self.threads)
+        fit_linear(rows, state, fit_intercept, alpha, MOST_ROWS, may_keep_rows, self.threads)
         for name in shapes:
             state[name][~state["solved"]] = 0
         return state | {"vector": self.state.get("vector", rows.y.ndim == 1)}
@@ -142,8 +150,12 @@ class LinearBatch(Batch):
     def _fill(self, model: Any, group: int) -> None:
         own = {name: self.state[name][group] for name in self._shapes(0, 0)}
         frame = np.ones_like(own["origin"]), own["origin"], own["offset"]
-        moments = Moments(float(own["weight"]), *frame, own["root"].copy(), True)
-        model._fit_summary(LinearSummary(moments, self.state["vector"]))
+        if weight := float(own["weight"]):
+            moments = Moments(weight, *frame, own["root"].copy(), True, float(own["n_rows"]))
+            model._update(LinearSummary(moments, self.state["vector"]))
+        else:  # its moments were erased
+            solution = LinearSolution(own["coef"], own["intercept"], int(own["rank"]))
+            model._keep(solution, RowCount(int(own["n_rows"])), self.state["vector"])
         first = 0 if self.state["vector"] else slice(None)
         model.coef_, model.intercept_ = own["coef"][first], own["intercept"][first]
 
@@ -151,16 +163,19 @@ class LinearBatch(Batch):
     def _shapes(n: int, targets: int) -> dict[str, tuple[int, ...]]:
         width = n + targets
         moments = {"weight": (), "origin": (width,), "offset": (width,), "root": (width, width)}
-        return moments | {"coef": (targets, n), "intercept": (targets,)}
+        return moments | {"coef": (targets, n), "intercept": (targets,), "n_rows": (), "rank": ()}
 
     @staticmethod
     def check(state: State, name: str, groups: int, n: int) -> None:
         targets = np.shape(state.unchecked.get(f"{name}.intercept", [[]]))[-1]
         state.require(name, targets == 1 if state.instance(f"{name}.vector", bool) else targets)
         shapes = LinearBatch._shapes(n, targets)
+        n_rows = state.array(f"{name}.n_rows", groups, *shapes.pop("n_rows"), finite=False)
         found = {k: state.array(f"{name}.{k}", groups, *shape) for k, shape in shapes.items()}
         solved = state.array(f"{name}.solved", groups, kinds="b")
-        state.require(name, (found["weight"][solved] > 0).all())
+        erased = (found["weight"] == 0) & (n_rows > 0)
+        state.require(name, ((found["weight"] > 0) | erased)[solved].all())
+        state.require(name, not np.isinf(n_rows).any())
 
 
 class ScalerBatch(Batch):
@@ -183,6 +198,7 @@ class ScalerBatch(Batch):
                 stacked[:, again] = np.reshape(merge_statistics(parts), (7, len(again), -1))
         whole = copy.copy(self.template)._fit_summary(_side_by_side(stacked))
         center, scale = (each.reshape(rows.count, -1) for each in (whole.center_, whole.scale_))
+        stacked = np.reshape([*whole._statistics.values()], stacked.shape)
         return {"solved": solved, "statistics": stacked, "center": center, "scale": scale}
 
     def apply(self, rows: GroupedRows) -> tuple[Floats, Any]:

@@ -56,7 +56,7 @@ class GroupFits:
         left = rows.sizes > 0
         if self.kind and (state or (not earlier and self.kind.serves(self.template, rows))):
             _check_parameters(self.template, rows)
-            state = self.kind(self.template, state, self.threads).fit(rows)
+            state = getattr(self.kind(self.template, state, self.threads), method)(rows)
             left &= ~state["solved"]
         fitted = self._map(fit_group, np.flatnonzero(left).tolist(), rows)
         return {"batch": state, "models": models | fitted}
