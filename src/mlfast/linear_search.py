@@ -54,6 +54,7 @@ class RidgeCV(CrossValidated, LinearModel):
         The intercept, or 0.
     cv_results_ : ndarray of shape (n_rows, n_alphas) or (n_rows, n_targets, n_alphas)
         Each left-out row's squared error times its weight or, with `scoring`, its prediction.
+        That is NaN for a row of weight 0.
 
     Examples
     --------
@@ -165,6 +166,8 @@ class RidgeCV(CrossValidated, LinearModel):
             errors = errors.T.reshape(*y.shape, len(alphas))
             shares = 1 if weights is None else weights.reshape(-1, *[1] * y.ndim)
             results = np.square(errors) * shares if scorer is None else y[..., None] - errors
+            if scorer is not None and weights is not None:
+                results[weights == 0] = np.nan  # they have no error, so this would be their y
             if self.store_cv_results:
                 self.cv_results_ = np.ascontiguousarray(results)
         if scorer is None:  # in the units of y the squares may be out of range, so they do not rank

@@ -1,0 +1,3 @@
+from mlfast._data.types import Doubles
+
+def eliminate(matrix: Doubles, candidates: int, importance: Doubles, threads: int) -> None: ...
