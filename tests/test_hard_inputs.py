@@ -258,8 +258,6 @@ def test_unusable_labels(name):
         make(name).fit(np.resize(X, (47_000, 4)), np.arange(47_000))
     with pytest.raises(ValueError, match="one class"):
         make(name).fit(X, LABELS * 0)
-    with pytest.raises(ValueError, match="class"):
-        make(name).fit(X, LABELS, sample_weight=LABELS == 0)
 
 
 @pytest.mark.parametrize("name", SUPERVISED)

@@ -514,17 +514,6 @@ def test_the_outputs_of_a_classifier_agree(classes, scale):
     assert_array_equal(labels, logs.argmax(axis=1))
 
 
-@pytest.mark.parametrize("landmarks", ["all", X[:20]], ids=["exact", "landmarks"])
-def test_a_class_without_weight_is_dropped(landmarks):
-    y = data(len(X), classes=3)[2]
-    model = KernelLogisticRegression(gamma=0.3, landmarks=landmarks, tol=1e-9)
-    expected = model.fit(X[y > 0], y[y > 0]).predict_proba(NEW)
-    assert_allclose(model.fit(X, y, y > 0).predict_proba(NEW), expected, atol=1e-7)
-    model.set_params(class_weight={0: 0}).fit(X, y)
-    assert model.classes_.tolist() == [1, 2]
-    assert_allclose(model.predict_proba(NEW), expected, atol=1e-7)
-
-
 @pytest.mark.parametrize(
     ("parameters", "rows", "cause"),
     [

@@ -270,15 +270,13 @@ def test_a_change_of_units_changes_nothing(unit):
     check(model.score_samples(unseen) / weight, OneClassSVM(tol=1e-7).fit(X).score_samples(unseen))
 
 
-def test_rows_and_classes_without_weight_are_dropped():
+def test_rows_without_weight_are_no_support_vectors():
     weights = np.where(four == 1, 0, np.arange(300) % 3)
     kept = np.flatnonzero(weights)
     model, alone = SVC().fit(X, four, weights), SVC().fit(X[kept], four[kept], weights[kept])
-    assert model.classes_.tolist() == [0, 2, 3]
+    assert model.classes_.tolist() == [0, 1, 2, 3]
     np.testing.assert_array_equal(model.support_, kept[alone.support_])
     np.testing.assert_array_equal(model.predict(unseen), alone.predict(unseen))
-    with pytest.raises(ValueError, match="fewer than two classes"):
-        SVC(class_weight={0: 0}).fit(X, y)
 
 
 @pytest.mark.resources

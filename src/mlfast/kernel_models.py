@@ -12,13 +12,21 @@ from numpy.typing import ArrayLike, NDArray
 
 from mlfast._data.types import Doubles, Matrix
 from mlfast._estimator.base import Classifier, atomic_fit
+from mlfast._estimator.blocks import Blocks, SplitRows
+from mlfast._estimator.class_weights import (
+    NEVER,
+    weigh_classes,
+    weigh_split_classes,
+    without_absent_classes,
+)
 from mlfast._estimator.kernel_model import KernelModel, RidgeModel
 from mlfast._kernel.formula import Formula
 from mlfast._solvers.kernel_models.losses import LogisticLoss
-from mlfast._solvers.kernel_models.streamed import Summable, Sums
+from mlfast._solvers.kernel_models.solution import KernelSolution
+from mlfast._solvers.kernel_models.streamed import Summable
 from mlfast._solvers.probabilities import probabilities, winners
 from mlfast._storage.state import State
-from mlfast._validation import check_class_weight, check_real
+from mlfast._validation import check_labels, check_real, check_sample_weight
 
 
 class KernelRidge(RidgeModel):
@@ -141,7 +149,8 @@ class KernelRidge(RidgeModel):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit one target, or each column of y. X may be sparse."""
         X = self._check_fit_input(X, sparse=True, keep_float32=True, any_strides=True)
-        self._fit(X, self._check_targets(y, X.shape[0], multi_output=True), sample_weight)
+        y = self._check_targets(y, X.shape[0], multi_output=True)
+        self._fit(X, y, check_sample_weight(sample_weight, len(y)))
         return self
 
     def _penalty(self) -> float:
@@ -211,7 +220,7 @@ class KernelLogisticRegression(Classifier, KernelModel):
     Attributes
     ----------
     classes_ : array of shape (n_classes,)
-        The sorted labels. A class whose weights are all 0 is dropped.
+        The sorted labels. A class whose weights are all 0 is never predicted.
     dual_coef_ : array of shape (n_landmarks, n_classes), or (n_landmarks, 1) for two classes
         θ, the weight of each landmark.
     intercept_ : array of shape (n_classes,), or (1,) for two classes
@@ -239,6 +248,7 @@ class KernelLogisticRegression(Classifier, KernelModel):
     the landmarks. The loss is -log p(y), which is multinomial beyond two classes.
     """
 
+    classes_: NDArray[Any]
     _stronger_penalty = "Lower C"
 
     def __init__(
@@ -280,8 +290,10 @@ class KernelLogisticRegression(Classifier, KernelModel):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the labels y, which may be of any sortable type. X may be sparse."""
         X = self._check_fit_input(X, sparse=True, keep_float32=True, any_strides=True)
-        classes, codes = self._check_labels(y, X.shape[0])
-        self._fit(X, codes, sample_weight, classes)
+        labels, codes = self._check_labels(y, X.shape[0])
+        weights = check_sample_weight(sample_weight, len(codes))
+        classes = weigh_classes(self.class_weight, labels, codes, weights)
+        self._fit(X, codes, classes.without_absent(codes, weights), classes)
         return self
 
     def decision_function(self, X: Any) -> Doubles:
@@ -311,15 +323,26 @@ class KernelLogisticRegression(Classifier, KernelModel):
         return 1 / check_real(self.C, "C", above=0, at_least=1e-100, at_most=1e100)
 
     def _loss(self, rows: Summable, classes: Any, fit_intercept: bool) -> LogisticLoss:
-        totals = rows.sum(class_totals, len(classes))[0]
-        factors = check_class_weight(self.class_weight, classes, np.arange(len(classes)), totals)
-        self.classes_: NDArray[Any] = classes[totals * factors > 0]
-        if len(self.classes_) < 2:
-            raise ValueError(
-                "sample_weight and class_weight leave fewer than two classes with any weight."
-            )
-        return LogisticLoss(factors, totals * factors)
+        return LogisticLoss(classes.factors, classes.totals)
 
+    def _fit_blocks(self, blocks: Blocks) -> None:
+        blocks = without_absent_classes(blocks, self.class_weight)
+        kernel, landmarks, labels = self._survey(blocks, labelled=True)
+        rows = SplitRows(blocks, check_labels(labels.repeat(2), 2 * len(labels))[0])
+        self._fit_rows(rows, kernel, landmarks, weigh_split_classes(self.class_weight, rows))
 
-def class_totals(X: Matrix, codes: NDArray[np.intp], weights: Doubles, classes: int) -> Sums:
-    return (np.bincount(codes, weights, classes),)
+    def _fit_rows(
+        self, rows: Summable, kernel: Formula, landmarks: Matrix, classes: Any = None
+    ) -> None:
+        if classes.n_present > 1:
+            super()._fit_rows(rows, kernel, landmarks, classes)
+        else:
+            slopes = np.zeros((self.n_features_in_, 1)) if kernel.is_linear else None
+            zero = KernelSolution(np.zeros((landmarks.shape[0], 1)), np.zeros(1), 0, 0.0, slopes)
+            self._keep(kernel, landmarks, zero, None)
+            self._report(zero, self._settings(self._penalty()))
+        self.classes_ = classes.labels
+        self.dual_coef_ = np.ascontiguousarray(classes.widen(self.dual_coef_.T).T)
+        self.intercept_ = classes.widen(self.intercept_, NEVER)
+        if kernel.is_linear:
+            self.coef_ = classes.widen(self.coef_)

@@ -5,16 +5,24 @@ standardise the columns inside, so raw columns converge as quickly as scaled one
 """
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from mlfast._data.finite import require_finite
 from mlfast._data.table import Table
 from mlfast._data.types import FLOAT64, Doubles, Indices
 from mlfast._estimator.base import Classifier, atomic_fit
 from mlfast._estimator.blocks import Blocks, SplitRows, split_classes, split_matrix
+from mlfast._estimator.class_weights import (
+    NEVER,
+    WeightedClasses,
+    weigh_classes,
+    weigh_split_classes,
+)
 from mlfast._runtime.threads import thread_count
 from mlfast._solvers.linear.classifiers import Fitted, Objective
 from mlfast._solvers.linear.design import SplitDesign
@@ -27,7 +35,6 @@ from mlfast._solvers.probabilities import probabilities, winners
 from mlfast._storage.state import State
 from mlfast._validation import (
     IN_PLACE,
-    check_class_weight,
     check_flag,
     check_integer,
     check_option,
@@ -56,6 +63,7 @@ class _LinearClassifier(Classifier):
     classes_: NDArray[Any]
     coef_: Doubles
     intercept_: Doubles
+    _split: float  # the share of two classes' one score that each has, among more classes
 
     def decision_function(self, X: Any) -> Doubles:
         """Return `X @ coef_.T + intercept_`: a vector for two classes, or a column for each."""
@@ -92,34 +100,29 @@ class _LinearClassifier(Classifier):
             self._progress.watch,
         )
 
-    def _weigh_classes(self, classes: NDArray[Any], totals: Doubles) -> Doubles:
-        """Set `classes_` to those that have weight, and return each class's factor."""
-        factors = check_class_weight(self.class_weight, classes, np.arange(len(classes)), totals)
-        factors[totals == 0] = 0
-        self.classes_ = classes[factors > 0]
-        if len(self.classes_) < 2:
-            raise ValueError(
-                "sample_weight and class_weight leave fewer than two classes with any weight."
-            )
-        with np.errstate(over="ignore"):
-            if not np.isfinite((factors * totals).sum()):
-                raise ValueError("class_weight times sample_weight is beyond the range of float64.")
-        return factors
-
     def _check_rows(
         self, X: Any, y: Any, sample_weight: Any
-    ) -> tuple[Any, Indices, Doubles | None, Doubles, Doubles]:
-        """Return X, the class codes, the weights, and each class's total weight and factor."""
+    ) -> tuple[Any, Indices, Doubles | None, WeightedClasses]:
+        """Return X, the class codes, the weights and the classes."""
         X = self._check_fit_input(X, sparse=True, **IN_PLACE)
-        classes, codes = self._check_labels(y, X.shape[0])
+        labels, codes = self._check_labels(y, X.shape[0])
         weights = check_sample_weight(sample_weight, X.shape[0])
-        totals = np.bincount(codes, weights, len(classes)).astype(FLOAT64)
-        return X, codes, weights, totals, self._weigh_classes(classes, totals)
+        classes = weigh_classes(self.class_weight, labels, codes, weights)
+        if classes.n_present == 1:  # no solver will read X
+            require_finite(X, n_jobs=self.n_jobs)
+        return X, codes, weights, classes
 
-    def _adopt(self, fit: Fitted, limits: Limits) -> None:
+    def _lone_class(self) -> Fitted:
+        """Return the fit when only one class has weight, and there is nothing to solve."""
+        coef = np.zeros((1, self.n_features_in_))
+        return Fitted(coef, np.zeros(1), n_iter=0, residual=0.0, converged=True)
+
+    def _adopt(self, fit: Fitted, classes: WeightedClasses, limits: Limits) -> None:
         if not (np.isfinite(fit.coef).all() and np.isfinite(fit.intercept).all()):
             raise ValueError("The coefficients are too large for float64: rescale X, or lower C.")
-        self.coef_, self.intercept_ = fit.coef, fit.intercept
+        self.classes_ = classes.labels
+        self.coef_ = classes.widen(fit.coef, split=self._split)
+        self.intercept_ = classes.widen(fit.intercept, NEVER, self._split)
         advice = "Lower C, or raise " + ("max_iter." if fit.n_iter >= limits.max_iter else "tol.")
         if fit.separable:
             advice = (
@@ -129,21 +132,14 @@ class _LinearClassifier(Classifier):
         self._conclude(fit.converged, advice)
 
 
-def _relabel(factors: Doubles, codes: Indices, weights: Any) -> tuple[Doubles, Any]:
-    """Return codes among the classes whose factor is not 0, and the weights times the factors."""
-    if (factors == 1).all():
-        return codes.astype(FLOAT64), weights
-    positions = np.maximum(np.cumsum(factors > 0) - 1.0, 0)
-    return positions[codes], factors[codes] if weights is None else factors[codes] * weights
+def _relabel(classes: WeightedClasses, codes: Indices, weights: Any) -> tuple[Doubles, Any]:
+    """Return the codes among the present classes, and the weights times the classes' factors."""
+    return classes.renumber(codes).astype(FLOAT64), classes.with_factors(codes, weights)
 
 
 def _unless_deprecated(value: Any, default: Any) -> Any:
     """Read the word that scikit-learn's `get_params` gives for a parameter that it is dropping."""
     return default if isinstance(value, str) and value == "deprecated" else value
-
-
-def _class_totals(X: Any, codes: Indices, weights: Doubles, classes: int) -> tuple[Doubles]:
-    return (np.bincount(codes, weights, classes).astype(FLOAT64),)
 
 
 class LogisticRegression(_LinearClassifier):
@@ -191,7 +187,7 @@ class LogisticRegression(_LinearClassifier):
     Attributes
     ----------
     classes_ : ndarray of shape (n_classes,)
-        The sorted labels. A class whose weights are all 0 is dropped.
+        The sorted labels. A class whose weights are all 0 is never predicted.
     coef_ : ndarray of shape (n_classes, n_features), or (1, n_features) for two classes
         The slopes of each score.
     intercept_ : ndarray of shape (n_classes,), or (1,) for two classes
@@ -209,6 +205,8 @@ class LogisticRegression(_LinearClassifier):
     >>> model.predict([[5.5]]).tolist(), model.predict_proba([[3.5]]).round(3).tolist()
     (['yes'], [[0.5, 0.5]])
     """
+
+    _split = 0.5
 
     def __init__(
         self,
@@ -265,10 +263,9 @@ class LogisticRegression(_LinearClassifier):
         self
         """
         limits = self._limits()
-        X, codes, weights, totals, factors = self._check_rows(X, y, sample_weight)
-        table = Table(X, *_relabel(factors, codes, weights), limits.threads)
-        totals = (totals * factors)[factors > 0]
-        self._adopt(fit_logistic(table, totals, self._objective(), limits, self._start()), limits)
+        X, codes, weights, classes = self._check_rows(X, y, sample_weight)
+        table = Table(X, *_relabel(classes, codes, weights), limits.threads)
+        self._solve(partial(fit_logistic, table), classes, limits)
         return self
 
     def predict_proba(self, X: Any) -> Doubles:
@@ -286,14 +283,22 @@ class LogisticRegression(_LinearClassifier):
 
     def _fit_blocks(self, blocks: Blocks) -> None:
         limits, survey = self._limits(), split_matrix(blocks).reduce(Survey.of, Survey.merge)
-        classes = split_classes(blocks)
-        rows = SplitRows(blocks, classes)
-        totals = rows.sum(_class_totals, len(classes))[0]
-        factors = self._weigh_classes(classes, totals)
-        design = partial(SplitDesign, rows, partial(_relabel, factors), self.n_jobs)
-        totals, objective = (totals * factors)[factors > 0], self._objective()
-        fit = fit_logistic_in_blocks(design, survey, totals, objective, limits, self._start())
-        self._adopt(fit, limits)
+        rows = SplitRows(blocks, split_classes(blocks))
+        classes = weigh_split_classes(self.class_weight, rows)
+        design = partial(SplitDesign, rows, partial(_relabel, classes), self.n_jobs)
+        self._solve(partial(fit_logistic_in_blocks, design, survey), classes, limits)
+
+    def _solve(
+        self, solver: Callable[..., Fitted], classes: WeightedClasses, limits: Limits
+    ) -> None:
+        objective = self._objective(classes.n_present)
+        start = self._start(classes)
+        if classes.n_present == 1:
+            fit = self._lone_class()
+        else:
+            fit = solver(classes.totals[classes.present], objective, limits, start)
+        self.n_iter_ = np.array([fit.n_iter])
+        self._adopt(fit, classes, limits)
 
     def _loss_weight(self) -> float:
         """Return C, from whichever of `C`, `alpha` and `penalty` sets it."""
@@ -305,7 +310,7 @@ class LogisticRegression(_LinearClassifier):
             check_option(_unless_deprecated(self.penalty, "l2"), "penalty", ["l2"])
         return math.inf if self.penalty is None or not alpha else C / alpha
 
-    def _objective(self) -> Objective:
+    def _objective(self, n_classes: int) -> Objective:
         if self.l1_ratio is not None and check_real(self.l1_ratio, "l1_ratio"):
             raise ValueError("l1_ratio must be 0: only the L2 penalty is supported.")
         check_flag(_unless_deprecated(self.dual, False), "dual")
@@ -313,22 +318,24 @@ class LogisticRegression(_LinearClassifier):
         scaling = check_real(scaling, "intercept_scaling", above=0)
         if check_option(self.solver, "solver", LOGISTIC_SOLVERS) != "liblinear":
             scaling = math.inf
-        elif len(self.classes_) > 2:
+        elif n_classes > 2:
             raise ValueError('solver="liblinear" takes only two classes: leave solver out.')
         intercept = check_flag(self.fit_intercept, "fit_intercept")
         return Objective(self._loss_weight(), intercept, scaling)
 
-    def _start(self) -> tuple[Doubles, Doubles] | None:
+    def _start(self, classes: WeightedClasses) -> tuple[Doubles, Doubles] | None:
         if not (check_flag(self.warm_start, "warm_start") and "coef_" in vars(self)):
             return None
-        classes = len(self.classes_)
-        if self.coef_.shape != (classes if classes > 2 else 1, self.n_features_in_):
+        count = len(classes.labels)
+        if self.coef_.shape != (count if count > 2 else 1, self.n_features_in_):
             raise ValueError("warm_start needs as many features and classes as the last fit.")
-        return self.coef_, self.intercept_
-
-    def _adopt(self, fit: Fitted, limits: Limits) -> None:
-        self.n_iter_ = np.array([fit.n_iter])
-        super()._adopt(fit, limits)
+        if classes.n_present == 1:
+            return None
+        intercepts = np.ravel(self.intercept_)
+        used = intercepts[classes.present] if len(intercepts) > 1 else intercepts
+        if np.isclose(abs(used), -NEVER).any():  # a class that was absent is no place to start
+            return None
+        return classes.narrow(self.coef_), classes.narrow(self.intercept_)
 
 
 class LinearSVC(_LinearClassifier):
@@ -372,7 +379,7 @@ class LinearSVC(_LinearClassifier):
     Attributes
     ----------
     classes_ : ndarray of shape (n_classes,)
-        The sorted labels. A class whose weights are all 0 is dropped.
+        The sorted labels. A class whose weights are all 0 is never predicted.
     coef_ : ndarray of shape (n_classes, n_features), or (1, n_features) for two classes
         The slopes of each score.
     intercept_ : ndarray of shape (n_classes,), or (1,) for two classes
@@ -389,6 +396,8 @@ class LinearSVC(_LinearClassifier):
     >>> model.predict([[0, 2], [5, 0]]).tolist()
     ['a', 'b']
     """
+
+    _split = 1.0
 
     def __init__(
         self,
@@ -451,11 +460,16 @@ class LinearSVC(_LinearClassifier):
             check_real(self.intercept_scaling, "intercept_scaling", above=0, at_most=1e100),
         )
         limits = self._limits()
-        X, codes, weights, _, factors = self._check_rows(X, y, sample_weight)
-        table = Table(X, *_relabel(np.sign(factors), codes, weights), limits.threads)
-        fit = OneAgainstRest(table, factors[factors > 0], objective, squared, limits).fit()
+        X, codes, weights, classes = self._check_rows(X, y, sample_weight)
+        if classes.n_present == 1:
+            fit = self._lone_class()
+        else:
+            weights = classes.without_absent(codes, weights)
+            table = Table(X, classes.renumber(codes).astype(FLOAT64), weights, limits.threads)
+            factors = classes.factors[classes.present]
+            fit = OneAgainstRest(table, factors, objective, squared, limits).fit()
         self.n_iter_ = fit.n_iter
-        self._adopt(fit, limits)
+        self._adopt(fit, classes, limits)
         return self
 
     def _loss_weight(self) -> float:

@@ -12,6 +12,13 @@ from numpy.typing import NDArray
 from mlfast._data.types import Doubles, Indices
 from mlfast._estimator.base import Classifier, Regressor, atomic_fit
 from mlfast._estimator.blocks import Blocks, SplitRows
+from mlfast._estimator.class_weights import (
+    NEVER,
+    WeightedClasses,
+    weigh_classes,
+    weigh_split_classes,
+    without_absent_classes,
+)
 from mlfast._estimator.self_tuning import PROBE_ROWS, HeldOut, Sample, SelfTuningModel
 from mlfast._runtime.threads import thread_count
 from mlfast._solvers.probabilities import probabilities, winners
@@ -20,14 +27,13 @@ from mlfast._solvers.widths.uncertainty import PROCESS_ROWS, Errors, Process
 from mlfast._storage.state import State
 from mlfast._validation import (
     IN_PLACE,
-    check_class_weight,
     check_flag,
     check_labels,
     check_real,
     check_sample_weight,
     check_vector,
 )
-from mlfast.kernel_models import KernelRidge, class_totals
+from mlfast.kernel_models import KernelRidge
 
 
 class KernelRegressor(Regressor, SelfTuningModel):
@@ -246,9 +252,9 @@ class KernelClassifier(Classifier, SelfTuningModel):
     Attributes
     ----------
     classes_ : array of shape (n_classes,)
-        The sorted labels. A class whose weights are all 0 is dropped.
+        The sorted labels. A class whose weights are all 0 is never predicted.
     class_weight_ : array of shape (n_classes,)
-        The weight of each class.
+        The weight of each class. It is 0 for one whose rows have no weight.
     kernel_ : str
         The kernel in use.
     sigma_ : array of shape (n_features,)
@@ -320,12 +326,11 @@ class KernelClassifier(Classifier, SelfTuningModel):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn the kernel, and fit the labels y. Only the ratios of the weights matter."""
         X = self._check_fit_input(X, **IN_PLACE | {"finite": True})
-        classes, codes = self._check_labels(y, len(X))
+        labels, codes = self._check_labels(y, len(X))
         weights = check_sample_weight(sample_weight, len(X))
-        kept = self._keep_classes(classes, np.bincount(codes, weights, len(classes)).astype(float))
-        if not kept.all():
-            weights = np.where(kept[codes], 1.0 if weights is None else weights, 0.0)
-        self._fit(X, (np.cumsum(kept) - 1)[codes], weights)
+        classes = weigh_classes(self.class_weight, labels, codes, weights)
+        weights = classes.without_absent(codes, weights)
+        self._fit_classes(classes, lambda: self._fit(X, classes.renumber(codes), weights))
         return self
 
     def decision_function(self, X: Any) -> Doubles:
@@ -347,29 +352,41 @@ class KernelClassifier(Classifier, SelfTuningModel):
         return probabilities(self._scores(self.embed(X)), log=True)
 
     def _weighted_scores(self, X: Any) -> Doubles:
-        return self._scores(self.embed(X)) + _as_logits(np.log(self.class_weight_))
+        return self._scores(self.embed(X)) + _as_logits(self._log_weights())
+
+    def _log_weights(self) -> Doubles:
+        """Return the logarithm of each class weight. An absent class has the least of the rest."""
+        weights = self.class_weight_
+        logs: Doubles = np.log(np.maximum(weights, weights[weights > 0].min()))
+        return logs
 
     def _fit_blocks(self, blocks: Blocks) -> None:
+        blocks = without_absent_classes(blocks, self.class_weight)
         drawn, labels, seed = self._draw(blocks, labelled=True)
-        classes = check_labels(labels.repeat(2), 2 * len(labels))[0]
-        totals = SplitRows(blocks, classes).sum(class_totals, len(classes))[0]
-        if (totals[~self._keep_classes(classes, totals)] > 0).any():
-            raise ValueError("class_weight must not be 0 on Dask: filter that class's rows out.")
-        codes, encode = partial(_codes, self.classes_), self._encoder()
-        self._fit_split(blocks, drawn._replace(y=codes(drawn.y)), lambda y: encode(codes(y)), seed)
+        rows = SplitRows(blocks, check_labels(labels.repeat(2), 2 * len(labels))[0])
+        classes = weigh_split_classes(self.class_weight, rows)
+        codes = partial(_codes, classes)
 
-    def _keep_classes(self, classes: NDArray[Any], totals: Doubles) -> NDArray[np.bool_]:
-        factors = check_class_weight(self.class_weight, classes, np.arange(len(classes)), totals)
-        kept = (totals > 0) & (factors > 0)
-        if kept.sum() < 2:
-            raise ValueError(
-                "sample_weight and class_weight leave fewer than two classes with any weight."
-            )
-        self.classes_, self.class_weight_ = classes[kept], factors[kept]
-        return kept
+        def fit() -> None:
+            sample = drawn._replace(y=codes(drawn.y))
+            encode = self._encoder()
+            self._fit_split(blocks, sample, lambda y: encode(codes(y)), seed)
+
+        self._fit_classes(classes, fit)
+
+    def _fit_classes(self, classes: WeightedClasses, fit: Callable[[], None]) -> None:
+        """Set every class's scores. `fit` finds the present ones', if there are several."""
+        self.classes_ = classes.labels
+        self.class_weight_ = classes.factors
+        if classes.n_present > 1:
+            fit()
+        else:
+            self._keep_zero()
+        self.dual_coef_ = np.ascontiguousarray(classes.widen(self.dual_coef_.T).T)
+        self.intercept_ = classes.widen(self.intercept_, NEVER)
 
     def _encoder(self) -> Callable[[NDArray[Any]], Doubles]:
-        return partial(_indicators, len(self.classes_))
+        return partial(_indicators, int(np.count_nonzero(self.class_weight_)))
 
     def _calibrate(self, sample: Sample, held: HeldOut) -> None:
         """Fold the slope and the biases of a softmax into θ and θ₀."""
@@ -385,14 +402,15 @@ class KernelClassifier(Classifier, SelfTuningModel):
     @classmethod
     def _check_state(cls, state: State) -> None:
         classes = state.classes()
-        state.require("class_weight_", (state.array("class_weight_", classes) > 0).all())
+        weights = state.array("class_weight_", classes)
+        state.require("class_weight_", weights.min() >= 0 and weights.any())
         cls._check_expansion(
             state, *state.array("intercept_", 1 if classes == 2 else classes).shape
         )
 
 
-def _codes(classes: NDArray[Any], y: Any) -> Indices:
-    return np.searchsorted(classes, np.ravel(np.asarray(y)))
+def _codes(classes: WeightedClasses, y: Any) -> Indices:
+    return classes.renumber(np.searchsorted(classes.labels, np.ravel(np.asarray(y))))
 
 
 def _indicators(classes: int, codes: Indices) -> Doubles:

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from mlfast._data.types import Doubles
 from mlfast._estimator.base import OutlierDetector, Regressor, atomic_fit
+from mlfast._estimator.class_weights import weigh_classes
 from mlfast._estimator.svm import SupportVectorMachine, bounds_of
 from mlfast._estimator.svm_classifier import SupportVectorClassifier
 from mlfast._kernel.formula import KernelFunction
@@ -48,7 +49,7 @@ class SVC(SupportVectorClassifier):
     coef0 : float, default=0.0
         The constant in the "poly" and "sigmoid" kernels.
     class_weight : dict or "balanced", optional
-        A factor on C for each class. A class with no weight is dropped.
+        A factor on C for each class. A class with no weight is never predicted.
     probability : bool, default=False
         Whether to calibrate probabilities on held-out folds, which trains two or four more
         machines. `predict` is then the most probable class, once the class weights are applied.
@@ -79,7 +80,7 @@ class SVC(SupportVectorClassifier):
     classes_ : ndarray of shape (classes,)
         The labels, sorted.
     class_weight_ : ndarray of shape (classes,)
-        The factor on C for each.
+        The factor on C for each. It is 0 for one whose rows have no weight.
     support_ : ndarray of shape (vectors,)
         The rows of X that are support vectors.
     support_vectors_ : ndarray or sparse matrix of shape (vectors, n)
@@ -169,14 +170,14 @@ class SVC(SupportVectorClassifier):
         """
         settings = self._settings()
         X, weights = self._check_rows(X, sample_weight)
-        classes, codes = self._check_labels(y, X.shape[0])
-        whole = self._weigh_classes(classes, codes, weights)
-        bounds = bounds_of(self.C, whole)
-        # As in scikit-learn, class weights do not move γ, unless they drop a class.
-        counted = weights if whole is weights else np.where(whole > 0, weights, 0)
-        trainer = self._trainer(X, codes, counted, settings.threads)
+        labels, codes = self._check_labels(y, X.shape[0])
+        classes = weigh_classes(self.class_weight, labels, codes, weights)
+        bounds = bounds_of(self.C, classes.with_factors(codes, weights))
+        # As in scikit-learn, class weights do not move γ, unless they are 0.
+        counted = classes.without_absent(codes, weights)
+        trainer = self._trainer(X, classes.renumber(codes), counted, settings.threads)
         seed = self._calibration_seed()
-        duals = self._fit_classes(trainer, codes, weights, bounds, settings, seed)
+        duals = self._fit_classes(trainer, classes, codes, weights, bounds, settings, seed)
         self._report(duals, settings)
         return self
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from mlfast._data.rows import values_per_row
 from mlfast._estimator.base import atomic_fit
+from mlfast._estimator.class_weights import weigh_classes
 from mlfast._estimator.search import (
     Search,
     TunedModel,
@@ -183,26 +184,28 @@ class SVCCV(TunedModel, SupportVectorClassifier):
         check_option(self.kernel, "kernel", FORMULAS)
         settings, Cs = self._settings(), check_grid(self.Cs, "Cs", SMALLEST_C, LARGEST_C)
         given, (X, weights) = X, self._check_rows(X, sample_weight)
-        classes, codes = self._check_labels(y, X.shape[0])
-        whole = self._weigh_classes(classes, codes, weights)
-        used, gamma = np.where(whole > 0, weights, 0), central_gamma(self.gammas)
-        rows, kernel = self._training_set(X, codes, used, settings.threads, gamma=gamma)
+        labels, codes = self._check_labels(y, X.shape[0])
+        classes = weigh_classes(self.class_weight, labels, codes, weights)
+        whole = classes.with_factors(codes, weights)
+        used, gamma = classes.without_absent(codes, weights), central_gamma(self.gammas)
+        rows, kernel = self._training_set(
+            X, classes.renumber(codes), used, settings.threads, gamma=gamma
+        )
         gammas = check_gammas(self.gammas, kernel)
         given_weights = None if sample_weight is None else weights
         costs = None
         if self.class_weight is not None:  # or the search would choose the C that undoes them
             costs = whole / np.where(weights > 0, weights, 1) * (weights.sum() / whole.sum())
-        search = Search(self, given, X, classes[codes], given_weights, groups, costs)
+        search = Search(self, given, X, labels[codes], given_weights, groups, costs)
         seed, folds = self._calibration_seed(), range(len(search.folds))
-        for fold in folds:
-            if (
-                np.count_nonzero(np.bincount(codes, search.training_weights(fold) * (whole > 0)))
-                < 2
-            ):
+        for fold, (train, _) in enumerate(search.folds):
+            if np.ptp(codes[train]) == 0:
                 raise ValueError(
                     f"Fold {fold} of cv has fewer than two classes to train on. Choose a cv that "
                     "is stratified or shuffled, and give each class at least two rows."
                 )
+            if not whole[train].any():
+                raise ValueError(f"Fold {fold} of cv has no weight on any training row.")
         scores = np.full((len(Cs), len(gammas), len(folds)), np.nan)
         shared = settings._replace(watch=search.watch, keeps_interrupted=False)
         shared = shared.shared_by(scores[0].size)
@@ -216,13 +219,14 @@ class SVCCV(TunedModel, SupportVectorClassifier):
             g, fold = path
             trainer = Trainer(rows, kernel.with_gamma(gammas[g]), shared.threads)
             fold_weights, failed = search.training_weights(fold), []
+            fold_classes = weigh_classes(self.class_weight, labels, codes, fold_weights)
             duals, previous = latest.pop(path, ([], 1.0))
             for c in steps[g]:
                 model = self._candidate(C=Cs[c], gamma=gammas[g])
-                bounds = bounds_of(Cs[c], model._weigh_classes(classes, codes, fold_weights))
+                bounds = bounds_of(Cs[c], fold_classes.with_factors(codes, fold_weights))
                 start = Start(duals, Cs[c] / previous) if duals else None
                 duals = model._fit_classes(
-                    trainer, codes, fold_weights, bounds, shared, seed, start
+                    trainer, fold_classes, codes, fold_weights, bounds, shared, seed, start
                 )
                 if search.stopped:
                     break
@@ -244,7 +248,7 @@ class SVCCV(TunedModel, SupportVectorClassifier):
         best = kernel.with_gamma(self.best_params_["gamma"])
         trainer = Trainer(rows, best, settings.threads)
         bounds = bounds_of(self.best_params_["C"], whole)
-        duals = failed + self._fit_classes(trainer, codes, weights, bounds, settings, seed)
+        duals = failed + self._fit_classes(trainer, classes, codes, weights, bounds, settings, seed)
         self._report(duals, settings, search.advice)
         return self
 

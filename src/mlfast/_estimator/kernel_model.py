@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.base import is_classifier
 
 from mlfast._data.types import Doubles, Matrix
 from mlfast._estimator.base import Estimator, Regressor
@@ -32,12 +31,10 @@ from mlfast._storage.state import State
 from mlfast._validation import (
     check_flag,
     check_integer,
-    check_labels,
     check_matrix_or_sparse,
     check_option,
     check_random_state,
     check_real,
-    check_sample_weight,
     check_vector,
 )
 
@@ -115,8 +112,9 @@ class KernelModel(Estimator):
             raise ValueError(f"coef0 must be at least 0 for this kernel, not {self.coef0}.")
         return kernel
 
-    def _fit(self, X: Matrix, y: NDArray[Any], sample_weight: Any, classes: Any = None) -> None:
-        weights = check_sample_weight(sample_weight, len(y))
+    def _fit(
+        self, X: Matrix, y: NDArray[Any], weights: Doubles | None, classes: Any = None
+    ) -> None:
         kernel = self._resolve_kernel(X, weights)
         rng = None if self.random_state is None else check_random_state(self.random_state)
         landmarks = self._landmarks_for(kernel, X, weights, rng)
@@ -128,19 +126,17 @@ class KernelModel(Estimator):
         given = self.landmarks, self._column_labels, kernel, X, weights, rng
         return until(self._progress.deadline, resolve_landmarks, *given, thread_count(self.n_jobs))
 
-    def _fit_blocks(self, blocks: Blocks) -> None:
-        """Fit on landmarks, with one pass over the blocks for each sum that the solver needs."""
+    def _survey(self, blocks: Blocks, labelled: bool) -> tuple[Formula, Matrix, NDArray[Any]]:
+        """Return the kernel, the landmarks and any distinct labels, for a fit to blocks."""
         require_landmarks(self)
-        kernel, labelled = self._resolve_kernel(split_matrix(blocks), None), is_classifier(self)
+        kernel = self._resolve_kernel(split_matrix(blocks), None)
         seed = int(check_random_state(self.random_state).integers(2**63))
-        landmarks, labels = survey(blocks, self.landmarks, kernel, seed, labelled, self.n_jobs)
-        classes = check_labels(labels.repeat(2), 2 * len(labels))[0] if labelled else None
-        self._fit_rows(SplitRows(blocks, classes), kernel, landmarks, classes)
+        return kernel, *survey(blocks, self.landmarks, kernel, seed, labelled, self.n_jobs)
 
     def _fit_rows(
         self, rows: Summable, kernel: Formula, landmarks: Matrix, classes: Any = None
     ) -> None:
-        """Solve, and set the fitted attributes. A classifier's y holds indices into `classes`."""
+        """Solve, and set the fitted attributes. A classifier's y holds codes of its `classes`."""
         settings = self._settings(self._penalty())
         self._report(self._solve(rows, kernel, landmarks, classes, settings), settings)
 
@@ -214,6 +210,11 @@ class RidgeModel(Regressor, KernelModel):
     @classmethod
     def _check_state(cls, state: State) -> None:
         cls._check_expansion(state, state.intercept())
+
+    def _fit_blocks(self, blocks: Blocks) -> None:
+        """Fit on landmarks, with one pass over the blocks for each sum that the solver needs."""
+        kernel, landmarks, _ = self._survey(blocks, labelled=False)
+        self._fit_rows(SplitRows(blocks, None), kernel, landmarks)
 
     def _loss(self, rows: Summable, classes: Any, fit_intercept: bool) -> SquaredLoss:
         """Return the loss on targets of about unit size, centred if there is an intercept."""

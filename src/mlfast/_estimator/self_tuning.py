@@ -181,12 +181,16 @@ class SelfTuningModel(Estimator):
             return rows
         return max(rows, sample_size(check_integer(self.landmarks, "landmarks", at_least=1)))
 
+    def _plan(self) -> tuple[type[RadialKernel] | None, int]:
+        """Return the kind of kernel, unless it is to be chosen, and the steps of learning."""
+        kind = RADIAL_KERNELS.get(check_option(self.kernel, "kernel", ["auto", *RADIAL_KERNELS]))
+        return kind, check_integer(self.learning_steps, "learning_steps", at_least=1)
+
     def _learn(
         self, sample: Sample, rng: np.random.Generator, stages: _Stages
     ) -> tuple[Learning, Doubles | None]:
         """Return what is learned, and the landmarks unless they are all the rows."""
-        kind = RADIAL_KERNELS.get(check_option(self.kernel, "kernel", ["auto", *RADIAL_KERNELS]))
-        steps = check_integer(self.learning_steps, "learning_steps", at_least=1)
+        kind, steps = self._plan()
         threads, (X, y, weights) = thread_count(self.n_jobs), sample
         if len(X) < 2:
             raise ValueError("X has 1 sample with any weight, but learning a kernel takes two.")
@@ -239,6 +243,25 @@ class SelfTuningModel(Estimator):
         kernel, (self.knots_, self.heights_, self.mixing_), self.alpha_ = learning.final
         self.kernel_, self.sigma_, self.landmarks_ = kernel.name, learning.widths, points
         self.dual_coef_, self.intercept_ = ridge.dual_coef_, ridge.intercept_
+
+    def _keep_zero(self) -> None:
+        """Set the attributes of the model z = 0, to which every column is constant."""
+        self._stages()  # for its checks of the parameters
+        kind = self._plan()[0] or RADIAL_KERNELS["rbf"]
+        n = self.n_features_in_
+        self.kernel_ = kind.name
+        self.alpha_ = 1.0
+        self.sigma_ = np.full(n, np.inf)
+        self.knots_ = np.zeros((n, 2))
+        self.heights_ = np.zeros((n, 2))
+        self.mixing_ = None
+        self.landmarks_ = np.zeros((1, n))
+        self.dual_coef_ = np.zeros((1, 1))
+        self.intercept_ = np.zeros(1)
+        self._rows = np.zeros((2, n))
+        self.n_iter_ = 0
+        self.residual_ = 0.0
+        self._conclude(True, "")
 
     def _finish(self, sample: Sample, held: HeldOut, ridge: Any, stages: _Stages) -> None:
         self._calibrate(sample, held)

@@ -1,4 +1,4 @@
-"""How SVC and SVCCV weigh classes, finish a fit, and turn decisions into labels."""
+"""How SVC and SVCCV finish a fit, and turn decisions into labels."""
 
 from __future__ import annotations
 
@@ -10,16 +10,21 @@ from sklearn.utils.metaestimators import available_if
 
 from mlfast._data.types import Doubles, Indices
 from mlfast._estimator.base import Classifier
+from mlfast._estimator.class_weights import NEVER, WeightedClasses
 from mlfast._estimator.svm import SupportVectorMachine
 from mlfast._solvers.probabilities import probabilities, winners
 from mlfast._solvers.svm import voting
 from mlfast._solvers.svm.calibration import Calibration, calibrate
 from mlfast._solvers.svm.duals import Start, fit_classes
-from mlfast._solvers.svm.machine import Machine
+from mlfast._solvers.svm.machine import Machine, SupportVectors
 from mlfast._solvers.svm.problem import Dual, DualSettings
 from mlfast._solvers.svm.training_set import Trainer
 from mlfast._storage.state import State
-from mlfast._validation import check_class_weight, check_flag, check_option, check_random_state
+from mlfast._validation import check_flag, check_option, check_random_state
+
+# Probabilities follow each class's least margin, so its margin over an absent class must exceed any
+# real one. This does, and leaves seven digits in an ensemble's mean of the log-probabilities.
+BEYOND_ANY_MARGIN = 1e9
 
 
 def _has_probabilities(model: SupportVectorClassifier) -> bool:
@@ -146,20 +151,6 @@ class SupportVectorClassifier(Classifier, SupportVectorMachine):
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'.")
         return shape
 
-    def _weigh_classes(self, classes: NDArray[Any], codes: Indices, weights: Doubles) -> Doubles:
-        """Set `classes_` to those that have weight, and return each row's whole weight."""
-        factors = check_class_weight(self.class_weight, classes, codes, weights)
-        if self.class_weight is not None:
-            with np.errstate(over="ignore"):
-                weights = weights * factors[codes]
-        present = np.bincount(codes, weights, len(classes)) > 0
-        if np.count_nonzero(present) < 2:
-            raise ValueError(
-                "sample_weight and class_weight leave fewer than two classes with any weight."
-            )
-        self.classes_, self.class_weight_ = classes[present], factors[present]
-        return weights
-
     def _calibration_seed(self) -> int | None:
         """Draw the one seed that all of a fit's calibrations use, on whichever thread."""
         wanted = not _is_unset(self.probability) and check_flag(self.probability, "probability")
@@ -171,6 +162,7 @@ class SupportVectorClassifier(Classifier, SupportVectorMachine):
     def _fit_classes(
         self,
         trainer: Trainer,
+        classes: WeightedClasses,
         codes: Indices,
         weights: Doubles,
         bounds: Doubles,
@@ -179,21 +171,54 @@ class SupportVectorClassifier(Classifier, SupportVectorMachine):
         start: Start | None = None,
     ) -> list[Dual]:
         """Fit and, given a seed, calibrate. Return every solve that it took, the pairs' first."""
-        solution, duals = fit_classes(trainer, codes, bounds, settings, start)
+        present = classes.present
+        calibration = None
+        margin = -NEVER
+        duals: list[Dual] = []
+        more: list[Dual] = []
+        if classes.n_present == 1:
+            solution = _no_vectors(trainer)
+            if seed is not None:
+                calibration = Calibration(1.0, np.zeros(1), np.zeros(1))
+        else:
+            solution, duals = fit_classes(trainer, codes, bounds, settings, start)
+            if seed is not None:
+                machine = Machine(trainer.kernel, solution)
+                weights = np.where(bounds > 0, weights, 0)
+                factors = classes.factors[present]
+                calibration, more = calibrate(
+                    trainer, machine, codes, weights, bounds, factors, settings, seed
+                )
+                margin = BEYOND_ANY_MARGIN
+        steps = np.array([dual.steps for dual in duals], int)
+        if not classes.all_present:
+            solution = solution.among(present, margin)
+            calibration = calibration and calibration.among(present, NEVER)
+            steps = _by_pair(steps, present)
         self._adopt(trainer, solution)
-        self.n_iter_ = np.array([dual.steps for dual in duals])
-        self._calibration = None
-        if seed is None:
-            return duals
-        machine = Machine(trainer.kernel, solution)
-        weights = np.where(bounds > 0, weights, 0)
-        calibration, more = calibrate(
-            trainer, machine, codes, weights, bounds, self.class_weight_, settings, seed
-        )
-        self._calibration = calibration._asdict()
+        self.classes_ = classes.labels
+        self.class_weight_ = classes.factors
+        self.n_iter_ = steps
+        self._calibration = None if calibration is None else calibration._asdict()
         return duals + more
 
     def _settings(self) -> DualSettings:
         check_option(self.decision_function_shape, "decision_function_shape", ("ovr", "ovo"))
         check_flag(self.break_ties, "break_ties")
         return super()._settings()
+
+
+def _no_vectors(trainer: Trainer) -> SupportVectors:
+    """Return the machine of a lone class, which has no pair to separate."""
+    support = np.empty(0, np.intp)
+    empty = trainer.solution(support, np.zeros(1, np.intp), np.empty((1, 0)), np.zeros(1))
+    coef = None if empty.coef is None else empty.coef[:0]
+    return empty._replace(dual=np.empty((0, 0)), intercepts=np.empty(0), coef=coef)
+
+
+def _by_pair(steps: NDArray[Any], present: NDArray[np.bool_]) -> NDArray[Any]:
+    """Return the steps for every pair of classes, from those for the pairs of present ones."""
+    first, second = np.triu_indices(len(present), 1)
+    every = np.zeros(len(first), steps.dtype)
+    every[present[first] & present[second]] = steps
+    return every

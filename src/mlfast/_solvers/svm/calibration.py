@@ -10,6 +10,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mlfast._data.types import Doubles, Indices
 from mlfast._runtime.blas import blas_call
@@ -45,6 +46,14 @@ class Calibration(NamedTuple):
 
     def logits(self, scores: Doubles, weighted: bool) -> Doubles:
         return _logits(scores, self.slope, self.biases + weighted * self.log_weights)
+
+    def among(self, present: NDArray[np.bool_], bias: float) -> Calibration:
+        """Return this map of the `present` classes as one of all, with `bias` for the others."""
+        biases = np.full(len(present), bias)
+        biases[present] = self.biases
+        log_weights = np.full(len(present), self.log_weights.min())
+        log_weights[present] = self.log_weights
+        return Calibration(self.slope, biases, log_weights)
 
 
 def calibrate(

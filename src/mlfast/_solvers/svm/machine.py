@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mlfast._data.rows import as_dense
+from mlfast._data.rows import as_dense, stack_rows
 from mlfast._data.types import Doubles, Indices, Matrix
 from mlfast._kernel.formula import Formula, Kernel, UserFunction
 from mlfast._kernel.operator import SINGLE_ROWS, Expansion, KernelOperator
@@ -40,6 +40,31 @@ class SupportVectors(NamedTuple):
     dual: Doubles
     intercepts: Doubles
     coef: Matrix | None  # the primal weights, for the linear kernel
+
+    def among(self, present: NDArray[np.bool_], margin: float) -> SupportVectors:
+        """Return this machine, whose classes are those `present`, as one over all the classes.
+
+        The others have no vectors, and lose to each present class by a constant `margin`.
+        """
+        first, second = np.triu_indices(len(present), 1)
+        solved = present[first] & present[second]
+        places = np.flatnonzero(present)
+        # Of two classes the second is positive, and of more the first of each pair.
+        sign = -1.0 if 2 in (len(places), len(present)) else 1.0
+        intercepts = margin * (present[first].astype(float) - present[second])
+        intercepts[solved] = self.intercepts
+        intercepts[solved | (len(present) == 2)] *= sign
+        counts = np.zeros(len(present), self.counts.dtype)
+        counts[present] = self.counts
+        dual = np.zeros((len(present) - 1, len(self.support)))
+        for own, ends in zip(places, pairwise([0, *np.cumsum(self.counts)]), strict=True):
+            rivals = places[places != own]
+            dual[rivals - (rivals > own), slice(*ends)] = sign * self.dual[:, slice(*ends)]
+        coef = None
+        if self.coef is not None:  # each pair takes its own row, or a last one of zeros
+            rows = stack_rows([sign * self.coef, np.zeros((1, self.coef.shape[1]))])
+            coef = rows[np.where(solved, np.cumsum(solved) - 1, -1)]
+        return SupportVectors(self.support, self.vectors, counts, dual, intercepts, coef)
 
 
 class Machine:

@@ -1,0 +1,142 @@
+"""Weigh a classifier's classes, and give those that have no weight their place in the model.
+
+Bagging and boosting leave rows out by giving them a weight of 0, and expect every member to have
+every class. So a class with no weight is *absent*: the solvers never see it, and it then gets
+ordinary coefficients under which it loses everywhere. Nothing after the fit treats it specially.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mlfast._data.types import FLOAT64, Doubles, Indices
+from mlfast._estimator.blocks import Blocks, SplitRows
+from mlfast._validation import check_class_weight, check_sample_weight, read_labels
+
+# How far an absent class scores below the others. It is finite, for the metrics' sake, and its
+# exponential is 0.
+NEVER = -746.0
+
+
+class WeightedClasses(NamedTuple):
+    """The classes in y, with what each one weighs."""
+
+    labels: NDArray[Any]
+    factors: Doubles  # from `class_weight`, and 0 for an absent class
+    totals: Doubles  # the weight of each one's rows, times its factor
+    n_present: int
+
+    @property
+    def present(self) -> NDArray[np.bool_]:
+        return self.factors > 0
+
+    @property
+    def all_present(self) -> bool:
+        return self.n_present == len(self.labels)
+
+    def renumber(self, codes: Indices) -> Indices:
+        """Return each row's index among the present classes. An absent class's rows get any."""
+        if self.all_present:
+            return codes
+        positions: Indices = np.maximum(np.cumsum(self.present) - 1, 0)
+        return positions[codes]
+
+    def without_absent(self, codes: Indices, weights: Any) -> Any:
+        """Return the rows' own weights, which may be None, with 0 in the absent classes."""
+        if self.all_present:
+            return weights
+        return np.where(self.present[codes], 1.0 if weights is None else weights, 0.0)
+
+    def with_factors(self, codes: Indices, weights: Any) -> Any:
+        """Return the rows' weights, which may be None, times the factors of their classes."""
+        if (self.factors == 1).all():
+            return weights
+        return self.factors[codes] if weights is None else self.factors[codes] * weights
+
+    def widen(self, values: Doubles, offset: float = 0.0, split: float = 0.5) -> Doubles:
+        """Turn the coefficients of the present classes' scores into those of all classes' scores.
+
+        Both have a row for each score. An absent class gets the mean of the others, which cannot
+        exceed their best, plus `offset`: NEVER for the intercepts. Under a softmax that mean is 0.
+        The one score z of two classes becomes -split·z and split·z. A lone class's score is 0.
+        """
+        if self.all_present:
+            return values
+        if self.n_present == 2:
+            values = np.concatenate([-split * values, split * values])
+        wide = np.empty((len(self.labels), *values.shape[1:]))
+        wide[self.present] = values
+        wide[~self.present] = values.mean(axis=0) + offset
+        return wide if len(wide) > 2 else wide[1:] - wide[:1]
+
+    def narrow(self, values: Doubles) -> Doubles:
+        """Undo `widen` for a softmax over two or more present classes."""
+        if self.all_present:
+            return values
+        kept: Doubles = values[self.present]
+        return kept - kept.mean(axis=0) if len(kept) > 2 else kept[1:] - kept[:1]
+
+
+def weigh_classes(
+    class_weight: Any, labels: NDArray[Any], codes: Indices, weights: Doubles | None
+) -> WeightedClasses:
+    """Weigh the classes of rows whose labels are `labels[codes]`."""
+    factors = check_class_weight(class_weight, labels, codes, weights)
+    totals = np.bincount(codes, weights, len(labels)).astype(FLOAT64)
+    if class_weight is not None:
+        with np.errstate(over="ignore"):
+            totals *= factors
+            if not math.isfinite(totals.sum()):
+                raise ValueError("class_weight times sample_weight is beyond the range of float64.")
+    n_present = np.count_nonzero(totals)
+    if not n_present:
+        raise ValueError("sample_weight and class_weight leave no class with any weight.")
+    if n_present < len(labels):
+        factors[totals == 0] = 0
+    return WeightedClasses(labels, factors, totals, int(n_present))
+
+
+def weigh_split_classes(class_weight: Any, rows: SplitRows) -> WeightedClasses:
+    """Weigh the classes of rows that are held in blocks, in one pass."""
+    assert rows.classes is not None
+    count = len(rows.classes)
+    sums = rows.sum(_class_totals, count)
+    totals = np.zeros(count) if sums is None else sums[0]
+    return weigh_classes(class_weight, rows.classes, np.arange(count), totals)
+
+
+def _class_totals(X: Any, codes: Indices, weights: Doubles, classes: int) -> tuple[Doubles]:
+    return (np.bincount(codes, weights, classes).astype(FLOAT64),)
+
+
+def without_absent_classes(blocks: Blocks, class_weight: Any) -> Blocks:
+    """Return the blocks with no weight on the rows of a class whose `class_weight` is 0."""
+    if isinstance(class_weight, Mapping) and 0 in class_weight.values():
+        return _MaskedBlocks(blocks, class_weight)
+    return blocks
+
+
+class _MaskedBlocks:
+    def __init__(self, blocks: Blocks, class_weight: Mapping[Any, float]) -> None:
+        self._blocks = blocks
+        self._class_weight = class_weight
+        self.n_features = blocks.n_features
+        self.labels = blocks.labels
+
+    def reduce(
+        self, summarise: Callable[..., Any], merge: Callable[[list[Any]], Any], finish: Any = None
+    ) -> Any:
+        class_weight = self._class_weight
+
+        def masked(index: int, X: Any, y: Any, weights: Any) -> Any:
+            labels, codes = np.unique(read_labels(y, X.shape[0]), return_inverse=True)
+            kept = np.array([class_weight.get(label) != 0 for label in labels.tolist()], float)
+            weights = check_sample_weight(weights, len(codes), allow_all_zero=True)
+            return summarise(index, X, y, kept[codes] * (1.0 if weights is None else weights))
+
+        return self._blocks.reduce(masked, merge, finish)
