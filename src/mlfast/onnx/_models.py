@@ -46,7 +46,7 @@ def build(graph: Graph, model: Any) -> list[str]:
     if not is_classifier(model):
         return [z if _target_shape(model) else graph.columns(z, 0)]
     if isinstance(model, SelfTuningModel):
-        logs = np.log(model.class_weight_)
+        logs = model._log_weights()
         return _classify(graph, model, graph("Add", z, logs if len(logs) > 2 else np.diff(logs)), z)
     return (_classify_by_pairs if hasattr(model, "support_") else _classify)(graph, model, z)
 
