@@ -17,7 +17,7 @@ from mlfast._data.rows import as_dense
 from mlfast._data.types import Doubles, is_sparse
 from mlfast._estimator import batches, classifier_batches
 from mlfast._estimator.base import Estimator, Transformer, atomic_fit, atomic_update
-from mlfast._estimator.classifier_batches import NEVER
+from mlfast._estimator.class_weights import NEVER
 from mlfast._estimator.group_fits import GroupFits, final_step, fit_model, fresh
 from mlfast._runtime.threads import thread_count
 from mlfast._solvers.groups.rows import GroupedRows, take

@@ -16,6 +16,7 @@ from mlfast._estimator.batches import (
     SVRBatch,
     has_plain_columns,
 )
+from mlfast._estimator.class_weights import NEVER
 from mlfast._solvers.groups.kernel import fit_svm
 from mlfast._solvers.groups.newton import fit_newton
 from mlfast._solvers.groups.passes import group_statistics
@@ -26,9 +27,6 @@ from mlfast._solvers.probabilities import probabilities, winners
 from mlfast._storage.state import State
 from mlfast._validation import check_class_weight, check_flag, check_real
 
-# The score of a class that a group never had. It is finite, for the metrics' sake, and its
-# exponential is 0.
-NEVER = -746.0
 # A thread copies a group's rows. This many take about as long as a fit's Python does.
 MOST_NEWTON_ROWS = 4096
 
