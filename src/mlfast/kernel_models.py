@@ -89,7 +89,7 @@ class KernelRidge(RidgeModel):
     coef_ : array of shape (n_features,) or (n_targets, n_features)
         The weight of each feature. Only for the linear kernel.
     landmarks_ : array or sparse matrix of shape (n_landmarks, n_features)
-        The landmarks. For an exact model, a copy of X.
+        The landmarks. For an exact model, a copy of the rows of X that have weight.
     gamma_ : float or array of shape (n_features,)
         The γ in use.
     residual_ : float
@@ -228,7 +228,7 @@ class KernelLogisticRegression(Classifier, KernelModel):
     coef_ : array of shape (n_classes, n_features), or (1, n_features) for two classes
         The weight of each feature. Only for the linear kernel.
     landmarks_ : array or sparse matrix of shape (n_landmarks, n_features)
-        The landmarks. For an exact model, a copy of X.
+        The landmarks. For an exact model, a copy of the rows of X that have weight.
     gamma_ : float or array of shape (n_features,)
         The γ in use.
     residual_ : float

@@ -192,8 +192,8 @@ class KernelRidgeCV(TunedModel, RidgeModel):
         unfinished: dict[int, KernelSolution] = {}
         solved, exact = np.zeros(scores.shape, bool), isinstance(self.landmarks, str)
 
-        def landmarks_of(kernel: Formula) -> Matrix:
-            return self._landmarks_for(kernel, X, weights, np.random.default_rng(seed))
+        def landmarks_of(kernel: Formula, rows: Rows = rows) -> Matrix:
+            return self._landmarks_for(kernel, rows.X, rows.weights, np.random.default_rng(seed))
 
         def try_gamma(g: int) -> None:
             candidate = kernel.with_gamma(gammas[g])
@@ -231,7 +231,9 @@ class KernelRidgeCV(TunedModel, RidgeModel):
             raise ValueError("Every candidate is too near singular. Raise alphas, or scale X.")
         search.record({"alpha": alphas, "gamma": gammas}, scores)
         best = kernel.with_gamma(self.best_params_["gamma"])
-        final = self._solve(rows, best, landmarks_of(best), None, self._settings(self._penalty()))
+        rows = self._rows_to_fit(rows)
+        points = landmarks_of(best, rows)
+        final = self._solve(rows, best, points, None, self._settings(self._penalty()))
         self._report(unfinished[min(unfinished)] if unfinished else final, settings, search.advice)
         return self
 

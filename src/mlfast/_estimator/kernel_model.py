@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from mlfast._data.rows import take_rows
 from mlfast._data.types import Doubles, Matrix
 from mlfast._estimator.base import Estimator, Regressor
 from mlfast._estimator.blocks import Blocks, SplitRows, require_landmarks, split_matrix, survey
@@ -115,10 +116,19 @@ class KernelModel(Estimator):
     def _fit(
         self, X: Matrix, y: NDArray[Any], weights: Doubles | None, classes: Any = None
     ) -> None:
-        kernel = self._resolve_kernel(X, weights)
+        rows = self._rows_to_fit(Rows(X, y, weights, thread_count(self.n_jobs)))
+        kernel = self._resolve_kernel(rows.X, rows.weights)
         rng = None if self.random_state is None else check_random_state(self.random_state)
-        landmarks = self._landmarks_for(kernel, X, weights, rng)
-        self._fit_rows(Rows(X, y, weights, thread_count(self.n_jobs)), kernel, landmarks, classes)
+        landmarks = self._landmarks_for(kernel, rows.X, rows.weights, rng)
+        self._fit_rows(rows, kernel, landmarks, classes)
+
+    def _rows_to_fit(self, rows: Rows) -> Rows:
+        """Leave out the rows of weight 0 if the model is exact, and so would store them."""
+        if rows.weights is None or not isinstance(self.landmarks, str) or rows.weights.all():
+            return rows
+        kept = np.flatnonzero(rows.weights)
+        X = take_rows(rows.X, kept, rows.threads)
+        return Rows(X, rows.y[kept], rows.weights[kept], rows.threads)
 
     def _landmarks_for(
         self, kernel: Formula, X: Matrix, weights: Doubles | None, rng: np.random.Generator | None
