@@ -71,8 +71,8 @@ class _LinearClassifier(Classifier):
         return scores if scores.shape[1] > 1 else scores[:, 0]
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """Return the class with the highest score. Of two, that is the second where it is ≥ 0."""
-        best = winners(self._scores(X))
+        """Return the class with the highest score. Of two, that is the second where it is > 0."""
+        best = winners(self._scores(X), first_on_tie=True)
         return self.classes_[best]
 
     def __sklearn_tags__(self) -> Any:
@@ -270,11 +270,11 @@ class LogisticRegression(_LinearClassifier):
 
     def predict_proba(self, X: Any) -> Doubles:
         """Return the probability of each class, in the order of `classes_`."""
-        return probabilities(self._scores(X))
+        return probabilities(self._scores(X), first_on_tie=True)
 
     def predict_log_proba(self, X: Any) -> Doubles:
         """Return the logarithm of each class's probability. It is finite where that rounds to 0."""
-        return probabilities(self._scores(X), log=True)
+        return probabilities(self._scores(X), log=True, first_on_tie=True)
 
     @classmethod
     def _check_state(cls, state: State) -> None:

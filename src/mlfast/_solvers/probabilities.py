@@ -21,14 +21,18 @@ def log_softmax(z: Doubles) -> Doubles:
     return logs
 
 
-def winners(z: Doubles) -> Indices:
-    """Return the most probable class. Of two, that is the second where z ≥ 0."""
-    return z.argmax(axis=1) if z.shape[1] > 1 else (z[:, 0] >= 0.0).astype(np.intp)
+def winners(z: Doubles, first_on_tie: bool = False) -> Indices:
+    """Return the most probable class. Of two, z = 0 gives the second, unless `first_on_tie`."""
+    if z.shape[1] > 1:
+        return z.argmax(axis=1)
+    second = z[:, 0] > 0.0 if first_on_tie else z[:, 0] >= 0.0
+    return second.astype(np.intp)
 
 
-def probabilities(z: Doubles, log: bool = False) -> Doubles:
+def probabilities(z: Doubles, log: bool = False, first_on_tie: bool = False) -> Doubles:
     """Return p or log p. Where the winner ties, it gains one rounding, so that argmax finds it."""
-    values, best = log_softmax(z) if log else np.exp(log_softmax(z)), winners(z)
+    values = log_softmax(z) if log else np.exp(log_softmax(z))
+    best = winners(z, first_on_tie)
     tied = np.flatnonzero(values.argmax(axis=1) != best)
     values[tied, best[tied]] = np.nextafter(values[tied].max(axis=1), np.inf)
     return values
