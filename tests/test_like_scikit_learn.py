@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 import sklearn.linear_model
 import sklearn.svm
-from numpy.testing import assert_array_equal
+from catalogue import X, fitted, make, outputs, target_for
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.model_selection import GridSearchCV
 
 import mlfast
 
@@ -24,3 +26,54 @@ def test_a_score_of_zero_gives_the_second_class_under_a_kernel():
     assert model.decision_function([[1e3]]) == 0
     assert model.predict([[1e3]]) == "b"
     assert np.argmax(model.predict_proba([[1e3]])) == 1
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "KernelRidge",
+        "KernelRidgeCV",
+        "KernelLogisticRegression",
+        "SVC",
+        "SVCCV",
+        "SVR",
+        "OneClassSVM",
+    ],
+)
+def test_polynomial_is_poly(name, tmp_path):
+    mlfast.save(fitted(name, kernel="polynomial"), tmp_path / "model")
+    assert_array_equal(
+        outputs(mlfast.load(tmp_path / "model")), outputs(fitted(name, kernel="poly"))
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "penalty", "options"),
+    [
+        ("SVC", "C", {"probability": True}),
+        ("KernelRidge", "alpha", {}),
+        ("KernelRidge", "alpha", {"landmarks": X[:15]}),
+    ],
+)
+def test_a_grid_of_gammas_takes_the_rules(name, penalty, options, tmp_path):
+    rows, gammas = X * np.linspace(0.5, 2, len(X))[:, None] + [0, 0, 1, 0], ["scale", 1e-3, None]
+    plain = make(name, tol=1e-10, **options)
+    y, scoring = target_for(plain), "neg_log_loss" if name == "SVC" else "r2"
+    peer = GridSearchCV(plain, {penalty: [1.0, 3.0], "gamma": gammas}, cv=3, scoring=scoring)
+    peer.fit(rows, y)
+    search = make(f"{name}CV", gammas=gammas, cv=3, scoring=scoring, tol=1e-10, **options)
+    mlfast.save(search.set_params(**{f"{penalty}s": [1, 3]}).fit(rows, y), tmp_path / "model")
+    search = mlfast.load(tmp_path / "model")
+    assert search.best_params_ == peer.best_params_
+    assert search.cv_results_["param_gamma"].tolist() == gammas * 2
+    scores = [each.cv_results_["mean_test_score"] for each in (search, peer)]
+    assert_allclose(*scores, atol=0.02 if name == "SVC" else 1e-7)  # SVC draws folds to calibrate
+    assert search.best_estimator_.gamma_ == peer.best_estimator_.gamma_
+
+
+@pytest.mark.parametrize("name", ["SVCCV", "KernelRidgeCV"])
+def test_what_a_grid_of_gammas_takes(name):
+    assert fitted(name, gammas=np.array(["auto"])).gamma_ == 1 / X.shape[1]
+    for bad in (["scaled", 1.0], ["scale", -1], ["scale", [1, 2]], [[1, 2], 3], "scale", []):
+        with pytest.raises(ValueError, match="gammas"):
+            fitted(name, gammas=bad)

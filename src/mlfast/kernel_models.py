@@ -50,7 +50,7 @@ class KernelRidge(RidgeModel):
         The strength of the penalty. A larger alpha is smoother. The intercept is not penalised.
     kernel : str, default="rbf"
         "rbf", "laplacian", "matern12", "matern32" or "matern52", as in `kernel_matrix`; "linear",
-        which is x·l; or "poly", which is (γ x·l + coef0)^degree.
+        which is x·l; or "poly" or "polynomial", which is (γ x·l + coef0)^degree.
     gamma : float, array of shape (n_features,), "scale" or "auto", optional
         γ, or one for each feature of a distance kernel. Without `gamma` or `sigma`, 1 / the sum of
         the column variances (of their standard deviations, for the Laplacian).
@@ -189,7 +189,7 @@ class KernelLogisticRegression(Classifier, KernelModel):
         A factor for the weights of each class's rows. "balanced" gives every class the same total.
     kernel : str, default="rbf"
         "rbf", "laplacian", "matern12", "matern32" or "matern52", as in `kernel_matrix`; "linear",
-        which is x·l; or "poly", which is (γ x·l + coef0)^degree.
+        which is x·l; or "poly" or "polynomial", which is (γ x·l + coef0)^degree.
     gamma : float, array of shape (n_features,), "scale" or "auto", optional
         γ, or one for each feature of a distance kernel. Without `gamma` or `sigma`, 1 / the sum of
         the column variances (of their standard deviations, for the Laplacian).

@@ -8,13 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mlfast._data.types import FLOAT64, Floats, Matrix, is_sparse
-from mlfast._kernel.formula import RADIAL_KERNELS, Formula, explicit_gamma
+from mlfast._kernel.formula import RADIAL_KERNELS, Formula, explicit_gamma, kernel_named
 from mlfast._kernel.operator import KernelOperator, allocate_matrix
 from mlfast._kernel.tiles.planning import PRECISION_OF
 from mlfast._runtime.threads import thread_count
 from mlfast._validation import (
     check_matrix_or_sparse,
-    check_option,
     check_same_columns,
     check_vector,
     column_labels,
@@ -226,7 +225,7 @@ def gaussian_kernel_dot(
 
 
 def _formula(name: object, gamma: object, sigma: object, features: int) -> Formula:
-    kind = RADIAL_KERNELS[check_option(name, "kernel", RADIAL_KERNELS)]
+    kind = kernel_named(name, RADIAL_KERNELS)
     return kind(explicit_gamma(kind(), gamma, sigma, features))
 
 

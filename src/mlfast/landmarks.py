@@ -11,7 +11,7 @@ from mlfast._data.types import FLOAT64, Doubles, Floats, Matrix
 from mlfast._estimator.base import Transformer, atomic_fit
 from mlfast._estimator.kernel_parameters import resolve_kernel
 from mlfast._estimator.landmark_parameter import resolve_landmarks
-from mlfast._kernel.formula import RADIAL_KERNELS, Formula, kernel_from_state
+from mlfast._kernel.formula import RADIAL_KERNELS, Formula, kernel_from_state, kernel_named
 from mlfast._kernel.low_rank import orthonormal_basis
 from mlfast._kernel.operator import KernelOperator, allocate_matrix
 from mlfast._kernel.tiles.planning import PRECISION_OF
@@ -22,7 +22,6 @@ from mlfast._validation import (
     check_flag,
     check_matrix,
     check_matrix_or_sparse,
-    check_option,
     check_random_state,
 )
 
@@ -103,7 +102,7 @@ class LandmarkFeatures(Transformer):
         whiten, threads = check_flag(self.whiten, "whiten"), thread_count(self.n_jobs)
         rng = check_random_state(self.random_state)
         X = self._check_fit_input(X, sparse=True, keep_float32=True)
-        kind = RADIAL_KERNELS[check_option(self.kernel, "kernel", RADIAL_KERNELS)]
+        kind = kernel_named(self.kernel, RADIAL_KERNELS)
         kernel = resolve_kernel(
             kind, X, threads=thread_count(self.n_jobs), gamma=self.gamma, sigma=self.sigma
         )

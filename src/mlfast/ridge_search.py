@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from numbers import Integral
 from typing import Any, Self
@@ -12,16 +12,9 @@ import numpy as np
 from mlfast._data.rows import as_doubles
 from mlfast._data.types import Doubles, Matrix
 from mlfast._estimator.base import atomic_fit
+from mlfast._estimator.grids import GammaGrid, centre_outward, check_grid
 from mlfast._estimator.kernel_model import RidgeModel
-from mlfast._estimator.search import (
-    Search,
-    TunedModel,
-    central_gamma,
-    centre_outward,
-    check_gammas,
-    check_grid,
-    check_results,
-)
+from mlfast._estimator.search import Search, TunedModel, check_results
 from mlfast._kernel.formula import Formula
 from mlfast._kernel.operator import KernelOperator
 from mlfast._runtime.pool import parallel_map
@@ -62,9 +55,10 @@ class KernelRidgeCV(TunedModel, RidgeModel):
     alphas : int or sequence of float, default=5
         The positive values of alpha to try. A count spreads that many from 0.001 to 10, evenly in
         log. One that leaves the system too near singular scores NaN.
-    gammas : int or sequence of float, default=5
+    gammas : int or sequence, default=5
         The values of γ to try. A count spreads that many from 1/16 to 16 times the default γ of
-        `KernelRidge`. The linear kernel uses only the first.
+        `KernelRidge`. A sequence may hold "scale", "auto" and None, which each fold works out
+        from its own rows. The linear kernel uses only the first.
     cv : int, splitter or iterable of index pairs, optional
         The folds, as in scikit-learn. A count gives consecutive ones, in the order of the rows.
         The default is five of those, or one for each of fewer rows. If the rows are sorted by y or
@@ -122,7 +116,7 @@ class KernelRidgeCV(TunedModel, RidgeModel):
     def __init__(
         self,
         alphas: int | Sequence[float] = 5,
-        gammas: int | Sequence[float] = 5,
+        gammas: int | Sequence[float | str | None] = 5,
         cv: Any = None,
         *,
         scoring: Any = None,
@@ -178,8 +172,8 @@ class KernelRidgeCV(TunedModel, RidgeModel):
         given, X = X, as_doubles(self._check_fit_input(X, sparse=True)).copy()
         y = self._check_targets(y, X.shape[0], multi_output=True)
         weights = check_sample_weight(sample_weight, len(y))
-        kernel = self._kernel_with(X, weights, gamma=central_gamma(self.gammas))
-        gammas = check_gammas(self.gammas, kernel)
+        grid = GammaGrid(self.gammas, partial(self._kernel_with, X), weights)
+        gammas = grid.values
         search, rows = Search(self, given, X, y, weights, groups), Rows(X, y, weights)
         loss = self._loss(rows, None, settings.fit_intercept)
         seed = check_random_state(self.random_state).integers(2**63)
@@ -196,15 +190,25 @@ class KernelRidgeCV(TunedModel, RidgeModel):
             return self._landmarks_for(kernel, rows.X, rows.weights, np.random.default_rng(seed))
 
         def try_gamma(g: int) -> None:
-            candidate = kernel.with_gamma(gammas[g])
-            points = landmarks_of(candidate)
-            problem = candidate, rows, loss, _training_weights(search), alphas, in_search
-            for a, fold, solution in (
+            points = landmarks_of(grid.kernels[g])
+            if grid.is_rule(g):  # each fold has a kernel of its own, so they share no products
+                for fold, trained in enumerate(_training_weights(search)):
+                    try_kernel(g, grid.in_fold(g, trained), points, [trained], fold)
+            else:
+                try_kernel(g, grid.kernels[g], points, _training_weights(search), 0)
+
+        def try_kernel(
+            g: int, candidate: Formula, points: Matrix, folds: Iterable[Doubles], first: int
+        ) -> None:
+            """Score every alpha on some consecutive folds, which begin at `first`."""
+            problem = candidate, rows, loss, folds, alphas, in_search
+            for a, offset, solution in (
                 exact_fits(*problem) if exact else landmark_fits(*problem, points, self.n_jobs)
             ):
                 if search.stopped or in_search.is_overdue():
                     raise OutOfTimeError
-                model = self._candidate(alpha=alphas[a], gamma=gammas[g])
+                fold = first + offset
+                model = self._candidate(alpha=alphas[a], gamma=grid.entries[g])
                 model._keep(candidate, points, solution, loss)
                 scores[a, g, fold], solved[a, g, fold] = search.score(model, fold), True
                 if not solution.residual <= in_search.tol:
@@ -215,6 +219,7 @@ class KernelRidgeCV(TunedModel, RidgeModel):
         def gammas_at_once() -> int:
             if search.watch:  # it may be stopped, and then the first ones should be complete
                 return 1
+            kernel = grid.kernels[centre_outward(gammas)[0]]
             if exact:
                 operator = KernelOperator(kernel, X, settings.threads)
                 return exact_searches_at_once(operator, y[0].size, scores[:, 0].size)
@@ -229,8 +234,8 @@ class KernelRidgeCV(TunedModel, RidgeModel):
             search.stopped = True
         if not (search.stopped or solved.all(axis=2).any()):
             raise ValueError("Every candidate is too near singular. Raise alphas, or scale X.")
-        search.record({"alpha": alphas, "gamma": gammas}, scores)
-        best = kernel.with_gamma(self.best_params_["gamma"])
+        search.record("alpha", alphas, grid, scores)
+        best = grid.named(self.best_params_["gamma"])
         rows = self._rows_to_fit(rows)
         points = landmarks_of(best, rows)
         final = self._solve(rows, best, points, None, self._settings(self._penalty()))

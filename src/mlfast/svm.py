@@ -37,8 +37,9 @@ class SVC(SupportVectorClassifier):
         The weight of the loss. A larger C fits the training rows more closely.
     kernel : str or callable, default="rbf"
         "rbf", "laplacian", "matern12", "matern32" or "matern52", as in `kernel_matrix`; or
-        "linear", "poly" or "sigmoid". With "precomputed", X holds the kernel against the training
-        rows. A callable takes two matrices of rows and returns their kernel matrix.
+        "linear", "poly" (or "polynomial") or "sigmoid". With "precomputed", X holds the kernel
+        against the training rows. A callable takes two matrices of rows and returns their kernel
+        matrix.
     degree : int, default=3
         The power of the "poly" kernel, (γ x·y + coef0)^degree.
     gamma : float, array of shape (n_features,), "scale" or "auto", optional
@@ -205,8 +206,9 @@ class SVR(Regressor, SupportVectorMachine):
         ε, the largest error that costs nothing, in the units of y.
     kernel : str or callable, default="rbf"
         "rbf", "laplacian", "matern12", "matern32" or "matern52", as in `kernel_matrix`; or
-        "linear", "poly" or "sigmoid". With "precomputed", X holds the kernel against the training
-        rows. A callable takes two matrices of rows and returns their kernel matrix.
+        "linear", "poly" (or "polynomial") or "sigmoid". With "precomputed", X holds the kernel
+        against the training rows. A callable takes two matrices of rows and returns their kernel
+        matrix.
     degree : int, default=3
         The power of the "poly" kernel, (γ x·y + coef0)^degree.
     gamma : float, array of shape (n_features,), "scale" or "auto", optional
@@ -365,8 +367,9 @@ class OneClassSVM(OutlierDetector, SupportVectorMachine):
         belongs to support vectors.
     kernel : str or callable, default="rbf"
         "rbf", "laplacian", "matern12", "matern32" or "matern52", as in `kernel_matrix`; or
-        "linear", "poly" or "sigmoid". With "precomputed", X holds the kernel against the training
-        rows. A callable takes two matrices of rows and returns their kernel matrix.
+        "linear", "poly" (or "polynomial") or "sigmoid". With "precomputed", X holds the kernel
+        against the training rows. A callable takes two matrices of rows and returns their kernel
+        matrix.
     degree : int, default=3
         The power of the "poly" kernel, (γ x·y + coef0)^degree.
     gamma : float, array of shape (n_features,), "scale" or "auto", optional

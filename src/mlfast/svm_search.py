@@ -11,24 +11,16 @@ import numpy as np
 from mlfast._data.rows import values_per_row
 from mlfast._estimator.base import atomic_fit
 from mlfast._estimator.class_weights import weigh_classes
-from mlfast._estimator.search import (
-    Search,
-    TunedModel,
-    central_gamma,
-    centre_outward,
-    check_gammas,
-    check_grid,
-    check_results,
-)
+from mlfast._estimator.grids import GammaGrid, centre_outward, check_grid
+from mlfast._estimator.search import Search, TunedModel, check_results
 from mlfast._estimator.svm import bounds_of
 from mlfast._estimator.svm_classifier import SupportVectorClassifier
-from mlfast._kernel.formula import FORMULAS
+from mlfast._kernel.formula import FORMULAS, kernel_named
 from mlfast._runtime.pool import parallel_map
 from mlfast._solvers.svm.duals import Start
 from mlfast._solvers.svm.problem import Dual
-from mlfast._solvers.svm.training_set import Trainer
+from mlfast._solvers.svm.training_set import Trainer, TrainingSet
 from mlfast._storage.state import State
-from mlfast._validation import check_option
 from mlfast.svm import SVC
 
 # Two decades on each side of 10, which suits a bounded kernel on most tables.
@@ -54,9 +46,10 @@ class SVCCV(TunedModel, SupportVectorClassifier):
     ----------
     Cs : int or sequence of float, default=5
         The values of C to try. A count spreads that many from 0.1 to 1000, evenly in log.
-    gammas : int or sequence of float, default=5
+    gammas : int or sequence, default=5
         The values of γ to try. A count spreads that many from 1/16 to 16 times the default γ of
-        `SVC`. The linear kernel uses only the first.
+        `SVC`. A sequence may hold "scale", "auto" and None, which each fold works out
+        from its own rows. The linear kernel uses only the first.
     cv : int, splitter or iterable of index pairs, optional
         The folds, as in scikit-learn. A count gives stratified ones, in the order of the rows.
         The default is five of those, or fewer if no class has five rows. If X is sorted by a
@@ -122,7 +115,7 @@ class SVCCV(TunedModel, SupportVectorClassifier):
     def __init__(
         self,
         Cs: int | Sequence[float] = 5,
-        gammas: int | Sequence[float] = 5,
+        gammas: int | Sequence[float | str | None] = 5,
         cv: Any = None,
         *,
         scoring: Any = None,
@@ -181,17 +174,17 @@ class SVCCV(TunedModel, SupportVectorClassifier):
         -------
         self
         """
-        check_option(self.kernel, "kernel", FORMULAS)
+        kernel_named(self.kernel, FORMULAS)
         settings, Cs = self._settings(), check_grid(self.Cs, "Cs", SMALLEST_C, LARGEST_C)
         given, (X, weights) = X, self._check_rows(X, sample_weight)
         labels, codes = self._check_labels(y, X.shape[0])
         classes = weigh_classes(self.class_weight, labels, codes, weights)
         whole = classes.with_factors(codes, weights)
-        used, gamma = classes.without_absent(codes, weights), central_gamma(self.gammas)
-        rows, kernel = self._training_set(
-            X, classes.renumber(codes), used, settings.threads, gamma=gamma
-        )
-        gammas = check_gammas(self.gammas, kernel)
+        used = classes.without_absent(codes, weights)
+        grid = GammaGrid(self.gammas, partial(self._kernel_with, X, threads=settings.threads), used)
+        gammas = grid.values
+        targets = classes.renumber(codes).astype(float)
+        rows = TrainingSet(X, targets, used, grid.kernels[0], settings.threads)
         given_weights = None if sample_weight is None else weights
         costs = None
         if self.class_weight is not None:  # or the search would choose the C that undoes them
@@ -217,12 +210,13 @@ class SVCCV(TunedModel, SupportVectorClassifier):
             if search.stopped:
                 return []
             g, fold = path
-            trainer = Trainer(rows, kernel.with_gamma(gammas[g]), shared.threads)
             fold_weights, failed = search.training_weights(fold), []
             fold_classes = weigh_classes(self.class_weight, labels, codes, fold_weights)
+            kernel = grid.in_fold(g, fold_classes.without_absent(codes, fold_weights))
+            trainer = Trainer(rows, kernel, shared.threads)
             duals, previous = latest.pop(path, ([], 1.0))
             for c in steps[g]:
-                model = self._candidate(C=Cs[c], gamma=gammas[g])
+                model = self._candidate(C=Cs[c], gamma=grid.entries[g])
                 bounds = bounds_of(Cs[c], fold_classes.with_factors(codes, fold_weights))
                 start = Start(duals, Cs[c] / previous) if duals else None
                 duals = model._fit_classes(
@@ -244,9 +238,8 @@ class SVCCV(TunedModel, SupportVectorClassifier):
                 failed += duals
             if timed and search.stopped and stage == 0:
                 scores[:] = np.nan  # the small values of C on the way to the centre prove nothing
-        search.record({"C": Cs, "gamma": gammas}, scores)
-        best = kernel.with_gamma(self.best_params_["gamma"])
-        trainer = Trainer(rows, best, settings.threads)
+        search.record("C", Cs, grid, scores)
+        trainer = Trainer(rows, grid.named(self.best_params_["gamma"]), settings.threads)
         bounds = bounds_of(self.best_params_["C"], whole)
         duals = failed + self._fit_classes(trainer, classes, codes, weights, bounds, settings, seed)
         self._report(duals, settings, search.advice)

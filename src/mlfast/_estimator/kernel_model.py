@@ -15,7 +15,7 @@ from mlfast._estimator.base import Estimator, Regressor
 from mlfast._estimator.blocks import Blocks, SplitRows, require_landmarks, split_matrix, survey
 from mlfast._estimator.kernel_parameters import SplitMatrix, resolve_kernel
 from mlfast._estimator.landmark_parameter import resolve_landmarks
-from mlfast._kernel.formula import FORMULAS, Formula, kernel_from_state
+from mlfast._kernel.formula import FORMULAS, Formula, kernel_from_state, kernel_named
 from mlfast._kernel.operator import Expansion, KernelOperator
 from mlfast._runtime.threads import thread_count
 from mlfast._solvers.kernel_models.losses import Loss, SquaredLoss
@@ -33,7 +33,6 @@ from mlfast._validation import (
     check_flag,
     check_integer,
     check_matrix_or_sparse,
-    check_option,
     check_random_state,
     check_real,
     check_vector,
@@ -104,7 +103,7 @@ class KernelModel(Estimator):
     def _kernel_with(
         self, X: Matrix | SplitMatrix, weights: Doubles | None, **width: Any
     ) -> Formula:
-        kind = KERNELS[check_option(self.kernel, "kernel", KERNELS)]
+        kind = kernel_named(self.kernel, KERNELS)
         threads = thread_count(self.n_jobs)
         kernel = resolve_kernel(
             kind, X, weights, threads=threads, degree=self.degree, coef0=self.coef0, **width

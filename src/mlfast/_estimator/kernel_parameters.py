@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mlfast._data.outliers import Reduce, without_wild_rows
 from mlfast._data.statistics import column_statistics, merge_statistics
 from mlfast._data.types import EPSILON, Doubles, Matrix
-from mlfast._kernel.formula import Formula, Gamma, Kernel, checked_gamma, explicit_gamma
+from mlfast._kernel.formula import AnyKernel, Formula, Gamma, checked_gamma, explicit_gamma
 from mlfast._validation import check_integer, check_option, check_real
 
-AnyKernel = TypeVar("AnyKernel", bound=Kernel)
+# The values of `gamma` that stand for a number which depends on the rows.
+GAMMA_RULES = (None, "scale", "auto")
 
 
 class SplitMatrix(NamedTuple):
@@ -48,7 +49,7 @@ def resolve_kernel(
     unit: Any = kind(1.0, power, offset)
     if sigma is not None or not (gamma is None or isinstance(gamma, str)):
         return kind(explicit_gamma(unit, gamma, sigma, X.shape[1]), power, offset)
-    rule = check_option(gamma, "gamma", (None, "scale", "auto"))
+    rule = check_option(gamma, "gamma", GAMMA_RULES)
     if rule == "auto" or not unit.has_width:
         return kind(1 / X.shape[1], power, offset)
     with np.errstate(all="ignore"):

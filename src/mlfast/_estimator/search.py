@@ -1,4 +1,4 @@
-"""What the cross-validated estimators share: grids, folds, scoring and the table of results.
+"""What the cross-validated estimators share: folds, scoring and the table of results.
 
 Folds, scores and ties mean what they do in scikit-learn's GridSearchCV.
 """
@@ -11,7 +11,7 @@ import threading
 import time
 import warnings
 from itertools import product
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -25,55 +25,17 @@ from sklearn.utils.metadata_routing import get_routing_for_object
 
 from mlfast._data.types import Doubles, Matrix
 from mlfast._estimator.base import Estimator
+from mlfast._estimator.grids import GammaGrid, centre_outward
 from mlfast._estimator.progress import caller_level
 from mlfast._estimator.scikit_learn import metric_of, own_request
-from mlfast._kernel.formula import Kernel, checked_gamma
 from mlfast._storage.state import State
-from mlfast._validation import check_integer, check_vector
 
-# The default grid of γ spans this factor on each side of the default γ: widths from ¼ to 4 times.
-GAMMA_SPAN = 16
 # The rest of max_time is left for the fit to all rows, which costs about two of a fold's.
 SEARCH_SHARE = 2 / 3
 DEFAULT_FOLDS = 5  # as in scikit-learn
 # The variance of fewer targets than this is too often near 0 to divide by.
 FEWEST_FOR_R2 = 5
 RESULTS = ("cv_results_", "best_index_", "best_params_", "best_score_")
-
-
-def check_grid(values: Any, name: str, low: float, high: float) -> list[float]:
-    """Return the positive `values`. A count gives that many, evenly in log from `low` to `high`."""
-    if isinstance(values, Integral):
-        count = check_integer(values, name, at_least=1, at_most=10_000)
-        shares = np.linspace(0, 1, count) if count > 1 else np.array([0.5])
-        return [float(f"{value:.12g}") for value in low * (high / low) ** shares]
-    grid = check_vector(values, name)
-    if not len(grid) or grid.min() <= 0:
-        raise ValueError(f"{name} must be a count or a list of positive numbers, not {values!r}.")
-    return [float(value) for value in grid]
-
-
-def central_gamma(gammas: Any) -> str | None:
-    """Return the `gamma` that resolves a search's kernel.
-
-    A count needs the data's own γ, and so data with a spread. A given grid does not.
-    """
-    return None if isinstance(gammas, int | np.integer) else "auto"
-
-
-def check_gammas(gammas: Any, kernel: Kernel) -> list[float]:
-    """Return the grid of γ. A count spreads that many around the kernel's. "linear" needs one."""
-    centre = float(kernel.gamma)
-    grid = check_grid(gammas, "gammas", centre / GAMMA_SPAN, centre * GAMMA_SPAN)
-    grid = [checked_gamma(gamma, "gammas") for gamma in grid]
-    return grid if kernel.has_width else grid[:1]
-
-
-def centre_outward(grid: list[float]) -> list[int]:
-    """Return a grid's indices, from its median value outward. Of two, the smaller goes first."""
-    ascending = np.argsort(grid, kind="stable")
-    distances = abs(np.arange(len(grid)) - (len(grid) - 1) / 2)
-    return [int(index) for index in ascending[distances.argsort(kind="stable")]]
 
 
 class CrossValidated(Estimator):
@@ -106,7 +68,7 @@ class TunedModel(CrossValidated):
 
         return self._cached("best_estimator", build)
 
-    def _candidate(self, **chosen: float) -> Any:
+    def _candidate(self, **chosen: Any) -> Any:
         """Return a plain estimator with these parameters and this one's others, and its columns."""
         model: Any = self._plain(**chosen)
         state = vars(self)
@@ -207,12 +169,14 @@ class Search:
         reference = (self._y, self._weights) if self._shares_variance else (y, weights)
         return _r2(predictions - y, weights, *reference)
 
-    def record(self, grids: dict[str, list[float]], scores: Doubles) -> None:
+    def record(self, name: str, penalties: list[float], gammas: GammaGrid, scores: Doubles) -> None:
         """Set the estimator's `cv_results_` and `best_*` attributes.
 
-        `scores` has an axis for each grid and a last one for the folds. NaN marks what has no
-        score. If there was no time for any, the centre of the grid is the best guess.
+        `scores` has an axis for the `penalties`, which are the parameter `name`, one for γ and one
+        for the folds. NaN marks what has no score. If there was no time for any, the centre of the
+        grid is the best guess.
         """
+        grids = {name: penalties, "gamma": gammas.entries}
         settings = [dict(zip(grids, values, strict=True)) for values in product(*grids.values())]
         scores = scores.reshape(len(settings), -1)
         with np.errstate(invalid="ignore"):
@@ -221,7 +185,8 @@ class Search:
         if not np.isnan(means).all():
             best = int(np.nanargmax(means))
         elif self.stopped:
-            best = settings.index({k: grid[centre_outward(grid)[0]] for k, grid in grids.items()})
+            best = centre_outward(penalties)[0] * len(gammas.entries)
+            best += centre_outward(gammas.values)[0]
         else:
             raise ValueError(
                 f"No candidate has a score on every fold, with scoring={self._estimator.scoring!r}."
@@ -231,7 +196,7 @@ class Search:
         estimator = self._estimator
         estimator.cv_results_ = {
             "params": settings,
-            **{f"param_{name}": np.array([each[name] for each in settings]) for name in grids},
+            **{f"param_{key}": _column([each[key] for each in settings]) for key in grids},
             **{f"split{fold}_test_score": column.copy() for fold, column in enumerate(scores.T)},
             "mean_test_score": means,
             "std_test_score": deviations,
@@ -239,6 +204,11 @@ class Search:
         }
         estimator.best_index_, estimator.best_params_ = best, dict(settings[best])
         estimator.best_score_ = float(means[best])
+
+
+def _column(values: list[Any]) -> NDArray[Any]:
+    """Return a parameter's values as an array. Among words, NumPy would spell the numbers out."""
+    return np.array(values, float if all(isinstance(value, float) for value in values) else object)
 
 
 def _default_cv(X: Matrix, y: NDArray[Any], stratify: bool) -> Any:

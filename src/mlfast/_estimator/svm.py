@@ -20,6 +20,7 @@ from mlfast._kernel.formula import (
     Precomputed,
     UserFunction,
     kernel_from_state,
+    kernel_named,
 )
 from mlfast._runtime.threads import thread_count
 from mlfast._solvers.svm.machine import Machine, SupportVectors
@@ -31,7 +32,6 @@ from mlfast._validation import (
     check_integer,
     check_matrix,
     check_matrix_or_sparse,
-    check_option,
     check_real,
     check_sample_weight,
 )
@@ -81,7 +81,7 @@ class SupportVectorMachine(Estimator):
     def _kernel_kind(self) -> Callable[..., Kernel]:
         if callable(self.kernel):
             return partial(UserFunction, function=self.kernel)
-        return NAMED_KERNELS[check_option(self.kernel, "kernel", NAMED_KERNELS)]
+        return kernel_named(self.kernel, NAMED_KERNELS)
 
     def _settings(self) -> DualSettings:
         return DualSettings(
@@ -93,21 +93,18 @@ class SupportVectorMachine(Estimator):
             watch=self._progress.watch,
         )
 
-    def _training_set(
-        self, X: Matrix, labels: Any, weights: Doubles, threads: int, **width: object
-    ) -> tuple[TrainingSet, Kernel]:
-        """Return the distinct rows, and the kernel that `gamma` and `sigma` in `width` give."""
+    def _kernel_with(self, X: Matrix, weights: Doubles, threads: int, **width: Any) -> Kernel:
+        """Return the kernel that `gamma` and `sigma` in `width` give."""
         kind = self._kernel_kind()
-        kernel = resolve_kernel(
+        return resolve_kernel(
             kind, X, weights, threads=threads, degree=self.degree, coef0=self.coef0, **width
         )
-        return TrainingSet(X, np.asarray(labels, float), weights, kernel, threads), kernel
 
     def _trainer(
         self, X: Matrix, labels: Any, weights: Doubles, threads: int, centred: bool = True
     ) -> Trainer:
-        width = {"gamma": self.gamma, "sigma": self.sigma}
-        rows, kernel = self._training_set(X, labels, weights, threads, **width)
+        kernel = self._kernel_with(X, weights, threads, gamma=self.gamma, sigma=self.sigma)
+        rows = TrainingSet(X, np.asarray(labels, float), weights, kernel, threads)
         return Trainer(rows, kernel, threads, centred)
 
     def _adopt(self, trainer: Trainer, solution: SupportVectors) -> None:

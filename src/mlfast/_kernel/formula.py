@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self, TypeAlias, TypeVar
 
@@ -11,12 +11,13 @@ import numpy as np
 
 from mlfast._data.rows import as_dense, squared_norms
 from mlfast._data.types import Doubles, Matrix, is_sparse
-from mlfast._validation import check_matrix, check_real, check_vector
+from mlfast._validation import check_matrix, check_option, check_real, check_vector
 
 KernelFunction: TypeAlias = Callable[[Any, Any], Any]
 # One γ or, for a radial kernel, one for each feature.
 Gamma: TypeAlias = float | Doubles
 AnyGamma = TypeVar("AnyGamma", bound=Gamma)
+AnyKernel = TypeVar("AnyKernel", bound="Kernel")
 
 # Within this range a squared distance overflows only where the kernel is 0 anyway.
 SMALLEST_GAMMA, LARGEST_GAMMA = 1e-300, 1e300
@@ -219,6 +220,15 @@ FORMULAS: dict[str, type[Formula]] = {
     **{kind.name: kind for kind in (Linear, Polynomial, Sigmoid)},
 }
 NAMED_KERNELS: dict[str, type[Kernel]] = {**FORMULAS, Precomputed.name: Precomputed}
+# Other names for a kernel: scikit-learn's KernelRidge takes both of these spellings.
+ALIASES = {"polynomial": Polynomial.name}
+
+
+def kernel_named(name: object, kinds: Mapping[str, type[AnyKernel]]) -> type[AnyKernel]:
+    """Return the one of `kinds` that the parameter `kernel` names."""
+    if isinstance(name, str) and ALIASES.get(name) in kinds:
+        name = ALIASES[name]
+    return kinds[check_option(name, "kernel", kinds)]
 
 
 def kernel_from_state(state: dict[str, Any]) -> Any:
