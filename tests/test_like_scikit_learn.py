@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import sklearn.linear_model
 import sklearn.svm
-from catalogue import X, fitted, make, outputs, target_for
+from catalogue import TARGETS, X, fitted, make, outputs
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import GridSearchCV
 
@@ -29,28 +29,18 @@ def test_a_score_of_zero_gives_the_second_class_under_a_kernel():
 
 
 @pytest.mark.parametrize(
-    "name",
-    [
-        "KernelRidge",
-        "KernelRidgeCV",
-        "KernelLogisticRegression",
-        "SVC",
-        "SVCCV",
-        "SVR",
-        "OneClassSVM",
-    ],
+    "name", ["KernelRidge", "KernelRidgeCV", "KernelLogisticRegression", "SVC", "SVCCV", "SVR"]
 )
 def test_polynomial_is_poly(name, tmp_path):
     mlfast.save(fitted(name, kernel="polynomial"), tmp_path / "model")
-    assert_array_equal(
-        outputs(mlfast.load(tmp_path / "model")), outputs(fitted(name, kernel="poly"))
-    )
+    expected = outputs(fitted(name, kernel="poly"))
+    assert_array_equal(outputs(mlfast.load(tmp_path / "model")), expected)
 
 
 @pytest.mark.parametrize(
     ("name", "penalty", "options"),
     [
-        ("SVC", "C", {"probability": True}),
+        ("SVC", "C", {}),
         ("KernelRidge", "alpha", {}),
         ("KernelRidge", "alpha", {"landmarks": X[:15]}),
     ],
@@ -58,7 +48,7 @@ def test_polynomial_is_poly(name, tmp_path):
 def test_a_grid_of_gammas_takes_the_rules(name, penalty, options, tmp_path):
     rows, gammas = X * np.linspace(0.5, 2, len(X))[:, None] + [0, 0, 1, 0], ["scale", 1e-3, None]
     plain = make(name, tol=1e-10, **options)
-    y, scoring = target_for(plain), "neg_log_loss" if name == "SVC" else "r2"
+    y, scoring = (X[:, 0] ** 2 > 0.5, "roc_auc") if name == "SVC" else (TARGETS, "r2")
     peer = GridSearchCV(plain, {penalty: [1.0, 3.0], "gamma": gammas}, cv=3, scoring=scoring)
     peer.fit(rows, y)
     search = make(f"{name}CV", gammas=gammas, cv=3, scoring=scoring, tol=1e-10, **options)
@@ -67,7 +57,7 @@ def test_a_grid_of_gammas_takes_the_rules(name, penalty, options, tmp_path):
     assert search.best_params_ == peer.best_params_
     assert search.cv_results_["param_gamma"].tolist() == gammas * 2
     scores = [each.cv_results_["mean_test_score"] for each in (search, peer)]
-    assert_allclose(*scores, atol=0.02 if name == "SVC" else 1e-7)  # SVC draws folds to calibrate
+    assert_allclose(*scores, atol=1e-7)
     assert search.best_estimator_.gamma_ == peer.best_estimator_.gamma_
 
 

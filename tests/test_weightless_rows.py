@@ -8,6 +8,7 @@ import pytest
 from catalogue import CLASSIFIERS, LABELS, SPARSE, WEIGHTED, X, make, takes
 from scipy import sparse
 from sklearn.base import is_classifier
+from sklearn.pipeline import make_pipeline
 
 import mlfast
 
@@ -61,6 +62,9 @@ def test_rows_of_weight_zero_in_groups(name, tmp_path):
         y = LABELS % 2
         model.set_params(class_weight={0: 0})
         secret = SECRET | (y == 0)
+    if name == "LandmarkFeatures":  # it takes no weights itself
+        model = make_pipeline(model, mlfast.LogisticRegression())
+        y = LABELS
     grouped = mlfast.GroupedModel(model, by=0, fallback="all")
     grouped.fit(np.c_[np.arange(len(X)) % 3, ROWS], y, 1.0 * ~SECRET)
     assert stored_values(grouped, tmp_path, ROWS[secret]) == [[], []]

@@ -4,6 +4,7 @@ z has a column for each class or, for two classes, one column: the log-odds of t
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mlfast._data.types import Doubles, Indices
 
@@ -25,7 +26,7 @@ def winners(z: Doubles, first_on_tie: bool = False) -> Indices:
     """Return the most probable class. Of two, z = 0 gives the second, unless `first_on_tie`."""
     if z.shape[1] > 1:
         return z.argmax(axis=1)
-    second = z[:, 0] > 0.0 if first_on_tie else z[:, 0] >= 0.0
+    second: NDArray[np.bool_] = z[:, 0] > 0.0 if first_on_tie else z[:, 0] >= 0.0
     return second.astype(np.intp)
 
 
