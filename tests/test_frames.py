@@ -110,3 +110,44 @@ def test_kernel_ridge_takes_scikit_learns_parameters():
     assert_allclose(model.predict(X), peer.predict(X), atol=1e-6)
     with pytest.raises(ValueError, match="kernel_params"):
         make("KernelRidge", kernel_params={"gamma": 2}).fit(X, TARGETS)
+
+
+WIDTHS = pd.Series({"c": 100, "d": 3, "b": 10, "a": 1})
+IN_ORDER = [1, 10, 100, 3]
+
+
+@pytest.mark.parametrize("name", [n for n in names_taking("sigma") if make(n).kernel == "rbf"])
+@pytest.mark.parametrize("parameter", ["sigma", "gamma"])
+def test_labelled_widths_are_matched_by_name(name, parameter):
+    expected = fitted(name, **{parameter: IN_ORDER}).gamma_
+    for frame, widths in zip(FRAMES, [WIDTHS, WIDTHS.to_dict(), WIDTHS.to_frame()], strict=True):
+        assert_array_equal(fitted(name, frame(COLUMNS), **{parameter: widths}).gamma_, expected)
+    table = pd.DataFrame(COLUMNS)
+    assert_array_equal(fitted(name, table, **{parameter: pd.Series(IN_ORDER)}).gamma_, expected)
+    for rows, widths in [
+        (X, WIDTHS),
+        (table, WIDTHS.rename({"a": "e"})),
+        (table, WIDTHS.rename({"a": "b"})),
+        (table, WIDTHS[:3]),
+        (table, pd.Series(IN_ORDER)[::-1]),
+    ]:
+        with pytest.raises(ValueError, match=parameter):
+            fitted(name, rows, **{parameter: widths})
+
+
+def test_the_kernel_functions_match_widths_by_name():
+    table = pd.DataFrame(COLUMNS)
+    expected = np.exp(-0.5 * (((X[:, None] - X) / IN_ORDER) ** 2).sum(axis=2))
+    assert_allclose(mlfast.gaussian_kernel(table, sigma=WIDTHS), expected)
+    assert_allclose(mlfast.kernel_dot(X, table, LABELS, sigma=WIDTHS), expected @ LABELS)
+    numbered = pd.DataFrame(X, columns=[3, 2, 1, 0])
+    assert_allclose(mlfast.kernel_matrix(numbered, sigma=pd.Series(IN_ORDER[::-1])), expected)
+    with pytest.raises(ValueError, match="X has no column names"):
+        mlfast.kernel_matrix(X, sigma=WIDTHS)
+
+
+@pytest.mark.parametrize("name", ["SVCCV", "KernelRidgeCV"])
+def test_a_grid_is_not_a_width_for_each_column(name):
+    for gammas in (WIDTHS, [WIDTHS, WIDTHS / 2], ["scale", WIDTHS]):
+        with pytest.raises(ValueError, match="gammas"):
+            fitted(name, pd.DataFrame(COLUMNS), gammas=gammas)

@@ -67,7 +67,8 @@ def kernel_matrix(
         float32 if X and Y both are, and float64 otherwise.
     """
     rows, columns, dtype = _check_sides(X, X if Y is None else Y, n_jobs)
-    formula, threads = _formula(kernel, gamma, sigma, rows.shape[1]), thread_count(n_jobs)
+    formula = _formula(kernel, gamma, sigma, rows.shape[1], column_labels(X) or column_labels(Y))
+    threads = thread_count(n_jobs)
     shape = (rows.shape[0], columns.shape[0])
     if out is None:
         out = allocate_matrix(shape, dtype)
@@ -122,7 +123,8 @@ def kernel_dot(
         the precision that `kernel_matrix` would give them.
     """
     rows, columns, dtype = _check_sides(X, Y, n_jobs)
-    formula, threads = _formula(kernel, gamma, sigma, rows.shape[1]), thread_count(n_jobs)
+    formula = _formula(kernel, gamma, sigma, rows.shape[1], column_labels(X) or column_labels(Y))
+    threads = thread_count(n_jobs)
     checked = check_vector(weights, "weights", columns.shape[0], allow_matrix=True)
     matrix = checked[:, None] if checked.ndim == 1 else checked
     expansion = KernelOperator(formula, columns, threads, PRECISION_OF[dtype]).expansion(
@@ -224,9 +226,11 @@ def gaussian_kernel_dot(
     return kernel_dot(X, Y, weights, gamma=gamma, sigma=sigma, n_jobs=n_jobs)
 
 
-def _formula(name: object, gamma: object, sigma: object, features: int) -> Formula:
+def _formula(
+    name: object, gamma: object, sigma: object, features: int, labels: list[Any] | None
+) -> Formula:
     kind = kernel_named(name, RADIAL_KERNELS)
-    return kind(explicit_gamma(kind(), gamma, sigma, features))
+    return kind(explicit_gamma(kind(), gamma, sigma, features, labels))
 
 
 def _check_sides(X: Any, Y: Any, n_jobs: int | None) -> tuple[Matrix, Matrix, np.dtype[Any]]:

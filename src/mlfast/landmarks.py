@@ -104,7 +104,12 @@ class LandmarkFeatures(Transformer):
         X = self._check_fit_input(X, sparse=True, keep_float32=True)
         kind = kernel_named(self.kernel, RADIAL_KERNELS)
         kernel = resolve_kernel(
-            kind, X, threads=thread_count(self.n_jobs), gamma=self.gamma, sigma=self.sigma
+            kind,
+            X,
+            threads=threads,
+            gamma=self.gamma,
+            sigma=self.sigma,
+            columns=self._column_labels,
         )
         self.gamma_, self._kernel = kernel.gamma, kernel.as_state()
         self.landmarks_ = resolve_landmarks(

@@ -11,7 +11,7 @@ import numpy as np
 from mlfast._data.types import Doubles
 from mlfast._estimator.kernel_parameters import GAMMA_RULES
 from mlfast._kernel.formula import checked_gamma
-from mlfast._validation import check_integer, check_option, check_real, check_vector
+from mlfast._validation import check_integer, check_option, check_real, check_vector, entry_labels
 
 # The default grid of γ spans this factor on each side of the default γ: widths from ¼ to 4 times.
 GAMMA_SPAN = 16
@@ -27,6 +27,11 @@ def check_grid(values: Any, name: str, low: float, high: float) -> list[float]:
 
 
 def _listed_numbers(values: Any, name: str) -> list[float]:
+    if any(isinstance(label, str) for label in entry_labels(values) or ()):
+        raise ValueError(
+            f"{name} has named entries, but it is a list of values to try, and each of them serves "
+            "every column. Pass a list or an array."
+        )
     grid = check_vector(values, name)
     if not len(grid) or grid.min() <= 0:
         raise ValueError(f"{name} must be a count or a list of positive numbers, not {values!r}.")

@@ -98,7 +98,9 @@ class KernelModel(Estimator):
         """Return the loss, after a look at the targets."""
 
     def _resolve_kernel(self, X: Matrix | SplitMatrix, weights: Doubles | None) -> Formula:
-        return self._kernel_with(X, weights, gamma=self.gamma, sigma=self.sigma)
+        return self._kernel_with(
+            X, weights, gamma=self.gamma, sigma=self.sigma, columns=self._column_labels
+        )
 
     def _kernel_with(
         self, X: Matrix | SplitMatrix, weights: Doubles | None, **width: Any

@@ -35,12 +35,14 @@ def resolve_kernel(
     sigma: object = None,
     degree: object = 3,
     coef0: object = 0.0,
+    columns: list[Any] | None = None,
 ) -> AnyKernel:
     """Return the formula for a fit to X. A row counts as often as its weight says.
 
     With neither `gamma` nor `sigma`, γ = 1 / Σⱼ var(column j), over the rows that are not wild.
     "scale" is 1 / (n var(X)), with the variance over all entries, and "auto" is 1 / n. The
     Laplacian, whose distance is not squared, has standard deviations in place of the variances.
+    A width for each feature that has labels is matched with X's, which are `columns`.
     """
     if isinstance(degree, float | np.floating) and float(degree).is_integer():
         degree = int(degree)
@@ -48,7 +50,7 @@ def resolve_kernel(
     offset = check_real(coef0, "coef0")
     unit: Any = kind(1.0, power, offset)
     if sigma is not None or not (gamma is None or isinstance(gamma, str)):
-        return kind(explicit_gamma(unit, gamma, sigma, X.shape[1]), power, offset)
+        return kind(explicit_gamma(unit, gamma, sigma, X.shape[1], columns), power, offset)
     rule = check_option(gamma, "gamma", GAMMA_RULES)
     if rule == "auto" or not unit.has_width:
         return kind(1 / X.shape[1], power, offset)

@@ -103,7 +103,9 @@ class SupportVectorMachine(Estimator):
     def _trainer(
         self, X: Matrix, labels: Any, weights: Doubles, threads: int, centred: bool = True
     ) -> Trainer:
-        kernel = self._kernel_with(X, weights, threads, gamma=self.gamma, sigma=self.sigma)
+        kernel = self._kernel_with(
+            X, weights, threads, gamma=self.gamma, sigma=self.sigma, columns=self._column_labels
+        )
         rows = TrainingSet(X, np.asarray(labels, float), weights, kernel, threads)
         return Trainer(rows, kernel, threads, centred)
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from mlfast._data.rows import as_dense, squared_norms
 from mlfast._data.types import Doubles, Matrix, is_sparse
-from mlfast._validation import check_matrix, check_option, check_real, check_vector
+from mlfast._validation import check_matrix, check_option, check_real, check_vector, in_column_order
 
 KernelFunction: TypeAlias = Callable[[Any, Any], Any]
 # One γ or, for a radial kernel, one for each feature.
@@ -237,8 +237,13 @@ def kernel_from_state(state: dict[str, Any]) -> Any:
     return NAMED_KERNELS.get(fields.pop("name"), UserFunction)(**fields)
 
 
-def explicit_gamma(kernel: Kernel, gamma: object, sigma: object, features: int) -> Gamma:
-    """Return the γ for this kind of kernel from exactly one of `gamma` and `sigma`."""
+def explicit_gamma(
+    kernel: Kernel, gamma: object, sigma: object, features: int, columns: list[Any] | None
+) -> Gamma:
+    """Return the γ for this kind of kernel from exactly one of `gamma` and `sigma`.
+
+    `columns` are the labels of the features, if they have any.
+    """
     if (gamma is None) == (sigma is None):
         given = "neither" if gamma is None else "both"
         raise ValueError(f"Give exactly one of gamma and sigma, not {given}.")
@@ -249,7 +254,7 @@ def explicit_gamma(kernel: Kernel, gamma: object, sigma: object, features: int) 
     elif not kernel.is_radial:
         raise ValueError(f"{name} must be one number for the {kernel.name} kernel.")
     else:
-        width, source = check_vector(value, name).copy(), name
+        width, source = check_vector(in_column_order(value, name, columns), name).copy(), name
         if len(width) != features:
             raise ValueError(f"{name} has {len(width)} values, but X has {features} features.")
     if (least := extremes(width)[0]) <= 0:

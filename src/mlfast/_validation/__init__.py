@@ -13,7 +13,14 @@ from mlfast._validation.arrays import (
     check_vector,
     realigned,
 )
-from mlfast._validation.columns import check_same_columns, column_labels
+from mlfast._validation.columns import (
+    check_label_order,
+    check_same_columns,
+    column_labels,
+    entry_labels,
+    has_own_labels,
+    in_column_order,
+)
 from mlfast._validation.conversion import as_array
 from mlfast._validation.labels import check_class_weight, check_labels, distinct_labels, read_labels
 from mlfast._validation.parameters import (
@@ -32,6 +39,7 @@ __all__ = [
     "check_class_weight",
     "check_flag",
     "check_integer",
+    "check_label_order",
     "check_labels",
     "check_matrix",
     "check_matrix_or_sparse",
@@ -43,6 +51,9 @@ __all__ = [
     "check_vector",
     "column_labels",
     "distinct_labels",
+    "entry_labels",
+    "has_own_labels",
+    "in_column_order",
     "read_labels",
     "realigned",
 ]

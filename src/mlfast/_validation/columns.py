@@ -1,5 +1,6 @@
 """The labels of a frame's columns. They are compared as text, so that integers count too."""
 
+from collections.abc import Mapping
 from itertools import zip_longest
 from typing import Any
 
@@ -13,6 +14,47 @@ def column_labels(X: Any) -> list[Any] | None:
         return None
     # An Arrow table's `columns` are its values.
     return list(X.column_names if hasattr(type(X), "column_names") else X.columns)
+
+
+def entry_labels(values: Any) -> list[Any] | None:
+    """Return the keys of a dict or the index of a pandas object, and None for anything else."""
+    if hasattr(values, "iloc"):
+        return list(values.index)
+    return list(values) if isinstance(values, Mapping) else None
+
+
+def has_own_labels(values: Any) -> bool:
+    """Tell whether a vector has labels other than 0, 1, 2 and so on, which pandas gives to any."""
+    labels = entry_labels(values)
+    return labels is not None and labels != list(range(len(labels)))
+
+
+def in_column_order(values: Any, name: str, columns: list[Any] | None) -> Any:
+    """Return a value for each of X's `columns`: by name if the values have labels, or as given."""
+    labels = entry_labels(values)
+    if labels is None:
+        return values
+    entries = [*values.values()] if isinstance(values, Mapping) else [*values.to_numpy()]
+    given = [*map(str, labels)]
+    wanted = [*map(str, columns or ())]
+    if given == wanted:
+        return entries
+    if sorted(given) == sorted(set(wanted)) and len(given) == len(wanted):
+        by_name = dict(zip(given, entries, strict=True))
+        return [by_name[label] for label in wanted]
+    if has_own_labels(values):
+        check_label_order(given, name, columns)
+    return entries
+
+
+def check_label_order(labels: list[Any], name: str, columns: list[Any] | None) -> None:
+    """Refuse a vector with these labels, unless they are X's `columns`, in order."""
+    if columns is None:
+        raise ValueError(
+            f"{name} has labels, but X has no column names to match them with. Pass X as a frame, "
+            f"or {name} as an array in the order of the columns."
+        )
+    check_same_columns(labels, name, columns, "X")
 
 
 def check_same_columns(
