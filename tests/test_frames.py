@@ -151,3 +151,9 @@ def test_a_grid_is_not_a_width_for_each_column(name):
     for gammas in (WIDTHS, [WIDTHS, WIDTHS / 2], ["scale", WIDTHS]):
         with pytest.raises(ValueError, match="gammas"):
             fitted(name, pd.DataFrame(COLUMNS), gammas=gammas)
+
+
+def test_labelled_widths_are_saved_with_their_labels(tmp_path):
+    table = pd.DataFrame(COLUMNS)
+    mlfast.save(fitted("SVR", table, gamma=WIDTHS), tmp_path / "model")
+    assert_array_equal(mlfast.load(tmp_path / "model").fit(table, TARGETS).gamma_, IN_ORDER)

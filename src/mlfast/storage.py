@@ -25,10 +25,18 @@ from mlfast._estimator.scikit_learn import output_container
 from mlfast._storage.archive import ARRAY_KINDS, read_archive, when_free, write_archive
 from mlfast._storage.migrations import migrate
 from mlfast._storage.state import State
-from mlfast._validation import as_canonical_csr, check_matrix, check_option, column_labels
+from mlfast._validation import (
+    as_canonical_csr,
+    check_matrix,
+    check_option,
+    column_labels,
+    has_own_labels,
+)
 
 # A search's splitter and scorer are code, and have no part in its predictions.
 SEARCH_ONLY = ("cv", "scoring")
+# These are matched with the columns by name, so their labels are kept for a later fit.
+WIDTHS = ("gamma", "sigma")
 OUTPUTS = ("default", "pandas", "polars")
 # Keys of groups may have these types, which are stored as text.
 FROM_TEXT: dict[str, Any] = {"datetime": datetime.fromisoformat, "Decimal": Decimal, "UUID": UUID}
@@ -184,6 +192,11 @@ class _Encoder:
         for name in SEARCH_ONLY:
             if not isinstance(parameters.get(name), int | np.integer | str | None):
                 del parameters[name]
+        for name in WIDTHS:
+            if has_own_labels(value := parameters.get(name)) and hasattr(value, "iloc"):
+                parameters[name] = dict(
+                    zip(map(str, value.index), np.ravel(value).tolist(), strict=True)
+                )
         node = {
             "class": type(estimator).__name__,
             "parameters": {k: self.encode(v, f"{where}.{k}") for k, v in parameters.items()},
