@@ -157,3 +157,19 @@ def test_labelled_widths_are_saved_with_their_labels(tmp_path):
     table = pd.DataFrame(COLUMNS)
     mlfast.save(fitted("SVR", table, gamma=WIDTHS), tmp_path / "model")
     assert_array_equal(mlfast.load(tmp_path / "model").fit(table, TARGETS).gamma_, IN_ORDER)
+
+
+def test_groups_match_widths_by_name():
+    table = pd.DataFrame({"key": LABELS} | COLUMNS)
+    model = mlfast.GroupedModel(mlfast.KernelRidge(gamma=WIDTHS), "key", fallback="all")
+    model.fit(table, TARGETS)
+    assert_array_equal([model[0].gamma_, model.fallback_.gamma_], [IN_ORDER] * 2)
+
+
+def test_dask_matches_widths_by_name():
+    dd, on_dask = pytest.importorskip("dask.dataframe"), pytest.importorskip("mlfast.dask")
+    table = dd.from_pandas(pd.DataFrame(COLUMNS), 2)
+    model = on_dask.fit(mlfast.KernelRidge(gamma=WIDTHS, landmarks=5), table, TARGETS)
+    assert_array_equal(model.gamma_, IN_ORDER)
+    K = on_dask.gaussian_kernel(table, X[:3], sigma=WIDTHS).compute()
+    assert_allclose(K, mlfast.gaussian_kernel(X, X[:3], sigma=IN_ORDER))

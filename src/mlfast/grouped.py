@@ -19,6 +19,7 @@ from mlfast._estimator import batches, classifier_batches
 from mlfast._estimator.base import Estimator, Transformer, atomic_fit, atomic_update
 from mlfast._estimator.class_weights import NEVER
 from mlfast._estimator.group_fits import GroupFits, final_step, fit_model, fresh
+from mlfast._estimator.kernel_parameters import order_widths
 from mlfast._runtime.threads import thread_count
 from mlfast._solvers.groups.rows import GroupedRows, take
 from mlfast._storage.state import State
@@ -240,10 +241,11 @@ class GroupedModel(Transformer):
         if self.n_jobs is not None:
             unset = [k for k, v in template.get_params().items() if v is None]
             template.set_params(**{k: self.n_jobs for k in unset if k.endswith("n_jobs")})
-        wanted = check_option(self.fallback, "fallback", (None, "all"))
-        self.fallback_ = fresh(template) if wanted else None
         self._places = key_positions(self.by, table)
         self._record_columns(table.shape[1], column_labels(table))
+        order_widths(_steps(template)[-1], self._feature_labels())  # each group gets an array
+        wanted = check_option(self.fallback, "fallback", (None, "all"))
+        self.fallback_ = fresh(template) if wanted else None
         self.keys_ = np.empty(0)
         self._stages = [{"batch": {}, "models": {}} for _ in _steps(template)]
 

@@ -21,6 +21,7 @@ from sklearn.pipeline import Pipeline
 import mlfast
 from mlfast._estimator.base import Estimator
 from mlfast._estimator.constant import ConstantClassifier
+from mlfast._estimator.kernel_parameters import WIDTHS
 from mlfast._estimator.scikit_learn import output_container
 from mlfast._storage.archive import ARRAY_KINDS, read_archive, when_free, write_archive
 from mlfast._storage.migrations import migrate
@@ -35,8 +36,6 @@ from mlfast._validation import (
 
 # A search's splitter and scorer are code, and have no part in its predictions.
 SEARCH_ONLY = ("cv", "scoring")
-# These are matched with the columns by name, so their labels are kept for a later fit.
-WIDTHS = ("gamma", "sigma")
 OUTPUTS = ("default", "pandas", "polars")
 # Keys of groups may have these types, which are stored as text.
 FROM_TEXT: dict[str, Any] = {"datetime": datetime.fromisoformat, "Decimal": Decimal, "UUID": UUID}
@@ -192,7 +191,7 @@ class _Encoder:
         for name in SEARCH_ONLY:
             if not isinstance(parameters.get(name), int | np.integer | str | None):
                 del parameters[name]
-        for name in WIDTHS:
+        for name in WIDTHS:  # a later fit matches them with the columns by name
             if has_own_labels(value := parameters.get(name)) and hasattr(value, "iloc"):
                 parameters[name] = dict(
                     zip(map(str, value.index), np.ravel(value).tolist(), strict=True)

@@ -12,8 +12,10 @@ from mlfast._data.outliers import Reduce, without_wild_rows
 from mlfast._data.statistics import column_statistics, merge_statistics
 from mlfast._data.types import EPSILON, Doubles, Matrix
 from mlfast._kernel.formula import AnyKernel, Formula, Gamma, checked_gamma, explicit_gamma
-from mlfast._validation import check_integer, check_option, check_real
+from mlfast._validation import check_integer, check_option, check_real, in_column_order
 
+# The parameters that may have a value for each feature, and so may have labels.
+WIDTHS = ("gamma", "sigma")
 # The values of `gamma` that stand for a number which depends on the rows.
 GAMMA_RULES = (None, "scale", "auto")
 
@@ -61,6 +63,13 @@ def resolve_kernel(
             reduce = _in_one_block(X, weights)
         value = _gamma_from_rows(unit, reduce, X.shape[1], rule == "scale", threads)
     return kind(checked_gamma(value, "The spread of X"), power, offset)
+
+
+def order_widths(model: Any, columns: list[Any] | None) -> None:
+    """Put a model's labelled widths in the order of `columns`, for a fit that will not see them."""
+    for name in WIDTHS:
+        if hasattr(model, name):
+            setattr(model, name, in_column_order(getattr(model, name), name, columns))
 
 
 def _gamma_from_rows(

@@ -20,6 +20,7 @@ from mlfast._validation import (
     check_matrix_or_sparse,
     check_same_columns,
     column_labels,
+    in_column_order,
 )
 from mlfast.dask._blocks import check_rows, is_frame, shared
 
@@ -118,6 +119,9 @@ def gaussian_kernel(
     Dask array of shape (n_rows, n_columns)
         It has a block for each pair of a block of X and a block of Y.
     """
+    labels = column_labels(X) or column_labels(Y)
+    gamma = in_column_order(gamma, "gamma", labels)
+    sigma = in_column_order(sigma, "sigma", labels)
     kernel = partial(kernels.gaussian_kernel, gamma=gamma, sigma=sigma, n_jobs=n_jobs)
     check_same_columns(column_labels(Y), "Y", column_labels(X), "X")
     X = _as_array(check_rows(X), "X")
