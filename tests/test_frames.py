@@ -173,3 +173,18 @@ def test_dask_matches_widths_by_name():
     assert_array_equal(model.gamma_, IN_ORDER)
     K = on_dask.gaussian_kernel(table, X[:3], sigma=WIDTHS).compute()
     assert_allclose(K, mlfast.gaussian_kernel(X, X[:3], sigma=IN_ORDER))
+
+
+def test_labels_that_are_not_matched_by_name_are_refused():
+    table = pd.DataFrame(COLUMNS)
+    with pytest.raises(ValueError, match="alpha has labels"):
+        mlfast.Ridge(alpha=WIDTHS).fit(X, table)
+    theta = pd.concat([pd.Series({"const": 5}), WIDTHS])
+    for call in [
+        lambda: mlfast.predict(table, theta),
+        lambda: mlfast.cost_gradient(table, TARGETS, theta),
+        lambda: mlfast.gradient_descent(table, TARGETS, learning_rate=0.1, initial_theta=theta),
+    ]:
+        with pytest.raises(ValueError, match="theta has c where X has a"):
+            call()
+    assert_allclose(mlfast.predict(table, theta[["const", *"abcd"]]), 5 + X @ IN_ORDER)

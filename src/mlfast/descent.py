@@ -23,9 +23,12 @@ from mlfast._validation import (
     IN_PLACE,
     check_flag,
     check_integer,
+    check_label_order,
     check_matrix_or_sparse,
     check_real,
     check_vector,
+    column_labels,
+    has_own_labels,
 )
 
 
@@ -214,7 +217,7 @@ def gradient_descent(
     keep_path = check_flag(keep_path, "keep_path")
     table = _table(X, y, n_jobs)
     if initial_theta is not None:
-        initial_theta = _check_theta(initial_theta, "initial_theta", table.n_features)
+        initial_theta = _check_theta(initial_theta, "initial_theta", X, table.n_features)
     loop = TextbookDescent(_cheapest_cost(table, max_iter), initial_theta, tol, rate)
     if not loop.finite:
         _refuse_overflow(table)
@@ -224,14 +227,15 @@ def gradient_descent(
 
 
 def _hypothesis(X: Any, theta: Any, name: str) -> Doubles:
-    X = check_matrix_or_sparse(X, name, allow_empty=True, **IN_PLACE)
-    theta = _check_theta(theta, "theta", X.shape[1])
-    return hypothesis(X, theta[1:], theta[0], name)
+    rows = check_matrix_or_sparse(X, name, allow_empty=True, **IN_PLACE)
+    theta = _check_theta(theta, "theta", X, rows.shape[1])
+    return hypothesis(rows, theta[1:], theta[0], name)
 
 
 def _cost_and_gradient(X: Any, y: Any, theta: Any) -> tuple[float, Doubles]:
     table = _table(X, y, None)
-    value, gradient = _cheapest_cost(table, 0).at(_check_theta(theta, "theta", table.n_features))
+    theta = _check_theta(theta, "theta", X, table.n_features)
+    value, gradient = _cheapest_cost(table, 0).at(theta)
     if not (math.isfinite(value) and np.isfinite(gradient).all()):
         _refuse_overflow(table)
     return value, gradient
@@ -253,13 +257,15 @@ def _cheapest_cost(table: Table, steps: int) -> Cost:
     return rows
 
 
-def _check_theta(theta: Any, name: str, n_features: int) -> Doubles:
+def _check_theta(theta: Any, name: str, X: Any, n_features: int) -> Doubles:
     vector = check_vector(theta, name)
     if len(vector) != n_features + 1:
         raise ValueError(
             f"{name} has length {len(vector)}, but {n_features + 1} is needed: the intercept, and "
             f"then one value for each of {n_features} features."
         )
+    if has_own_labels(theta):  # the first is the intercept's
+        check_label_order(list(theta.index)[1:], name, column_labels(X))
     return vector
 
 

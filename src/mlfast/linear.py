@@ -39,6 +39,7 @@ from mlfast._validation import (
     check_real,
     check_sample_weight,
     check_vector,
+    has_own_labels,
 )
 
 # scikit-learn's names for its routes to the one optimum.
@@ -222,6 +223,8 @@ class Ridge(DirectModel):
             check_random_state(self.random_state)
         if not hasattr(self.alpha, "__len__") or isinstance(self.alpha, str):
             return check_real(self.alpha, "alpha", at_least=0)
+        if has_own_labels(self.alpha):
+            raise ValueError("alpha has labels. Pass an array in the order of y's columns.")
         alphas = check_vector(np.atleast_1d(self.alpha), "alpha")
         check_real(alphas.min(initial=0), "alpha", at_least=0)
         return float(alphas[0]) if len(alphas) == 1 else alphas
