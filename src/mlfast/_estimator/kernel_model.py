@@ -74,7 +74,7 @@ class KernelModel(Estimator):
         threads = thread_count(self.n_jobs)
         kernel = self._cached("kernel", lambda: kernel_from_state(self._kernel))
         if kernel.is_linear:
-            return hypothesis(X, np.atleast_2d(self.coef_).T, self.intercept_)
+            return hypothesis(X, np.atleast_2d(self.coef_).T, self.intercept_, n_jobs=threads)
 
         def build() -> Expansion:
             points = check_matrix_or_sparse(self.landmarks_, "landmarks_")

@@ -15,7 +15,7 @@ from mlfast._data.types import Doubles, Indices, Matrix
 from mlfast._kernel.formula import Formula, Kernel, UserFunction
 from mlfast._kernel.operator import SINGLE_ROWS, Expansion, KernelOperator
 from mlfast._kernel.tiles.planning import DOUBLE, SINGLE, Precision
-from mlfast._runtime.blas import blas_call
+from mlfast._linalg.multiply import multiply
 
 # Many classes give many sums for each row. Rows go in batches that hold this many.
 BATCH_SUMS = 1 << 19
@@ -133,16 +133,16 @@ class Machine:
         if expansions:
             sums = [expansion.dot(X, threads) for expansion in expansions]
         elif solution.coef is not None:
-            with np.errstate(over="ignore", invalid="ignore"), blas_call():
-                return as_dense(X @ self._slopes)
+            with np.errstate(over="ignore", invalid="ignore"):
+                return multiply(X, self._slopes, threads)
         else:
             K: Matrix
             if isinstance(self.kernel, UserFunction):
                 K = self.kernel(X, solution.vectors)
             else:
                 K = X[:, solution.support]
-            with blas_call():
-                sums = [K[:, at] @ w for at, w in zip(self._groups, self._weights, strict=True)]
+            groups = zip(self._groups, self._weights, strict=True)
+            sums = [multiply(K[:, at], weights, threads) for at, weights in groups]
         return self._by_pair(sums)
 
     def _by_pair(self, sums: list[Doubles]) -> Doubles:
