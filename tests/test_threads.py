@@ -311,3 +311,38 @@ def test_ten_thousand_jobs_from_32_threads():
             resident.append(psutil.Process().memory_info().rss)
     # The first rounds fill the allocator's per-thread arenas.
     assert resident[-1] - resident[1] < 20 << 20, resident
+
+
+@pytest.mark.resources
+def test_predictions_with_one_job_use_one_thread():
+    """Other threads' processor time shows their work, however busy the machine is."""
+    script = """
+        import time
+        import numpy as np
+        import mlfast
+
+        rng = np.random.default_rng(0)
+        X, labels = rng.normal(size=(200, 200)), np.arange(200) % 8
+        models = [
+            mlfast.KernelRidge(kernel="linear"),
+            mlfast.KernelLogisticRegression(kernel="linear"),
+            mlfast.KernelRidge(),
+            mlfast.Ridge(),
+            mlfast.LogisticRegression(),
+            mlfast.SVC(),
+            mlfast.SVC(kernel="linear"),
+            mlfast.SVC(kernel="precomputed"),
+            mlfast.SVR(kernel="linear"),
+        ]
+        for model in models:
+            model.set_params(n_jobs=1).fit(X @ X.T / 200, labels)
+        rows = rng.normal(size=(10_000, 200))
+        time.sleep(0.5)  # BLAS's threads spin for a while after a call
+        for model in models:
+            before = time.process_time() - time.thread_time()
+            for count in (2500, 2500, 10_000):
+                model.predict(rows[:count])
+            time.sleep(0.02)
+            assert time.process_time() - time.thread_time() - before < 5e-4, model
+    """
+    subprocess.run([sys.executable, "-c", textwrap.dedent(script)], check=True, timeout=120)
