@@ -60,8 +60,9 @@ def test_a_failed_fit_changes_nothing(failure):
 
 
 def test_a_refit_keeps_only_what_the_user_set():
-    model = Halving().fit(pd.DataFrame(X, columns=list("abc")), X[:, 0])
-    model.predict(X)
+    table = pd.DataFrame(X, columns=list("abc"))
+    model = Halving().fit(table, X[:, 0])
+    model.predict(table)
     model.note_ = "mine"
     assert model.fit(X, X[:, 1]).predict(X)[0] == X[:, 1].mean()
     assert not hasattr(model, "feature_names_in_")

@@ -64,7 +64,7 @@ def test_a_null_among_text_labels_is_missing():
 
 @pytest.mark.parametrize("name", NAMES)
 def test_errors_name_the_column(name):
-    model = fitted(name)
+    model = fitted(name, pd.DataFrame(COLUMNS))
     holed = np.where(np.arange(len(X)) == 7, np.inf if "Scaler" in name else np.nan, X[:, 1])
     for frame in FRAMES:
         for bad in (holed, ["x"] * len(X)):

@@ -1,10 +1,11 @@
 """Small things that a program written for scikit-learn expects."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import sklearn.linear_model
 import sklearn.svm
-from catalogue import TARGETS, X, fitted, make, outputs
+from catalogue import LABELS, NAMES, TARGETS, X, fitted, make, outputs
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import GridSearchCV
 
@@ -67,3 +68,36 @@ def test_what_a_grid_of_gammas_takes(name):
     for bad in (["scaled", 1.0], ["scale", -1], ["scale", [1, 2]], [[1, 2], 3], "scale", []):
         with pytest.raises(ValueError, match="gammas"):
             fitted(name, gammas=bad)
+
+
+TABLE = pd.DataFrame(X, columns=[*"abcd"])
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_names_on_only_one_side_give_scikit_learns_warning(name):
+    for before, after in [(TABLE, X), (TABLE, X.tolist()), (X, TABLE)]:
+        model = fitted(name, before)
+        outputs(model, before)
+        with pytest.warns(UserWarning, match="feature names") as theirs:
+            sklearn.linear_model.Ridge().fit(before, TARGETS).predict(after)
+        with pytest.warns(UserWarning, match="feature names") as ours:
+            (model.predict if hasattr(model, "predict") else model.transform)(after)
+        expected = str(theirs[0].message).replace("Ridge", type(model).__name__)
+        assert [str(warning.message) for warning in ours] == [expected]
+    numbered = pd.DataFrame(X)
+    assert_allclose(outputs(fitted(name, numbered), X), outputs(fitted(name), numbered), atol=1e-9)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("table", [TABLE, pd.DataFrame(X)], ids=["named", "numbered"])
+def test_our_own_calls_give_no_warning_of_names(table):
+    for name in ("SVCCV", "KernelRidgeCV", "RidgeCV"):
+        for scoring in (None, "accuracy" if name == "SVCCV" else "r2"):
+            assert fitted(name, table, cv=2, scoring=scoring).score(table, LABELS) <= 1
+    scaler = mlfast.FeatureScaler().fit(table)
+    assert_allclose(scaler.inverse_transform(scaler.transform(table)), X, atol=1e-12)
+    keyed = table.copy()
+    keyed.iloc[:, 0] = np.arange(len(X)) // 40
+    grouped = mlfast.GroupedModel(mlfast.Ridge(), 0, fallback="all")
+    grouped.partial_fit(keyed[:40], TARGETS[:40]).partial_fit(keyed[40:80], TARGETS[40:80])
+    assert_allclose(grouped.predict(keyed)[80:], grouped.fallback_.predict(keyed.iloc[80:, 1:]))

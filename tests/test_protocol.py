@@ -49,6 +49,7 @@ def test_column_name_check(name):
         "check_global_set_output_transform_polars",
     ],
 )
+@pytest.mark.filterwarnings("ignore:X .* feature names, but")  # they mix frames and arrays
 def test_transformer_checks(name, check):
     model = make(name)
     getattr(estimator_checks, check)(type(model).__name__, model)

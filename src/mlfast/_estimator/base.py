@@ -158,7 +158,7 @@ class Estimator(CallbackSupportMixin, BaseEstimator, AutoRequestMixin):  # type:
     def _check_input(self, X: Any, *, sparse: bool = False, **options: bool) -> Any:
         """Return X for a fitted model: it has the columns of the fit, and may have no rows."""
         self._require_fitted()
-        if type(X) is not np.ndarray:
+        if type(X) is not np.ndarray or "feature_names_in_" in self.__dict__:
             self._check_column_labels(column_labels(X))
         check = check_matrix_or_sparse if sparse else check_matrix
         matrix: Matrix = check(X, "X", allow_empty=True, n_jobs=self.n_jobs, **options)
@@ -172,12 +172,24 @@ class Estimator(CallbackSupportMixin, BaseEstimator, AutoRequestMixin):  # type:
     def _record_columns(self, count: int, labels: list[Any] | None) -> None:
         self.n_features_in_ = count
         self._column_labels = None if labels is None else [str(label) for label in labels]
-        if labels is not None and all(isinstance(label, str) for label in labels):
+        if _are_names(labels):
             self.feature_names_in_ = np.array(self._column_labels, dtype=object)
         else:
             self.__dict__.pop("feature_names_in_", None)
 
     def _check_column_labels(self, labels: list[Any] | None) -> None:
+        """Refuse other columns than the fit's, and warn if only one of the two has names."""
+        name = type(self).__name__
+        if labels is None and "feature_names_in_" in self.__dict__:
+            warnings.warn(
+                f"X does not have valid feature names, but {name} was fitted with feature names",
+                stacklevel=caller_level(),
+            )
+        elif self._column_labels is None and _are_names(labels):
+            warnings.warn(
+                f"X has feature names, but {name} was fitted without feature names",
+                stacklevel=caller_level(),
+            )
         check_same_columns(labels, "X", self._column_labels, "the fit")
 
     def _check_y_given(self, y: Any, single: bool) -> None:
@@ -242,6 +254,24 @@ class Transformer(TransformerMixin, Estimator):  # type: ignore[misc]
 
 class OutlierDetector(OutlierMixin, Estimator):  # type: ignore[misc]
     """Base of the estimators that tell usual rows from unusual ones."""
+
+
+def without_names(model: Any) -> Any:
+    """Return the model, for a caller that passes arrays whose columns it has already checked.
+
+    If the model would warn of those, the result is a twin that shares all but its columns' names.
+    """
+    if not (isinstance(model, Estimator) and "feature_names_in_" in vars(model)):
+        return model
+    twin: Any = object.__new__(type(model))
+    vars(twin).update(vars(model), _column_labels=None)
+    del vars(twin)["feature_names_in_"]
+    return twin
+
+
+def _are_names(labels: list[Any] | None) -> bool:
+    """Tell whether a frame's labels are what scikit-learn takes for feature names."""
+    return labels is not None and all(isinstance(label, str) for label in labels)
 
 
 def _make_read_only(value: Any) -> None:

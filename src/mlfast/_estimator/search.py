@@ -24,7 +24,7 @@ from sklearn.utils import _safe_indexing
 from sklearn.utils.metadata_routing import get_routing_for_object
 
 from mlfast._data.types import Doubles, Matrix
-from mlfast._estimator.base import Estimator
+from mlfast._estimator.base import Estimator, without_names
 from mlfast._estimator.grids import GammaGrid, centre_outward
 from mlfast._estimator.progress import caller_level
 from mlfast._estimator.scikit_learn import metric_of, own_request
@@ -161,7 +161,7 @@ class Search:
                     self._scorer_error = min(error, self._scorer_error or error, key=str)
                 return math.nan
         # Not by `score`, which checks its input for longer than a small fit takes.
-        predictions = model.predict(self._X[test])
+        predictions = without_names(model).predict(self._X[test])
         if self._costs is not None:
             return 1 - float(np.average((predictions != y) * self._costs[test], weights=weights))
         if self._is_classifier:

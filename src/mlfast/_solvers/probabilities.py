@@ -4,7 +4,6 @@ z has a column for each class or, for two classes, one column: the log-odds of t
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
 from mlfast._data.types import Doubles, Indices
 
@@ -25,9 +24,12 @@ def log_softmax(z: Doubles) -> Doubles:
 def winners(z: Doubles, first_on_tie: bool = False) -> Indices:
     """Return the most probable class. Of two, z = 0 gives the second, unless `first_on_tie`."""
     if z.shape[1] > 1:
-        return z.argmax(axis=1)
-    second: NDArray[np.bool_] = z[:, 0] > 0.0 if first_on_tie else z[:, 0] >= 0.0
-    return second.astype(np.intp)
+        best: Indices = z.argmax(axis=1)
+    elif first_on_tie:
+        best = (z[:, 0] > 0.0).astype(np.intp)
+    else:
+        best = (z[:, 0] >= 0.0).astype(np.intp)
+    return best
 
 
 def probabilities(z: Doubles, log: bool = False, first_on_tie: bool = False) -> Doubles:
