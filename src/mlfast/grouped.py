@@ -16,7 +16,7 @@ from sklearn.utils.metaestimators import available_if
 from mlfast._data.rows import as_dense
 from mlfast._data.types import Doubles, is_sparse
 from mlfast._estimator import batches, classifier_batches
-from mlfast._estimator.base import Estimator, Transformer, atomic_fit, atomic_update
+from mlfast._estimator.base import Estimator, Transformer, atomic_fit, atomic_update, without_names
 from mlfast._estimator.class_weights import NEVER
 from mlfast._estimator.group_fits import GroupFits, final_step, fit_model, fresh
 from mlfast._estimator.kernel_parameters import order_widths
@@ -226,7 +226,7 @@ class GroupedModel(Transformer):
                 stage_rows = replace(stage_rows, X=scaled)
         self._stages = stages
         if self.fallback_ is not None:
-            whole = copy.deepcopy(self.fallback_)
+            whole = without_names(copy.deepcopy(self.fallback_))
             self.fallback_ = fit_model(whole, method, rows.X, rows.y, rows.weights)
             self._name_columns(self.fallback_)
         return self
@@ -327,7 +327,8 @@ class GroupedModel(Transformer):
             )
         seen, others = np.flatnonzero(rows.codes >= 0), np.flatnonzero(rows.codes < 0)
         parts = [self._apply_steps(rows.take(seen), method, call, table)] if len(seen) else []
-        together = np.concatenate([*parts, call(self.fallback_, take(rows.X, others))])
+        fallback = without_names(self.fallback_)
+        together = np.concatenate([*parts, call(fallback, take(rows.X, others))])
         out = np.empty_like(together)
         out[np.concatenate([seen, others])] = together
         return out

@@ -14,7 +14,14 @@ from mlfast._solvers.linear.least_squares import solve_moments
 from mlfast._solvers.linear.leave_one_out import leave_one_out
 from mlfast._solvers.linear.moments import require_finite_table
 from mlfast._storage.state import State
-from mlfast._validation import IN_PLACE, check_flag, check_option, check_sample_weight, check_vector
+from mlfast._validation import (
+    IN_PLACE,
+    check_flag,
+    check_option,
+    check_sample_weight,
+    check_vector,
+    column_labels,
+)
 from mlfast.linear import Ridge
 
 
@@ -200,7 +207,7 @@ class RidgeCV(CrossValidated, LinearModel):
         require_finite_table(table)
         search = Search(self, given, table.X, table.y, table.weights, groups)
         model, scores = Ridge(n_jobs=self.n_jobs), np.zeros((len(alphas), 1))
-        model._record_columns(table.n_features, self._column_labels)
+        model._record_columns(table.n_features, column_labels(given))
         for fold in range(len(search.folds)):
             if not (weights := search.training_weights(fold)).any():
                 raise ValueError(

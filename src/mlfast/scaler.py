@@ -20,11 +20,17 @@ from mlfast._data.statistics import (
     without_extremes,
 )
 from mlfast._data.types import Doubles, Floats, Matrix, is_sparse
-from mlfast._estimator.base import Transformer, atomic_fit, atomic_update
+from mlfast._estimator.base import Transformer, atomic_fit, atomic_update, without_names
 from mlfast._runtime.pool import parallel_map
 from mlfast._runtime.threads import thread_count
 from mlfast._storage.state import State
-from mlfast._validation import IN_PLACE, check_matrix_or_sparse, check_option, check_sample_weight
+from mlfast._validation import (
+    IN_PLACE,
+    check_matrix_or_sparse,
+    check_option,
+    check_sample_weight,
+    column_labels,
+)
 
 # A range within this many epsilons of a column's magnitude, two to four neighbouring floats, is
 # rounding noise.
@@ -155,7 +161,9 @@ class FeatureScaler(Transformer):
         -------
         ndarray or CSR matrix of shape (n_rows, n_features)
         """
-        X = self._check_input(X, sparse=True, **IN_PLACE)
+        # `transform` gives an array for a frame, so an array is no cause for a warning here.
+        checker = without_names(self) if column_labels(X) is None else self
+        X = checker._check_input(X, sparse=True, **IN_PLACE)
         return self._apply(X, np.multiply, self.scale_, np.add, self.center_)
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
