@@ -21,6 +21,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import pairwise_kernels
 
 from mlfast import KernelLogisticRegression, KernelRidge
+from mlfast._estimator.class_weights import weigh_classes
 from mlfast._kernel import low_rank
 from mlfast._kernel.formula import FORMULAS, Gaussian
 from mlfast._kernel.operator import KernelOperator
@@ -357,7 +358,8 @@ def test_many_classes_take_about_as_many_products_as_two():
 def test_logistic_steps_with_blocks(blocks, classes):
     y = data(len(X), classes=classes)[2]
     model = KernelLogisticRegression(100, gamma=2, tol=1e-9).fit(X, y, WEIGHTS)
-    assert_allclose(model.dual_coef_ / 100, logistic_errors(model, X, y, WEIGHTS), atol=1e-7)
+    errors = logistic_errors(model, X, y, WEIGHTS)
+    assert_allclose(model.dual_coef_ / 100, errors[WEIGHTS > 0], atol=1e-7)
 
 
 @pytest.mark.parametrize("estimator", [KernelRidge, KernelLogisticRegression])
@@ -438,7 +440,7 @@ def test_logistic_optimality(kernel, classes, fit_intercept, landmarks):
     model.set_params(landmarks=landmarks, random_state=0).fit(X, y, WEIGHTS)
     errors = logistic_errors(model, X, y, WEIGHTS * np.where(y == 1, 3, 1))
     if landmarks == "all":
-        assert_allclose(model.dual_coef_ / 5, errors, atol=1e-6)
+        assert_allclose(model.dual_coef_ / 5, errors[WEIGHTS > 0], atol=1e-6)
     points = model.landmarks_
     pull = gram(model, points, points) @ model.dual_coef_ / 5
     assert_allclose(gram(model, points, X) @ errors, pull, atol=1e-4)
@@ -552,7 +554,9 @@ def test_a_landmark_fit_needs_only_sums_over_blocks(model):
 
     whole, split = model(landmarks=X[:30], tol=1e-10), model(landmarks=X[:30], tol=1e-10)
     whole.fit(X, y, WEIGHTS)
-    split._fit_rows(Elsewhere(), split._resolve_kernel(X, WEIGHTS), X[:30], np.arange(2))
+    split._record_columns(X.shape[1], None)
+    classes = weigh_classes(None, np.arange(2), y, WEIGHTS)
+    split._fit_rows(Elsewhere(), split._resolve_kernel(X, WEIGHTS), X[:30], classes)
     assert_allclose(split.dual_coef_, whole.dual_coef_, atol=1e-6)
 
 
