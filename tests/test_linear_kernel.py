@@ -61,7 +61,7 @@ def test_kernel_models_take_columns_of_any_size(layout):
     ridge = mlfast.KernelRidge(2, kernel="linear").fit(X, t, weights)
     expected = mlfast.Ridge(2).fit(X, t, weights).predict(X)
     assert_allclose(ridge.predict(X), expected, atol=1e-9)
-    assert_allclose(2 * ridge.dual_coef_, weights * (t - expected), atol=1e-9)
+    assert_allclose(2 * ridge.dual_coef_, (weights * (t - expected))[weights > 0], atol=1e-9)
     search = mlfast.KernelRidgeCV([2, 1e4], kernel="linear").fit(X, t, weights)
     assert_allclose(search.predict(X), expected, atol=1e-9)
     y = np.digitize(t, [-1, 1])
