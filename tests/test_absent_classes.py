@@ -44,6 +44,7 @@ def test_the_others_get_the_model_without_those_rows(name, count, present, tmp_p
     chances = np.ones((len(FAR), 1))
     if len(present) == 1:
         assert (predicted == present[0]).all()
+        assert count > 2 or (abs(scores) == 746).all()
     else:
         reference = clone(MODELS[name]).fit(X[kept], y[kept])
         assert_array_equal(predicted, reference.predict(FAR))

@@ -178,8 +178,8 @@ class SupportVectorClassifier(Classifier, SupportVectorMachine):
         more: list[Dual] = []
         if classes.n_present == 1:
             solution = _no_vectors(trainer)
-            if seed is not None:
-                calibration = Calibration(1.0, np.zeros(1), np.zeros(1))
+            if seed is not None:  # its margin and a rival's lie twice `margin` apart
+                calibration = Calibration(0.5, np.zeros(1), np.zeros(1))
         else:
             solution, duals = fit_classes(trainer, codes, bounds, settings, start)
             if seed is not None:
@@ -193,7 +193,7 @@ class SupportVectorClassifier(Classifier, SupportVectorMachine):
         steps = np.array([dual.steps for dual in duals], int)
         if not classes.all_present:
             solution = solution.among(present, margin)
-            calibration = calibration and calibration.among(present, NEVER)
+            calibration = calibration and calibration.among(present)
             steps = _by_pair(steps, present)
         self._adopt(trainer, solution)
         self.classes_ = classes.labels

@@ -47,9 +47,9 @@ class Calibration(NamedTuple):
     def logits(self, scores: Doubles, weighted: bool) -> Doubles:
         return _logits(scores, self.slope, self.biases + weighted * self.log_weights)
 
-    def among(self, present: NDArray[np.bool_], bias: float) -> Calibration:
-        """Return this map of the `present` classes as one of all, with `bias` for the others."""
-        biases = np.full(len(present), bias)
+    def among(self, present: NDArray[np.bool_]) -> Calibration:
+        """Return this map of the `present` classes as one of all. The rest lose by their margins."""
+        biases = np.full(len(present), self.biases.min())
         biases[present] = self.biases
         log_weights = np.full(len(present), self.log_weights.min())
         log_weights[present] = self.log_weights
