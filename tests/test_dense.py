@@ -9,6 +9,7 @@ from scipy.linalg import solve_triangular
 
 from mlfast._linalg import dense
 from mlfast._linalg.cholesky import Cholesky
+from mlfast._linalg.multiply import multiply
 
 SIZES = st.sampled_from([0, 1, 2, 5, 6, 7, 9, 31, 33, 50, 193, 257, 601])
 ORDERS = st.sampled_from("CF")
@@ -123,3 +124,12 @@ def test_mismatched_shapes_are_refused():
         dense.substitute(np.eye(3), normal(4, 2), 1)
     with pytest.raises(ValueError, match="match"):
         Cholesky(np.eye(3), np.zeros(4), 1)
+
+
+@pytest.mark.parametrize("shape", [(3, 4), (1, 5000), (900, 30), (9000, 60)])
+@pytest.mark.parametrize("targets", [(), (1,), (5,)])
+def test_rows_times_weights_on_every_route(shape, targets):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=shape[::-1]).astype(np.float32).T
+    weights = rng.normal(size=(*targets, shape[1])).T
+    np.testing.assert_allclose(multiply(X, weights, 2), X.astype(float) @ weights, atol=1e-10)

@@ -27,7 +27,9 @@ def multiply(X: Matrix, weights: Matrix, n_jobs: int | None) -> Doubles:
             return np.ascontiguousarray(X, FLOAT64) @ weights
     columns = np.asarray(weights, FLOAT64).reshape(len(weights), -1)
     threads = thread_count(n_jobs)
-    if X.size <= BLOCK_ENTRIES:
+    if len(X) == 1:  # as the vector of the product, so that the weights are not packed
+        result = product(columns.T, np.ascontiguousarray(X.T, FLOAT64), threads)
+    elif X.size <= BLOCK_ENTRIES:
         result = product(np.ascontiguousarray(X, FLOAT64), columns, threads)
     else:
         result = _in_blocks(X, columns, threads)
