@@ -68,7 +68,8 @@ def test_kernel_models_take_columns_of_any_size(layout):
     logistic = mlfast.KernelLogisticRegression(kernel="linear").fit(X, y, weights)
     p = mlfast.LogisticRegression(tol=1e-9).fit(X, y, weights).predict_proba(X)
     assert_allclose(logistic.predict_proba(X), p, atol=1e-6)
-    assert_allclose(logistic.dual_coef_, weights[:, None] * (np.eye(3)[y] - p), atol=1e-6)
+    errors = weights[:, None] * (np.eye(3)[y] - p)
+    assert_allclose(logistic.dual_coef_, errors[weights > 0], atol=1e-6)
 
 
 def test_kernel_ridge_equals_ridge_on_raw_protein_casp(data_file):
