@@ -48,7 +48,7 @@ class Calibration(NamedTuple):
         return _logits(scores, self.slope, self.biases + weighted * self.log_weights)
 
     def among(self, present: NDArray[np.bool_]) -> Calibration:
-        """Return this map of the `present` classes as one of all. The rest lose by their margins."""
+        """Return this map of the `present` classes as one of all. The rest lose by margins."""
         biases = np.full(len(present), self.biases.min())
         biases[present] = self.biases
         log_weights = np.full(len(present), self.log_weights.min())
