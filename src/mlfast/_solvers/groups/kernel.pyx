@@ -8,7 +8,7 @@ for its intercept, so that the ordinary solver can take it.
 
 import numpy as np
 
-from libc.math cimport INFINITY, M_LOG2E, fabs, sqrt
+from libc.math cimport M_LOG2E, fabs, sqrt
 from libc.string cimport memset
 
 from mlfast._data.table cimport dot
@@ -18,6 +18,8 @@ from mlfast._runtime.memory cimport allocate, round_up, scratch
 from mlfast._runtime.simd.micro_tiles cimport (
     MAX_TILE_ROWS, TileBlock, TileFormula, TileKernels, formula_named, tile_kernels)
 from mlfast._solvers.groups.passes cimport GroupPass, weight_of
+from mlfast._solvers.svm.intercept cimport (
+    Interval, intercept_in, narrow, rounding_slack, whole_line)
 from mlfast._solvers.svm.smo cimport Round, Smo, Variable
 
 cdef enum:
@@ -217,7 +219,8 @@ cdef class SupportPass(KernelPass):
         cdef TileBlock block = self.pack(group, slot)
         cdef double* coefs = &self.vectors[slot, 0]
         cdef double* sums = coefs + self.stride
-        cdef double top, bottom, level, size, bound
+        cdef Interval ends
+        cdef double gap, bound
         cdef Py_ssize_t i, attempt, height = self.micro.tile_rows
         block.strip_stride = smo.stride
         for i in range((count + height - 1) // height):
@@ -230,15 +233,16 @@ cdef class SupportPass(KernelPass):
                 bound *= self.y[first + i, 0]
                 smo.variables[i].lower, smo.variables[i].upper = min(bound, 0), max(bound, 0)
         for attempt in range(SMO_ROUNDS + 1):
-            level = find_intercept(smo.variables, count, self.epsilon, &top, &bottom)
-            if top - bottom <= self.tol:
+            ends = intercepts(smo.variables, count, self.epsilon, 0)
+            gap = ends.top - ends.bottom
+            if gap <= self.tol:
                 break
             if attempt == SMO_ROUNDS:
                 return
             for i in range(count):
-                smo.variables[i].residual -= (top + bottom) / 2
+                smo.variables[i].residual -= (ends.top + ends.bottom) / 2
             self.steps[group] += smo.solve(Round(
-                count, False, self.epsilon, top - bottom, self.tol / 2, STEPS_PER_ROW * count))
+                count, False, self.epsilon, gap, self.tol / 2, STEPS_PER_ROW * count))
             for i in range(round_up(count, self.micro.lanes)):
                 coefs[i], sums[i] = smo.variables[i].coef if i < count else 0, 0
             for i in range((count + height - 1) // height):
@@ -247,29 +251,29 @@ cdef class SupportPass(KernelPass):
                     &block, <int>min(count - i * height, height), coefs, sums + i * height, 1)
             for i in range(count):
                 smo.variables[i].residual = self.y[first + i, 0] - sums[i]
-        size = 0
+        self.keep(smo.variables, group, first, count)
+
+    cdef void keep(self, const Variable* variables, Py_ssize_t group, Py_ssize_t first,
+                   Py_ssize_t count) noexcept nogil:
+        """Write out a solved group's coefficients and its intercept."""
+        cdef double total = 0, mean_target = 0
+        cdef Py_ssize_t i
         for i in range(count):
-            self.theta[0, first + i] = smo.variables[i].coef
-            size += fabs(smo.variables[i].coef) + fabs(self.y[first + i, 0]) / count
-        if 1e-15 * size <= self.tol:  # or else rounding could hide a wider gap
-            self.intercept[group, 0] = level
+            self.theta[0, first + i] = variables[i].coef
+            total += fabs(variables[i].coef)
+            mean_target += fabs(self.y[first + i, 0]) / count
+        if 1e-15 * (total + mean_target) <= self.tol:  # or else rounding could hide a wider gap
+            self.intercept[group, 0] = intercept_in(
+                intercepts(variables, count, self.epsilon, rounding_slack(total)))
 
 
-cdef double find_intercept(const Variable* variables, Py_ssize_t count, double epsilon, double* top,
-                           double* bottom) noexcept nogil:
-    """Set the ends of the gap. Return the mean slope of the free rows, or else its middle."""
-    cdef double up, down, total = 0
-    cdef Py_ssize_t i, free = 0
-    cdef Variable v
-    top[0], bottom[0] = -INFINITY, INFINITY
+cdef Interval intercepts(const Variable* variables, Py_ssize_t count, double epsilon,
+                         double slack) noexcept nogil:
+    cdef Interval interval = whole_line()
+    cdef Py_ssize_t i
     for i in range(count):
-        v = variables[i]
-        up = v.residual + (epsilon if v.coef < 0 else -epsilon) if v.coef < v.upper else -INFINITY
-        down = v.residual - (epsilon if v.coef > 0 else -epsilon) if v.coef > v.lower else INFINITY
-        top[0], bottom[0] = max(top[0], up), min(bottom[0], down)
-        if up == down:
-            total, free = total + up, free + 1
-    return total / free if free else (top[0] + bottom[0]) / 2
+        narrow(&interval, variables[i], epsilon, slack)
+    return interval
 
 
 def group_scores(rows, kernel, gamma, points, bounds, theta, intercept, int threads):

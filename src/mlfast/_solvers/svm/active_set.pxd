@@ -69,4 +69,3 @@ cdef class ActiveSet:
     cdef void gather_marked(self, Py_ssize_t front, Py_ssize_t active) noexcept nogil
     cdef void merge(self, Py_ssize_t front, Py_ssize_t active) noexcept nogil
     cdef void move_to_places(self, Py_ssize_t active) noexcept nogil
-    cdef double intercept(self) noexcept nogil

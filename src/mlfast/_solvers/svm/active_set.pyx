@@ -6,7 +6,7 @@ ones first, so that every scan and every update runs over a prefix.
 """
 
 cimport cython
-from libc.math cimport INFINITY, isfinite
+from libc.math cimport INFINITY
 from libc.string cimport memcpy
 
 from mlfast._runtime.memory cimport allocate, round_up
@@ -297,17 +297,3 @@ cdef class ActiveSet:
         scatter(self.rows, self.places, active, self.spare)
         scatter(self.residuals, self.places, active, self.spare)
         scatter(self.states, self.places, active, self.spare)
-
-    cdef double intercept(self) noexcept nogil:
-        """Return the mean residual between the bounds, or else the middle of what is allowed."""
-        cdef Py_ssize_t i, free = 0
-        cdef double total = 0
-        for i in range(self.count):
-            if gain(self, i) == loss(self, i):
-                total += gain(self, i)
-                free += 1
-        if free:
-            return total / free
-        if isfinite(self.top) and isfinite(self.bottom):
-            return (self.top + self.bottom) / 2
-        return self.top if isfinite(self.top) else self.bottom

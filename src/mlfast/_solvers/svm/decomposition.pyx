@@ -18,7 +18,10 @@ from mlfast._kernel.gram cimport Gram
 from mlfast._runtime.clock cimport now
 from mlfast._runtime.pool cimport Alarm, checkpoint, swap_alarm
 from mlfast._solvers.svm.active_set cimport VERIFIED
+from mlfast._solvers.svm.intercept cimport (
+    Interval, intercept_in, narrow, rounding_slack, whole_line)
 from mlfast._solvers.svm.rounds cimport MARGIN, REDUCTION, Rounds
+from mlfast._solvers.svm.smo cimport Variable
 
 # Shrinking must leave at most this share of the rows, to pay for moving them. That also bounds the
 # depth of the recursion.
@@ -120,7 +123,7 @@ cdef class Decomposition(Rounds):
             swap_alarm(outer)
         for i in range(count):
             residuals[self.set.variables[i]] = self.set.residuals[i]
-        return self.set.intercept(), self.rounding(exact)
+        return intercept_in(self.intercepts()), self.rounding(exact)
 
     cdef int descend(self, Gram gram, Py_ssize_t active, double tolerance) except -1 nogil:
         """Narrow the gap among the first `active` rows to `tolerance`, if it can."""
@@ -212,7 +215,34 @@ cdef class Decomposition(Rounds):
             if self.local:
                 self.set.merge(front, self.set.count)
             self.descend(exact, self.set.count, tolerance)
-        return 0
+        return self.verify_ends(exact, error)
+
+    cdef int verify_ends(self, Gram exact, double error) except -1 nogil:
+        """With no free row, compute afresh the residuals that bound the intercept.
+
+        A row that is a hair from its bound closes the solver's gap, and so hides the far end.
+        """
+        cdef Interval interval = self.intercepts()
+        cdef Py_ssize_t front
+        if interval.free:
+            return 0
+        self.set.top, self.set.bottom = interval.top, interval.bottom
+        front = self.set.gather_near(self.set.count, error, VERIFIED, self.set.count)
+        return self.recompute(exact, front) if front else 0
+
+    cdef Interval intercepts(self) noexcept nogil:
+        """Return what all the rows say about the intercept."""
+        cdef Interval interval = whole_line()
+        cdef Variable row
+        cdef Py_ssize_t i, k
+        cdef double total = 0
+        for i in range(self.set.count):
+            total += fabs(self.coefs[i])
+        for i in range(self.set.count):
+            k = self.set.variables[i]
+            row = Variable(self.coefs[k], self.lower[k], self.upper[k], self.set.residuals[i], 0)
+            narrow(&interval, row, self.epsilon, rounding_slack(total))
+        return interval
 
     cdef double rounding(self, Gram gram) noexcept nogil:
         """Estimate the most that the entries' errors move a residual.
