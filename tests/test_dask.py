@@ -1,7 +1,8 @@
 """mlfast.dask against the single-machine models, on local threads and on worker processes."""
 
 import os
-from unittest.mock import patch
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -48,18 +49,33 @@ every_model = pytest.mark.parametrize(
 
 
 @pytest.fixture(scope="module")
-def remote():
-    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1"}
-    health_page = {"dashboard_address": "127.0.0.1:0"}  # served even without a dashboard
+def remote(tmp_path_factory):
+    """A cluster that restarts no worker. It has three, since two of the tests each end one."""
+    local = "127.0.0.1"
+    folder = tmp_path_factory.mktemp("workers")
+    health_page = {"dashboard_address": f"{local}:0"}  # served even without a dashboard
+    options = ["--no-nanny", "--no-dashboard", "--nthreads=1", f"--host={local}"]
+    options += [f"--dashboard-address={local}:0", f"--local-directory={folder}"]
+    environment = os.environ | {
+        "PYTHONPATH": os.pathsep.join(sys.path),
+        "OMP_NUM_THREADS": "1",
+        "DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "5s",  # the wait on a dead worker
+    }
     with (
-        patch.dict(os.environ),  # Dask sets OMP_NUM_THREADS=1 in this process too
-        dask.config.set({"distributed.comm.timeouts.connect": "5s"}),  # the wait on a dead worker
         distributed.LocalCluster(
-            dashboard_address=None, scheduler_kwargs=health_page, **options
+            n_workers=0, host=local, dashboard_address=None, scheduler_kwargs=health_page
         ) as cluster,
         distributed.Client(cluster, set_as_default=False, timeout=60) as client,
     ):
-        yield client
+        command = [sys.executable, "-m", "distributed.cli.dask_worker", cluster.scheduler_address]
+        workers = [subprocess.Popen(command + options, env=environment) for _ in range(3)]
+        try:
+            client.wait_for_workers(3, timeout=600)
+            yield client
+        finally:
+            for worker in workers:
+                worker.kill()
+                worker.wait()
 
 
 @pytest.fixture
@@ -159,7 +175,6 @@ def test_losing_a_worker_changes_no_bit(client, tmp_path, model, y):
     expected = fit(clone(model), lazy(X), lazy(y))
     before = set(client.run(os.getpid).values())
     survivor = fit(clone(model), lazy(X).map_blocks(die_once, meta=X[:0, :0]), lazy(y))
-    client.wait_for_workers(2, timeout=60)
     assert len(before - set(client.run(os.getpid).values())) == 1
     assert_array_equal(survivor.predict(X), expected.predict(X))
 
@@ -283,6 +298,116 @@ def test_rows_that_may_have_parted_are_refused():
     ]:
         with pytest.raises(ValueError, match="give the column's name"):
             fit(mlfast.LinearRegression(), rows, y)
+
+
+ROWS = pd.DataFrame({"a": X[:, 0], "t": 3 * X[:, 0], "k": np.arange(3000) % 50})
+ROWS["id"] = np.random.default_rng(1).permutation(3000)
+LOOKUP = pd.DataFrame({"k": np.arange(50)[::-1], "z": 1.0})
+
+
+def merged(table, **options):
+    return table.merge(dd.from_pandas(LOOKUP, 4), on="k", **options)
+
+
+def persisted_in_every_way(table):
+    rows, column = table[["a"]], table.t
+    return [(rows.persist(), column), (rows, column.persist()), (rows.persist(), column.persist())]
+
+
+def slope(rows, y, weights=None):
+    return fit(mlfast.LinearRegression(), rows, y, weights).coef_[0]
+
+
+@pytest.mark.parametrize(
+    "reorder",
+    [
+        merged,
+        lambda table: merged(table).query("k < 9"),
+        lambda table: merged(table).repartition(npartitions=1),
+        lambda table: table.set_index("k"),
+        lambda table: table.shuffle("k").reset_index(drop=True),
+        lambda table: table.sort_values("k").reset_index(drop=True),
+        lambda table: table.groupby("id").mean(split_out=3).reset_index(),
+    ],
+)
+def test_two_runs_of_a_shuffle_are_refused(reorder):
+    table = reorder(dd.from_pandas(ROWS, 4))
+    for rows, column in persisted_in_every_way(table):
+        with pytest.raises(ValueError, match=r"X and y .*give the column's name"):
+            slope(rows, column)
+    with pytest.raises(ValueError, match="X and sample_weight"):
+        slope(table[["a", "t"]].persist(), "t", table.t.abs())
+    for one_run in (table, table.persist()):
+        assert slope(one_run[["a"]], one_run.t, one_run.t.abs()) == pytest.approx(3)
+
+
+def test_an_index_that_vouches_for_the_rows_must_agree():
+    table = dd.from_pandas(ROWS, 4).sort_values("id")
+    other_rows = table.t.persist().map_partitions(lambda part: part.set_axis(part.index + 1))
+    with pytest.raises(ValueError, match="y has its rows in another order"):
+        slope(table[["a"]], other_rows)
+
+
+def test_arrays_from_two_runs_of_a_merge_are_refused():
+    table = merged(dd.from_pandas(ROWS, 4))
+    with pytest.raises(ValueError, match="persisted apart"):
+        slope(table[["a"]].values.persist(), table.t.values.persist())
+
+
+@pytest.mark.parametrize(
+    "merge",
+    [
+        lambda table: merged(table, shuffle_method="tasks", broadcast=False),
+        lambda table: merged(table, broadcast=True),
+        lambda table: dd.from_pandas(LOOKUP, 1).merge(table, on="k"),
+    ],
+)
+def test_a_repeatable_merge_of_other_partitions_is_refused(merge, tmp_path):
+    """To persist a few columns of Parquet files, Dask joins the files into fewer partitions."""
+    wide = ROWS.join(pd.DataFrame(np.tile(X, 3)).add_prefix("spare"))
+    dd.from_pandas(wide, 8).to_parquet(tmp_path, write_index=False)
+    table = merge(dd.read_parquet(tmp_path))
+    with pytest.raises(ValueError, match="one run of a shuffle"):
+        slope(table[["a"]].persist(), table.t)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda table: table.query("k > 3").repartition(npartitions=3),
+        lambda table: table.merge(LOOKUP, on="k").persist(),
+        lambda table: merged(table).persist(),
+        lambda table: table.join(table[["k"]], rsuffix="2"),
+        lambda table: table.groupby("id").mean(),
+        lambda table: table.set_index("id"),
+        lambda table: table.sort_values("id"),
+        lambda table: table.drop_duplicates("id"),
+    ],
+)
+def test_rows_whose_order_is_known_are_fitted(step):
+    for rows, column in persisted_in_every_way(step(dd.from_pandas(ROWS, 4))):
+        assert slope(rows, column) == pytest.approx(3)
+
+
+def test_files_with_no_index_and_a_shuffle_on_the_side_keep_their_order(tmp_path):
+    dd.from_pandas(ROWS, 4).to_csv(tmp_path / "*.csv", index=False)
+    table = dd.read_csv(tmp_path / "*.csv").dropna()
+    for rows, column in persisted_in_every_way(table):
+        assert slope(rows, column) == pytest.approx(3)
+    assert slope(table[["a"]], table.t, table.k / table.k.nunique()) == pytest.approx(3)
+
+
+def test_order_on_a_cluster(client):
+    with dask.config.set({"array.rechunk.method": "p2p", "dataframe.shuffle.method": "p2p"}):
+        rechunked = da.from_array(X, (-1, 1)).rechunk((500, -1))
+        assert_same(fit(mlfast.Ridge(), rechunked, T), mlfast.Ridge().fit(X, T), 1e-9)
+        table = merged(dd.from_pandas(ROWS, 4))
+        rows, column = (client.persist(part.optimize()) for part in (table[["a"]], table.t))
+        assert slope(rows, column) == pytest.approx(3)
+        with pytest.raises(ValueError, match="one run of a shuffle"):
+            slope(rows, table.t)
+        held = client.persist(table.optimize())
+        assert slope(held[["a"]], held.t.compute().to_numpy()) == pytest.approx(3)
 
 
 def test_a_masked_y_is_missing():

@@ -22,7 +22,8 @@ from mlfast._validation import (
     column_labels,
     in_column_order,
 )
-from mlfast.dask._blocks import check_rows, is_frame, shared
+from mlfast.dask._blocks import check_rows, shared
+from mlfast.dask._order import is_frame
 
 
 def predict(model: Any, X: Any, *, method: str = "predict") -> Any:

@@ -4,7 +4,6 @@ Every task is a pure function of its block, and results merge in a tree that dep
 number of blocks. So neither the workers nor the loss of one can change a result.
 """
 
-import re
 from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 from numbers import Real
@@ -17,17 +16,10 @@ from dask.base import is_dask_collection
 from dask.delayed import delayed
 
 from mlfast._validation import as_array, check_matrix, realigned
+from mlfast.dask._order import check_block_order, check_order, is_frame, is_pandas
 
 # Results merged by one task: few enough to hold in memory when each is landmarks by landmarks.
 FAN_IN = 8
-# The tasks of those shuffles that order a block's rows as they happen to arrive.
-UNORDERED_SHUFFLE = re.compile(r"disk-?shuffle|p2p|shuffle-(transfer|barrier)", re.IGNORECASE)
-ADVICE = "Keep them in one frame, and give the column's name, as in fit(model, table, y='price')."
-
-
-def is_frame(collection: Any) -> bool:
-    """Tell a Dask data frame or series from a Dask array."""
-    return hasattr(collection, "map_partitions")
 
 
 def check_rows(X: Any, name: str = "X") -> Any:
@@ -71,6 +63,15 @@ class _Named(NamedTuple):
     columns: Any
 
 
+class _Reduction(NamedTuple):
+    """What all the tasks of one `reduce` share."""
+
+    summarise: Callable[..., Any]
+    merge: Callable[[list[Any]], Any]
+    finish: Any
+    same_index: list[str]
+
+
 class DaskBlocks:
     """The `Blocks` of Dask collections. y and the weights may be None, or name columns of X."""
 
@@ -78,6 +79,7 @@ class DaskBlocks:
         self._table = X = check_rows(X)
         self.labels = list(X.columns) if is_frame(X) else None
         self._X, self._lengths = _split(X), _known_lengths(X)
+        self._same_index: list[str] = []  # the names of those that only their index pairs with X
         self._y = self._align(y, "y")
         self._weights = self._align(weights, "sample_weight")
         self.n_features = int(X.shape[1]) if self.labels is None else len(self.labels)
@@ -90,7 +92,7 @@ class DaskBlocks:
         A summary of None counts for nothing. The result is an error if there is no other. `finish`
         runs on the worker that holds the result.
         """
-        functions = shared((summarise, merge, finish))
+        functions = shared(_Reduction(summarise, merge, finish, self._same_index))
         blocks = enumerate(zip(self._X, self._y, self._weights, strict=True))
         level = [delayed(_summarise)(functions, index, *block) for index, block in blocks]
         while len(level) > FAN_IN:
@@ -111,16 +113,11 @@ class DaskBlocks:
         if names_columns(column, self._table):
             return [self._take(column, name)] * len(self._X)
         lazy = is_dask_collection(column)
-        # Two frames have indexes to compare, and share their tasks. Arrays have neither.
-        framed = is_frame(self._table) and is_frame(column)
-        if not framed and _shuffles(self._table) != (_shuffles(column) if lazy else set()):
-            raise ValueError(
-                f"X and {name} do not come from one run of a shuffle, so their rows need not be in "
-                f"the same order. {ADVICE}"
-            )
+        if check_order(self._table, column, name):
+            self._same_index.append(name)
         if isinstance(column, list | tuple) and any(isinstance(v, str) for v in column):
             column = np.array(column, object)  # NumPy would spell NaN "nan"
-        if not (lazy or _is_pandas(column) or isinstance(column, np.ndarray)):
+        if not (lazy or is_pandas(column) or isinstance(column, np.ndarray)):
             column = as_array(column, name)
         if column.ndim not in (1, 2):
             raise ValueError(f"{name} must have one or two dimensions, not {column.ndim}.")
@@ -148,16 +145,6 @@ def _split(collection: Any) -> list[Any]:
     return list(blocks if is_frame(collection) else blocks.ravel())
 
 
-def _shuffles(collection: Any) -> set[str]:
-    """Return the names of the unordered shuffles that a collection's rows pass through."""
-    names = {str(key[0] if isinstance(key, tuple) else key) for key in collection.__dask_graph__()}
-    return set(filter(UNORDERED_SHUFFLE.search, names))
-
-
-def _is_pandas(block: Any) -> bool:
-    return isinstance(block, pd.Series | pd.DataFrame)
-
-
 def _known_lengths(collection: Any) -> list[int] | None:
     known = not is_frame(collection) and not np.isnan(collection.chunks[0]).any()
     return list(collection.chunks[0]) if known else None
@@ -181,16 +168,10 @@ def _cut(pieces: list[Any], starts: Any, start: int, stop: int) -> Any:
 
 def _join(start: int, stop: int, *pieces: Any) -> Any:
     present = [piece for piece in pieces if len(piece)]
-    if _is_pandas(present[0]):
+    if is_pandas(present[0]):
         return pd.concat(present).iloc[start:stop]
     module: Any = np.ma if any(map(np.ma.isMaskedArray, present)) else np
     return module.concatenate(present)[start:stop]
-
-
-def _is_reordered(index: Any, other: Any) -> bool:
-    if index.equals(other) or index.dtype != other.dtype:
-        return False
-    return bool(index.isin(other).all() and other.isin(index).all())
 
 
 def _summarise(functions: _Opaque, index: int, X: Any, y: Any, weights: Any) -> Any:
@@ -205,21 +186,21 @@ def _summarise(functions: _Opaque, index: int, X: Any, y: Any, weights: Any) -> 
                 f"Block {index} of {name} has {_length(column)} rows, but that of X has "
                 f"{_length(X)}. Take both from one frame, or give them known chunk sizes."
             )
-        if _is_pandas(X) and _is_pandas(column) and _is_reordered(X.index, column.index):
-            raise ValueError(f"Block {index} of {name} has X's rows in another order. {ADVICE}")
+        same_index = name in functions.value.same_index
+        check_block_order(X, column, f"Block {index} of {name}", same_index)
     try:
-        return functions.value[0](index, X, y, weights) if _length(X) else None
+        return functions.value.summarise(index, X, y, weights) if _length(X) else None
     except ValueError as error:
         raise ValueError(f"In block {index} of the rows: {error}") from error
 
 
 def _merge(functions: _Opaque, *parts: Any) -> Any:
     present = [part for part in parts if part is not None]
-    return functions.value[1](present) if present else None
+    return functions.value.merge(present) if present else None
 
 
 def _merge_last(functions: _Opaque, *parts: Any) -> Any:
     total = _merge(functions, *parts)
     if total is None:
         raise ValueError("X has no rows, or sample_weight is zero for every one.")
-    return total if (finish := functions.value[2]) is None else finish(realigned(total))
+    return total if (finish := functions.value.finish) is None else finish(realigned(total))
