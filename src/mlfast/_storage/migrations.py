@@ -5,6 +5,7 @@ their names, so that it serves a user's subclass too. It spells out the fields o
 formats, and imports nothing that a later format could change.
 """
 
+from itertools import chain
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -75,8 +76,18 @@ def _about_the_mean(moments: Fitted) -> Fitted:
         return moments | {"origin": mean, "offset": (origin - mean) + offset}
 
 
-# The first leads from format 1 to format 2, and so on.
-STEPS = [_name_the_fields, _forget_the_rows]
+def _name_the_key_types(fitted: Fitted) -> None:
+    """Format 2 did not keep the types of a GroupedModel's keys. Text and integers show theirs."""
+    if "_places" not in fitted or "keys_" not in fitted:
+        return
+    keys, count = fitted["keys_"].tolist(), len(fitted["_places"])
+    columns = [keys] if count == 1 else zip(*keys, strict=True)
+    found = [{type(key).__name__ for key in column} for column in columns]
+    fitted["_key_types"] = [sorted(names) if names <= {"int", "str"} else [] for names in found]
+
+
+# The first list leads from format 1 to format 2, and so on.
+STEPS = [[_name_the_fields], [_forget_the_rows, _name_the_key_types]]
 FORMAT_VERSION = len(STEPS) + 1
 
 
@@ -93,6 +104,6 @@ def check_format(version: object) -> int:
 def migrate(fitted: Fitted, version: int) -> Fitted:
     """Return the fitted attributes of that format, as the present one has them."""
     fitted = dict(fitted)
-    for step in STEPS[version - 1 :]:
+    for step in chain.from_iterable(STEPS[version - 1 :]):
         step(fitted)
     return fitted
