@@ -1,6 +1,7 @@
 """A model for each customer, product or device in one long table."""
 
 import copy
+import inspect
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
@@ -14,7 +15,7 @@ from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
 
 from mlfast._data.rows import as_dense
-from mlfast._data.types import Doubles, is_sparse
+from mlfast._data.types import Doubles, Indices, is_sparse
 from mlfast._estimator import batches, classifier_batches
 from mlfast._estimator.base import Estimator, Transformer, atomic_fit, atomic_update, without_names
 from mlfast._estimator.class_weights import NEVER
@@ -27,6 +28,7 @@ from mlfast._validation import (
     IN_PLACE,
     as_array,
     check_class_weight,
+    check_flag,
     check_labels,
     check_matrix,
     check_option,
@@ -35,7 +37,16 @@ from mlfast._validation import (
     column_labels,
     read_labels,
 )
-from mlfast._validation.keys import as_table, key_positions, plain_key, read_keys, without_columns
+from mlfast._validation.keys import (
+    KeyColumn,
+    as_table,
+    check_key_types,
+    hashes_collide,
+    key_positions,
+    plain_key,
+    read_keys,
+    without_columns,
+)
 from mlfast.kernel_models import KernelRidge
 from mlfast.linear import LinearRegression, Ridge
 from mlfast.linear_classifiers import LinearSVC, LogisticRegression
@@ -107,6 +118,7 @@ class GroupedModel(Transformer):
     _template: Any
     _stages: list[dict[str, Any]]  # what `GroupFits` stores, for each of `_steps`
     _places: list[int]  # of the key columns
+    _key_types: list[list[str]]  # the names of each one's types; none if they are not known
 
     def __init__(
         self, estimator: Any, by: Any, *, fallback: str | None = None, n_jobs: int | None = None
@@ -128,9 +140,15 @@ class GroupedModel(Transformer):
         return self._learn("partial_fit", X, y, sample_weight)
 
     @_offered("predict")  # type: ignore[untyped-decorator]
-    def predict(self, X: Any) -> NDArray[Any]:
-        """Return each row's prediction by its group's model."""
-        return self._apply("predict", X)
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """Return each row's prediction by its group's model and, if asked, its deviation."""
+        if not check_flag(return_std, "return_std"):
+            return self._apply("predict", X)
+        self._require_fitted()
+        # Raise the estimator's TypeError here, because a batch would never call it.
+        inspect.signature(final_step(self._template).predict).bind(X, return_std=True)
+        both = self._apply("predict_with_std", X)
+        return both[..., 0], both[..., 1]
 
     @_offered("predict_interval")  # type: ignore[untyped-decorator]
     def predict_interval(self, X: Any, coverage: float = 0.9) -> Doubles:
@@ -201,7 +219,11 @@ class GroupedModel(Transformer):
         table, threads = as_table(X), thread_count(self.n_jobs)
         resumed = self.__sklearn_is_fitted__()
         self._check_table(table) if resumed else self._begin(table)
-        keys, codes = read_keys(table, self._places)
+        keys, codes, columns = self._read_keys(table)
+        self._key_types = [
+            sorted({*known, *column.types}) if known or not resumed else known
+            for known, column in zip(self._key_types, columns, strict=True)
+        ]
         features = self._features(table, resumed)
         weights = check_sample_weight(sample_weight, len(codes), allow_all_zero=resumed)
         rows = GroupedRows(codes, len(keys), features, self._targets(y, len(codes)), weights)
@@ -247,6 +269,7 @@ class GroupedModel(Transformer):
         wanted = check_option(self.fallback, "fallback", (None, "all"))
         self.fallback_ = fresh(template) if wanted else None
         self.keys_ = np.empty(0)
+        self._key_types = [[] for _ in self._places]
         self._stages = [{"batch": {}, "models": {}} for _ in _steps(template)]
 
     def _check_table(self, table: Any) -> None:
@@ -256,6 +279,13 @@ class GroupedModel(Transformer):
                 f"X has {table.shape[1]} features, but GroupedModel is expecting "
                 f"{self.n_features_in_} features as input."
             )
+
+    def _read_keys(self, table: Any) -> tuple[list[Any], Indices, list[KeyColumn]]:
+        keys, codes, columns = read_keys(table, self._places)
+        for column, known in zip(columns, self._key_types, strict=True):
+            if known:
+                check_key_types(column, known)
+        return keys, codes, columns
 
     def _features(self, table: Any, allow_empty: bool) -> Any:
         """Return X without the keys: as floats, unless another library's step is to read it."""
@@ -313,7 +343,8 @@ class GroupedModel(Transformer):
     def _apply(self, method: str, X: Any, *args: Any) -> NDArray[Any]:
         self._require_fitted()
         self._check_table(table := as_table(X))
-        (keys, codes), index = read_keys(table, self._places), self._index()
+        keys, codes, _ = self._read_keys(table)
+        index = self._index()
         groups = np.array([index.get(key, -1) for key in keys], np.intp)
         rows = GroupedRows(groups.take(codes), len(index), self._features(table, True))
         call = partial(self._call, method, args)
@@ -349,6 +380,8 @@ class GroupedModel(Transformer):
             return np.pad(features, [(0, 0), (0, width - features.shape[1])])
         if method == "predict_interval" and not hasattr(model, method):  # it had one row
             return np.tile([-np.inf, np.inf], (len(X), 1))
+        if method == "predict_with_std":
+            return self._predict_with_std(model, X)
         values = np.asarray(getattr(model, method)(X, *args))
         if method == "predict" or "classes_" not in vars(self):
             return values
@@ -364,6 +397,12 @@ class GroupedModel(Transformer):
         out[:, self.classes_.searchsorted(model.classes_)] = values
         return out[:, 1] - out[:, 0] if method == "decision_function" and out.shape[1] == 2 else out
 
+    def _predict_with_std(self, model: Any, X: Any) -> NDArray[Any]:
+        """Return one model's predictions and their deviations, along a last axis."""
+        if type(final_step(model)) is type(final_step(self._template)):
+            return np.stack(model.predict(X, return_std=True), axis=-1)
+        return np.column_stack([model.predict(X), np.full(len(X), np.inf)])  # it had one row
+
     def _widest(self) -> Any:
         """Return the model with the most landmarks, or if they have none, any model."""
 
@@ -377,10 +416,12 @@ class GroupedModel(Transformer):
     @classmethod
     def _check_state(cls, state: State) -> None:
         keys = state.array("keys_", None, kinds="bifO", finite=False).tolist()
-        # Many keys with one hash would take quadratic time to index.
-        state.require("keys_", 2 * len({*map(hash, keys)}) > len(keys) == len({*keys}))
+        state.require("keys_", keys and not hashes_collide(keys) and len({*keys}) == len(keys))
         places = state.instance("_places", list)
         state.require("_places", all(type(j) is int and 0 <= j < state.n for j in places))
+        types = state.instance("_key_types", list)
+        state.require("_key_types", [*map(type, types)] == [list] * len(places))
+        state.require("_key_types", all(type(name) is str for names in types for name in names))
         n, template = state.n - len({*places}), state.instance("_template", Estimator | Pipeline)
         state.require("_places", n > 0 and n + len(places) == state.n)
         if is_classifier(final_step(template)):

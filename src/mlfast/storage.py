@@ -7,8 +7,9 @@ this package's estimators and Pipeline, and checks each estimator before anythin
 import math
 import os
 from base64 import b64decode, b64encode
-from datetime import datetime, timedelta
+from datetime import datetime, time, timedelta
 from decimal import Decimal
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 from uuid import UUID
@@ -33,12 +34,18 @@ from mlfast._validation import (
     column_labels,
     has_own_labels,
 )
+from mlfast._validation.keys import hashes_collide, plain_key
 
 # A search's splitter and scorer are code, and have no part in its predictions.
 SEARCH_ONLY = ("cv", "scoring")
 OUTPUTS = ("default", "pandas", "polars")
 # Keys of groups may have these types, which are stored as text.
-FROM_TEXT: dict[str, Any] = {"datetime": datetime.fromisoformat, "Decimal": Decimal, "UUID": UUID}
+FROM_TEXT: dict[str, Any] = {
+    "datetime": datetime.fromisoformat,
+    "time": time.fromisoformat,
+    "Decimal": Decimal,
+    "UUID": UUID,
+}
 # A zip member costs 0.1 ms and 250 bytes. After this many, as in a model of many groups, arrays
 # of up to SMALL_ARRAY bytes go into the JSON instead.
 MANY_ARRAYS, SMALL_ARRAY = 256, 1024
@@ -108,7 +115,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         model = _Decoder(arrays, version).decode(tree)
         if not isinstance(model, Estimator | Pipeline):
             raise ValueError("it holds no model")
-    except MemoryError:
+    except (MemoryError, ImportError):  # keys that are pandas' own need pandas
         raise
     except Exception as error:  # on bad input, the zip, JSON and .npy parsers raise a dozen types
         cause = str(error) if type(error) is ValueError else f"it is malformed ({error!r})"
@@ -132,6 +139,23 @@ def _check_fitted(kind: type[Estimator], fitted: dict[str, Any]) -> None:
         state.finish()
 
 
+def _is_pandas(kind: type, name: str) -> bool:
+    return kind.__name__ == name and kind.__module__.partition(".")[0] == "pandas"
+
+
+def _period(ordinal: int, frequency: str) -> Any:
+    return import_module("pandas").Period(ordinal=ordinal, freq=frequency)
+
+
+def _interval(left: Any, right: Any, closed: str, zoned: bool) -> Any:
+    pandas = import_module("pandas")
+    if isinstance(left, datetime | np.datetime64):
+        left, right = (pandas.Timestamp(end, tz="UTC" if zoned else None) for end in (left, right))
+    elif isinstance(left, timedelta | np.timedelta64):
+        left, right = map(pandas.Timedelta, (left, right))
+    return pandas.Interval(left, right, closed)
+
+
 class _Encoder:
     """Whatever JSON lacks becomes an object with one key, which names its kind."""
 
@@ -146,10 +170,16 @@ class _Encoder:
             return value if math.isfinite(value) else {"float": str(value)}
         if kind is bytes:
             return {"bytes": value.hex()}
-        if kind in (datetime, Decimal, UUID):
+        if kind in (datetime, time, Decimal, UUID):
             return {kind.__name__: str(value)}
         if kind is timedelta:
             return {"timedelta": [value.days, value.seconds, value.microseconds]}
+        if _is_pandas(kind, "Period"):
+            return {"Period": [value.ordinal, value.freqstr]}
+        if _is_pandas(kind, "Interval"):
+            ends = self.encode([plain_key(value.left), plain_key(value.right)], where)
+            zoned = getattr(value.left, "tzinfo", None) is not None
+            return {"Interval": [*ends, value.closed, zoned]}
         if kind in (list, tuple, range):
             items = [self.encode(item, f"{where}[{i}]") for i, item in enumerate(value)]
             return {"tuple": items} if kind is tuple else items
@@ -234,10 +264,14 @@ class _Decoder:
                 return float(content)
             case "bytes":
                 return bytes.fromhex(content)
-            case "datetime" | "Decimal" | "UUID" if isinstance(content, str):
+            case "datetime" | "time" | "Decimal" | "UUID" if isinstance(content, str):
                 return FROM_TEXT[kind](content)
             case "timedelta":
                 return timedelta(*_as_list(content))
+            case "Period":
+                return _period(*_as_list(content))
+            case "Interval":
+                return _interval(*self._decode_list(content))
             case "inline":
                 dtype, shape, text = _as_list(content)
                 if (dtype := np.dtype(str(dtype))).kind not in ARRAY_KINDS or not all(shape):
@@ -248,7 +282,7 @@ class _Decoder:
                 return tuple(self._decode_list(content))
             case "dict":
                 pairs = [self._decode_list(pair) for pair in _as_list(content)]
-                if len({hash(key) for key, _ in pairs}) < len(pairs) // 2:  # quadratic to build
+                if hashes_collide([key for key, _ in pairs]):
                     raise ValueError("it holds a dict whose keys repeat or collide")
                 return dict(pairs)
             case "masked":
