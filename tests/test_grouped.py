@@ -1,9 +1,10 @@
 """GroupedModel against a separate fit to each group."""
 
 import pickle
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from uuid import UUID
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -15,8 +16,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone, is_classifier
 from sklearn.compose import make_column_transformer
+from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import mlfast
 from mlfast import SVC, SVR, FeatureScaler, GroupedModel, KernelRidge, LinearRegression, Ridge
@@ -316,3 +318,175 @@ def test_an_inconsistent_batch_is_not_saved(field, tmp_path):
     model._stages[0]["batch"][field] = model._stages[0]["batch"][field][..., 1:]
     with pytest.raises(ValueError, match="inconsistent"):
         mlfast.save(model, tmp_path / "model")
+
+
+@pytest.mark.parametrize("kind", [SVC, SVR])
+@pytest.mark.parametrize("size", [40, 600])
+def test_with_no_free_row_the_intercept_is_the_middle_of_its_interval(kind, size):
+    """Each side's bounds have the same sum on paper, so every row is at its bound."""
+    rng, count = np.random.default_rng(0), 4000 // size
+    keys, A = np.arange(count * size) // size, rng.normal(size=(count * size, 3))
+    sign = np.where(A[:, 0] + rng.normal(size=len(A)) > 0.5, 1, -1)
+    cells = 2 * keys + (sign > 0)
+    weights = rng.uniform(0.1, 1, len(A))
+    weights /= np.bincount(cells, weights)[cells]
+    estimator, margin = kind(C=0.1, gamma=0.3), 0.9 if kind is SVR else 1
+    model = GroupedModel(estimator, 0).fit(np.column_stack([keys, A]), sign, weights)
+    for key in range(count):
+        rows, y, w = A[keys == key], sign[keys == key], weights[keys == key]
+        K = np.exp(-0.3 * ((rows[:, None] - rows) ** 2).sum(axis=2))
+        residuals = margin * y - K @ (0.1 * w * y)
+        middle = (residuals[y > 0].min() + residuals[y < 0].max()) / 2
+        for fitted in (model[key], clone(estimator).fit(rows, y, w)):
+            assert fitted.intercept_[0] == pytest.approx(middle, abs=1e-11)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "winner"),
+    [(mlfast.LogisticRegression(), "a"), (mlfast.LinearSVC(), "a"), (SVC(), "b")],
+)
+def test_the_class_of_a_score_of_zero(estimator, winner):
+    table = [[0, 0.0], [0, 0.0]]
+    model = GroupedModel(estimator, 0).fit(table, ["a", "b"])
+    assert model.decision_function(table).tolist() == [0, 0]
+    assert model.predict(table).tolist() == [winner] * 2
+    if hasattr(model, "predict_proba"):
+        assert model.predict_proba(table).tolist() == [[0.5, 0.5]] * 2
+
+
+def keyed(keys, frame=pd.DataFrame):
+    return frame({"k": keys, "x": np.arange(len(keys), dtype=float)})
+
+
+DAYS = pd.date_range("2024-01-01", periods=2)
+ZONED = [datetime(2024, 1, day, tzinfo=UTC) for day in (1, 2)]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "types"),
+    [
+        (keyed([1, 2]), keyed(["1", "2"]), ("int", "str")),
+        (keyed(["a", "b"]), keyed([b"a", b"b"]), ("str", "bytes")),
+        (keyed(DAYS), keyed(DAYS.tz_localize("Asia/Tokyo")), ("naive datetime", "zoned datetime")),
+        (keyed(DAYS), keyed(ZONED, pl.DataFrame), ("naive datetime", "zoned datetime")),
+        (keyed(DAYS), keyed(DAYS.to_period("D")), ("naive datetime", "Period")),
+        (keyed(np.float32([0.1, 0.2])), keyed([0.1, 0.2]), ("float32", "float64")),
+        (keyed(np.float32([1, 2**24 + 1])), keyed([1, 2**24 + 1]), ("float32", "int")),
+        (keyed([Decimal("0.1"), Decimal("0.2")]), keyed([0.1, 0.2]), ("Decimal", "float64")),
+    ],
+)
+def test_keys_of_another_type_are_refused(first, second, types, tmp_path):
+    for fitted, asked, (had, holds) in [(first, second, types), (second, first, types[::-1])]:
+        model = reloaded(GroupedModel(Ridge(), "k", fallback="all").fit(fitted, [1, 2]), tmp_path)
+        message = f"'k' holds {holds}.*, but the fit had {had}"
+        with pytest.raises(ValueError, match=message):
+            model.predict(asked)
+        with pytest.raises(ValueError, match=message):
+            model.partial_fit(asked, [1, 2])
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ([1, 2], np.float32([1, 2, 2.5])),
+        (np.float32([0.5, 2]), [0.5, 2, 7]),
+        ([date(2024, 1, 1), date(2024, 1, 2)], pd.date_range("2024-01-01", periods=3)),
+        (ZONED, pd.date_range("2024-01-01 09:00", periods=3, tz="Asia/Tokyo")),
+    ],
+)
+def test_equal_keys_of_like_types_find_their_groups(first, second):
+    model = GroupedModel(LinearRegression(), "k", fallback="all").fit(keyed(first), [5, 6])
+    assert_allclose(model.predict(keyed(second).assign(x=9)), [5, 6, 14])
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        [-1, -2],
+        [(-1, -1), (-1, -2), (-2, -1), (-2, -2)],
+        [time(9), time(9, 30, 0, 5)],
+        pd.period_range("2024-01", periods=2, freq="M"),
+        pd.period_range("2024-01", periods=2, freq="Q-MAR"),
+        pd.cut([1, 9], [0, 2.5, np.inf]),
+        pd.interval_range(0, 2, closed="left"),
+        pd.interval_range(DAYS[0], periods=2),
+        pd.interval_range(DAYS.tz_localize("Asia/Tokyo")[0], periods=2),
+        pd.interval_range(pd.Timedelta(0), periods=2),
+    ],
+)
+def test_unusual_keys_are_saved(keys, tmp_path):
+    table, y = keyed(keys), np.arange(len(keys))
+    model = reloaded(GroupedModel(Ridge(), "k").fit(table, y), tmp_path)
+    assert {*model.keys_} == {*keys}
+    assert_allclose(model.predict(table), y)
+
+
+def test_the_repeated_hour_of_a_clock_change_is_two_keys():
+    zone = ZoneInfo("Europe/Berlin")
+    table = [[datetime(2024, 10, 27, 2, 30, tzinfo=zone, fold=fold), 0] for fold in (0, 1)]
+    model = GroupedModel(Ridge(), 0).fit(table, [1, 2])
+    assert [key.hour for key in model.keys_] == [0, 1]
+    assert model.predict(table).tolist() == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("estimator", "size", "message"),
+    [
+        (mlfast.SVCCV(Cs=[-1]), 6, "Cs must"),
+        (mlfast.SVCCV(scoring="nonsense"), 6, "nonsense"),
+        (make_pipeline(StandardScaler(), mlfast.KernelRidgeCV(alphas=[-1])), 3, "alphas must"),
+        (mlfast.RidgeCV(cv=5, scoring="nonsense"), 3, "nonsense"),
+        (mlfast.KernelRegressor(kernel="nonsense"), 1, "nonsense"),
+        (SVC(C=-1, probability=True), 1, "C must"),
+    ],
+)
+def test_small_groups_hide_no_error_in_a_parameter(estimator, size, message):
+    with pytest.raises(ValueError, match=message):
+        GroupedModel(estimator, 0).fit(np.c_[np.arange(12) // size, X[:12]], np.arange(12) % 2)
+
+
+@pytest.mark.parametrize("name", ["KernelRidgeCV", "KernelRegressor"])
+def test_a_table_of_one_row_is_fitted(name):
+    assert GroupedModel(make(name), 0).fit([[0, 1.0]], [4]).predict([[0, 2.0]]) == pytest.approx(4)
+
+
+ONE_CLASS = np.array([[0, 0], [0, 1], [1, 2], [1, 3.0]]), ["a", "b", "b", "b"]
+WITH_GAP = np.array([[0, 0], [0, 1], [1, 2], [1, np.nan]])
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        mlfast.LogisticRegression(),
+        mlfast.LogisticRegression(max_time=60),
+        SVC(),
+        make_pipeline(FeatureScaler(), mlfast.KernelLogisticRegression()),
+    ],
+)
+def test_a_group_of_one_class_is_alike_on_every_route(estimator, tmp_path):
+    model = reloaded(GroupedModel(estimator, 0).fit(*ONE_CLASS), tmp_path)
+    assert model[1].classes_.tolist() == ["b"]
+    assert model[1].predict_proba([[7]]).tolist() == [[1]]
+    for call in (lambda: model.fit(WITH_GAP, ONE_CLASS[1]), lambda: model.predict(WITH_GAP)):
+        with pytest.raises(ValueError, match=r"In group 1\.0: .*NaN"):
+            call()
+
+
+def test_a_group_of_one_class_may_have_the_gaps_that_a_step_fills():
+    model = GroupedModel(make_pipeline(SimpleImputer(), SVC()), 0).fit(WITH_GAP, ONE_CLASS[1])
+    assert model.predict(WITH_GAP).tolist() == ONE_CLASS[1]
+    with pytest.raises(ValueError, match="NaN"):
+        GroupedModel(make_pipeline(StandardScaler(), SVC()), 0).fit(WITH_GAP, ONE_CLASS[1])
+
+
+def test_deviations_come_from_each_groups_model():
+    rows = np.isin(KEYS, [0, 60, 70])
+    estimator = make_pipeline(FeatureScaler(), make("KernelRegressor"))
+    model = GroupedModel(estimator, 0, fallback="all").fit(TABLE[rows], Y[rows])
+    mean, std = model.predict(TABLE, return_std=True)
+    assert_array_equal(mean, model.predict(TABLE))
+    for key, own in [(70, model[70]), (90, model.fallback_)]:
+        assert_allclose(std[key == KEYS], own.predict(X[key == KEYS], return_std=True)[1])
+    assert std[KEYS == 0] == np.inf
+    with pytest.raises(TypeError, match="return_std"):
+        GroupedModel(Ridge(), 0).fit(TABLE, Y).predict(TABLE, return_std=True)

@@ -184,7 +184,7 @@ class ScalerBatch(Batch):
     understood: ClassVar = {"center", "scale", "n_jobs"}
 
     def fit(self, rows: GroupedRows) -> Arrays:
-        fields = group_statistics(rows, MOST_ROWS, self.threads)[0]
+        fields = group_statistics(replace(rows, y=None), MOST_ROWS, self.threads)[0]
         solved = has_plain_columns(fields) & (rows.sizes <= MOST_ROWS)
         stacked = np.array([*fields, np.full(fields.shape[1:], np.finfo(rows.X.dtype).eps)])
         stacked[:, ~solved] = 0
@@ -229,7 +229,8 @@ class KernelBatch(Batch):
     def serves(cls, template: Any, rows: GroupedRows) -> bool:
         radial = isinstance(template.kernel, str) and template.kernel in RADIAL_KERNELS
         one_width = np.ndim(template.gamma) == np.ndim(template.sigma) == 0
-        return super().serves(template, rows) and radial and one_width
+        any_small = bool(rows.sizes.min() <= MOST_KERNEL_ROWS)
+        return super().serves(template, rows) and radial and one_width and any_small
 
     def fit(self, rows: GroupedRows) -> Arrays:
         small = (rows.sizes <= MOST_KERNEL_ROWS).take(rows.codes.take(rows.order))

@@ -17,6 +17,7 @@ from mlfast._estimator.batches import (
     has_plain_columns,
 )
 from mlfast._estimator.class_weights import NEVER
+from mlfast._estimator.constant import ConstantClassifier
 from mlfast._solvers.groups.kernel import fit_svm
 from mlfast._solvers.groups.newton import fit_newton
 from mlfast._solvers.groups.passes import group_statistics
@@ -33,6 +34,8 @@ MOST_NEWTON_ROWS = 4096
 
 class TwoClassBatch(Batch):
     """A group with one class has a constant score, which gives that class all the probability."""
+
+    first_on_tie = False  # whether a score of exactly 0 gives the first class
 
     @classmethod
     def serves(cls, template: Any, rows: GroupedRows) -> bool:
@@ -63,13 +66,20 @@ class TwoClassBatch(Batch):
         factors = self._factors.ravel().take(2 * rows.codes + (rows.y.ravel() > 0))
         return replace(rows, weights=factors if rows.weights is None else factors * rows.weights)
 
+    def model(self, group: int, n: int) -> Any:
+        intercept = self.state["intercept"][group, 0]
+        if abs(intercept) != -NEVER:  # which marks a group of one class
+            return super().model(group, n)
+        label = self.state["classes"][[int(intercept > 0)]]
+        return ConstantClassifier(numeric=True).fit(np.zeros((1, n)), label)
+
     def output(self, z: Floats, method: str) -> Any:
         scores = np.asarray(z[:, None], float)
         if method == "predict":
-            return self.state["classes"][winners(scores)]
+            return self.state["classes"][winners(scores, self.first_on_tie)]
         if method == "decision_function":
             return z
-        return probabilities(scores, log=method == "predict_log_proba")
+        return probabilities(scores, method == "predict_log_proba", self.first_on_tie)
 
     @staticmethod
     def _check_classes(state: State, name: str, groups: int) -> None:
@@ -85,6 +95,7 @@ class LogisticBatch(TwoClassBatch):
         "n_jobs",
     }
     hinge = False
+    first_on_tie = True
 
     @classmethod
     def serves(cls, template: Any, rows: GroupedRows) -> bool:
@@ -158,7 +169,6 @@ class SVCBatch(TwoClassBatch, SVRBatch):
             MOST_KERNEL_ROWS,
             self.threads,
         )
-        intercept[np.isinf(intercept)] = 0  # a group of one class has a gap with no end
         return {"theta": theta, "intercept": intercept, "figure": steps, "kept": theta[0] != 0}
 
     def _fill(self, model: Any, group: int) -> None:

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from sklearn import config_context, get_config
 from sklearn.base import clone, is_classifier
 from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 
 from mlfast._data.finite import with_labels
@@ -22,9 +24,13 @@ from mlfast._estimator.search import DEFAULT_FOLDS
 from mlfast._estimator.self_tuning import SelfTuningModel
 from mlfast._runtime.pool import parallel_map
 from mlfast._solvers.groups.rows import GroupedRows, take
+from mlfast._validation import check_matrix_or_sparse
 
 # The fit to a smaller group is mostly Python, and threads would only pass the GIL around.
 THREADED_ROWS = 500
+# A fit that only tries the parameters has up to this many classes, and this many rows of each.
+TRIAL_CLASSES = 3
+TRIAL_ROWS = 50
 
 
 @dataclass(frozen=True)
@@ -59,6 +65,9 @@ class GroupFits:
             state = getattr(self.kind(self.template, state, self.threads), method)(rows)
             left &= ~state["solved"]
         fitted = self._map(fit_group, np.flatnonzero(left).tolist(), rows)
+        wanted = type(final_step(self.template))
+        if not (earlier or state or any(type(final_step(m)) is wanted for m in fitted.values())):
+            self._try_parameters(rows)
         return {"batch": state, "models": models | fitted}
 
     def model(self, group: int, n: int) -> Any:
@@ -91,6 +100,18 @@ class GroupFits:
         for group, result in results.items():
             out[rows.members(group)] = result
         return out
+
+    def _try_parameters(self, rows: GroupedRows) -> None:
+        """Fit the estimator to enough of the rows, since no group had enough to show its errors."""
+        final = final_step(self.template)
+        strata = [np.arange(len(rows.y))]
+        if is_classifier(final):
+            classes = np.unique(rows.y)[:TRIAL_CLASSES]
+            strata = [np.flatnonzero(rows.y == label) for label in classes]
+        size = max(TRIAL_ROWS, 2 * _folds(final))
+        chosen = np.column_stack([np.resize(members, size) for members in strata]).ravel()
+        X, weights = self._features(rows, chosen), take(rows.weights, chosen)
+        _fit(fresh(self.template), "fit", X, rows.y[chosen], weights)
 
     def _batch(self) -> Batch:
         assert self.kind
@@ -138,7 +159,7 @@ def _check_parameters(template: Any, rows: GroupedRows) -> None:
 def fit_model(model: Any, method: str, X: Any, y: Any, weights: Doubles | None) -> Any:
     """Return the model fitted to one group or, if the group is too small for it, a simpler one."""
     if y is not None and is_classifier(final_step(model)) and (y == y[0]).all():
-        return ConstantClassifier().fit(X, y)
+        return _constant(model, X, y)
     try:
         return _fit(model, method, X, y, weights)
     except ValueError:
@@ -147,15 +168,44 @@ def fit_model(model: Any, method: str, X: Any, y: Any, weights: Doubles | None) 
     return _fit(_ending_in(model, simpler), method, X, y, weights)
 
 
+def _constant(model: Any, X: Any, y: Any) -> ConstantClassifier:
+    """Return the model of one class, which refuses the values that the classifier would."""
+    final = final_step(model)
+    finite_only = hasattr(final, "__sklearn_tags__") and not get_tags(final).input_tags.allow_nan
+    numeric = finite_only and _is_own(model)
+    if finite_only and not numeric and _has_gaps(X):  # another library's step may fill them
+        features = _ending_in(clone(model), "passthrough")
+        filled = features.fit_transform(X, y) if isinstance(features, Pipeline) else X
+        check_matrix_or_sparse(filled, "X")
+    return ConstantClassifier(numeric).fit(X, y)
+
+
+def _is_own(model: Any) -> bool:
+    if isinstance(model, Pipeline):
+        return all(_is_own(step) for _, step in model.steps)
+    return isinstance(model, Estimator)
+
+
+def _has_gaps(X: Any) -> bool:
+    values = np.asarray(X)
+    if values.dtype.kind == "O":
+        values = np.array([value for value in values.flat if isinstance(value, float)])
+    return values.dtype.kind == "f" and not np.isfinite(values).all()
+
+
 def _simpler(model: Any, y: Any) -> Any:
     """Return the plain estimator behind one that tunes itself, if y is too short to tune on."""
     if isinstance(model, SelfTuningModel):
         return type(model)._ridge() if len(y) == 1 else None
     if not hasattr(model, "_candidate"):
         return None
-    folds = model.cv if isinstance(model.cv, int) else getattr(model.cv, "n_splits", DEFAULT_FOLDS)
     rows = np.unique(y, return_counts=True)[1].min() if is_classifier(model) else len(y)
-    return model._candidate() if rows < 2 * folds else None  # some scores need two test rows
+    return model._candidate() if rows < 2 * _folds(model) else None  # a score may need two rows
+
+
+def _folds(model: Any) -> int:
+    cv = getattr(model, "cv", None)
+    return int(cv) if isinstance(cv, Integral) else getattr(cv, "n_splits", DEFAULT_FOLDS)
 
 
 def _ending_in(model: Any, last: Any) -> Any:
