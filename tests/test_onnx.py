@@ -1,65 +1,20 @@
-"""Exported models under onnxruntime, against the models themselves."""
+"""mlfast's estimators under onnxruntime, against the models themselves."""
 
-import json
 import subprocess
 import sys
 
 import numpy as np
-import pandas as pd
-import polars as pl
+import onnx
 import pytest
 from catalogue import LABELS, NAMES, TARGETS, X, fitted, make, target_for
-from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-from sklearn.compose import ColumnTransformer, make_column_transformer
-from sklearn.impute import SimpleImputer
+from serving import NEW, assert_same, run
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import (
-    FunctionTransformer,
-    OneHotEncoder,
-    OrdinalEncoder,
-    SplineTransformer,
-    StandardScaler,
-)
 
 import mlfast
-
-onnxruntime = pytest.importorskip("onnxruntime")
-skl2onnx = pytest.importorskip("skl2onnx", exc_type=ImportError)
-onnx = pytest.importorskip("onnx")
-to_onnx = pytest.importorskip("mlfast.onnx").to_onnx
+from mlfast.onnx import to_onnx
 
 EXPORTED = [name for name in NAMES if name != "GroupedModel"]
-NEW = np.vstack([X[:40], np.random.default_rng(2).normal(size=(60, 4))])
-METHOD_OF = {"label": "predict", "probabilities": "predict_proba", "scores": "decision_function"}
-TYPES = {"tensor(double)": float, "tensor(float)": np.float32, "tensor(string)": object}
-
-
-def run(exported, rows):
-    onnx.checker.check_model(exported, full_check=True)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(exported.SerializeToString(), options)
-    feed = {
-        each.name: np.asarray(rows if each.name == "X" else rows[[each.name]], TYPES[each.type])
-        for each in session.get_inputs()
-    }
-    return dict(zip([o.name for o in session.get_outputs()], session.run(None, feed), strict=True))
-
-
-def assert_same(model, rows, results=None, tolerance=1e-9):
-    results = results or run(to_onnx(model, rows[:3]), rows)
-    methods = METHOD_OF | {"variable": "predict" if hasattr(model, "predict") else "transform"}
-    assert {methods[name.rstrip("_")] for name in results} == {
-        method for method in methods.values() if hasattr(model, method)
-    }
-    for name, result in results.items():
-        expected = getattr(model, methods[name.rstrip("_")])(rows)
-        assert np.shape(result) == expected.shape
-        if name.startswith("label"):
-            assert_array_equal(result, expected)
-        else:
-            assert_allclose(result, expected, rtol=0, atol=tolerance * (expected.std() or 1))
 
 
 @pytest.mark.parametrize("name", EXPORTED)
@@ -120,98 +75,58 @@ def test_models_with_nothing_to_sum():
     assert_same(groups[1], NEW[:, :1])
 
 
-def table(frame):
-    gaps = np.arange(len(X)) % 7 == 0
-    columns = {
-        "seen at": 1.7e9 + 3600 * X[:, 0],
-        "kind": np.array(["a", "b", "c"])[LABELS],
-        "label": np.where(gaps, np.nan, X[:, 1]),
-        "unused": np.arange(len(X)).astype("M8[D]"),
-        "empty": np.full(len(X), np.nan),
-        "rating": np.arange(len(X)) % 4,
-        "flag": X[:, 2] > 0,
-    }
-    return frame(columns)
+@pytest.mark.parametrize("name", ["LogisticRegression", "LinearSVC", "KernelLogisticRegression"])
+def test_the_class_at_a_score_of_zero(name):
+    model = make(name, fit_intercept=False).fit(X, LABELS == 1)
+    far = np.full((1, 4), 1e3 if name.startswith("Kernel") else 0.0)
+    results = run(to_onnx(model, X), far)
+    assert results["scores"].tolist() == [0]
+    assert results["label"].tolist() == [name.startswith("Kernel")]
 
 
-def preparation():
-    return make_column_transformer(
-        (OneHotEncoder(handle_unknown="ignore"), ["kind", "rating"]),
-        (make_pipeline(SimpleImputer(add_indicator=True), StandardScaler()), ["empty", "label"]),
-        (OrdinalEncoder(), ["kind"]),
-        (mlfast.FeatureScaler(), slice("seen at", "seen at")),
-        ("drop", ["unused"]),
-        remainder="passthrough",
-    )
+def test_labels_beyond_int64():
+    labels = np.array([1, 2**63 + 1, 2**64 - 1], np.uint64)[LABELS]
+    model = mlfast.SVC().fit(X, labels)
+    assert run(to_onnx(model, X[:1]), X)["label"].tolist() == model.predict(X).tolist()
 
 
-@pytest.mark.filterwarnings("ignore:Skipping features without any observed")
-@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
-def test_behind_a_column_transformer(frame):
-    rows = table(frame)
-    for last, y in [(mlfast.KernelRidge(), TARGETS), (mlfast.SVC(probability=True), LABELS)]:
-        model = make_pipeline(preparation(), "passthrough", last).fit(rows, y)
-        assert_same(model, rows)
-    assert "unused" not in [each.name for each in to_onnx(model, rows).graph.input]
+@pytest.mark.parametrize("kernel", ["rbf", "linear", "sigmoid", "laplacian"])
+def test_a_row_that_is_not_finite_is_an_outlier(kernel):
+    rows = np.ones((12, 4))
+    rows[range(12), np.arange(12) % 4] = np.repeat([np.nan, np.inf, -np.inf], 4)
+    results = run(to_onnx(mlfast.OneClassSVM(kernel=kernel).fit(X + 1), X), rows)
+    assert (results["label"] == -1).all()
+    assert np.isnan(results["scores"]).all()
 
 
-def test_gaps_in_text_and_columns_in_another_order():
-    rows = pd.DataFrame({"kind": np.array(["a", "b", np.nan], object)[LABELS], "x": X[:, 0]})
-    fill = make_pipeline(SimpleImputer(strategy="most_frequent"), OneHotEncoder())
-    steps = [("kind", fill, ["kind"]), ("x", SimpleImputer(missing_values=0.0), [False, True])]
-    prepare = ColumnTransformer(steps, transformer_weights={"kind": 0.3})
-    assert_same(make_pipeline(prepare, mlfast.SVR()).fit(rows, TARGETS), rows)
-    shuffle = make_column_transformer(("passthrough", [3, 1, 0, -2]), (OneHotEncoder(), [0]))
-    whole = X.round()
-    assert_same(make_pipeline(shuffle, mlfast.Ridge()).fit(whole, TARGETS), whole)
+@pytest.mark.parametrize("kernel", ["rbf", "laplacian"])
+def test_requests_of_any_number_of_blocks(kernel):
+    model = mlfast.KernelRidge(kernel=kernel).fit(X, TARGETS)
+    exported = to_onnx(model, X[:0])
+    rows = np.random.default_rng(0).normal(size=(3001, 4))
+    for count in (1, 1024, 1025, 3001):
+        assert_same(model, rows[:count], run(exported, rows[:count]))
+    assert run(exported, rows[:0])["variable"].shape == (0,)
 
 
-def test_skl2onnx_itself_takes_the_estimators():
-    model = make_pipeline(SimpleImputer(), mlfast.FeatureScaler(), mlfast.SVC()).fit(X, LABELS)
-    holed = np.where(NEW > 1.5, np.nan, NEW)
-    assert_same(model, holed, run(skl2onnx.to_onnx(model, X), holed))
-
-
-@pytest.mark.parametrize(
-    ("model", "cause"),
-    [
-        (mlfast.SVC(kernel=lambda a, b: a @ b.T), "callable kernel"),
-        (mlfast.SVC(kernel="precomputed"), "precomputed kernel"),
-        (mlfast.GroupedModel(mlfast.Ridge(), 0), r"GroupedModel.*model\[key\]"),
-        (make_pipeline(SplineTransformer(), mlfast.Ridge()), "SplineTransformer"),
-        (make_pipeline(FunctionTransformer(np.sin), mlfast.Ridge()), "FunctionTransformer"),
-    ],
-)
-def test_what_cannot_be_exported_is_named(model, cause):
-    rows = X[:20] @ X[:20].T
-    with pytest.raises(TypeError, match=cause):
-        to_onnx(model.fit(rows, LABELS[:20]), rows)
-
-
-def test_a_sample_that_does_not_match_is_refused():
-    with pytest.raises(ValueError, match="3 features"):
-        to_onnx(fitted("Ridge"), X[:, :3])
-    with pytest.raises(ValueError, match="not fitted"):
-        to_onnx(mlfast.Ridge(), X)
-
-
-SERVER = """
-import json, sys
+PEAK = """
+import sys
 import numpy as np, onnxruntime
+def peak():
+    return 1024 * int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 session = onnxruntime.InferenceSession(sys.argv[1])
-feed = {name: np.array(values)[:, None] for name, values in json.load(sys.stdin).items()}
-results = zip(session.get_outputs(), session.run(None, feed))
-json.dump({output.name: values.tolist() for output, values in results}, sys.stdout)
-assert not {"mlfast", "sklearn"} & {*sys.modules}
+rows, before = np.ones((20_000, 4)), peak()
+session.run(None, {"X": rows})
+print(peak() - before)
 """
 
 
-def test_a_process_without_mlfast_serves_it(tmp_path):
-    rows = table(pd.DataFrame)[["seen at", "kind"]]
-    prepare = make_column_transformer((OneHotEncoder(), ["kind"]), remainder="passthrough")
-    model = make_pipeline(prepare, mlfast.KernelLogisticRegression())
-    model.fit(rows, np.where(TARGETS > 0, "up", "down"))
-    onnx.save(to_onnx(model, rows), tmp_path / "model.onnx")
-    command = [sys.executable, "-c", SERVER, tmp_path / "model.onnx"]
-    answer = subprocess.check_output(command, input=json.dumps(rows.to_dict("list")), text=True)
-    assert_same(model, rows, json.loads(answer))
+@pytest.mark.resources
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_a_large_request_never_holds_its_kernel_matrix(tmp_path):
+    pytest.importorskip("onnxruntime")
+    rows = np.random.default_rng(0).normal(size=(1000, 4))
+    model = mlfast.KernelRidge(kernel="matern52").fit(rows, rows[:, 0])
+    onnx.save(to_onnx(model, rows[:1]), tmp_path / "model.onnx")
+    growth = subprocess.check_output([sys.executable, "-c", PEAK, tmp_path / "model.onnx"])
+    assert int(growth) < 40e6  # the matrix would take 160 MB

@@ -1,37 +1,58 @@
-"""scikit-learn's `SimpleImputer` as nodes, for float64 and for text with NaN as its gaps."""
+"""scikit-learn's `SimpleImputer` as nodes, for numbers, for text, or for a table of both."""
 
+from numbers import Real
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto
 
-from mlfast.onnx._graph import DOUBLE, Graph, Output, is_text
-
-
-def outputs_of(imputer: Any, inputs: Any) -> list[Output]:
-    width = len(imputer.get_feature_names_out())
-    return [Output("variable", (width,), "O" if is_text(inputs) else None)]
+from mlfast.onnx._graph import TEXT, Graph, Tensor
+from mlfast.onnx._table import Column, Table, joined
 
 
-def build(graph: Graph, imputer: Any) -> list[str]:
-    x, marker, fills = graph.matrix(), imputer.missing_values, imputer.statistics_
-    # It drops a column that had no value to learn from.
-    kept = np.flatnonzero([imputer.keep_empty_features or fill == fill for fill in fills])
-    flagged = imputer.indicator_.features_ if imputer.add_indicator else []
-    if is_text(graph.inputs):
-        if len(flagged):
-            raise TypeError("SimpleImputer(add_indicator=True) on text would mix text and numbers.")
-        # A tensor of text cannot hold NaN or None, so a runtime receives their names.
-        table = {"keys_strings": [str(marker)], "values_int64s": [1], "default_int64": 0}
-        found = graph("LabelEncoder", x, op_domain="ai.onnx.ml", op_version=2, **table)
-        gaps, fills = graph("Cast", found, to=TensorProto.BOOL), fills.astype(str).astype(object)
-    else:
-        if isinstance(marker, int | float | np.number) and marker == marker:
-            gaps = graph("Equal", x, float(marker))
+def impute(graph: Graph, imputer: Any, table: Table) -> Table:
+    fills = imputer.statistics_
+    for column, fill in zip(table, fills, strict=True):
+        column.expect([fill])
+        column.note_gap(imputer.missing_values)
+
+    filled: dict[int, Column] = {}
+    flags: dict[int, Column] = {}
+    for is_text in (False, True):
+        places = [j for j, column in enumerate(table) if column.is_text == is_text]
+        if not places:
+            continue
+        x = joined(graph, [table[j] for j in places])
+        if is_text:
+            gaps = _gaps_in_text(graph, x.name, imputer.missing_values)
+            values = fills[places].astype(str).astype(TEXT)
         else:
-            gaps = graph("Not", graph("Equal", x, x))
-        fills = fills.astype(float)
-    filled = graph.columns(graph("Where", gaps, fills, x), kept)
-    if not len(flagged):
-        return [filled]
-    return [graph("Concat", filled, graph.columns(graph("Cast", gaps, to=DOUBLE), flagged), axis=1)]
+            if any(isinstance(fill, str) for fill in fills[places]):
+                raise TypeError("it fills a column of numbers with text.")
+            gaps = _gaps_in_numbers(graph, x.name, imputer.missing_values)
+            values = fills[places].astype(float)
+        result = Tensor(graph("Where", gaps, values, x.name), x.shape, x.dtype)
+        indicator = Tensor(gaps, x.shape, np.dtype(bool))
+        for place, j in enumerate(places):
+            filled[j] = Column(result, place, table[j].source or table[j])
+            flags[j] = Column(indicator, place)
+
+    # It drops a column that had no value to learn from.
+    kept = [
+        filled[j] for j, fill in enumerate(fills) if imputer.keep_empty_features or fill == fill
+    ]
+    flagged = imputer.indicator_.features_ if imputer.add_indicator else []
+    return kept + [flags[j] for j in flagged]
+
+
+def _gaps_in_numbers(graph: Graph, x: str, marker: Any) -> str:
+    if isinstance(marker, Real) and marker == marker:
+        return graph("Equal", x, float(marker))
+    return graph.is_nan(x)
+
+
+def _gaps_in_text(graph: Graph, x: str, marker: Any) -> str:
+    """A tensor of text cannot hold NaN or None, so a runtime receives their names."""
+    names = [str(marker)]
+    if names == ["<NA>"]:  # pandas' marker stands for every kind of gap
+        names += ["nan", "None"]
+    return graph("Less", graph.find_text(names, x), len(names))

@@ -1,30 +1,41 @@
-"""The kernel matrix between a graph's rows and a model's landmarks."""
+"""The kernel matrix between a graph's rows and a model's landmarks.
+
+A runtime holds several arrays of the matrix's size at once, so models ask for it in blocks of rows.
+"""
 
 import math
 from typing import Any
 
 import numpy as np
-from onnx import helper
+from onnx import TensorProto, ValueInfoProto, helper
 
 from mlfast._data.rows import as_dense
 from mlfast._data.types import Doubles, Matrix
 from mlfast._kernel.formula import Formula, Kernel, RadialKernel
-from mlfast.onnx._graph import DOUBLE, MOST_VALUES, Graph
+from mlfast.onnx._graph import MOST_VALUES, Graph
 
 # While γ‖y‖² about the centre is below this, ‖x‖² + ‖y‖² - 2x·y gives an entry to about 1e-12.
 LARGEST_NORM = 500
 # Matérn's functions are exp(-r) times a polynomial in r, with these coefficients, by 2ν.
 MATERN = {1: [1.0], 3: [1.0, 1.0], 5: [1 / 3, 1.0, 1.0]}
+# A block has about this many entries, which is 2 MB, within these numbers of rows.
+BLOCK_ENTRIES = 1 << 18
+FEWEST_ROWS = 16
+MOST_ROWS = 1024
+
+
+def block_rows(landmarks: Matrix) -> int:
+    return min(max(BLOCK_ENTRIES // max(landmarks.shape[0], 1), FEWEST_ROWS), MOST_ROWS)
 
 
 def kernel_matrix(graph: Graph, kernel: Kernel, x: str, landmarks: Matrix) -> str:
     if not isinstance(kernel, Formula):
-        raise TypeError(f"A {kernel.name} kernel has no formula that ONNX could hold.")
+        raise TypeError(f"a {kernel.name} kernel has no formula that ONNX could hold.")
     if math.prod(landmarks.shape) > MOST_VALUES:
-        raise TypeError(f"Dense landmarks of shape {landmarks.shape} are too large for ONNX.")
+        raise TypeError(f"dense landmarks of shape {landmarks.shape} are too large for ONNX.")
     Y = as_dense(landmarks).astype(float)
     if not len(Y):
-        return graph.zeros(0)
+        return graph.zeros(x, 0)
     if isinstance(kernel, RadialKernel):
         return _radial(graph, kernel, x, Y)
     name, scale, offset, degree = kernel.native()
@@ -55,20 +66,21 @@ def _radial(graph: Graph, kernel: RadialKernel, x: str, Y: Doubles) -> str:
 
 def _by_differences(graph: Graph, x: str, Y: Doubles, scales: Doubles, power: int) -> str:
     """Return Σ |s (x - y)|^power, by a loop over the features, so that memory is one matrix's."""
-    start = graph.zeros(len(Y))
-    names = [f"{start}_{name}" for name in ("sum", "x", "y", "s", "gap", "scaled", "term", "next")]
-    total, column, points, scale, gap, scaled, term, following = names
-    nodes = [
-        helper.make_node("Sub", [column, points], [gap]),
-        helper.make_node("Mul", [gap, scale], [scaled]),
-        helper.make_node("Abs" if power == 1 else "Mul", [scaled] * power, [term]),
-        helper.make_node("Add", [total, term], [following]),
+    body = graph.subgraph()
+    total, column, points, scale = (body.new_name(each) for each in ("sum", "x", "y", "scale"))
+    gaps = body("Mul", body("Sub", column, points), scale)
+    following = body("Add", total, body("Abs", gaps) if power == 1 else body("Mul", gaps, gaps))
+
+    def declare(name: str, *shape: int | None) -> ValueInfoProto:
+        return helper.make_tensor_value_info(name, TensorProto.DOUBLE, shape)
+
+    inputs = [
+        declare(total, None, len(Y)),
+        declare(column, None, 1),
+        declare(points, len(Y)),
+        declare(scale, 1),
     ]
-    shapes: list[Any] = [[None, len(Y)], [None, 1], [len(Y)], [1], [None, len(Y)]]
-    *inputs, output = (
-        helper.make_tensor_value_info(name, DOUBLE, shape)
-        for name, shape in zip([*names[:4], following], shapes, strict=True)
-    )
-    body = helper.make_graph(nodes, f"{start}_body", inputs, [output])
+    loop = body.to_proto(body.prefix, inputs, [declare(following, None, len(Y))])
+    start = graph.zeros(x, len(Y))
     columns = graph("Reshape", graph("Transpose", x), [0, 0, 1])
-    return graph("Scan", start, columns, Y.T, scales[:, None], body=body, num_scan_inputs=3)
+    return graph("Scan", start, columns, Y.T, scales[:, None], body=loop, num_scan_inputs=3)

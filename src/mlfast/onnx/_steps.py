@@ -1,0 +1,217 @@
+"""Lead a table through a pipeline, and choose who writes each step's nodes.
+
+mlfast writes its own estimators and scikit-learn's common steps, by their exact classes, since a
+subclass may compute something else. skl2onnx is asked for the rest.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from sklearn import linear_model, preprocessing
+from sklearn.compose import ColumnTransformer
+from sklearn.feature_selection import RFE, SelectorMixin
+from sklearn.frozen import FrozenEstimator
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import FeatureUnion, Pipeline
+
+from mlfast._estimator.constant import ConstantClassifier
+from mlfast.grouped import GroupedModel
+from mlfast.onnx import _encoders, _foreign, _imputer, _models
+from mlfast.onnx._graph import DOUBLE, Answers, Graph, Tensor
+from mlfast.onnx._preprocessing import TRANSFORMERS
+from mlfast.onnx._table import Table, columns_of, joined, numbers
+from mlfast.onnx._wrappers import WRAPPERS
+
+# These take text as well as numbers.
+BY_COLUMN = {
+    SimpleImputer: _imputer.impute,
+    preprocessing.OneHotEncoder: _encoders.one_hot,
+    preprocessing.OrdinalEncoder: _encoders.ordinal,
+    preprocessing.TargetEncoder: _encoders.target,
+}
+# Stacking ends in one of these by default. They have the attributes of mlfast's linear models.
+LINEAR_MODELS = {
+    linear_model.LinearRegression,
+    linear_model.LogisticRegression,
+    linear_model.Ridge,
+    linear_model.RidgeCV,
+}
+REFUSAL = "Cannot export"
+
+
+def refusal(where: str, model: Any, cause: object) -> TypeError:
+    kind = type(model).__name__
+    step = where if where.endswith(kind) else f"{where} ({kind})"
+    return TypeError(f"{REFUSAL} {step}: {cause}")
+
+
+@contextmanager
+def _naming(where: str, model: Any) -> Iterator[None]:
+    """Name the step in an error, unless a step inside it has been named."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        if str(error).startswith(REFUSAL):
+            raise
+        raise refusal(where, model, error) from error
+
+
+class Converter:
+    """Adds steps to a graph. `where` is a step's path, as in `Pipeline['scale']`.
+
+    Attributes
+    ----------
+    real : the type of the numbers that pass between steps
+    used_skl2onnx : whether a step came from skl2onnx, which keeps many constants in float32
+    """
+
+    def __init__(self, graph: Graph, real: np.dtype[Any]) -> None:
+        self.graph = graph
+        self.real = real
+        self.used_skl2onnx = False
+
+    def outputs(self, model: Any, table: Table, where: str) -> Answers:
+        """Return what the whole model gives, with its numbers in the type of the input's."""
+        if not hasattr(model, "predict"):
+            with _naming(where, model):
+                result = self.transform(model, table, where)
+                return {"transform": joined(self.graph, result, self.real)}
+        answers = self.predict(model, table, where)
+        for method, answer in answers.items():
+            if method != "predict" or not _models.predicts_labels(model):
+                answers[method] = self._rounded(answer)
+        return answers
+
+    def transform(self, model: Any, table: Table, where: str) -> Table:
+        model = unwrapped(model)
+        if is_passthrough(model):
+            return table
+        with _naming(where, model):
+            if isinstance(model, Pipeline):
+                for name, step in model.steps:
+                    table = self.transform(step, table, f"{where}[{name!r}]")
+                return table
+            if isinstance(model, ColumnTransformer | FeatureUnion):
+                return self._side_by_side(model, table, where)
+            if isinstance(model, SelectorMixin):
+                return _selected(model, table)
+            if type(model) in BY_COLUMN:
+                return BY_COLUMN[type(model)](self.graph, model, table)
+            if type(model) in TRANSFORMERS:
+                x = Tensor(numbers(self.graph, table, self.real), (len(table),), self.real)
+                result = TRANSFORMERS[type(model)](self.graph, model, x)
+            else:
+                answers = self._single_step(model, table)
+                if "transform" not in answers:
+                    raise TypeError("its graph predicts, and does not transform.")
+                result = answers["transform"]
+            return columns_of(self._rounded(result))
+
+    def predict(self, model: Any, table: Table, where: str) -> Answers:
+        model = unwrapped(model)
+        with _naming(where, model):
+            if isinstance(model, Pipeline):
+                *steps, (last_name, last) = model.steps
+                for name, step in steps:
+                    table = self.transform(step, table, f"{where}[{name!r}]")
+                return self.predict(last, table, f"{where}[{last_name!r}]")
+            if isinstance(model, RFE):
+                return self.predict(model.estimator_, _selected(model, table), where)
+            if type(model) in WRAPPERS and _holds_mlfast(model):
+
+                def convert(member: Any, columns: Table) -> Answers:
+                    return self.predict(member, columns, f"{where}'s {type(member).__name__}")
+
+                return WRAPPERS[type(model)](self.graph, model, table, convert)
+            return self._single_step(model, table)
+
+    def _single_step(self, model: Any, table: Table) -> Answers:
+        if isinstance(model, GroupedModel):
+            raise TypeError("a GroupedModel is many models. Export each group's model[key].")
+        if isinstance(model, ConstantClassifier):  # it takes text too
+            return _models.answers_of(self.graph, model, table[0].tensor)
+        if _is_mlfast(model) or type(model) in LINEAR_MODELS:
+            x = Tensor(numbers(self.graph, table), (len(table),))
+            return _models.answers_of(self.graph, model, x)
+        self.used_skl2onnx = True
+        return _foreign.answers_of(self.graph, model, table, self.real)
+
+    def _side_by_side(self, model: Any, table: Table, where: str) -> Table:
+        result: Table = []
+        for name, step, places in branches(model, len(table)):
+            inner = f"{where}[{name!r}]"
+            part = self.transform(step, [table[j] for j in places], inner)
+            if (weight := (model.transformer_weights or {}).get(name)) is not None:
+                weighted = self.graph("Mul", numbers(self.graph, part), float(weight))
+                part = columns_of(self._rounded(Tensor(weighted, (len(part),), DOUBLE)))
+            result += part
+        return result
+
+    def _rounded(self, values: Tensor) -> Tensor:
+        if values.dtype.kind != "f" or values.dtype == self.real:
+            return values
+        return Tensor(self.graph.cast(values.name, self.real), values.shape, self.real)
+
+
+def unwrapped(model: Any) -> Any:
+    """Return the model that answers for a search or a frozen estimator."""
+    if isinstance(model, FrozenEstimator):
+        return unwrapped(model.estimator)
+    if not _is_mlfast(model) and hasattr(model, "best_estimator_"):
+        return unwrapped(model.best_estimator_)
+    return model
+
+
+def last_step(model: Any) -> Any:
+    model = unwrapped(model)
+    return last_step(model[-1]) if isinstance(model, Pipeline) else model
+
+
+def is_passthrough(step: Any) -> bool:
+    if type(step) is preprocessing.FunctionTransformer:
+        return step.func is None
+    return step is None or step == "passthrough"
+
+
+def branches(model: Any, width: int) -> list[tuple[str, Any, list[int]]]:
+    """Return the name, the step and the columns of each part of a ColumnTransformer or a union."""
+    if isinstance(model, FeatureUnion):
+        parts = [(name, step, slice(None)) for name, step in model.transformer_list]
+    else:
+        parts = model.transformers_
+    names = {name: j for j, name in enumerate(getattr(model, "feature_names_in_", ()))}
+    return [
+        (name, step, places)
+        for name, step, columns in parts
+        if step != "drop" and (places := _places(columns, names, range(width)))
+    ]
+
+
+def _places(columns: Any, names: dict[str, int], every: range) -> list[int]:
+    """Return the positions of a selection, whichever way it was given."""
+    if isinstance(columns, slice):
+        start = names[columns.start] if isinstance(columns.start, str) else columns.start
+        stop = names[columns.stop] + 1 if isinstance(columns.stop, str) else columns.stop
+        return [*every[start : stop : columns.step]]
+    chosen = np.atleast_1d(columns)
+    if chosen.dtype.kind == "b":
+        return [int(j) for j in np.flatnonzero(chosen)]
+    return [names[each] if isinstance(each, str) else every[each] for each in chosen]
+
+
+def _selected(selector: Any, table: Table) -> Table:
+    return [table[j] for j in selector.get_support(indices=True)]
+
+
+def _is_mlfast(model: Any) -> bool:
+    return type(model).__module__.startswith("mlfast.")
+
+
+def _holds_mlfast(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_holds_mlfast, value))
+    if isinstance(value, type) or not hasattr(value, "get_params"):
+        return False
+    return _is_mlfast(value) or _holds_mlfast([*value.get_params(deep=False).values()])

@@ -1,0 +1,202 @@
+"""scikit-learn's wrappers and ensembles as nodes, from the answers of the models that they hold.
+
+Sums are taken in scikit-learn's order, so that tied classes stay tied.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+from sklearn import calibration, ensemble, model_selection, multiclass, multioutput
+from sklearn.base import is_classifier
+
+from mlfast.onnx._calibration import calibrated, method_calibrated, normalised, with_complement
+from mlfast.onnx._graph import DOUBLE, INTEGER, Answers, Graph, Tensor
+from mlfast.onnx._models import labels_at
+from mlfast.onnx._table import Table, columns_of
+
+# Adds the nodes of a model that the wrapper holds.
+Convert = Callable[[Any, Table], Answers]
+
+
+def _calibrated(graph: Graph, model: Any, table: Table, convert: Convert) -> Answers:
+    parts = []
+    for member in model.calibrated_classifiers_:
+        method = method_calibrated(member.estimator)
+        answer = _answer(convert(member.estimator, table), method)
+        parts.append(calibrated(graph, member, graph.as_matrix(answer), method))
+    return _likeliest(graph, model, _mean(graph, parts))
+
+
+def _bagging(graph: Graph, model: Any, table: Table, convert: Convert) -> Answers:
+    members = [
+        convert(member, [table[j] for j in features])
+        for member, features in zip(model.estimators_, model.estimators_features_, strict=True)
+    ]
+    if not is_classifier(model):
+        return {"predict": _average(graph, members, "predict")}
+    count = len(model.classes_)
+    parts = []
+    for member, answers in zip(model.estimators_, members, strict=True):
+        if hasattr(member, "predict_proba"):
+            chances = _answer(answers, "predict_proba").name
+            parts.append(graph("MatMul", chances, np.eye(count)[member.classes_]))
+        else:
+            parts.append(_vote(graph, answers, count))
+    results = _likeliest(graph, model, _mean(graph, parts))
+    # The scores of members that saw different classes cannot be added.
+    alike = all(len(member.classes_) == count for member in model.estimators_)
+    if alike and all("decision_function" in answers for answers in members):
+        results["decision_function"] = _average(graph, members, "decision_function")
+    return results
+
+
+def _voting(graph: Graph, model: Any, table: Table, convert: Convert) -> Answers:
+    members = [convert(member, table) for member in model.estimators_]
+    weights = None
+    if model.weights is not None:
+        pairs = zip(model.estimators, model.weights, strict=True)
+        weights = [weight for (_, member), weight in pairs if member != "drop"]
+    if not is_classifier(model):
+        return {"predict": _average(graph, members, "predict", weights)}
+    if model.voting == "soft":
+        return _likeliest(graph, model, _average(graph, members, "predict_proba", weights).name)
+    votes = [_vote(graph, answers, len(model.classes_)) for answers in members]
+    return {"predict": _best(graph, model, _sum(graph, votes, weights))}
+
+
+def _stacking(graph: Graph, model: Any, table: Table, convert: Convert) -> Answers:
+    features: Table = []
+    methods = [method for method in model.stack_method_ if method != "drop"]
+    for member, method in zip(model.estimators_, methods, strict=True):
+        answer = _answer(convert(member, table), method)
+        columns = columns_of(Tensor(graph.as_matrix(answer), answer.shape or (1,), answer.dtype))
+        redundant = method == "predict_proba" and len(model.classes_) == 2
+        features += columns[1:] if redundant else columns
+    results = convert(model.final_estimator_, features + table if model.passthrough else features)
+    if is_classifier(model):
+        picks = graph.cast(results["predict"].name, INTEGER)
+        results["predict"] = labels_at(graph, model.classes_, picks)
+    return results
+
+
+def _one_against_rest(graph: Graph, model: Any, table: Table, convert: Convert) -> Answers:
+    members = [convert(member, table) for member in model.estimators_]
+    has_scores = hasattr(model.estimators_[0], "decision_function")
+    method = "decision_function" if has_scores else "predict_proba"
+    columns = {
+        name: graph.side_by_side([_second_class(graph, _answer(each, name)) for each in members])
+        for name in ("predict_proba", "decision_function")
+        if name == method or all(name in each for each in members)
+    }
+    count = len(model.classes_)
+    above = graph("Greater", columns[method], 0.5 if method == "predict_proba" else 0.0)
+    if model.multilabel_:
+        results = {"predict": Tensor(graph.cast(above, INTEGER), (count,), INTEGER)}
+    elif count == 2:
+        picks = graph.columns(graph.cast(above, INTEGER), 0)
+        results = {"predict": labels_at(graph, model.classes_, picks)}
+    else:
+        results = {"predict": _best(graph, model, columns[method])}
+    if chances := columns.get("predict_proba"):
+        if len(members) == 1:
+            chances = with_complement(graph, chances)
+        elif not model.multilabel_:
+            chances = normalised(graph, chances, 0.0)
+        results["predict_proba"] = Tensor(chances, (count,))
+    if scores := columns.get("decision_function"):
+        lone = members[0]["decision_function"]
+        results["decision_function"] = lone if len(members) == 1 else Tensor(scores, (count,))
+    return results
+
+
+def _thresholded(graph: Graph, model: Any, table: Table, convert: Convert) -> Answers:
+    answers = convert(model.estimator_, table)
+    method = model.response_method
+    if method == "auto":
+        method = "predict_proba" if hasattr(model, "predict_proba") else "decision_function"
+    if hasattr(model, "best_threshold_"):
+        threshold = model.best_threshold_
+        positive_label = model._curve_scorer._get_pos_label()
+    else:
+        threshold = model.threshold
+        positive_label = model.pos_label
+    if threshold == "auto":
+        threshold = 0.5 if method == "predict_proba" else 0.0
+    positive = 1 if positive_label is None else [*model.classes_].index(positive_label)
+    score = _answer(answers, method).name
+    if method == "predict_proba":
+        score = graph.columns(score, positive)
+    elif positive == 0:
+        score = graph("Neg", score)
+    reached = graph("GreaterOrEqual", score, float(threshold))
+    picks = graph("Where", reached, positive, 1 - positive)
+    return answers | {"predict": labels_at(graph, model.classes_, picks)}
+
+
+def _each_target(graph: Graph, model: Any, table: Table, convert: Convert) -> Answers:
+    results = [convert(member, table)["predict"] for member in model.estimators_]
+    matrix = graph.side_by_side([graph.as_matrix(each) for each in results])
+    return {"predict": Tensor(matrix, (len(results),), results[0].dtype)}
+
+
+def _answer(answers: Answers, method: str) -> Tensor:
+    if method not in answers:
+        raise TypeError(f"the graph of a model that it holds does not give {method}.")
+    return answers[method]
+
+
+def _second_class(graph: Graph, answer: Tensor) -> str:
+    return graph.columns(answer.name, [1]) if answer.shape else graph.as_matrix(answer)
+
+
+def _vote(graph: Graph, answers: Answers, count: int) -> str:
+    """Return a 1 in the column of the predicted class. An ensemble numbers its members' classes."""
+    picks = graph.cast(graph.as_matrix(answers["predict"]), INTEGER)
+    return graph.cast(graph("Equal", picks, np.arange(count)), DOUBLE)
+
+
+def _sum(graph: Graph, parts: Sequence[str], weights: Sequence[float] | None = None) -> str:
+    if weights is not None:
+        parts = [graph("Mul", part, float(w)) for part, w in zip(parts, weights, strict=True)]
+    return reduce(partial(graph, "Add"), parts)
+
+
+def _mean(graph: Graph, parts: Sequence[str], weights: Sequence[float] | None = None) -> str:
+    total = len(parts) if weights is None else np.sum(weights)
+    return graph("Div", _sum(graph, parts, weights), float(total))
+
+
+def _average(
+    graph: Graph, members: list[Answers], method: str, weights: Sequence[float] | None = None
+) -> Tensor:
+    parts = [_answer(answers, method) for answers in members]
+    return Tensor(_mean(graph, [part.name for part in parts], weights), parts[0].shape)
+
+
+def _best(graph: Graph, model: Any, scores: str) -> Tensor:
+    return labels_at(graph, model.classes_, graph("ArgMax", scores, axis=1, keepdims=0))
+
+
+def _likeliest(graph: Graph, model: Any, chances: str) -> Answers:
+    return {
+        "predict": _best(graph, model, chances),
+        "predict_proba": Tensor(chances, (len(model.classes_),)),
+    }
+
+
+WRAPPERS: dict[type, Callable[[Graph, Any, Table, Convert], Answers]] = {
+    calibration.CalibratedClassifierCV: _calibrated,
+    ensemble.BaggingClassifier: _bagging,
+    ensemble.BaggingRegressor: _bagging,
+    ensemble.VotingClassifier: _voting,
+    ensemble.VotingRegressor: _voting,
+    ensemble.StackingClassifier: _stacking,
+    ensemble.StackingRegressor: _stacking,
+    multiclass.OneVsRestClassifier: _one_against_rest,
+    model_selection.FixedThresholdClassifier: _thresholded,
+    model_selection.TunedThresholdClassifierCV: _thresholded,
+    multioutput.MultiOutputClassifier: _each_target,
+    multioutput.MultiOutputRegressor: _each_target,
+}
