@@ -12,8 +12,6 @@ PAGE = " ".join((Path(__file__).parents[1] / "docs" / "api.md").read_text("utf-8
 
 @pytest.mark.parametrize("module", ["mlfast", "mlfast.plot", "mlfast.onnx", "mlfast.dask"])
 def test_signatures(module):
-    if module == "mlfast.onnx":
-        pytest.importorskip("skl2onnx", exc_type=ImportError)
     module = pytest.importorskip(module)
     for name in module.__all__:
         if getattr(module, name) is not mlfast.DivergenceError:
