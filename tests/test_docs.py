@@ -32,14 +32,15 @@ def anchors_in(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-def skip_without_export(text):
-    if "mlfast.onnx" in text:  # skl2onnx 1.20 cannot be imported beside scikit-learn 1.10
-        pytest.importorskip("skl2onnx", exc_type=ImportError)
+def skip_without_wheels(code):
+    """Some platforms have no wheel of onnxruntime, or of the pyarrow that Dask needs."""
+    for package in re.findall(r"(?:import |from |mlfast\.)(onnxruntime|dask)\b", code):
+        pytest.importorskip(package)
 
 
 def assert_runs_cleanly(script, directory):
     """A warning that a reader would see is a failure too."""
-    skip_without_export(text_of(script))
+    skip_without_wheels(text_of(script))
     package_parent = str(Path(mlfast.__file__).parents[1])
     settings = {"PYTHONPATH": package_parent, "MPLBACKEND": "agg", "PYTHONUTF8": "1"}
     warnings = [f"-Werror::{kind}Warning" for kind in ("User", "Runtime", "Future")]
@@ -56,7 +57,7 @@ def assert_runs_cleanly(script, directory):
 
 @pytest.mark.parametrize("name", ["mlfast", *MODULES])
 def test_docstring_examples(name, tmp_path, monkeypatch):
-    skip_without_export(name)
+    skip_without_wheels(name)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "agg")
     flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
