@@ -152,6 +152,13 @@ def test_a_sentinel_does_not_silence_its_column(name, value):
     assert model.score(X, y) == pytest.approx(0.853, abs=0.002)
 
 
+def test_a_sentinel_under_the_linear_kernel_on_landmarks():
+    X, y = with_sentinel(1e12)
+    model = mlfast.KernelLogisticRegression(kernel="linear", landmarks=X[-20:]).fit(X, y)
+    assert excess(model, X, y) < 1e-9
+    assert_allclose(model.dual_coef_.T @ model.landmarks_, model.coef_)
+
+
 @pytest.mark.parametrize("name", list(MODELS)[:6])
 def test_a_sentinel_on_the_wrong_side_still_gives_the_least_objective(name):
     X, y = with_sentinel(999_999_999, side=-1)

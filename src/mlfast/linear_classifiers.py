@@ -161,7 +161,7 @@ class LogisticRegression(_LinearClassifier):
     dual : bool, default False
         Accepted as in scikit-learn, and unused.
     tol : float, default 1e-4
-        The fit ends with a Newton step that changes the objective by about a share tol² or less.
+        The fit ends when the objective is proven to be within a share tol² of its least.
     fit_intercept : bool, default True
         Whether the scores have an intercept.
     intercept_scaling : float, default 1
@@ -353,7 +353,7 @@ class LinearSVC(_LinearClassifier):
     dual : "auto" or bool, default "auto"
         Accepted as in scikit-learn, and unused.
     tol : float, default 1e-4
-        About the share by which the margins may be off.
+        The fit ends when the objective is proven to be within a share tol² of its least.
     C : float, default 1.0
         The weight of the loss against the penalty, which applies in the units of X.
     multi_class : "ovr", default "ovr"

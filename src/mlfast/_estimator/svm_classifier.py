@@ -210,10 +210,7 @@ class SupportVectorClassifier(Classifier, SupportVectorMachine):
 
 def _no_vectors(trainer: Trainer) -> SupportVectors:
     """Return the machine of a lone class, which has no pair to separate."""
-    support = np.empty(0, np.intp)
-    empty = trainer.solution(support, np.zeros(1, np.intp), np.empty((1, 0)), np.zeros(1))
-    coef = None if empty.coef is None else empty.coef[:0]
-    return empty._replace(dual=np.empty((0, 0)), intercepts=np.empty(0), coef=coef)
+    return trainer.solution(np.empty(0, np.intp), np.zeros(1, np.intp), np.empty((0, 0)), [])
 
 
 def _by_pair(steps: NDArray[Any], present: NDArray[np.bool_]) -> NDArray[Any]:

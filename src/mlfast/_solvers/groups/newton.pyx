@@ -81,7 +81,7 @@ cdef class NewtonPass(GroupPass):
             value = trial
 
     cdef bint bounds_the_gap(self, Py_ssize_t count, int slot) noexcept nogil:
-        """Tell whether the slopes that the step predicts are slopes of the loss, with room to spare.
+        """Tell whether the slopes that the step predicts are well inside the loss's range.
 
         They are then dual variables, and the step's gain is about their duality gap. One far row
         can swamp the Hessian and make the gain tiny, but the step then takes all of its slope.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from contextlib import suppress
+from typing import cast
 
 import numpy as np
 
@@ -20,7 +21,12 @@ from mlfast._solvers.kernel_models.coordinates import (
 from mlfast._solvers.kernel_models.lbfgs import solve_on_landmarks
 from mlfast._solvers.kernel_models.losses import Loss, SquaredLoss, evaluate
 from mlfast._solvers.kernel_models.newton import Newton
-from mlfast._solvers.kernel_models.primal import solve_primal, suits_primal
+from mlfast._solvers.kernel_models.primal import (
+    solve_primal,
+    solve_primal_on,
+    spans_every_feature,
+    suits_primal,
+)
 from mlfast._solvers.kernel_models.solution import (
     KernelSolution,
     OutOfTimeError,
@@ -92,6 +98,9 @@ def _on_landmarks(
     settings: SolverSettings,
     n_jobs: int | None,
 ) -> KernelSolution:
+    is_primal = isinstance(rows, Rows) and suits_primal(kernel, settings.penalty)
+    if is_primal and spans_every_feature(landmarks, settings.threads):
+        return solve_primal_on(landmarks, cast(Rows, rows), loss, settings)
     coordinates = landmark_coordinates(kernel, rows, landmarks, settings.fit_intercept)
     points = coordinates.points
     require_visible_columns(kernel, points, loss.weight, settings.penalty)

@@ -34,7 +34,9 @@ cdef class MarginLoss:
     cdef void extrapolate(self, const Scores* rows, double* moves) noexcept nogil:
         """Add those changes to the slopes, as far as the results are slopes of this loss too."""
 
-    cdef double slack(self, const Scores* rows, const double* z, const double* duals) noexcept nogil:
+    cdef double slack(
+        self, const Scores* rows, const double* z, const double* duals
+    ) noexcept nogil:
         """Return a bound on the slack of `duals` in rows that were evaluated at `z`."""
         return 0
 
@@ -77,7 +79,9 @@ cdef class Logistic(TwoClassLoss):
         for i in range(rows.count):
             rows.values[i] += rows.curvatures[i] * limited(moves[i])
 
-    cdef double slack(self, const Scores* rows, const double* z, const double* duals) noexcept nogil:
+    cdef double slack(
+        self, const Scores* rows, const double* z, const double* duals
+    ) noexcept nogil:
         return chi_square(duals, rows.values, rows.curvatures, rows.count)
 
 
@@ -94,7 +98,9 @@ cdef class SquaredHinge(TwoClassLoss):
             sign = self.sign(rows, i)
             rows.values[i] = sign * min(sign * (rows.values[i] + rows.curvatures[i] * moves[i]), 0)
 
-    cdef double slack(self, const Scores* rows, const double* z, const double* duals) noexcept nogil:
+    cdef double slack(
+        self, const Scores* rows, const double* z, const double* duals
+    ) noexcept nogil:
         cdef double total = 0, change, surplus
         cdef Py_ssize_t i
         for i in range(rows.count):
@@ -180,7 +186,9 @@ cdef class Multinomial(MarginLoss):
             for i in range(rows.count):
                 rows.values[a * TILE_ROWS + i] += moves[a * TILE_ROWS + i]
 
-    cdef double slack(self, const Scores* rows, const double* z, const double* duals) noexcept nogil:
+    cdef double slack(
+        self, const Scores* rows, const double* z, const double* duals
+    ) noexcept nogil:
         cdef double[TILE_ROWS] masses
         cdef double total = 0
         cdef Py_ssize_t a, i

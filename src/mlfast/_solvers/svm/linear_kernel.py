@@ -51,14 +51,14 @@ def solve_linear(
 ) -> Dual:
     """Do as `solver.solve`, for the problem's rows of Y. The result has slopes."""
     is_whole = len(problem.rows) == Y.shape[0] and (np.diff(problem.rows) == 1).all()
-    X = Y if is_whole else take_rows(Y, problem.rows)
+    X = as_doubles(Y if is_whole else take_rows(Y, problem.rows))
     hinge, steps = _pose(X, problem, coefs), 0
     if _suits_pairs(X, hinge):
         dual = _try_pairs(X, problem, hinge, settings, by_pairs, coefs, residuals)
         if dual.converged or dual.stopped:
             return dual
         steps = dual.steps
-    table = Table(as_doubles(X), None, None, settings.threads)
+    table = Table(X, None, None, settings.threads)
     survey = cache(partial(Survey.of, table.X, None, table.threads))
     budget = settings.max_iter if settings.max_iter >= 0 else steps + MOST_ITERATIONS
     limits = Limits(settings.tol, budget, settings.threads, settings.watch).after(steps)

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from mlfast._data.centring import about, central_row
-from mlfast._data.rows import stack_rows, take_rows
+from mlfast._data.rows import as_dense, stack_rows, take_rows
 from mlfast._data.types import FLOAT64, Doubles, Indices, Matrix
 from mlfast._kernel.formula import Formula, Kernel, UserFunction
 from mlfast._kernel.operator import GivenOperator, KernelOperator
@@ -87,7 +87,9 @@ class Trainer:
         vectors = take_rows(self.rows.X, support, self._threads, FLOAT64)
         coef = None
         if self.kernel.is_linear:
-            coef = stack_rows([solve.slopes for solve in solves])
+            coef = stack_rows([solve.slopes for solve in solves] or [vectors[:0]])
+            if isinstance(vectors, np.ndarray):  # the solves may have held the rows as sparse
+                coef = as_dense(coef)
             if self._centre is not None:
                 with blas_call():
                     intercepts = intercepts - coef @ self._centre
