@@ -240,6 +240,14 @@ static void standardise(const RowTile *rows, const RowTile *tile, const double *
         }
 }
 
+static void take_powers(const RowTile *tile, int squared) {
+    double *const end = tile->values + tile->count * tile->stride;
+    for (double *x = tile->values; x < end; x += LANES) {
+        const vec value = v_load(x);
+        v_store(x, squared ? v_mul(value, value) : v_max(value, v_sub(v_set(0), value)));
+    }
+}
+
 static void multiply(const RowTile *tile, const double *vector, double *out) {
     const RowTile t = *tile;
     for (ptrdiff_t i = 0; i < t.count; i += SWEEP_ROWS) {
@@ -436,6 +444,7 @@ static void add_exact_gradient(const RowTile *features, const Hypothesis *h, con
 
 const LinearKernels TABLE(linear_kernels) = {
     centre, add_scatter, add_root, add_gradient, combine,
-    standardise, multiply, gather, combine_sparse, margin_loss, softmax, add_exact_gradient,
+    standardise, take_powers, multiply, gather, combine_sparse, margin_loss, softmax,
+    add_exact_gradient,
 };
 #endif

@@ -45,6 +45,8 @@ typedef struct {
     /* tile = (rows - centre) * scale + shift. Where scale is 0, `rows` may hold anything. */
     void (*standardise)(const RowTile *rows, const RowTile *tile, const double *centre,
                         const double *scale, const double *shift);
+    /* Replaces each value by its magnitude or, if `squared`, by its square. */
+    void (*take_powers)(const RowTile *tile, int squared);
     /* out = tile vector. It reads rows, and writes values, up to the next multiple of PADDING. */
     void (*multiply)(const RowTile *tile, const double *vector, double *out);
     /* Row i of `out` = sqrt(weights[i]) times row rows[i] of `tile`. */

@@ -36,6 +36,7 @@ cdef extern from "micro_linear.h" nogil:
             const RowTile* rows, const RowTile* tile, const double* centre, const double* scale,
             const double* shift
         ) noexcept nogil
+        void (*take_powers)(const RowTile* tile, bint squared) noexcept nogil
         void (*multiply)(
             const RowTile* tile, const double* vector, double* out
         ) noexcept nogil

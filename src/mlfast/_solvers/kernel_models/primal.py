@@ -50,7 +50,7 @@ def spans_every_feature(landmarks: Matrix, threads: int) -> bool:
         return False
     columns = as_dense(landmarks)
     noise = rounding_floor(count) * np.maximum(abs(columns).max(axis=0), 1e-300)
-    return PivotedQR(columns / noise, 1.0, threads).rank == n
+    return bool(PivotedQR(columns / noise, 1.0, threads).rank == n)
 
 
 def solve_primal_on(

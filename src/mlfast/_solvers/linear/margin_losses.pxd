@@ -24,6 +24,5 @@ cdef class MarginLoss:
 
     cdef void evaluate(self, const Scores* rows, Totals* totals) noexcept nogil
     cdef void times_curvature(self, const Scores* rows, double* moves) noexcept nogil
-    cdef void extrapolate(self, const Scores* rows, double* moves) noexcept nogil
-    cdef double slack(
-        self, const Scores* rows, const double* z, const double* duals) noexcept nogil
+    cdef void predict_slopes(
+        self, const Scores* rows, const Scores* moved, double* moves, Totals* totals) noexcept nogil

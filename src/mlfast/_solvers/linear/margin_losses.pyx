@@ -8,7 +8,7 @@ if that is the slope at z, and positive otherwise (the inequality of Fenchel and
 from libc.float cimport DBL_EPSILON
 from libc.math cimport fabs, log
 
-from mlfast._data.table cimport active_kernels, padded
+from mlfast._data.table cimport active_kernels, dot, padded
 from mlfast._runtime.simd.micro_linear cimport RowTile
 
 # To first order, no probability changes by more than its own size over moves of up to this.
@@ -31,14 +31,14 @@ cdef class MarginLoss:
         for i in range(rows.count):
             moves[i] *= rows.shares[i]
 
-    cdef void extrapolate(self, const Scores* rows, double* moves) noexcept nogil:
-        """Add those changes to the slopes, as far as the results are slopes of this loss too."""
-
-    cdef double slack(
-        self, const Scores* rows, const double* z, const double* duals
+    cdef void predict_slopes(
+        self, const Scores* rows, const Scores* moved, double* moves, Totals* totals
     ) noexcept nogil:
-        """Return a bound on the slack of `duals` in rows that were evaluated at `z`."""
-        return 0
+        """Turn the rows' scores into duals: the slopes that their curvatures predict after `moves`.
+
+        `moved` holds the scores after the moves. Add the loss there to the totals, and a bound on
+        the duals' slack. `moved` and `moves` are overwritten.
+        """
 
 
 cdef class TwoClassLoss(MarginLoss):
@@ -74,15 +74,18 @@ cdef class Logistic(TwoClassLoss):
     cdef void evaluate(self, const Scores* rows, Totals* totals) noexcept nogil:
         self.evaluate_margins(rows, totals, False)
 
-    cdef void extrapolate(self, const Scores* rows, double* moves) noexcept nogil:
-        cdef Py_ssize_t i
-        for i in range(rows.count):
-            rows.values[i] += rows.curvatures[i] * limited(moves[i])
-
-    cdef double slack(
-        self, const Scores* rows, const double* z, const double* duals
+    cdef void predict_slopes(
+        self, const Scores* rows, const Scores* moved, double* moves, Totals* totals
     ) noexcept nogil:
-        return chi_square(duals, rows.values, rows.curvatures, rows.count)
+        cdef Totals before = Totals(0, 0, 0)
+        cdef double* duals = rows.values
+        cdef const double* curvatures = rows.curvatures
+        cdef Py_ssize_t i
+        self.evaluate(rows, &before)
+        self.evaluate(moved, totals)
+        for i in range(rows.count):
+            duals[i] += curvatures[i] * limited(moves[i])
+        totals.slack += chi_square(duals, moved.values, moved.curvatures, rows.count)
 
 
 cdef class SquaredHinge(TwoClassLoss):
@@ -91,23 +94,25 @@ cdef class SquaredHinge(TwoClassLoss):
     cdef void evaluate(self, const Scores* rows, Totals* totals) noexcept nogil:
         self.evaluate_margins(rows, totals, True)
 
-    cdef void extrapolate(self, const Scores* rows, double* moves) noexcept nogil:
-        cdef double sign
+    cdef void predict_slopes(
+        self, const Scores* rows, const Scores* moved, double* moves, Totals* totals
+    ) noexcept nogil:
+        """The duals are the slopes after the moves, with no slack. Only the order of sums differs.
+
+        A far row's tiny shortfall would be lost in the rounding of its new score.
+        """
+        cdef double[TILE_ROWS] losses
+        cdef double* z = rows.values
+        cdef double sign, shortfall
         cdef Py_ssize_t i
         for i in range(rows.count):
             sign = self.sign(rows, i)
-            rows.values[i] = sign * min(sign * (rows.values[i] + rows.curvatures[i] * moves[i]), 0)
-
-    cdef double slack(
-        self, const Scores* rows, const double* z, const double* duals
-    ) noexcept nogil:
-        cdef double total = 0, change, surplus
-        cdef Py_ssize_t i
-        for i in range(rows.count):
-            change = duals[i] - rows.values[i]
-            surplus = max(self.sign(rows, i) * z[i] - 1, 0)
-            total += change * change / (4 * rows.weights[i]) + fabs(duals[i]) * surplus
-        return total
+            shortfall = (1 - sign * z[i]) - sign * moves[i]
+            shortfall = (shortfall + fabs(shortfall)) / 2
+            z[i] = -2 * sign * rows.weights[i] * shortfall
+            losses[i] = rows.weights[i] * shortfall
+            moves[i] = shortfall
+        totals.loss += dot(losses, moves, rows.count)
 
 
 cdef class Multinomial(MarginLoss):
@@ -175,8 +180,14 @@ cdef class Multinomial(MarginLoss):
             for i in range(rows.count):
                 moves[a * TILE_ROWS + i] -= means[i]
 
-    cdef void extrapolate(self, const Scores* rows, double* moves) noexcept nogil:
+    cdef void predict_slopes(
+        self, const Scores* rows, const Scores* moved, double* moves, Totals* totals
+    ) noexcept nogil:
+        cdef Totals before = Totals(0, 0, 0)
+        cdef double[TILE_ROWS] masses
         cdef Py_ssize_t a, i
+        self.evaluate(rows, &before)
+        self.evaluate(moved, totals)
         self.subtract_mean(rows, moves)
         for a in range(self.scores):
             for i in range(rows.count):
@@ -185,19 +196,9 @@ cdef class Multinomial(MarginLoss):
         for a in range(self.scores):
             for i in range(rows.count):
                 rows.values[a * TILE_ROWS + i] += moves[a * TILE_ROWS + i]
-
-    cdef double slack(
-        self, const Scores* rows, const double* z, const double* duals
-    ) noexcept nogil:
-        cdef double[TILE_ROWS] masses
-        cdef double total = 0
-        cdef Py_ssize_t a, i
-        for a in range(self.scores):
-            for i in range(rows.count):
-                masses[i] = rows.weights[i] * rows.shares[a * TILE_ROWS + i]
-            total += chi_square(
-                duals + a * TILE_ROWS, rows.values + a * TILE_ROWS, masses, rows.count)
-        return total
+                masses[i] = rows.weights[i] * moved.shares[a * TILE_ROWS + i]
+            totals.slack += chi_square(
+                rows.values + a * TILE_ROWS, moved.values + a * TILE_ROWS, masses, rows.count)
 
 
 cdef inline Py_ssize_t own(const Scores* rows, Py_ssize_t i) noexcept nogil:
@@ -221,12 +222,11 @@ cdef double chi_square(
 
     A difference in the last bits does not count. It would in a row that is given no chance.
     """
-    cdef double[TILE_ROWS] terms
-    cdef double total = 0, change
+    cdef double[TILE_ROWS] changes, ratios
+    cdef double change
     cdef Py_ssize_t i
     for i in range(count):
-        change = max(fabs(duals[i] - slopes[i]) - 8 * DBL_EPSILON * fabs(slopes[i]), 0)
-        terms[i] = change * change / (variances[i] + 1e-300)
-    for i in range(count):
-        total += terms[i]
-    return total
+        change = fabs(duals[i] - slopes[i]) - 8 * DBL_EPSILON * fabs(slopes[i])
+        changes[i] = (change + fabs(change)) / 2
+        ratios[i] = changes[i] / (variances[i] + 1e-300)
+    return dot(changes, ratios, count)

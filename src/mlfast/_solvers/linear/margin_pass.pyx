@@ -95,7 +95,7 @@ cdef class MarginPass(StandardRows):
         elif self.task == HESSIAN_DIAGONAL:
             self.loss.evaluate(&rows, totals)
             memcpy(rows.values, rows.curvatures, rows.count * sizeof(double))
-            self.take_powers(&tile, 2)
+            self.table.kernels.take_powers(&tile, True)
             self.add_factors(&tile, rows.values, first, part, slot)
         else:
             self.find_duals(&tile, &rows, first, totals, slot)
@@ -128,7 +128,7 @@ cdef class MarginPass(StandardRows):
         self, const RowTile* tile, double* factors, Py_ssize_t part, int slot
     ) noexcept nogil:
         cdef Py_ssize_t a, i
-        self.take_powers(tile, 1)
+        self.table.kernels.take_powers(tile, False)
         for a in range(self.scores):
             for i in range(tile.count):
                 factors[a * TILE_ROWS + i] = fabs(factors[a * TILE_ROWS + i])
@@ -177,16 +177,11 @@ cdef class MarginPass(StandardRows):
         cdef double* moves = &self.workspace[slot, (2 * k + 1) * TILE_ROWS]
         cdef Scores moved = self.lay_out(
             moves + k * TILE_ROWS, rows.count, rows.codes, rows.weights)
-        cdef Totals before = Totals(0, 0, 0)
         self.multiply(tile, self.step, self.extra_moves, first, moves)
         for a in range(k):
             for i in range(a * TILE_ROWS, a * TILE_ROWS + rows.count):
                 moved.values[i] = rows.values[i] + moves[i]
-        self.loss.evaluate(rows, &before)
-        self.loss.extrapolate(rows, moves)
-        memcpy(moves, moved.values, k * TILE_ROWS * sizeof(double))
-        self.loss.evaluate(&moved, totals)
-        totals.slack += self.loss.slack(&moved, moves, rows.values)
+        self.loss.predict_slopes(rows, &moved, moves, totals)
 
     cdef tuple perform(self, Task task, theta, double[:, ::1] extra, Py_ssize_t vectors):
         self.task = task

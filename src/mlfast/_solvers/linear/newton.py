@@ -43,10 +43,15 @@ STRAIGHT = 0.9
 QUICK_STEPS = 20
 # So many steps in a row that leave the objective, and this share of the decrement, end a fit.
 IDLE_STEPS, IDLE_SHARE = 4, 0.8
-# An exact step fails the test while rows of a squared hinge still cross their margins.
+# An exact step may fail the test this often, before that counts as trouble.
 EXACT_FAILURES = 2
+# A step is corrected if its residual is within this many times tol, and again while each
+# correction leaves less than this share.
+CORRECTABLE, CORRECTED_SHARE = 1000, 0.1
 # Conjugate gradients cut their residual at least by this factor, in at most this many steps.
 LOOSEST_SOLVE, MAX_CONJUGATE_STEPS = 0.3, 500
+# A step with a larger decrement is worth taking, whatever they have left.
+LARGE_DECREMENT = 0.01
 # What they leave may use this share of the rounding that the test allows.
 ROUNDING_SHARE = 0.01
 # Without a penalty, a decrement that still falls this slowly at this size belongs to coefficients
@@ -135,6 +140,7 @@ class Newton:
         # A far row that is on its way to a loss of 0 looks like a separation, for a while.
         self.may_diverge = unpenalised and not self.careful
         tol = min(self.limits.tol, SEPARATION_DECREMENT) if unpenalised else self.limits.tol
+        testable = max(math.sqrt(tol / MARGIN), LEAST_DECREMENT)
         point = self._start(theta)
         best = Outcome(point.theta, 0, math.inf, False)
         previous, idle, failed_tests = math.inf, 0, 0
@@ -144,11 +150,10 @@ class Newton:
             step, decrement = self._find_step(point)
             if self.may_diverge and SLOW_FALL * previous < decrement <= SEPARATION_DECREMENT:
                 return Outcome(point.theta + step, self.n_iter, decrement, False, True)
-            if self.careful or decrement <= max(math.sqrt(tol / MARGIN), LEAST_DECREMENT):
-                residual = self._measure_gap(point, step)
+            if decrement <= (LARGE_DECREMENT if self.careful else testable):
+                tested = self._test(point, step, tol)
+                best = tested if tested.residual < best.residual else best
                 failed_tests += 1
-                if residual < best.residual:
-                    best = Outcome(point.theta + step, 0, residual, residual <= tol)
             stop = self.limits.must_stop(self.n_iter, self.residual)
             if best.converged:
                 return best._replace(n_iter=self.n_iter)
@@ -167,6 +172,26 @@ class Newton:
         if best.residual <= ROUNDED_RESIDUAL:
             return best._replace(n_iter=self.n_iter, converged=True)
         return Outcome(point.theta, self.n_iter, best.residual, False)
+
+    def _test(self, point: _Point, step: Doubles, tol: float) -> Outcome:
+        """Measure the gap at the end of a step.
+
+        Rows of a squared hinge that cross their margins leave an imbalance. While that alone fails
+        the test, the same factor corrects the step, which is cheaper than another Hessian.
+        """
+        previous = CORRECTABLE * tol
+        while True:
+            dual = self._dual_point(point, step)
+            theta = point.theta + step
+            objective, gap = duality_gap(self.scaling, theta, dual)
+            size = abs(objective) + self.floor
+            residual = relative(gap, size)
+            is_imbalanced = relative(dual.slack, size) <= tol < residual
+            if not (self.exact and is_imbalanced and residual < CORRECTED_SHARE * previous):
+                return Outcome(theta, 0, residual, residual <= tol)
+            assert self.solve is not None
+            step = step - self.solve(dual.sums + self.scaling.penalty_gradient(theta))
+            previous = residual
 
     def _is_in_trouble(
         self, point: _Point, step: Doubles, following: _Point, failed_tests: int
@@ -212,13 +237,12 @@ class Newton:
         penalty[-1] *= self.scaling.intercept
         return penalty
 
-    def _measure_gap(self, point: _Point, step: Doubles) -> float:
-        """Return the residual at the end of a step."""
-        sums = self.design.dual_point(point.theta, step)
-        dual = DualPoint(*(part / self.weight for part in sums))  # type: ignore[arg-type]
-        objective, gap = duality_gap(self.scaling, point.theta + step, dual)
-        self.magnitudes = dual.magnitudes
-        return relative(gap, abs(objective) + self.floor)
+    def _dual_point(self, point: _Point, step: Doubles) -> DualPoint:
+        loss, slack, sums, magnitudes = self.design.dual_point(point.theta, step)
+        self.magnitudes = magnitudes / self.weight
+        return DualPoint(
+            loss / self.weight, slack / self.weight, sums / self.weight, self.magnitudes
+        )
 
     def _find_step(self, point: _Point) -> tuple[Doubles, float]:
         """Return the step and the decrement."""
@@ -265,8 +289,6 @@ class Newton:
         aim = max(self.limits.tol / MARGIN, 1e-15)
         share = aim / decrement if decrement**2 <= aim else math.sqrt(decrement)
         share = min(share, LOOSEST_SOLVE)
-        if self.careful and self.magnitudes is None:
-            self._measure_gap(point, np.zeros_like(direction))
         rest, step = -point.gradient, np.zeros_like(direction)
         first = size = inner(rest, direction)
         for taken in range(MAX_CONJUGATE_STEPS):
@@ -290,8 +312,10 @@ class Newton:
 
     def _hides_nothing(self, point: _Point, step: Doubles, rest: Doubles) -> bool:
         """Tell whether what is left of the equations can be worth little beside the step."""
-        if not self.careful:
+        if not self.careful or self._decrement(point, step) > LARGE_DECREMENT:
             return True
+        if self.magnitudes is None:
+            self._dual_point(point, step)
         assert self.magnitudes is not None
         allowed = max(self.limits.tol**2 * self._size(point) / 4, -inner(step, point.gradient) / 10)
         return imbalance_gap(self.scaling, rest, self.magnitudes * ROUNDING_SHARE) <= allowed

@@ -17,10 +17,9 @@ of its own terms counts as 0: a change in the last digits of X would make it so.
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from mlfast._data.types import EPSILON, Doubles
 from mlfast._linalg.vectors import inner
+from mlfast._solvers.linear.imbalance import inverse_norm
 from mlfast._solvers.linear.scaling import Scaling
 
 # A long sum's rounding, as a share of its terms' magnitudes.
@@ -47,24 +46,8 @@ def duality_gap(scaling: Scaling, theta: Doubles, point: DualPoint) -> tuple[flo
 
 def imbalance_gap(scaling: Scaling, imbalance: Doubles, magnitudes: Doubles) -> float:
     """Return ½ vᵀR⁻¹v for the imbalance v, without its rounding."""
-    with np.errstate(all="ignore"):
-        if scaling.intercept_ridge:  # R is diagonal about the reference
-            shift = np.append(scaling.reference[:-1], 0)[:, None]
-            imbalance = imbalance - shift * imbalance[-1]
-            magnitudes = magnitudes + abs(shift) * magnitudes[-1]
-        excess = np.maximum(abs(imbalance) - SUM_ROUNDING * magnitudes, 0)
-        gap = 0.0
-        if scaling.intercept_ridge:
-            gap = excess[-1, 0] ** 2 / scaling.intercept_ridge
-        elif scaling.intercept and excess[-1].any():
-            # A free intercept needs duals that sum to 0. Shrinking some by this share gives that.
-            share = (excess[-1] / np.maximum(magnitudes[-1], 1e-300)).max()
-            excess += share * magnitudes
-            gap = share**2 * magnitudes[-1].sum()
-        norms = np.einsum("jk,jk->j", excess[:-1], excess[:-1])
-        unbalanced = excess[:-1].any(axis=1)
-        gap += (np.maximum(norms, 1e-300) / scaling.ridge).sum(where=unbalanced)
-    return float(gap) / 2 if gap < math.inf else math.inf
+    penalty = scaling.ridge, scaling.reference[:, 0], scaling.intercept, scaling.intercept_ridge
+    return inverse_norm(imbalance, magnitudes, SUM_ROUNDING, *penalty) / 2
 
 
 def relative(gap: float, objective: float) -> float:

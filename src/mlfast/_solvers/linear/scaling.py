@@ -9,6 +9,7 @@ import math
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mlfast._data.rows import as_dense, stack_rows, take_rows
 from mlfast._data.statistics import ColumnStatistics, column_statistics, merge_statistics
@@ -96,12 +97,16 @@ class Scaling(NamedTuple):
         ridge = np.where(live, np.square(damping * scale), 1)
         centre, bulk = mean.copy(), np.ones(len(mean))
         if len(large := np.flatnonzero(ridge < OUTLYING**-2)):
-            sample = as_dense(survey.sample[:, columns[large]]).astype(FLOAT64)
-            middle, deviation = _locate_bulk(sample, intercept)
-            usual = np.where(deviation > 0, np.maximum(deviation, damping), damping) * scale[large]
-            outlying = usual < 1 / OUTLYING
-            centre[large[outlying]] = middle[outlying]
-            bulk[large[outlying]] = np.where(usual > 0, usual, 1)[outlying]
+            sample = np.sort(as_dense(survey.sample[:, columns[large]]), axis=0).astype(FLOAT64)
+            if (is_suspect := ~_is_spread_out(sample, spread[large])).any():
+                suspects = large[is_suspect]
+                middle, deviation = _locate_bulk(sample[:, is_suspect], intercept)
+                # Where the sample does not vary, the penalty's unit is the only one at hand.
+                usual = np.maximum(np.where(deviation > 0, deviation, damping > 0), damping)
+                usual *= scale[suspects]
+                outlying = usual < 1 / OUTLYING
+                centre[suspects[outlying]] = middle[outlying]
+                bulk[suspects[outlying]] = np.where(usual > 0, usual, 1)[outlying]
         intercept_ridge = min(damping / intercept_scaling, 1e100) ** 2 * intercept
         reference = np.append((penalised_point(mean, spread) - centre) * scale, 1)[:, None]
         return cls(
@@ -157,19 +162,24 @@ class Scaling(NamedTuple):
         return np.vstack([(slopes / np.where(self.scale > 0, self.scale, 1)).T, at_centre])
 
 
-def _locate_bulk(sample: Doubles, centred: bool) -> tuple[Doubles, Doubles]:
+def _is_spread_out(ordered: Doubles, spread: Doubles) -> NDArray[np.bool_]:
+    """Tell the sorted columns in which most values are too far apart to be a tight bulk."""
+    is_apart = ordered[1:] / 2 - ordered[:-1] / 2 > spread / OUTLYING**1.5
+    return np.asarray(4 * is_apart.sum(axis=0) > 3 * len(is_apart))
+
+
+def _locate_bulk(ordered: Doubles, centred: bool) -> tuple[Doubles, Doubles]:
     """Return one of each column's ordinary values, or else 0, and their usual distance from it.
 
     That is the median. But a sentinel value may fill most of a column, so the median of the
     distinct values takes its place if that is smaller.
     """
-    middle = np.zeros(sample.shape[1])
+    middle = np.zeros(ordered.shape[1])
     if centred:
-        ordered = np.sort(sample, axis=0)
         median, distinct = ordered[len(ordered) // 2], _median_of_distinct(ordered)
         middle = np.where(abs(distinct) < abs(median), distinct, median)
     with np.errstate(over="ignore"):
-        distances = np.sort(abs(sample - middle), axis=0)
+        distances = np.sort(abs(ordered - middle), axis=0)
     positive = np.where(distances > 0, distances, distances[-1])
     return middle, _median_of_distinct(np.sort(positive, axis=0))
 

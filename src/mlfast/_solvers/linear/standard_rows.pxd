@@ -20,7 +20,6 @@ cdef class StandardRows(Pass):
     cdef void add_block(
         self, const RowTile* tile, const double* curvatures, const double* factors,
         double threshold, Py_ssize_t part, Py_ssize_t block, int slot) noexcept nogil
-    cdef void take_powers(self, const RowTile* tile, int power) noexcept nogil
     cdef Py_ssize_t block_start(self, Py_ssize_t block) noexcept nogil
     cdef int store(self, double[:, ::1] vectors, const double[:, :] theta) except -1
     cdef tuple add_up(self, Py_ssize_t vectors, bint blocks)

@@ -6,8 +6,6 @@ triangles of square blocks Σ curvature aᵀa.
 
 import numpy as np
 
-from libc.math cimport fabs
-
 from mlfast._data.table cimport VALUE_WORK, padded, row_stride, row_weight
 from mlfast._runtime.memory cimport scratch, zeros
 from mlfast._runtime.simd.micro_linear cimport PADDING
@@ -123,17 +121,6 @@ cdef class StandardRows(Pass):
             self.table.kernels.gather(tile, rows, weights, &chosen)
             self.table.kernels.add_scatter(&chosen, 0, &self.sums[part, self.block_start(block)])
 
-    cdef void take_powers(self, const RowTile* tile, int power) noexcept nogil:
-        """Replace the tile's values by their magnitudes, or under a power of 2 by their squares."""
-        cdef double* values = tile.values
-        cdef Py_ssize_t i
-        if power == 2:
-            for i in range(tile.count * tile.stride):
-                values[i] *= values[i]
-        else:
-            for i in range(tile.count * tile.stride):
-                values[i] = fabs(values[i])
-
     cdef void merge(self, Py_ssize_t part, Py_ssize_t other, int slot) noexcept nogil:
         cdef Py_ssize_t j
         for j in range(self.used):
@@ -189,7 +176,7 @@ cdef class DenseRows(StandardRows):
                 self.out[first + i] = values[i]
             return
         if self.power:
-            self.take_powers(&tile, self.power)
+            self.table.kernels.take_powers(&tile, self.power == 2)
         self.add_sums(&tile, &self.factors[first], part, 0, slot)
         if self.used == self.part_size:
             self.add_block(&tile, &self.curvatures[first], NULL, 0, part, 0, slot)
