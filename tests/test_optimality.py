@@ -177,6 +177,22 @@ def test_a_sentinel_in_a_group(name, value):
     assert excess(grouped[0], X[:1000], y[:1000]) < 1e-8
 
 
+def test_sentinels_in_several_columns_of_several_classes():
+    rng = np.random.default_rng(6)
+    X = rng.normal(size=(60, 4))
+    y = np.digitize(X.sum(axis=1) + rng.normal(size=60), [-1, 0, 2])
+    for j in range(3):
+        X[rng.random(60) < 0.1, j] = 99_999_999
+    assert excess(mlfast.LogisticRegression().fit(X, y), X, y) < 1e-6
+
+
+def test_one_class_with_the_largest_float32_in_a_cell():
+    X = np.random.default_rng(0).normal(size=(60, 4))
+    X[0, 1] = -3.4e38
+    model = mlfast.OneClassSVM(kernel="linear", nu=0.2).fit(X)
+    assert_allclose(np.append(model.coef_, model.intercept_), 0, atol=1e-6)  # X surrounds 0
+
+
 def test_a_sentinel_is_not_taken_for_separation():
     X, y = with_sentinel(1e12)
     model, clean = (mlfast.LogisticRegression(C=np.inf).fit(a, y) for a in (X, X.clip(None, 20)))

@@ -75,6 +75,16 @@ static void check_combine(RowTile tile) {
     }
 }
 
+static void check_powers(int count, int width) {
+    for (int squared = 0; squared < 2; squared++) {
+        const RowTile tile = fresh_tile(count, width);
+        kernels->take_powers(&tile, squared);
+        for (int i = 0; i < count; i++)
+            for (int j = 0; j < width; j++)
+                EXPECT_NEAR(work[i][j], squared ? x[i][j] * x[i][j] : fabs(x[i][j]), 1e-15);
+    }
+}
+
 static void check_gradients(RowTile tile) {
     const int count = tile.count, width = tile.width;
     const Hypothesis h = {centres, slopes, 0.3, width};
@@ -115,6 +125,7 @@ int main(void) {
             check_scatter(fresh_tile(count, width));
             check_root(fresh_tile(count, width));
             check_combine(fresh_tile(count, width));
+            check_powers(count, width);
             check_gradients(fresh_tile(count, width));
         }
 #endif

@@ -123,7 +123,8 @@ class _LinearClassifier(Classifier):
         self.classes_ = classes.labels
         self.coef_ = classes.widen(fit.coef, split=self._split)
         self.intercept_ = classes.widen(fit.intercept, NEVER, self._split)
-        advice = "Lower C, or raise " + ("max_iter." if fit.n_iter >= limits.max_iter else "tol.")
+        limit = "max_iter" if fit.n_iter >= limits.max_iter else "tol"
+        advice = f"Clip any extreme values in X, lower C, or raise {limit}."
         if fit.separable:
             advice = (
                 "The classes are separable, wholly or in part, so without a penalty the "

@@ -13,8 +13,8 @@ from mlfast._solvers.linear.hinge import Answer, HingeProblem, Iterate
 from mlfast._solvers.linear.optimality import SUM_ROUNDING
 
 # It converges in tens of sweeps, or else very slowly. It has stalled if so many do not halve its
-# least violation.
-IDLE_SWEEPS = 30
+# least violation. A free intercept swings about for longer.
+IDLE_SWEEPS, FREE_IDLE_SWEEPS = 30, 120
 # The penalty on Σβ under a free intercept, as a share of the mean ‖x‖². More shortens every step.
 STIFFNESS = 0.05
 
@@ -27,12 +27,15 @@ def descend(
     arrays = target, lower, upper, np.zeros(len(target)) if ridge is None else ridge
     if intercept_scaling == math.inf:
         descent = DualDescent(table, *arrays, epsilon, STIFFNESS, total)
+        patience = FREE_IDLE_SWEEPS
     else:
         descent = DualDescent(table, *arrays, epsilon, intercept_scaling**2, None)
+        patience = IDLE_SWEEPS
+    judge = partial(_judge, descent, problem, intercept_scaling)
     aim, least, idle = tol / 2, math.inf, 0
-    while idle < IDLE_SWEEPS:
+    while idle < patience:
         violation = descent.sweep(aim)
-        answer = cache(partial(_judge, descent, problem, intercept_scaling))
+        answer = cache(judge) if violation <= aim else judge
         yield Iterate(1, violation, violation <= aim, answer)
         if violation <= aim:  # the gap of a hinge is in proportion to the violation
             shortfall = (gap_tol / max(answer().residual, 1e-100)) ** 2

@@ -14,9 +14,9 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from mlfast._data.types import Doubles
+from mlfast._data.types import Doubles, Matrix
 from mlfast._linalg.vectors import inner
-from mlfast._solvers.linear.optimality import DualPoint, duality_gap, relative
+from mlfast._solvers.linear.optimality import SUM_ROUNDING, DualPoint, duality_gap, relative
 from mlfast._solvers.linear.scaling import Scaling
 
 
@@ -136,10 +136,10 @@ class Rows(Protocol):
 class StandardHinge:
     """The problem of the mean loss, in standardised rows."""
 
-    def __init__(self, problem: HingeProblem, rows: Rows, scaling: Scaling, sizes: Doubles) -> None:
-        """`sizes` tells how many times further out than usual each row lies: mostly 1."""
+    def __init__(self, problem: HingeProblem, rows: Rows, scaling: Scaling, X: Matrix) -> None:
         self.problem, self.span = problem.per_unit()
-        self.original, self.rows, self.scaling, self.sizes = problem, rows, scaling, sizes
+        self.original, self.rows, self.scaling = problem, rows, scaling
+        self.sizes = scaling.row_sizes(X, np.sign(problem.lower + problem.upper))
         self.linear_term = self.problem.total * scaling.origin()[:, None]
 
     def errors(self, theta: Doubles) -> Doubles:
@@ -171,7 +171,8 @@ class StandardHinge:
         beta = problem.balanced(beta) if is_free else beta
         loss, slack = problem.loss_and_slack(errors, beta)
         if is_free:  # the test would shrink some β to mend their sum, and this is what that costs
-            slack += loss * abs(beta.sum() - problem.total) / (abs(beta).sum() or math.inf)
+            rate = loss / (abs(beta).sum() or math.inf) + abs(theta[-1, 0])
+            slack += rate * max(abs(beta.sum() - problem.total) - SUM_ROUNDING * abs(beta).sum(), 0)
         point = self.dual_point(theta, beta, loss, slack)
         objective, gap = duality_gap(self.scaling, theta, point)
         residual = relative(gap, abs(objective) + problem.floor)

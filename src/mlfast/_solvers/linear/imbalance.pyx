@@ -2,6 +2,9 @@
 
 from libc.math cimport INFINITY, fabs
 
+# The bound for a free intercept holds only while the duals nearly balance.
+cdef double LARGEST_SHARE = 0.01
+
 
 def inverse_norm(
     const double[:, :] imbalance not None, const double[:, :] magnitudes not None,
@@ -22,6 +25,8 @@ def inverse_norm(
                 # A free intercept needs duals that sum to 0. Shrinking some by this share gives
                 # that, and moves each other entry by at most the same share of its magnitude.
                 share = max(share, excess / magnitudes[last, a])
+    if share > LARGEST_SHARE:
+        return INFINITY
     with nogil:
         for j in range(last):
             shift = reference[j] if intercept_ridge else 0  # R is diagonal about the reference

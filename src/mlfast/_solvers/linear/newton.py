@@ -235,6 +235,12 @@ class Newton:
         sums /= self.weight
         penalty += sums
         penalty[-1] *= self.scaling.intercept
+        if self.careful and penalty.shape[1] > 1:
+            # Over the classes it sums to 0 but for rounding, which would swamp a class of no
+            # curvature. So each class takes a share of the correction that follows its size.
+            sizes = abs(penalty)
+            shares = sizes / np.maximum(sizes.sum(axis=1, keepdims=True), 1e-300)
+            penalty -= shares * penalty.sum(axis=1, keepdims=True)
         return penalty
 
     def _dual_point(self, point: _Point, step: Doubles) -> DualPoint:

@@ -125,13 +125,22 @@ class Scaling(NamedTuple):
     def has_outliers(self) -> bool:
         return bool(self.bulk.min(initial=1) < 1)
 
-    def row_sizes(self, X: Matrix) -> Doubles:
-        """Return how many times further out than is usual each row lies, or 1 if that is few."""
+    def row_sizes(self, X: Matrix, sides: Doubles | None = None) -> Doubles:
+        """Return how many times further out than is usual each row lies, or 1 if that is few.
+
+        `sides` tells toward which sign each row's loss pushes its score, or is 0 for both. Rows
+        that push a coefficient opposite ways make it tiny, and so do not count as far.
+        """
         sizes = np.ones(X.shape[0])
         for j in np.flatnonzero(self.bulk < 1):
             values = as_dense(X[:, [self.columns[j]]])[:, 0].astype(FLOAT64)
-            deviations = abs(values * self.scale[j] - self.centre[j] * self.scale[j])
-            np.maximum(sizes, deviations / self.bulk[j] / USUAL_SPREAD, out=sizes)
+            deviations = values * self.scale[j] - self.centre[j] * self.scale[j]
+            if sides is not None:
+                furthest = abs(deviations) > abs(deviations).max() / OUTLYING
+                pushes = np.sign(sides * deviations)[furthest]
+                if len(pushes) > 1 and abs(pushes.sum()) < len(pushes):
+                    continue
+            np.maximum(sizes, abs(deviations) / self.bulk[j] / USUAL_SPREAD, out=sizes)
         return sizes
 
     def zeros(self, scores: int = 1) -> Doubles:

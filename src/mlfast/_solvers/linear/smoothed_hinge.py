@@ -23,6 +23,8 @@ FIRST_TOL = 0.01
 IDLE_ROUNDS = 10
 # A round takes a few Newton steps, and the next can mend what this many leave.
 MOST_NEWTON_STEPS = 40
+# The corners are sharpened only after a round that took no more.
+FEW_STEPS = 12
 
 
 class SmoothedHinge:
@@ -96,11 +98,14 @@ def solve_by_multipliers(hinge: StandardHinge, limits: Limits, gap_tol: float) -
         yield Iterate(steps, answer.residual, True, answer._replace)
         done += steps
         before, violations = violations, abs(beta - design.last) / design.give
-        # A far row starts soft. Where others oppose it, it needs the corner of any other row.
+        design.last = beta
+        # A far row starts soft, and may prove to need the corner of any other row.
         is_soft = (violations > before / 2) & (design.give * MAX_SHARPNESS < most_give)
         idle = 0 if answer.residual < best or is_soft.any() else idle + 1
         best = min(best, answer.residual)
-        design.last = beta
-        growth = np.where(is_soft, FAR_SHARPENING, SHARPENING) if solved else 1 / SHARPENING
-        design.give = np.minimum(design.give * growth, most_give)
+        if not solved:
+            design.give /= SHARPENING
+        elif steps <= FEW_STEPS:
+            design.give *= np.where(is_soft, FAR_SHARPENING, SHARPENING)
+            np.minimum(design.give, most_give, out=design.give)
         tol = max(min(tol / 2, FIRST_TOL * answer.residual**2), gap_tol**2 * FIRST_TOL)

@@ -64,12 +64,15 @@ class LinearMachine:
         return self.best.residual <= allowed
 
     def solve(self) -> None:
-        shape = self.table.n_rows, self.table.n_features, self.table.n_values
-        if hessian_is_affordable(*shape):
-            self._follow_central_path()
-        elif self.descend():
-            return
-        elif hessian_is_bearable(*shape):
+        if self.has_cheap_hessian() or not self.descend():
+            self.finish()
+
+    def has_cheap_hessian(self) -> bool:
+        return hessian_is_affordable(self.table.n_rows, self.table.n_features, self.table.n_values)
+
+    def finish(self) -> None:
+        """Solve by a method that takes columns of any sizes."""
+        if hessian_is_bearable(self.table.n_rows, self.table.n_features, self.table.n_values):
             self._follow_central_path()
         else:
             self._use_multipliers()
@@ -77,14 +80,12 @@ class LinearMachine:
     def _follow_central_path(self) -> None:
         table, scaling = self.table, self._scaling(drop_empty=False)
         rows = DenseRows(table, scaling.centre, scaling.scale, True)
-        hinge = StandardHinge(self.problem, rows, scaling, scaling.row_sizes(table.X))
+        hinge = StandardHinge(self.problem, rows, scaling, table.X)
         self._run(InteriorPoint(hinge, table, self.gap_tol).iterates())
 
     def _use_multipliers(self) -> None:
         table, scaling = self.table, self._scaling(drop_empty=self.table.sparse)
-        hinge = StandardHinge(
-            self.problem, rows_of(table, scaling), scaling, scaling.row_sizes(table.X)
-        )
+        hinge = StandardHinge(self.problem, rows_of(table, scaling), scaling, table.X)
         self._run(solve_by_multipliers(hinge, self.limits.after(self.n_iter), self.gap_tol))
 
     def descend(self) -> bool:

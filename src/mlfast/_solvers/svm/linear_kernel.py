@@ -19,7 +19,7 @@ from mlfast._data.table import Table
 from mlfast._data.types import Doubles, Matrix
 from mlfast._kernel.operator import combine_rows
 from mlfast._linalg.vectors import inner
-from mlfast._solvers.linear.classifiers import Objective, hessian_is_affordable
+from mlfast._solvers.linear.classifiers import Objective
 from mlfast._solvers.linear.hinge import HingeProblem
 from mlfast._solvers.linear.newton import Limits
 from mlfast._solvers.linear.optimality import ROUNDED_RESIDUAL
@@ -52,29 +52,38 @@ def solve_linear(
     """Do as `solver.solve`, for the problem's rows of Y. The result has slopes."""
     is_whole = len(problem.rows) == Y.shape[0] and (np.diff(problem.rows) == 1).all()
     X = as_doubles(Y if is_whole else take_rows(Y, problem.rows))
-    hinge, steps = _pose(X, problem, coefs), 0
-    if _suits_pairs(X, hinge):
-        dual = _try_pairs(X, problem, hinge, settings, by_pairs, coefs, residuals)
-        if dual.converged or dual.stopped:
-            return dual
-        steps = dual.steps
-    table = Table(X, None, None, settings.threads)
-    survey = cache(partial(Survey.of, table.X, None, table.threads))
-    budget = settings.max_iter if settings.max_iter >= 0 else steps + MOST_ITERATIONS
-    limits = Limits(settings.tol, budget, settings.threads, settings.watch).after(steps)
+    hinge, table = _pose(X, problem, coefs), Table(X, None, None, settings.threads)
+    survey = cache(partial(Survey.of, X, None, table.threads))
+    budget = settings.max_iter if settings.max_iter >= 0 else MOST_ITERATIONS
+    limits = Limits(settings.tol, budget, settings.threads, settings.watch)
     machine = LinearMachine(table, survey, hinge, Objective(1, True), limits, settings.tol**0.5)
-    machine.solve()
-    best, steps = machine.best, steps + machine.n_iter
-    stopped = machine.stopped and not machine.converged
+    is_wide = not machine.has_cheap_hessian()
+    if is_wide and table.sparse and table.n_rows >= FEWEST_WIDE_ROWS and machine.descend():
+        return _as_dual(machine, 0)
+    steps = 0
+    if is_wide or _suits_pairs(X, hinge):
+        is_limited = settings.max_iter >= 0
+        left = settings._replace(max_iter=budget - machine.n_iter) if is_limited else settings
+        dual = _try_pairs(X, problem, hinge, left, by_pairs, coefs, residuals)
+        if dual.converged or dual.stopped:
+            return dual._replace(steps=dual.steps + machine.n_iter)
+        steps = dual.steps
+        machine.limits = limits.after(steps) if is_limited else limits
+    machine.finish()
+    return _as_dual(machine, steps)
+
+
+def _as_dual(machine: LinearMachine, pair_steps: int) -> Dual:
+    best, stopped = machine.best, machine.stopped and not machine.converged
     return Dual(
-        best.beta,
-        best.errors + best.intercept,
-        best.intercept,
-        steps,
-        machine.converged,
-        stopped,
-        stopped and steps < budget,
-        _as_row(best.coef, X),
+        coefs=best.beta,
+        residuals=best.errors + best.intercept,
+        intercept=best.intercept,
+        steps=pair_steps + machine.n_iter,
+        converged=machine.converged,
+        stopped=stopped,
+        interrupted=stopped and machine.n_iter < machine.limits.max_iter,
+        slopes=_as_row(best.coef, machine.table.X),
     )
 
 
@@ -89,11 +98,10 @@ def _pose(X: Matrix, problem: Problem, start: Doubles | None) -> HingeProblem:
 
 
 def _suits_pairs(X: Matrix, hinge: HingeProblem) -> bool:
+    """Tell whether they are worth a try, though the interior-point method is affordable."""
     m, n = X.shape
     if hinge.epsilon and np.ptp(hinge.target) <= 2 * hinge.epsilon:  # then β = 0, at once
         return True
-    if not hessian_is_affordable(m, n, X.size):
-        return isinstance(X, np.ndarray) or m < FEWEST_WIDE_ROWS
     if m < 2 * n:
         return True
     stiffness = inner(hinge.upper - hinge.lower, squared_norms(X))
