@@ -10,6 +10,7 @@ from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.utils.validation import check_is_fitted
 
+from mlfast._data.types import is_sparse
 from mlfast._validation import check_same_columns
 from mlfast.onnx._check import difference, trial_rows
 from mlfast.onnx._graph import DOUBLE, SINGLE, TEXT, Graph
@@ -72,7 +73,7 @@ def to_onnx(model: Any, X: Any) -> onnx.ModelProto:
         where = type(model).__name__
         export = _export(model, sample, where)
         if export.fault is not None:
-            raise _blame(model, export, where)
+            raise _blame(model, sample, export, where)
     return export.graph
 
 
@@ -93,7 +94,7 @@ def _export(model: Any, sample: Sample, where: str) -> _Export:
 
     graph = Graph(prefix)
     types = {each.dtype for each in sample.inputs if not each.blank} - {TEXT}
-    converter = Converter(graph, SINGLE if types == {SINGLE} else DOUBLE)
+    converter = Converter(graph, SINGLE if types == {SINGLE} else DOUBLE, is_sparse(sample.rows))
     answers = converter.outputs(model, columns_of(*sample.inputs), where)
     outputs = {}
     for method, answer in answers.items():
@@ -123,18 +124,32 @@ def _takes_text(model: Any) -> bool:
     return any(isinstance(value, str) for values in learned for value in values)
 
 
-def _blame(model: Any, export: _Export, where: str) -> TypeError:
-    """Return the error for the innermost step whose own graph is wrong too."""
+def _blame(model: Any, sample: Sample, export: _Export, where: str) -> TypeError:
+    """Return the error for the innermost step whose own graph is wrong too.
+
+    If every step of a pipeline is right alone, it is for the step at which the whole goes wrong.
+    """
     model = unwrapped(model)
     for rows in export.batches:
         for name, step, given in _parts(model, rows):
             inner = f"{where}[{name!r}]"
             try:
-                part = _export(step, Sample(given), inner)
+                own = Sample(given)
+                part = _export(step, own, inner)
             except (TypeError, ValueError):  # it cannot stand alone, as with text beside numbers
                 continue
             if part.fault is not None:
-                return _blame(step, part, inner)
+                return _blame(step, own, part, inner)
+    if isinstance(model, Pipeline):
+        for count, (name, step) in enumerate(model.steps[:-1], 1):
+            try:
+                fault = _export(model[:count], sample, where).fault
+            except (TypeError, ValueError):
+                continue
+            if fault is not None:
+                return refusal(f"{where}[{name!r}]", step, f"after the steps before it, {fault}")
+        name, step = model.steps[-1]
+        return refusal(f"{where}[{name!r}]", step, f"after the steps before it, {export.fault}")
     return refusal(where, model, export.fault)
 
 

@@ -4,6 +4,7 @@ The types and shapes that skl2onnx declares are not always those that come out, 
 is run once to find them.
 """
 
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import onnx
 import sklearn
 from numpy.typing import NDArray
 
-from mlfast.onnx._graph import DOUBLE, OPSET, SINGLE, TEXT, Answers, Graph, Tensor
+from mlfast.onnx._graph import DOUBLE, INTEGER, OPSET, SINGLE, TEXT, Answers, Graph, Tensor
 from mlfast.onnx._models import predicts_labels
 from mlfast.onnx._session import Session
 from mlfast.onnx._table import Table, joined
@@ -28,25 +29,32 @@ METHODS = {
 
 
 def answers_of(graph: Graph, model: Any, table: Table, real: np.dtype[Any]) -> Answers:
+    _check_labels(model)
     # scikit-learn's trees, which have `apply`, round their input to float32 before they compare it.
     x = joined(graph, table, SINGLE if hasattr(model, "apply") else real)
     if x.dtype == TEXT:
         trial = np.full((TRIAL_ROWS, len(table)), "text", TEXT)
     else:
         trial = np.random.default_rng(0).random((TRIAL_ROWS, len(table))).astype(x.dtype)
-    converted = _convert(model, x)
+    converted = _convert(_with_float32_splits(model), x)
     try:
         results = Session(converted).run({converted.graph.input[0].name: trial})
     except Exception as error:  # a runtime's errors have no common base
         raise TypeError(f"skl2onnx's graph for it does not run in {x.dtype}. {error}") from error
 
+    # Many of its graphs fail on a batch of no rows. That gets one, whose results are dropped.
+    rows = graph.row_count(x.name)
+    filler = graph("Slice", trial[:1], [0], graph.cast(graph("Equal", rows, 0), INTEGER))
+    padded = graph("Concat", x.name, filler, axis=0)
+
     answers: Answers = {}
-    for output, name in graph.include(converted, x.name).items():
+    for output, name in graph.include(converted, padded).items():
         candidates = METHODS.get(output, ["predict", "transform"])
         method = next((each for each in candidates if hasattr(model, each)), None)
         if method is None or method in answers or isinstance(results[output], list):
             continue
         answer = _shaped(graph, model, method, name, results[output])
+        answer.name = graph("Slice", answer.name, [0], rows)
         if method != "decision_function":
             answers[method] = answer
         elif scores := _scores(graph, answer, results[output], model.decision_function(trial)):
@@ -54,6 +62,33 @@ def answers_of(graph: Graph, model: Any, table: Table, real: np.dtype[Any]) -> A
     if not answers:
         raise TypeError("it has neither predict nor transform.")
     return answers
+
+
+def _check_labels(model: Any) -> None:
+    """Most converters keep labels in 32 bits, and the check may never reach a rare class."""
+    classes = getattr(model, "classes_", [])
+    for labels in classes if isinstance(classes, list) else [classes]:
+        for label in np.ravel(labels).tolist():
+            if isinstance(label, int | float) and not -(2**31) <= label < 2**31:
+                raise TypeError(
+                    f"skl2onnx may cut its label {label} to 32 bits. Convert the labels to text."
+                )
+
+
+def _with_float32_splits(model: Any) -> Any:
+    """Round histogram boosting's splits down, which keeps every float32 value on its side.
+
+    skl2onnx rounds them to the nearest, and repeated values lie that close to a split.
+    """
+    if not hasattr(model, "_predictors"):
+        return model
+    model = deepcopy(model)
+    for trees in model._predictors:
+        for tree in trees:
+            splits = tree.nodes["num_threshold"]
+            nearest = splits.astype(SINGLE)
+            splits[:] = np.where(nearest > splits, np.nextafter(nearest, -np.inf), nearest)
+    return model
 
 
 def _convert(model: Any, x: Tensor) -> onnx.ModelProto:

@@ -65,6 +65,12 @@ def labels_at(graph: Graph, classes: NDArray[Any], picks: str) -> Tensor:
     return Tensor(graph("Gather", classes, picks), (), classes.dtype)
 
 
+def with_ties_broken(graph: Graph, votes: str, confidences: str) -> str:
+    """Return each class's votes, plus its confidence squeezed to within a third of a vote."""
+    bound = graph("Mul", graph("Add", graph("Abs", confidences), 1.0), 3.0)
+    return graph("Add", votes, graph("Div", confidences, bound))
+
+
 def _transform(graph: Graph, model: Any, x: Tensor, width: int) -> str:
     if hasattr(model, "scale_"):
         return graph("Div", graph("Sub", x.name, model.center_), model.scale_)
@@ -174,8 +180,7 @@ def _classify_by_pairs(graph: Graph, model: Any, z: str) -> Answers:
     wins = graph("Mul", graph.cast(graph("Greater", against, 0.0), DOUBLE), signs)
     votes = graph("Add", graph.reduce("ReduceSum", wins, 2), np.arange(classes, dtype=float))
     total = graph.reduce("ReduceSum", graph("Mul", against, signs), 2)
-    bound = graph("Mul", graph("Add", graph("Abs", total), 1.0), 3.0)
-    scores = graph("Add", votes, graph("Div", total, bound))
+    scores = with_ties_broken(graph, votes, total)
     answers = _classify(graph, model, scores if model.break_ties else votes)
     if getattr(model, "decision_function_shape", "") == "ovo":
         return answers | {"decision_function": Tensor(z, (classes * (classes - 1) // 2,))}

@@ -15,7 +15,10 @@ from mlfast.onnx._graph import DOUBLE, SINGLE, Graph, Tensor
 
 
 def _standard(graph: Graph, scaler: Any, x: Tensor) -> Tensor:
-    return _shifted_and_scaled(graph, x, scaler.mean_ if scaler.with_mean else None, scaler.scale_)
+    """Unlike the other scalers, it rounds its constants to the input's type."""
+    mean = scaler.mean_.astype(x.dtype) if scaler.with_mean else None
+    scale = scaler.scale_.astype(x.dtype) if scaler.with_std else None
+    return _shifted_and_scaled(graph, x, mean, scale)
 
 
 def _robust(graph: Graph, scaler: Any, x: Tensor) -> Tensor:
@@ -39,7 +42,12 @@ def _shifted_and_scaled(graph: Graph, x: Tensor, centre: Any, scale: Any) -> Ten
 
 
 def _apply(graph: Graph, operation: str, x: Tensor, row: Any) -> Tensor:
-    return Tensor(graph(operation, x.name, np.asarray(row, x.dtype)), x.shape, x.dtype)
+    """Follow NumPy's `x -= row`, which computes in the wider type and rounds to x's."""
+    wider = np.result_type(x.dtype, row)
+    if wider == x.dtype:
+        return Tensor(graph(operation, x.name, np.asarray(row, wider)), x.shape, x.dtype)
+    result = graph(operation, graph.cast(x.name, wider), np.asarray(row, wider))
+    return Tensor(graph.cast(result, x.dtype), x.shape, x.dtype)
 
 
 def _clipped(graph: Graph, x: Tensor, low: float, high: float) -> Tensor:

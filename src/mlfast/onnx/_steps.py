@@ -4,7 +4,7 @@ mlfast writes its own estimators and scikit-learn's common steps, by their exact
 subclass may compute something else. skl2onnx is asked for the rest.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -18,11 +18,11 @@ from sklearn.pipeline import FeatureUnion, Pipeline
 
 from mlfast._estimator.constant import ConstantClassifier
 from mlfast.grouped import GroupedModel
-from mlfast.onnx import _encoders, _foreign, _imputer, _models
-from mlfast.onnx._graph import DOUBLE, Answers, Graph, Tensor
+from mlfast.onnx import _encoders, _foreign, _imputer, _jumps, _models
+from mlfast.onnx._graph import Answers, Graph, Tensor
 from mlfast.onnx._preprocessing import TRANSFORMERS
-from mlfast.onnx._table import Table, columns_of, joined, numbers
-from mlfast.onnx._wrappers import WRAPPERS
+from mlfast.onnx._table import Column, Table, columns_of, float_type, joined, numbers
+from mlfast.onnx._wrappers import MISCONVERTED, WRAPPERS
 
 # These take text as well as numbers.
 BY_COLUMN = {
@@ -63,13 +63,15 @@ class Converter:
 
     Attributes
     ----------
-    real : the type of the numbers that pass between steps
+    real : the type of the outputs, and of the numbers that skl2onnx's steps take
+    sparse : whether the model is given sparse rows
     used_skl2onnx : whether a step came from skl2onnx, which keeps many constants in float32
     """
 
-    def __init__(self, graph: Graph, real: np.dtype[Any]) -> None:
+    def __init__(self, graph: Graph, real: np.dtype[Any], sparse: bool = False) -> None:
         self.graph = graph
         self.real = real
+        self.sparse = sparse
         self.used_skl2onnx = False
 
     def outputs(self, model: Any, table: Table, where: str) -> Answers:
@@ -81,7 +83,7 @@ class Converter:
         answers = self.predict(model, table, where)
         for method, answer in answers.items():
             if method != "predict" or not _models.predicts_labels(model):
-                answers[method] = self._rounded(answer)
+                answers[method] = self._rounded(answer, self.real)
         return answers
 
     def transform(self, model: Any, table: Table, where: str) -> Table:
@@ -97,17 +99,20 @@ class Converter:
                 return self._side_by_side(model, table, where)
             if isinstance(model, SelectorMixin):
                 return _selected(model, table)
+            _jumps.check_exact(model, table)
             if type(model) in BY_COLUMN:
                 return BY_COLUMN[type(model)](self.graph, model, table)
+            dtype = float_type(table)
             if type(model) in TRANSFORMERS:
-                x = Tensor(numbers(self.graph, table, self.real), (len(table),), self.real)
+                x = Tensor(numbers(self.graph, table, dtype), (len(table),), dtype)
                 result = TRANSFORMERS[type(model)](self.graph, model, x)
             else:
                 answers = self._single_step(model, table)
                 if "transform" not in answers:
                     raise TypeError("its graph predicts, and does not transform.")
                 result = answers["transform"]
-            return columns_of(self._rounded(result))
+            columns = columns_of(self._rounded(result, dtype))
+            return _jumps.marked(model, table, columns, self.sparse)
 
     def predict(self, model: Any, table: Table, where: str) -> Answers:
         model = unwrapped(model)
@@ -119,12 +124,15 @@ class Converter:
                 return self.predict(last, table, f"{where}[{last_name!r}]")
             if isinstance(model, RFE):
                 return self.predict(model.estimator_, _selected(model, table), where)
-            if type(model) in WRAPPERS and _holds_mlfast(model):
+            if type(model) in WRAPPERS and (
+                _is_or_holds(model, _needs_own_nodes) or _is_or_holds(model, _jumps.jumps)
+            ):
 
                 def convert(member: Any, columns: Table) -> Answers:
                     return self.predict(member, columns, f"{where}'s {type(member).__name__}")
 
                 return WRAPPERS[type(model)](self.graph, model, table, convert)
+            _jumps.check_exact(model, table)
             return self._single_step(model, table)
 
     def _single_step(self, model: Any, table: Table) -> Answers:
@@ -135,6 +143,8 @@ class Converter:
         if _is_mlfast(model) or type(model) in LINEAR_MODELS:
             x = Tensor(numbers(self.graph, table), (len(table),))
             return _models.answers_of(self.graph, model, x)
+        if not _jumps.jumps(model) and _is_or_holds(model, _jumps.jumps):
+            raise TypeError("it holds a step whose answer jumps, which skl2onnx may misplace.")
         self.used_skl2onnx = True
         return _foreign.answers_of(self.graph, model, table, self.real)
 
@@ -144,15 +154,17 @@ class Converter:
             inner = f"{where}[{name!r}]"
             part = self.transform(step, [table[j] for j in places], inner)
             if (weight := (model.transformer_weights or {}).get(name)) is not None:
-                weighted = self.graph("Mul", numbers(self.graph, part), float(weight))
-                part = columns_of(self._rounded(Tensor(weighted, (len(part),), DOUBLE)))
+                dtype = float_type(part)
+                product = self.graph("Mul", numbers(self.graph, part, dtype), dtype.type(weight))
+                weighted = Tensor(product, (len(part),), dtype)
+                part = [Column(weighted, j, None, old.rounded_by) for j, old in enumerate(part)]
             result += part
         return result
 
-    def _rounded(self, values: Tensor) -> Tensor:
-        if values.dtype.kind != "f" or values.dtype == self.real:
+    def _rounded(self, values: Tensor, dtype: np.dtype[Any]) -> Tensor:
+        if values.dtype.kind != "f" or values.dtype == dtype:
             return values
-        return Tensor(self.graph.cast(values.name, self.real), values.shape, self.real)
+        return Tensor(self.graph.cast(values.name, dtype), values.shape, dtype)
 
 
 def unwrapped(model: Any) -> Any:
@@ -209,9 +221,13 @@ def _is_mlfast(model: Any) -> bool:
     return type(model).__module__.startswith("mlfast.")
 
 
-def _holds_mlfast(value: Any) -> bool:
+def _needs_own_nodes(model: Any) -> bool:
+    return _is_mlfast(model) or type(model) in MISCONVERTED
+
+
+def _is_or_holds(value: Any, test: Callable[[Any], bool]) -> bool:
     if isinstance(value, list | tuple):
-        return any(map(_holds_mlfast, value))
+        return any(_is_or_holds(each, test) for each in value)
     if isinstance(value, type) or not hasattr(value, "get_params"):
         return False
-    return _is_mlfast(value) or _holds_mlfast([*value.get_params(deep=False).values()])
+    return test(value) or _is_or_holds([*value.get_params(deep=False).values()], test)

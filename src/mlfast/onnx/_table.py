@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from mlfast.onnx._graph import DOUBLE, TEXT, Graph, Tensor
+import numpy as np
+
+from mlfast.onnx._graph import DOUBLE, SINGLE, TEXT, Graph, Tensor
 
 
 @dataclass(eq=False)
@@ -27,11 +29,15 @@ class Input(Tensor):
 
 
 class Column(NamedTuple):
-    """`tensor[:, place]`. If that is an input's column with its gaps filled, `source` is that."""
+    """`tensor[:, place]`. If that is an input's column with its gaps filled, `source` is that.
+
+    `rounded_by` names a step that may have left its last bits different from the model's.
+    """
 
     tensor: Tensor
     place: int
     source: "Column | None" = None
+    rounded_by: str = ""
 
     @property
     def is_text(self) -> bool:
@@ -44,9 +50,9 @@ class Column(NamedTuple):
             self.tensor.dtype = TEXT
 
     def note_levels(self, levels: list[Any]) -> None:
-        tensor, place, _ = self.source or self
-        if isinstance(tensor, Input):
-            tensor.levels.setdefault(place, levels)
+        origin = self.source or self
+        if isinstance(origin.tensor, Input):
+            origin.tensor.levels.setdefault(origin.place, levels)
 
     def note_gap(self, marker: Any) -> None:
         if isinstance(self.tensor, Input):
@@ -58,6 +64,12 @@ Table = list[Column]
 
 def columns_of(*tensors: Tensor) -> Table:
     return [Column(tensor, place) for tensor in tensors for place in range(tensor.shape[0])]
+
+
+def float_type(table: Table) -> np.dtype[Any]:
+    """Return the type that NumPy would join the columns' numbers in."""
+    floats = {column.tensor.dtype for column in table} & {SINGLE, DOUBLE}
+    return SINGLE if floats == {SINGLE} else DOUBLE
 
 
 def numbers(graph: Graph, table: Table, dtype: Any = DOUBLE) -> str:

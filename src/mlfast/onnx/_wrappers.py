@@ -5,6 +5,7 @@ Sums are taken in scikit-learn's order, so that tied classes stay tied.
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from sklearn.base import is_classifier
 
 from mlfast.onnx._calibration import calibrated, method_calibrated, normalised, with_complement
 from mlfast.onnx._graph import DOUBLE, INTEGER, Answers, Graph, Tensor
-from mlfast.onnx._models import labels_at
+from mlfast.onnx._models import labels_at, with_ties_broken
 from mlfast.onnx._table import Table, columns_of
 
 # Adds the nodes of a model that the wrapper holds.
@@ -72,6 +73,7 @@ def _stacking(graph: Graph, model: Any, table: Table, convert: Convert) -> Answe
     for member, method in zip(model.estimators_, methods, strict=True):
         answer = _answer(convert(member, table), method)
         columns = columns_of(Tensor(graph.as_matrix(answer), answer.shape or (1,), answer.dtype))
+        columns = [column._replace(rounded_by=type(member).__name__) for column in columns]
         redundant = method == "predict_proba" and len(model.classes_) == 2
         features += columns[1:] if redundant else columns
     results = convert(model.final_estimator_, features + table if model.passthrough else features)
@@ -109,6 +111,38 @@ def _one_against_rest(graph: Graph, model: Any, table: Table, convert: Convert) 
         lone = members[0]["decision_function"]
         results["decision_function"] = lone if len(members) == 1 else Tensor(scores, (count,))
     return results
+
+
+def _one_against_one(graph: Graph, model: Any, table: Table, convert: Convert) -> Answers:
+    has_scores = hasattr(model.estimators_[0], "decision_function")
+    method = "decision_function" if has_scores else "predict_proba"
+    count = len(model.classes_)
+    votes: list[list[str]] = [[] for _ in range(count)]
+    confidences: list[list[str]] = [[] for _ in range(count)]
+    for member, (i, j) in zip(model.estimators_, combinations(range(count), 2), strict=True):
+        answers = convert(member, table)
+        vote = _vote(graph, answers, 2)
+        votes[i].append(graph.columns(vote, [0]))
+        votes[j].append(graph.columns(vote, [1]))
+        confidence = _second_class(graph, _answer(answers, method))
+        confidences[i].append(graph("Neg", confidence))
+        confidences[j].append(confidence)
+    scores = with_ties_broken(
+        graph,
+        graph.side_by_side([_sum(graph, each) for each in votes]),
+        graph.side_by_side([_sum(graph, each) for each in confidences]),
+    )
+    if count > 2:
+        return {
+            "predict": _best(graph, model, scores),
+            "decision_function": Tensor(scores, (count,)),
+        }
+    second = graph.columns(scores, 1)
+    picks = graph.cast(graph("Greater", second, 0.0 if has_scores else 0.5), INTEGER)
+    return {
+        "predict": labels_at(graph, model.classes_, picks),
+        "decision_function": Tensor(second, ()),
+    }
 
 
 def _thresholded(graph: Graph, model: Any, table: Table, convert: Convert) -> Answers:
@@ -194,9 +228,12 @@ WRAPPERS: dict[type, Callable[[Graph, Any, Table, Convert], Answers]] = {
     ensemble.VotingRegressor: _voting,
     ensemble.StackingClassifier: _stacking,
     ensemble.StackingRegressor: _stacking,
+    multiclass.OneVsOneClassifier: _one_against_one,
     multiclass.OneVsRestClassifier: _one_against_rest,
     model_selection.FixedThresholdClassifier: _thresholded,
     model_selection.TunedThresholdClassifierCV: _thresholded,
     multioutput.MultiOutputClassifier: _each_target,
     multioutput.MultiOutputRegressor: _each_target,
 }
+# skl2onnx's graphs for these give wrong labels, whatever they hold.
+MISCONVERTED = {multiclass.OneVsOneClassifier, model_selection.TunedThresholdClassifierCV}
