@@ -348,10 +348,67 @@ def test_an_index_that_vouches_for_the_rows_must_agree():
         slope(table[["a"]], other_rows)
 
 
-def test_arrays_from_two_runs_of_a_merge_are_refused():
-    table = merged(dd.from_pandas(ROWS, 4))
-    with pytest.raises(ValueError, match="persisted apart"):
+def as_array(frame):
+    return frame.to_dask_array(lengths=True)
+
+
+@pytest.mark.parametrize(
+    "reorder",
+    [
+        merged,
+        lambda table: table.sort_values("k"),
+        lambda table: table.shuffle("k"),
+        lambda table: table.set_index("k"),
+    ],
+)
+def test_arrays_of_frames_that_were_persisted_apart_are_right_or_refused(reorder):
+    table = reorder(dd.from_pandas(ROWS, 4))
+    rows, column = table[["a"]].persist(), table.t.persist()
+    for pair in (rows.values, column.values), (rows.values, column), (rows, as_array(column) * 1):
+        try:
+            outcome = slope(*pair)
+        except ValueError as error:
+            outcome = str(error)
+        assert outcome == pytest.approx(3) or "persisted apart" in str(outcome)
+
+
+def test_arrays_of_frames_with_one_index_are_fitted():
+    table = dd.from_pandas(ROWS, 4)
+    for one in table[table.k > 3], table.sort_values("id"), merged(table).persist():
+        assert slope(one[["a"]].persist().values, one.t.persist().values) == pytest.approx(3)
+
+
+@pytest.mark.parametrize("step", ["sort_values", "set_index", "drop_duplicates"])
+def test_persisted_arrays_that_show_a_shuffle_are_refused(step):
+    table = getattr(dd.from_pandas(ROWS, 4), step)("k")
+    with pytest.raises(ValueError, match="persisted apart after a shuffle"):
         slope(table[["a"]].values.persist(), table.t.values.persist())
+
+
+def test_persisted_arrays_that_may_hide_a_shuffle_give_a_warning():
+    table = dd.from_pandas(ROWS, 4)
+    with pytest.warns(UserWarning, match="persisted apart"):
+        slope(merged(table)[["a"]].values.persist(), merged(table).t.values.persist())
+    ordered = table.sort_values("k")
+    with pytest.warns(UserWarning, match="persisted apart"):
+        slope(ordered[["a"]].values.astype("f4").persist(), ordered.t.values.persist())
+    for safe in table[table.k > 3], table.persist().rename(columns={"id": "number"}):
+        with pytest.warns(UserWarning, match="persisted apart"):
+            found = slope(safe[["a", "k"]].values.persist(), safe.t.values.persist())
+        assert found == pytest.approx(3)
+
+
+@pytest.mark.filterwarnings("error")
+def test_persisted_arrays_of_one_run_are_fitted(tmp_path):
+    table = dd.from_pandas(ROWS, 4)
+    for one in table, table.persist(), merged(table).persist():
+        rows, column = as_array(one[["a"]]), as_array(one.t)
+        assert slope(rows.persist(), column.persist()) == pytest.approx(3)
+        assert slope(*dask.persist(rows, column)) == pytest.approx(3)
+    table.to_parquet(tmp_path)
+    files = dd.read_parquet(tmp_path)
+    for one in table, files[files.k > 3], dd.read_parquet(tmp_path, filters=[("k", ">", 3)]):
+        assert slope(one[["a", "k"]].values.persist(), one.t.values.persist()) == pytest.approx(3)
 
 
 @pytest.mark.parametrize(

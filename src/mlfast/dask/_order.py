@@ -5,10 +5,12 @@ the order from any shuffle depends on the number of partitions, which Dask's opt
 for each selection of columns. So rows are paired by position only if they pass through the same
 shuffles in one graph. Otherwise an index must vouch for them.
 
-A persisted frame has forgotten its graph, so two that were persisted apart may hide such runs.
+A persisted frame has forgotten its graph, so two that were persisted apart may hide such runs. A
+persisted array has no index either: only its name and its memory say where it came from.
 """
 
 import re
+import warnings
 from collections import defaultdict
 from typing import Any
 
@@ -22,8 +24,10 @@ from dask.delayed import delayed
 SHUFFLE = re.compile(r"(^|-)((disk|p2p|task|simple)shuffle|hashjoinp2p|broadcastjoin)-")
 # A persisted frame is named after its last run of blockwise steps. These start at the source.
 UNSHUFFLED = re.compile(r"read[-_]|frompandas-")
-# An array that was made from a frame. Every shuffle ends by selecting its columns.
+# An array that was made from a frame. Every shuffle ends by selecting columns, as a filter does.
 MAYBE_SHUFFLED_ARRAY = re.compile(r"getitem-(.*-)?values-")
+# The last steps of sort_values, set_index and drop_duplicates. Other shuffles leave no such trace.
+SHUFFLED = re.compile(r"getitem-(operation-(getitem|sort_index)|_call_with_list_arg)-")
 # Blocks that were each numbered from 0 share some of their lowest labels, even after a filter.
 LABELS_COMPARED = 1000
 ADVICE = (
@@ -60,17 +64,45 @@ def _check_persisted(X: Any, column: Any, name: str) -> bool:
     held, other = _persisted(X), _persisted(column)
     if not held or not other or held.keys() & other.keys():
         return False
-    if any(UNSHUFFLED.match(_layer(key)) for key in held | other):
+    if _is_named(UNSHUFFLED, held | other):
         return False
     framed = is_frame(X) and is_frame(column)
     if any(map(_is_future, (held | other).values())):
         return framed  # on a cluster, shuffles into the same partitions repeat their order
-    if framed and (_share_indexes(held, other) or _index_names_rows(X)):
-        return True
+    if not all(map(is_pandas, (held | other).values())):
+        _check_persisted_arrays(held, other, name)
+        return False
+    if _share_indexes(held, other):
+        return framed
+    if _index_names_rows(X) if framed else _have_same_labels(held | other):
+        return framed
     raise ValueError(
-        f"X and {name} were persisted apart, and have no index that tells the rows apart. After a "
+        f"X and {name} were persisted apart, and no index shows that their rows match. After a "
         f"shuffle or a merge, they need not be in the same order. {ADVICE}"
     )
+
+
+def _check_persisted_arrays(held: dict[Any, Any], other: dict[Any, Any], name: str) -> None:
+    """Refuse blocks that show two runs of a shuffle, and warn of those that look as if they may."""
+    if _buffers(held).keys() & _buffers(other).keys():
+        return
+    shuffled = [_is_named(SHUFFLED, parts) for parts in (held, other)]
+    selected = [
+        _is_named(MAYBE_SHUFFLED_ARRAY, parts) or any(map(is_pandas, parts.values()))
+        for parts in (held, other)
+    ]
+    # Only X's name is proof: one column of a renamed frame is named like one of a sorted frame.
+    if shuffled[0] and selected[1]:
+        raise ValueError(
+            f"X and {name} were persisted apart after a shuffle, so their rows need not be in the "
+            f"same order. {ADVICE}"
+        )
+    if any(shuffled) or all(selected):
+        warnings.warn(
+            f"X and {name} were persisted apart, and are matched by position. If a shuffle or a "
+            f"merge came before that, their rows may be paired wrongly. {ADVICE}",
+            stacklevel=2,
+        )
 
 
 def check_block_order(X: Any, column: Any, name: str, same_index: bool) -> None:
@@ -135,12 +167,26 @@ def _reordering_merges(collection: Any) -> set[str]:
 
 
 def _persisted(collection: Any) -> dict[Any, Any]:
-    """Return the computed partitions of frames, or their futures, that a graph starts from."""
-    graph = collection.__dask_graph__()
-    if is_frame(collection):
-        return {key: part for key, part in graph.items() if is_pandas(part) or _is_future(part)}
-    parts = {key: graph[key] for key in graph if MAYBE_SHUFFLED_ARRAY.match(_layer(key))}
-    return {key: part for key, part in parts.items() if isinstance(part, np.ndarray)}
+    """Return the computed partitions or futures that a graph starts from, or else its arrays."""
+    graph = dict(collection.__dask_graph__())
+    frames = {key: part for key, part in graph.items() if is_pandas(part) or _is_future(part)}
+    return frames or {key: part for key, part in graph.items() if isinstance(part, np.ndarray)}
+
+
+def _is_named(pattern: re.Pattern[str], parts: dict[Any, Any]) -> bool:
+    return any(pattern.match(_layer(key)) for key in parts)
+
+
+def _buffers(parts: dict[Any, Any]) -> dict[int, Any]:
+    """Return the arrays that own the blocks' memory, by identity. Two runs have none in common."""
+    owners = {}
+    for part in parts.values():
+        columns = [c for _, c in part.items()] if isinstance(part, pd.DataFrame) else [part]
+        for values in map(np.asarray, columns):
+            owner = values if values.base is None else values.base
+            if values.size:
+                owners[id(owner)] = owner
+    return owners
 
 
 def _is_future(value: Any) -> bool:
@@ -157,14 +203,32 @@ def _share_indexes(held: dict[Any, Any], other: dict[Any, Any]) -> bool:
     )
 
 
+def _have_same_labels(parts: dict[Any, Any]) -> bool:
+    """Tell whether persisted frames have one index, in which each label belongs to one row."""
+    frames = defaultdict(list)
+    for key in sorted(parts):
+        frames[_layer(key)].append(parts[key])
+    first, *rest = (
+        blocks[0].index.append([block.index for block in blocks[1:]]) for blocks in frames.values()
+    )
+    return all(map(first.equals, rest)) and all(
+        _labels_name_rows([*map(_lowest_labels, blocks)], known_divisions=False)
+        for blocks in frames.values()
+    )
+
+
 def _index_names_rows(frame: Any) -> bool:
     """Tell whether each label belongs to one row, and not to a place, as after a merge."""
     blocks = frame.to_delayed(optimize_graph=False)
     lowest = delayed([*map(delayed(_lowest_labels), blocks)]).compute()
+    return _labels_name_rows(lowest, frame.known_divisions)
+
+
+def _labels_name_rows(lowest: list[Any], known_divisions: bool) -> bool:
     if any(labels is None for labels in lowest):
         return False
     numbered = [labels for labels in lowest if len(labels)]
-    if frame.known_divisions or not numbered:
+    if known_divisions or not numbered:
         return True
     return len(numbered) > 1 and bool(pd.Index(np.concatenate(numbered)).is_unique)
 
