@@ -195,3 +195,14 @@ def test_time_that_runs_out_in_calibration_leaves_useful_probabilities(
     assert model.score(X, labels) >= whole.score(X, labels) - 0.02
     ours, best = (log_loss(labels, each.predict_proba(X)) for each in (model, whole))
     assert ours < 1.15 * best
+
+
+@pytest.mark.parametrize("kind", ["measurements", "ratings", "float32"])
+def test_probabilities_do_not_follow_the_last_bits_or_the_order_of_the_rows(kind):
+    rng = np.random.default_rng(0)
+    A = rng.integers(1, 5, (120, 3)) / 3 if kind == "ratings" else rng.normal(size=(120, 3))
+    A = A.astype(np.float32 if kind == "float32" else float)
+    labels = A[:, 0] + rng.normal(size=120) > A.mean()
+    expected = calibrated(tol=1e-8).fit(A, labels).predict_proba(A)
+    found = calibrated(tol=1e-8).fit(np.nextafter(A, 9)[::-1], labels[::-1]).predict_proba(A)
+    np.testing.assert_allclose(found, expected, atol=1e-4)

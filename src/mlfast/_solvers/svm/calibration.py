@@ -17,7 +17,13 @@ from mlfast._runtime.blas import blas_call
 from mlfast._runtime.pool import parallel_map
 from mlfast._solvers.probabilities import log_softmax
 from mlfast._solvers.svm.duals import fit_classes
-from mlfast._solvers.svm.folds import FOLDS, count_observations, held_out_shares, sample_by_class
+from mlfast._solvers.svm.folds import (
+    FOLDS,
+    count_observations,
+    held_out_shares,
+    in_stable_order,
+    sample_by_class,
+)
 from mlfast._solvers.svm.machine import Machine
 from mlfast._solvers.svm.problem import Dual, DualSettings
 from mlfast._solvers.svm.training_set import Trainer
@@ -72,7 +78,7 @@ def calibrate(
     """
     rows, repeats = trainer.rows, trainer.rows.repeats
     totals = repeats.totals(weights / weights.max())
-    used = np.flatnonzero(totals)
+    used = in_stable_order(trainer, codes, np.flatnonzero(totals))
     totals, first = totals[used], repeats.first[used]
     labels = np.unique(codes[first], return_inverse=True)[1]
     counts, class_totals = count_observations(trainer, weights, used), np.bincount(labels, totals)

@@ -7,9 +7,11 @@ separate them would flatter the machine.
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
-from mlfast._data.types import Doubles, Indices
+from mlfast._data.types import Doubles, Indices, is_sparse
 from mlfast._solvers.svm.repeats import Repeats
 from mlfast._solvers.svm.training_set import Trainer
 
@@ -24,6 +26,23 @@ AMBIGUOUS_SHARE = 0.15
 SAMPLE_ROWS = 256
 # A count beyond this changes no probability, and would not be exact as a float for much longer.
 LARGEST_COUNT = 1e9
+
+
+def in_stable_order(trainer: Trainer, codes: Indices, used: Indices) -> Indices:
+    """Shuffle distinct rows in a way that depends neither on their places nor on their last bits.
+
+    Their hashes change with any bit. Their ranks along a fixed direction change only where two
+    rows all but tie, and then only those two trade places.
+    """
+    if not trainer.kernel.takes_rows:
+        return used
+    X: Any = trainer.rows.X
+    first = trainer.rows.repeats.first[used]
+    rng = np.random.default_rng(0)
+    direction = rng.uniform(-1, 1, X.shape[1]) / X.shape[1]  # short, so that no sum overflows
+    heights = X @ direction if is_sparse(X) else np.einsum("ij,j->i", X, direction)
+    ranked = used[np.lexsort((heights[first], codes[first]))]
+    return rng.permutation(ranked)
 
 
 def count_observations(trainer: Trainer, weights: Doubles, used: Indices) -> Doubles:
