@@ -360,6 +360,7 @@ def keyed(keys, frame=pd.DataFrame):
 
 DAYS = pd.date_range("2024-01-01", periods=2)
 ZONED = [datetime(2024, 1, day, tzinfo=UTC) for day in (1, 2)]
+BINS, DAY_BINS = pd.interval_range(0, 2), pd.interval_range(DAYS[0], periods=2)
 
 
 @pytest.mark.parametrize(
@@ -373,6 +374,13 @@ ZONED = [datetime(2024, 1, day, tzinfo=UTC) for day in (1, 2)]
         (keyed(np.float32([0.1, 0.2])), keyed([0.1, 0.2]), ("float32", "float64")),
         (keyed(np.float32([1, 2**24 + 1])), keyed([1, 2**24 + 1]), ("float32", "int")),
         (keyed([Decimal("0.1"), Decimal("0.2")]), keyed([0.1, 0.2]), ("Decimal", "float64")),
+        (keyed(BINS), keyed(BINS.set_closed("left")), ("Interval.*right", "Interval.*left")),
+        (keyed(pd.Categorical(BINS)), keyed(DAY_BINS), ("Interval.number", "Interval.naive")),
+        (
+            keyed(DAY_BINS),
+            keyed(pd.interval_range(ZONED[0], periods=2)),
+            ("Interval.naive", "Interval.zoned"),
+        ),
     ],
 )
 def test_keys_of_another_type_are_refused(first, second, types, tmp_path):
@@ -390,6 +398,7 @@ def test_keys_of_another_type_are_refused(first, second, types, tmp_path):
     [
         ([1, 2], np.float32([1, 2, 2.5])),
         (np.float32([0.5, 2]), [0.5, 2, 7]),
+        (BINS, pd.interval_range(0.0, 3.0)),
         ([date(2024, 1, 1), date(2024, 1, 2)], pd.date_range("2024-01-01", periods=3)),
         (ZONED, pd.date_range("2024-01-01 09:00", periods=3, tz="Asia/Tokyo")),
     ],

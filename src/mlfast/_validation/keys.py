@@ -139,8 +139,7 @@ def plain_key(key: Any) -> Any:
 def _type_name(key: Any) -> str:
     """Name a key's type, alike for all the containers in which it may come."""
     if isinstance(key, tuple):
-        parts = ("number" if name in NUMBERS else name for name in map(_type_name, key))
-        return f"tuple of ({', '.join(parts)})"
+        return f"tuple of ({', '.join(map(_part_name, key))})"
     if isinstance(key, date | np.datetime64 | time):
         zoned = isinstance(key, datetime | time) and key.tzinfo is not None
         return f"{'zoned' if zoned else 'naive'} {'time' if isinstance(key, time) else 'datetime'}"
@@ -154,7 +153,14 @@ def _type_name(key: Any) -> str:
         return "str" if isinstance(key, str) else "bytes"
     if hasattr(key, "freqstr"):  # a pandas Period
         return f"Period[{key.freqstr}]"
+    if hasattr(key, "closed_left"):  # a pandas Interval
+        return f"Interval[{_part_name(key.left)}, {key.closed}]"
     return type(key).__name__
+
+
+def _part_name(part: Any) -> str:
+    name = _type_name(part)
+    return "number" if name in NUMBERS else name
 
 
 def _type_names(keys: Collection[Any] | NDArray[Any]) -> list[str]:
