@@ -159,6 +159,15 @@ def test_labelled_widths_are_saved_with_their_labels(tmp_path):
     assert_array_equal(mlfast.load(tmp_path / "model").fit(table, TARGETS).gamma_, IN_ORDER)
 
 
+def test_widths_with_default_labels_are_saved_with_them(tmp_path):
+    numbered = pd.DataFrame(X, columns=[3, 1, 0, 2])
+    mlfast.save(fitted("SVR", numbered, gamma=pd.Series(IN_ORDER)), tmp_path / "model")
+    model = mlfast.load(tmp_path / "model")
+    assert_array_equal(model.fit(numbered, TARGETS).gamma_, np.take(IN_ORDER, [3, 1, 0, 2]))
+    for rows in X, pd.DataFrame(COLUMNS):
+        assert_array_equal(model.fit(rows, TARGETS).gamma_, IN_ORDER)
+
+
 def test_groups_match_widths_by_name():
     table = pd.DataFrame({"key": LABELS} | COLUMNS)
     model = mlfast.GroupedModel(mlfast.KernelRidge(gamma=WIDTHS), "key", fallback="all")

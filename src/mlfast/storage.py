@@ -222,10 +222,10 @@ class _Encoder:
             if not isinstance(parameters.get(name), int | np.integer | str | None):
                 del parameters[name]
         for name in WIDTHS:  # a later fit matches them with the columns by name
-            if has_own_labels(value := parameters.get(name)) and hasattr(value, "iloc"):
-                parameters[name] = dict(
-                    zip(map(str, value.index), np.ravel(value).tolist(), strict=True)
-                )
+            if hasattr(value := parameters.get(name), "iloc"):
+                # As integers, pandas' default labels still serve an X with other labels or none.
+                labels = map(str, value.index) if has_own_labels(value) else range(len(value))
+                parameters[name] = dict(zip(labels, np.ravel(value).tolist(), strict=True))
         node = {
             "class": type(estimator).__name__,
             "parameters": {k: self.encode(v, f"{where}.{k}") for k, v in parameters.items()},
