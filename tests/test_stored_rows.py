@@ -111,6 +111,28 @@ def test_only_partial_fit_keeps_rows_that_their_moments_would_show(rows, n, grou
     assert_allclose(model.predict(keyed), LinearRegression().fit(X[rows], y[rows]).predict(X))
 
 
+@pytest.mark.parametrize("route", ["dense", "sparse", "groups", "dask"])
+@pytest.mark.parametrize("cause", ["equal rows", "one heavy row"])
+def test_a_mean_that_is_a_row_is_not_stored(cause, route, tmp_path):
+    X, y, weights = table(6, 3)
+    if cause == "equal rows":
+        X[:] = X[2]
+    else:
+        weights[2] = 1e20
+    model, given = Ridge(), sparse.csr_array(X) if route == "sparse" else X
+    if route == "groups":
+        model, given = GroupedModel(model, 0), np.c_[np.zeros(6), X]
+    if route == "dask":
+        blocks = pytest.importorskip("dask.array").from_array(X, (2, 3))
+        pytest.importorskip("mlfast.dask").fit(model, blocks, y, weights)
+    else:
+        model.fit(given, y, weights)
+    assert not stored_values(model, np.append(X, y), tmp_path)
+    assert_allclose(model.predict(given)[2], np.average(y, weights=weights))
+    with pytest.raises(ValueError, match="partial_fit from the start"):
+        model.partial_fit(given, y)
+
+
 def test_a_lone_row_does_not_keep_other_groups_from_growing():
     X, y, _ = table(30, 2)
     keyed = np.c_[np.arange(30) == 0, X]

@@ -18,6 +18,7 @@ from mlfast._solvers.linear.summary import (
     KeptRows,
     LinearSummary,
     RowCount,
+    heaviest_weight,
     merge_summaries,
     summarise,
     without_rows,
@@ -35,7 +36,7 @@ from mlfast._validation import (
 MAX_STREAMED_COLUMNS = 10_000
 NOTHING_KEPT = (
     "fit keeps no rows, and so keeps nothing of a wide table, a large sparse one, or one with only "
-    "one or two distinct rows."
+    "one or two distinct rows, or with nearly all its weight on one."
 )
 
 
@@ -78,14 +79,14 @@ class LinearModel(Regressor):
         table = self._table(X, y, weights)
         if weights is not None and not weights.any():
             return None
-        return LinearSummary(self._measure(table), table.y.ndim == 1)
+        return LinearSummary(self._measure(table), table.y.ndim == 1, heaviest_weight(table))
 
     def _measure(self, table: Table) -> Moments | KeptRows:
         return measure(table, rooted=False)
 
     def _merge(self, summaries: Sequence[LinearSummary]) -> LinearSummary:
         content = merge_summaries([part.content for part in summaries], thread_count(self.n_jobs))
-        return LinearSummary(content, summaries[0].vector)
+        return LinearSummary(content, summaries[0].vector, max(part.heaviest for part in summaries))
 
     def _adopt(self, solution: LinearSolution, vector: bool) -> None:
         if not solution.converged:
@@ -223,7 +224,7 @@ class DirectModel(LinearModel):
             table = Table(*content, threads)
             return self._keep(*solve_directly(table, self._objective()), summary.vector)
         solution = solve_summary(content, n, self._objective(), threads)[0]
-        return self._keep(solution, without_rows(content, n), summary.vector)
+        return self._keep(solution, without_rows(content, n, summary.heaviest), summary.vector)
 
     def _update(self, summary: LinearSummary) -> Self:
         """Solve, and keep all that `partial_fit` needs in order to go on."""

@@ -12,7 +12,7 @@ from libc.math cimport copysign, fabs, hypot, isfinite, sqrt
 from libc.string cimport memset
 
 from mlfast._linalg.pseudoinverse import rounding_floor
-from mlfast._solvers.linear.summary import FEWEST_HIDDEN_ROWS
+from mlfast._solvers.linear.summary import FEWEST_HIDDEN_ROWS, LEAST_HIDING_SHARE
 
 from mlfast._data.table cimport active_kernels, dot, padded
 from mlfast._runtime.memory cimport scratch
@@ -76,7 +76,7 @@ cdef const double* back_substitute(System* s, Py_ssize_t target) noexcept nogil:
 cdef class LinearPass(GroupPass):
     cdef const LinearKernels* kernels
     cdef Py_ssize_t width, stride
-    cdef double alpha, floor
+    cdef double alpha, floor, least_hiding_share
     cdef bint fit_intercept, may_keep_rows
     cdef Py_ssize_t fewest_hidden_rows
     # The moments and the model of each group. Moments that were erased have a weight of 0.
@@ -95,17 +95,24 @@ cdef class LinearPass(GroupPass):
         self.solved[group] = (self.solved[group] and not erased
                               and self.absorb(group, first, count, slot)
                               and self.solve(group, slot))
-        if not self.may_keep_rows and self.shows_rows(group):
+        if not self.may_keep_rows and self.shows_rows(group, first, count):
             self.weight[group] = 0
             self.origin[group, :] = 0
             self.offset[group, :] = 0
             self.root[group, :, :] = 0
 
-    cdef bint shows_rows(self, Py_ssize_t group) noexcept nogil:
-        """Tell whether the group's rows are so few, or so alike, as to be read from its moments."""
-        cdef const double* root = &self.root[group, 0, 0]
-        return (self.n_rows[group] < self.fewest_hidden_rows
-                or dot(root, root, self.width * self.width) == 0)
+    cdef bint shows_rows(self, Py_ssize_t group, Py_ssize_t first,
+                         Py_ssize_t count) noexcept nogil:
+        """Tell whether the rows are so few, alike or unevenly weighted as to show in moments."""
+        cdef double spread = 0, most = (1 - self.least_hiding_share) * self.weight[group]
+        cdef Py_ssize_t i
+        if self.weighted:
+            for i in range(first, first + count):
+                if self.weights[self.order[i]] > most:
+                    return True
+        for i in range(self.n):
+            spread += dot(&self.root[group, i, 0], &self.root[group, i, 0], self.n)
+        return self.n_rows[group] < self.fewest_hidden_rows or spread == 0
 
     cdef inline void load(self, const Py_ssize_t* rows, Py_ssize_t count,
                           double* tile) noexcept nogil:
@@ -260,6 +267,7 @@ def fit_linear(rows, dict state, bint fit_intercept, double alpha, Py_ssize_t mo
     work.n_rows, work.rank = state["n_rows"], state["rank"]
     work.may_keep_rows = may_keep_rows
     work.fewest_hidden_rows = FEWEST_HIDDEN_ROWS
+    work.least_hiding_share = LEAST_HIDING_SHARE
     work.solved = state["solved"].view(np.uint8)
     work.kernels, work.floor = active_kernels(), rounding_floor(n)
     work.alpha, work.fit_intercept = alpha, fit_intercept

@@ -14,7 +14,13 @@ from mlfast._solvers.linear.non_negative import non_negative
 from mlfast._solvers.linear.scaled_descent import USUAL_STEPS, DescentSettings, descend_on_table
 from mlfast._solvers.linear.sparse_moments import measure_sparse
 from mlfast._solvers.linear.standard_form import LinearSolution
-from mlfast._solvers.linear.summary import FEW_COLUMNS, KeptRows, RowCount, without_rows
+from mlfast._solvers.linear.summary import (
+    FEW_COLUMNS,
+    KeptRows,
+    RowCount,
+    heaviest_weight,
+    without_rows,
+)
 from mlfast._solvers.linear.wide import solve_wide
 
 # A direct solution treats zeros like any value. Past this many multiply-adds, about 0.1 s, sparse
@@ -43,7 +49,9 @@ def solve_directly(
     n = table.n_features
     if moments is None and table.sparse and n < count_rows(table) and n <= MAX_SPARSE_MOMENTS:
         moments = measure_sparse(table)
-    return solution, RowCount(count_rows(table)) if moments is None else without_rows(moments, n)
+    if moments is None:
+        return solution, RowCount(count_rows(table))
+    return solution, without_rows(moments, n, heaviest_weight(table))
 
 
 def solve_rows(table: Table, problem: LeastSquares) -> tuple[LinearSolution, Moments | None]:

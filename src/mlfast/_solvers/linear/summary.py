@@ -19,6 +19,8 @@ from mlfast._solvers.linear.moments import Moments, measure, merge, require_fini
 FEW_COLUMNS = 64
 # One row is its own mean, and two lie on either side of it by their root.
 FEWEST_HIDDEN_ROWS = 3
+# If the other rows have less than this share of the weight, the mean has half of one row's digits.
+LEAST_HIDING_SHARE = 1e-8
 # A task copies a huge page, so that no two wait for the same one.
 COPIED_VALUES = 1 << 18
 
@@ -38,17 +40,23 @@ class RowCount(NamedTuple):
 
 
 class LinearSummary(NamedTuple):
-    """Some rows, and whether their y was a vector."""
+    """Some rows, whether their y was a vector, and the largest of their weights if known."""
 
     content: Moments | KeptRows
     vector: bool
+    heaviest: float = 0.0
 
 
-def without_rows(moments: Moments, n: int) -> Moments | RowCount:
+def heaviest_weight(table: Table) -> float:
+    return 1.0 if table.weights is None else float(table.weights.max())
+
+
+def without_rows(moments: Moments, n: int, heaviest: float) -> Moments | RowCount:
     """Return what `fit` may keep of the moments of `n` features and their targets."""
     too_few = moments.n_rows < (FEWEST_HIDDEN_ROWS if n <= FEW_COLUMNS else n + 1)
-    all_equal = not (moments.matrix[0, 0] or moments.matrix.any())
-    return RowCount(int(moments.n_rows)) if too_few or all_equal else moments
+    all_equal = not (moments.matrix[0, 0] or moments.matrix[:, :n].any())
+    outweighed = heaviest > (1 - LEAST_HIDING_SHARE) * moments.weight
+    return RowCount(int(moments.n_rows)) if too_few or all_equal or outweighed else moments
 
 
 def copy_rows(table: Table) -> KeptRows:
