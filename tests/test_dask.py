@@ -385,17 +385,13 @@ def test_persisted_arrays_that_show_a_shuffle_are_refused(step):
         slope(table[["a"]].values.persist(), table.t.values.persist())
 
 
-def test_persisted_arrays_that_may_hide_a_shuffle_give_a_warning():
+def test_persisted_arrays_that_may_hide_a_shuffle_are_refused():
     table = dd.from_pandas(ROWS, 4)
-    with pytest.warns(UserWarning, match="persisted apart"):
+    with pytest.raises(ValueError, match="persisted apart"):
         slope(merged(table)[["a"]].values.persist(), merged(table).t.values.persist())
     ordered = table.sort_values("k")
-    with pytest.warns(UserWarning, match="persisted apart"):
+    with pytest.raises(ValueError, match="persisted apart"):
         slope(ordered[["a"]].values.astype("f4").persist(), ordered.t.values.persist())
-    for safe in table[table.k > 3], table.persist().rename(columns={"id": "number"}):
-        with pytest.warns(UserWarning, match="persisted apart"):
-            found = slope(safe[["a", "k"]].values.persist(), safe.t.values.persist())
-        assert found == pytest.approx(3)
 
 
 @pytest.mark.filterwarnings("error")

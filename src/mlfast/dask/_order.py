@@ -10,7 +10,6 @@ persisted array has no index either: only its name and its memory say where it c
 """
 
 import re
-import warnings
 from collections import defaultdict
 from typing import Any
 
@@ -91,17 +90,10 @@ def _check_persisted_arrays(held: dict[Any, Any], other: dict[Any, Any], name: s
         _is_named(MAYBE_SHUFFLED_ARRAY, parts) or any(map(is_pandas, parts.values()))
         for parts in (held, other)
     ]
-    # Only X's name is proof: one column of a renamed frame is named like one of a sorted frame.
-    if shuffled[0] and selected[1]:
-        raise ValueError(
-            f"X and {name} were persisted apart after a shuffle, so their rows need not be in the "
-            f"same order. {ADVICE}"
-        )
     if any(shuffled) or all(selected):
-        warnings.warn(
-            f"X and {name} were persisted apart, and are matched by position. If a shuffle or a "
-            f"merge came before that, their rows may be paired wrongly. {ADVICE}",
-            stacklevel=2,
+        raise ValueError(
+            f"X and {name} were persisted apart, and a shuffle or a merge before that may have put "
+            f"their rows in different orders. {ADVICE}"
         )
 
 
