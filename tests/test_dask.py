@@ -381,7 +381,7 @@ def test_arrays_of_frames_with_one_index_are_fitted():
 @pytest.mark.parametrize("step", ["sort_values", "set_index", "drop_duplicates"])
 def test_persisted_arrays_that_show_a_shuffle_are_refused(step):
     table = getattr(dd.from_pandas(ROWS, 4), step)("k")
-    with pytest.raises(ValueError, match="persisted apart after a shuffle"):
+    with pytest.raises(ValueError, match="persisted apart"):
         slope(table[["a"]].values.persist(), table.t.values.persist())
 
 
