@@ -30,11 +30,11 @@ class Halving(Regressor):
         self.mean_ = self._check_targets(y, len(self._check_fit_input(X))).mean()
         if self.failure:
             raise self.failure
-        watch = self._progress.watch
-        self.watched_ = watch is not None
+        watcher = self._progress.watcher
+        self.watched_ = watcher is not None
         for step in range(1, self.max_iter + 1):
             self.n_iter_, residual = step, 0.5**step
-            if residual <= self.tol or (watch and watch(self.n_iter_, residual)):
+            if residual <= self.tol or (watcher and watcher.report(self.n_iter_, residual)):
                 break
         self._conclude(residual <= self.tol, "Raise max_iter.")
         return self

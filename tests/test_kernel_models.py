@@ -27,11 +27,11 @@ from mlfast._kernel.formula import FORMULAS, Gaussian
 from mlfast._kernel.operator import KernelOperator
 from mlfast._kernel.tiles.planning import PRECISION_OF, SINGLE
 from mlfast._linalg import dense
+from mlfast._optim.control import Control, Stopped
 from mlfast._solvers.kernel_models import (
     lbfgs,
     newton,
     preconditioners,
-    solution,
     streamed,
     system,
     vecchia,
@@ -372,8 +372,8 @@ def test_a_fit_stopped_in_any_phase_is_usable(estimator, landmarks, products, mo
 
     def timed(function, *arguments, **options):
         if next(calls) == products:
-            monkeypatch.setattr(solution.SolverSettings, "is_overdue", lambda _: True)
-            raise solution.OutOfTimeError
+            monkeypatch.setattr(Control, "has_stopped", lambda _: True)
+            raise Stopped
         return function(*arguments, **options)
 
     for module, name in [

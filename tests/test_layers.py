@@ -10,6 +10,7 @@ PACKAGE = Path(__file__).parents[1] / "src" / "mlfast"
 # From the bottom up. Public modules lie above them all.
 LAYERS = [
     "_runtime",
+    "_optim",
     "_data",
     "_validation",
     "_linalg",

@@ -1,5 +1,7 @@
 """SVC(probability=True), against the true probabilities and scikit-learn's calibration."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -186,7 +188,8 @@ def test_time_that_runs_out_in_calibration_leaves_useful_probabilities(
     def fit_until_the_deadline(trainer, codes, bounds, settings):
         started.append(True)
         late = len(started) > finished
-        return fit_classes(trainer, codes, bounds, settings._replace(watch=lambda *_: late))
+        watcher = SimpleNamespace(report=lambda *_: late, has_stopped=lambda: late)
+        return fit_classes(trainer, codes, bounds, settings.but(watcher=watcher))
 
     whole = calibrated().fit(X, labels)
     monkeypatch.setattr(calibration, "fit_classes", fit_until_the_deadline)

@@ -149,7 +149,7 @@ def test_more_time_adds_candidates_around_the_centre(monkeypatch):
 
         def score_until_the_deadline(self, model, fold, calls=calls, allowed=allowed):
             calls.append(fold)
-            self.stopped = len(calls) >= allowed
+            self.watcher.has_said_stop = len(calls) >= allowed
             return score(self, model, fold)
 
         monkeypatch.setattr(Search, "score", score_until_the_deadline)

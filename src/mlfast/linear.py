@@ -365,14 +365,14 @@ class GradientDescentRegressor(LinearModel):
         if self._resumes():
             start = self._start(n_targets)
         return DescentSettings(
-            check_flag(self.fit_intercept, "fit_intercept"),
-            check_real(self.alpha, "alpha", at_least=0),
-            check_real(self.tol, "tol", at_least=0),
-            check_integer(self.max_iter, "max_iter", at_least=1),
-            thread_count(self.n_jobs),
-            rate,
-            start,
-            self._progress.watch,
+            intercept=check_flag(self.fit_intercept, "fit_intercept"),
+            alpha=check_real(self.alpha, "alpha", at_least=0),
+            tol=check_real(self.tol, "tol", at_least=0),
+            max_iter=check_integer(self.max_iter, "max_iter", at_least=1),
+            threads=thread_count(self.n_jobs),
+            rate=rate,
+            start=start,
+            watcher=self._progress.watcher,
         )
 
     def _finish(self, outcome: DescentOutcome, vector: bool) -> Self:

@@ -23,12 +23,12 @@ from mlfast._estimator.class_weights import (
     weigh_classes,
     weigh_split_classes,
 )
+from mlfast._optim.control import Control
 from mlfast._runtime.threads import thread_count
 from mlfast._solvers.linear.classifiers import Fitted, Objective
 from mlfast._solvers.linear.design import SplitDesign
 from mlfast._solvers.linear.hypothesis import hypothesis
 from mlfast._solvers.linear.logistic import fit_logistic, fit_logistic_in_blocks
-from mlfast._solvers.linear.newton import Limits
 from mlfast._solvers.linear.one_against_rest import OneAgainstRest
 from mlfast._solvers.linear.scaling import Survey
 from mlfast._solvers.probabilities import probabilities, winners
@@ -90,14 +90,14 @@ class _LinearClassifier(Classifier):
         state.array("coef_", len(state.array("intercept_", classes if classes > 2 else 1)), state.n)
         state.instance("converged_", bool)
 
-    def _limits(self) -> Limits:
+    def _control(self) -> Control:
         if self.random_state is not None:
             check_random_state(self.random_state)
-        return Limits(
-            check_real(self.tol, "tol", at_least=0),
-            check_integer(self.max_iter, "max_iter", at_least=1),
-            thread_count(self.n_jobs),
-            self._progress.watch,
+        return Control(
+            tol=check_real(self.tol, "tol", at_least=0),
+            max_iter=check_integer(self.max_iter, "max_iter", at_least=1),
+            threads=thread_count(self.n_jobs),
+            watcher=self._progress.watcher,
         )
 
     def _check_rows(
@@ -117,13 +117,13 @@ class _LinearClassifier(Classifier):
         coef = np.zeros((1, self.n_features_in_))
         return Fitted(coef, np.zeros(1), n_iter=0, residual=0.0, converged=True)
 
-    def _adopt(self, fit: Fitted, classes: WeightedClasses, limits: Limits) -> None:
+    def _adopt(self, fit: Fitted, classes: WeightedClasses, control: Control) -> None:
         if not (np.isfinite(fit.coef).all() and np.isfinite(fit.intercept).all()):
             raise ValueError("The coefficients are too large for float64: rescale X, or lower C.")
         self.classes_ = classes.labels
         self.coef_ = classes.widen(fit.coef, split=self._split)
         self.intercept_ = classes.widen(fit.intercept, NEVER, self._split)
-        limit = "max_iter" if fit.n_iter >= limits.max_iter else "tol"
+        limit = "max_iter" if fit.n_iter >= control.max_iter else "tol"
         advice = f"Clip any extreme values in X, lower C, or raise {limit}."
         if fit.separable:
             advice = (
@@ -263,10 +263,10 @@ class LogisticRegression(_LinearClassifier):
         -------
         self
         """
-        limits = self._limits()
+        control = self._control()
         X, codes, weights, classes = self._check_rows(X, y, sample_weight)
-        table = Table(X, *_relabel(classes, codes, weights), limits.threads)
-        self._solve(partial(fit_logistic, table), classes, limits)
+        table = Table(X, *_relabel(classes, codes, weights), control.threads)
+        self._solve(partial(fit_logistic, table), classes, control)
         return self
 
     def predict_proba(self, X: Any) -> Doubles:
@@ -283,23 +283,23 @@ class LogisticRegression(_LinearClassifier):
         state.array("n_iter_", 1, kinds="i")
 
     def _fit_blocks(self, blocks: Blocks) -> None:
-        limits, survey = self._limits(), split_matrix(blocks).reduce(Survey.of, Survey.merge)
+        control, survey = self._control(), split_matrix(blocks).reduce(Survey.of, Survey.merge)
         rows = SplitRows(blocks, split_classes(blocks))
         classes = weigh_split_classes(self.class_weight, rows)
         design = partial(SplitDesign, rows, partial(_relabel, classes), self.n_jobs)
-        self._solve(partial(fit_logistic_in_blocks, design, survey), classes, limits)
+        self._solve(partial(fit_logistic_in_blocks, design, survey), classes, control)
 
     def _solve(
-        self, solver: Callable[..., Fitted], classes: WeightedClasses, limits: Limits
+        self, solver: Callable[..., Fitted], classes: WeightedClasses, control: Control
     ) -> None:
         objective = self._objective(classes.n_present)
         start = self._start(classes)
         if classes.n_present == 1:
             fit = self._lone_class()
         else:
-            fit = solver(classes.totals[classes.present], objective, limits, start)
+            fit = solver(classes.totals[classes.present], objective, control, start)
         self.n_iter_ = np.array([fit.n_iter])
-        self._adopt(fit, classes, limits)
+        self._adopt(fit, classes, control)
 
     def _loss_weight(self) -> float:
         """Return C, from whichever of `C`, `alpha` and `penalty` sets it."""
@@ -460,17 +460,17 @@ class LinearSVC(_LinearClassifier):
             check_flag(self.fit_intercept, "fit_intercept"),
             check_real(self.intercept_scaling, "intercept_scaling", above=0, at_most=1e100),
         )
-        limits = self._limits()
+        control = self._control()
         X, codes, weights, classes = self._check_rows(X, y, sample_weight)
         if classes.n_present == 1:
             fit = self._lone_class()
         else:
             weights = classes.without_absent(codes, weights)
-            table = Table(X, classes.renumber(codes).astype(FLOAT64), weights, limits.threads)
+            table = Table(X, classes.renumber(codes).astype(FLOAT64), weights, control.threads)
             factors = classes.factors[classes.present]
-            fit = OneAgainstRest(table, factors, objective, squared, limits).fit()
+            fit = OneAgainstRest(table, factors, objective, squared, control).fit()
         self.n_iter_ = fit.n_iter
-        self._adopt(fit, classes, limits)
+        self._adopt(fit, classes, control)
         return self
 
     def _loss_weight(self) -> float:

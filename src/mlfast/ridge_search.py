@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from numbers import Integral
 from typing import Any, Self
@@ -17,6 +18,7 @@ from mlfast._estimator.kernel_model import RidgeModel
 from mlfast._estimator.search import Search, TunedModel, check_results
 from mlfast._kernel.formula import Formula
 from mlfast._kernel.operator import KernelOperator
+from mlfast._optim.control import Stopped
 from mlfast._runtime.pool import parallel_map
 from mlfast._solvers.kernel_models.folds import (
     exact_fits,
@@ -24,7 +26,7 @@ from mlfast._solvers.kernel_models.folds import (
     landmark_fits,
     landmark_searches_at_once,
 )
-from mlfast._solvers.kernel_models.solution import KernelSolution, OutOfTimeError, until
+from mlfast._solvers.kernel_models.solution import KernelSolution
 from mlfast._solvers.kernel_models.streamed import Rows
 from mlfast._storage.state import State
 from mlfast._validation import check_random_state, check_sample_weight
@@ -177,10 +179,9 @@ class KernelRidgeCV(TunedModel, RidgeModel):
         search, rows = Search(self, given, X, y, weights, groups), Rows(X, y, weights)
         loss = self._loss(rows, None, settings.fit_intercept)
         seed = check_random_state(self.random_state).integers(2**63)
-        in_search = settings._replace(
+        in_search = settings.but(
             tol=max(min(SEARCH_TOL * settings.tol, 1e-3), settings.tol),
-            watch=search.watch,
-            deadline=search.deadline,
+            watcher=search.watcher,
         )
         scores = np.full((len(alphas), len(gammas), len(search.folds)), np.nan)
         unfinished: dict[int, KernelSolution] = {}
@@ -205,8 +206,8 @@ class KernelRidgeCV(TunedModel, RidgeModel):
             for a, offset, solution in (
                 exact_fits(*problem) if exact else landmark_fits(*problem, points, self.n_jobs)
             ):
-                if search.stopped or in_search.is_overdue():
-                    raise OutOfTimeError
+                if in_search.has_stopped():
+                    raise Stopped
                 fold = first + offset
                 model = self._candidate(alpha=alphas[a], gamma=grid.entries[g])
                 model._keep(candidate, points, solution, loss)
@@ -217,7 +218,7 @@ class KernelRidgeCV(TunedModel, RidgeModel):
                 in_search.must_stop(solution.n_iter, solution.residual)
 
         def gammas_at_once() -> int:
-            if search.watch:  # it may be stopped, and then the first ones should be complete
+            if search.watcher:  # it may be stopped, and then the first ones should be complete
                 return 1
             kernel = grid.kernels[centre_outward(gammas)[0]]
             if exact:
@@ -227,11 +228,9 @@ class KernelRidgeCV(TunedModel, RidgeModel):
             count = int(count) if isinstance(count, Integral) else landmarks_of(kernel).shape[0]
             return landmark_searches_at_once(X, max(count, 1), len(alphas))
 
-        try:
-            attempt = partial(until, search.deadline, try_gamma)
+        with suppress(Stopped):
+            attempt = partial(in_search.run, try_gamma)
             parallel_map(attempt, centre_outward(gammas), settings.threads, gammas_at_once())
-        except OutOfTimeError:
-            search.stopped = True
         if not (search.stopped or solved.all(axis=2).any()):
             raise ValueError("Every candidate is too near singular. Raise alphas, or scale X.")
         search.record("alpha", alphas, grid, scores)

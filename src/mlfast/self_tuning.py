@@ -54,7 +54,7 @@ class KernelRegressor(Regressor, SelfTuningModel):
     tol : float, default=1e-6
         The `residual_` at which the last solve stops.
     max_iter : int, default=1000
-        The most steps of learning, over all kernels, and the most iterations of each solve.
+        The most steps of each descent that learns the kernel, and of each solve.
     max_time : float, optional
         The most seconds to iterate for. Learning takes at most half of them.
     verbose : bool, default=False
@@ -239,7 +239,7 @@ class KernelClassifier(Classifier, SelfTuningModel):
     tol : float, default=1e-6
         The `residual_` at which the last solve stops.
     max_iter : int, default=1000
-        The most steps of learning, over all kernels, and the most iterations of each solve.
+        The most steps of each descent that learns the kernel, and of each solve.
     max_time : float, optional
         The most seconds to iterate for. Learning takes at most half of them.
     verbose : bool, default=False

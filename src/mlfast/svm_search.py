@@ -200,7 +200,7 @@ class SVCCV(TunedModel, SupportVectorClassifier):
             if not whole[train].any():
                 raise ValueError(f"Fold {fold} of cv has no weight on any training row.")
         scores = np.full((len(Cs), len(gammas), len(folds)), np.nan)
-        shared = settings._replace(watch=search.watch, keeps_interrupted=False)
+        shared = settings.but(watcher=search.watcher, keeps_interrupted=False)
         shared = shared.shared_by(scores[0].size)
         timed = self.max_time is not None
         latest: dict[tuple[int, int], tuple[list[Dual], float]] = {}

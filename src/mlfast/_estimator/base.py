@@ -51,7 +51,7 @@ def atomic_fit(fit: Method) -> Method:
     """Decorate `fit`: it starts unfitted, unless `warm_start` is set, and takes effect at its end.
 
     The method sets attributes on `self` as usual. `max_time`, `verbose` and callbacks are served
-    here: an iterative fit hands `self._progress.watch` to its solver, and ends with
+    here: an iterative fit hands `self._progress.watcher` to its solver, and ends with
     `self._conclude(converged, advice)`.
     """
     return _on_draft(fit, resume=False)

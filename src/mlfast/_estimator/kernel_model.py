@@ -17,13 +17,13 @@ from mlfast._estimator.kernel_parameters import SplitMatrix, resolve_kernel
 from mlfast._estimator.landmark_parameter import resolve_landmarks
 from mlfast._kernel.formula import FORMULAS, Formula, kernel_from_state, kernel_named
 from mlfast._kernel.operator import Expansion, KernelOperator
+from mlfast._optim.control import interruptibly
 from mlfast._runtime.threads import thread_count
 from mlfast._solvers.kernel_models.losses import Loss, SquaredLoss
 from mlfast._solvers.kernel_models.solution import (
     KernelSolution,
     SingularError,
     SolverSettings,
-    until,
 )
 from mlfast._solvers.kernel_models.solve import solve
 from mlfast._solvers.kernel_models.streamed import Rows, Summable, Sums
@@ -135,7 +135,9 @@ class KernelModel(Estimator):
         self, kernel: Formula, X: Matrix, weights: Doubles | None, rng: np.random.Generator | None
     ) -> Matrix:
         given = self.landmarks, self._column_labels, kernel, X, weights, rng
-        return until(self._progress.deadline, resolve_landmarks, *given, thread_count(self.n_jobs))
+        return interruptibly(
+            self._progress.watcher, resolve_landmarks, *given, thread_count(self.n_jobs)
+        )
 
     def _survey(self, blocks: Blocks, labelled: bool) -> tuple[Formula, Matrix, NDArray[Any]]:
         """Return the kernel, the landmarks and any distinct labels, for a fit to blocks."""
@@ -153,13 +155,12 @@ class KernelModel(Estimator):
 
     def _settings(self, penalty: float) -> SolverSettings:
         return SolverSettings(
-            penalty,
-            check_flag(self.fit_intercept, "fit_intercept"),
-            check_real(self.tol, "tol", at_least=0),
-            check_integer(self.max_iter, "max_iter", at_least=1),
-            thread_count(self.n_jobs),
-            self._progress.watch,
-            self._progress.deadline,
+            penalty=penalty,
+            fit_intercept=check_flag(self.fit_intercept, "fit_intercept"),
+            tol=check_real(self.tol, "tol", at_least=0),
+            max_iter=check_integer(self.max_iter, "max_iter", at_least=1),
+            threads=thread_count(self.n_jobs),
+            watcher=self._progress.watcher,
         )
 
     def _solve(

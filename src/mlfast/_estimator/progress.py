@@ -1,7 +1,6 @@
 """Watch a fit: its time limit, its progress bar, scikit-learn's callbacks and its last warning.
 
-A solver knows none of these. It calls `watch(n_iter, residual)` now and then, from any thread, and
-stops when that returns True. Once True, it stays True for the rest of the fit.
+A solver knows none of these. They reach it as the watcher of its `Control`.
 """
 
 import inspect
@@ -11,22 +10,23 @@ import threading
 import time
 import warnings
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from sklearn.callback import with_callbacks
 from sklearn.exceptions import ConvergenceWarning
 
 from mlfast._estimator.scikit_learn import CALLBACKS, hook_metadata, open_callbacks
+from mlfast._optim.control import Watcher
 from mlfast._runtime.pool import on_own_core
 from mlfast._validation import check_integer, check_real
-
-Watch: TypeAlias = Callable[[int, float], bool]
 
 BAR_WIDTH = 24
 # Seconds between redrawings: smooth on a terminal, and few enough lines for a log file.
 TERMINAL_INTERVAL = 0.1
 LOG_INTERVAL = 2.0
+# The most seconds between two calls of the callbacks.
+CALLBACK_INTERVAL = 0.25
 
 
 class Progress:
@@ -34,16 +34,13 @@ class Progress:
 
     Attributes
     ----------
-    watch : callable or None
+    watcher : Watcher or None
         What to hand to the solver. None when nothing watches.
-    deadline : float
-        When `max_time` runs out, by `time.perf_counter`.
     """
 
     def __init__(self) -> None:
-        self.watch: Watch | None = None
+        self.watcher: Watcher | None = None
         self.stopped_by: str | None = None
-        self.deadline = math.inf
 
     def conclude(self, estimator: object, converged: bool, advice: str) -> bool:
         """Return `converged`, after a warning if it is false and no callback asked to stop.
@@ -69,17 +66,19 @@ class WatchedProgress(Progress):
 
     def __init__(self, estimator: Any) -> None:
         super().__init__()
-        self.watch = self._report
+        self.watcher = self
         self._estimator = estimator
         self._lock = threading.Lock()
         max_time = getattr(estimator, "max_time", None)
         seconds = math.inf if max_time is None else check_real(max_time, "max_time", at_least=0)
-        self.deadline = time.perf_counter() + seconds
+        self._deadline = time.perf_counter() + seconds
         verbose = getattr(estimator, "verbose", False)
         if not isinstance(verbose, (bool, np.bool_)):
             check_integer(verbose, "verbose")
         self._bar = ProgressBar(estimator) if verbose else None
         self._context: Any = None
+        self._latest = 0, math.inf
+        self._told = time.perf_counter()
 
     def run(self, method: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> None:
         """Call the estimator's `method` between the observers' openings and closings."""
@@ -90,6 +89,7 @@ class WatchedProgress(Progress):
             else:
                 on_own_core(method, (estimator, *args), kwargs)
         finally:
+            self.watcher = None  # or the cycle would keep the fit's data alive
             if self._bar:
                 self._bar.close(getattr(estimator, "converged_", False))
 
@@ -112,16 +112,31 @@ class WatchedProgress(Progress):
         on_own_core(method, (estimator, *args), own)
         context.call_on_fit_task_end(reconstruction_attributes={}, **self._at_end)
 
-    def _report(self, n_iter: int, residual: float) -> bool:
+    def report(self, n_iter: int, residual: float) -> bool:
         with self._lock:
-            if self.stopped_by is None:
-                if self._bar:
-                    self._bar.update(n_iter, residual)
-                if self._context is not None and self._callbacks_stop(n_iter, residual):
-                    self.stopped_by = "callback"
-                elif time.perf_counter() >= self.deadline:
-                    self.stopped_by = "max_time"
-            return self.stopped_by is not None
+            self._latest = n_iter, residual
+            self._tell_observers()
+        return self.has_stopped()
+
+    def has_stopped(self) -> bool:
+        """In a long iteration, callbacks hear of the last one again, so that they can stop it."""
+        is_due = self._context is not None and time.perf_counter() > self._told + CALLBACK_INTERVAL
+        if is_due and self._lock.acquire(blocking=False):  # a callback may itself use the pool
+            try:
+                self._tell_observers()
+            finally:
+                self._lock.release()
+        if self.stopped_by is None and time.perf_counter() >= self._deadline:
+            self.stopped_by = "max_time"
+        return self.stopped_by is not None
+
+    def _tell_observers(self) -> None:
+        if self.stopped_by is None:
+            if self._bar:
+                self._bar.update(*self._latest)
+            if self._context is not None and self._callbacks_stop(*self._latest):
+                self.stopped_by = "callback"
+            self._told = time.perf_counter()
 
     def _callbacks_stop(self, n_iter: int, residual: float) -> bool:
         task = self._context.subcontext(task_name="iteration")

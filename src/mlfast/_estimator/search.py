@@ -8,7 +8,6 @@ from __future__ import annotations
 import inspect
 import math
 import threading
-import time
 import warnings
 from itertools import product
 from numbers import Real
@@ -28,6 +27,7 @@ from mlfast._estimator.base import Estimator, without_names
 from mlfast._estimator.grids import GammaGrid, centre_outward
 from mlfast._estimator.progress import caller_level
 from mlfast._estimator.scikit_learn import metric_of, own_request
+from mlfast._optim.control import Deadline
 from mlfast._storage.state import State
 
 # The rest of max_time is left for the fit to all rows, which costs about two of a fold's.
@@ -86,10 +86,8 @@ class Search:
 
     Attributes
     ----------
-    watch : callable or None
+    watcher : Deadline or None
         What to hand to the solvers of the search.
-    stopped : bool
-        Whether that has told one to stop. A fit that ends after this must not be scored.
     """
 
     def __init__(
@@ -108,10 +106,9 @@ class Search:
         self._scorer_error: ValueError | None = None
         # scikit-learn keeps its configuration by thread, and a scorer may run on any.
         self._config, self._lock = get_config(), threading.Lock()
-        self._outer_watch = estimator._progress.watch
-        self.watch, self.stopped = self._outer_watch and self._watch, False
+        outer = estimator._progress.watcher
         seconds = math.inf if estimator.max_time is None else estimator.max_time
-        self.deadline = time.perf_counter() + SEARCH_SHARE * seconds
+        self.watcher = None if outer is None else Deadline(outer, SEARCH_SHARE * seconds)
         self._is_classifier = is_classifier(estimator)
         self._scorer = check_scorer(estimator.scoring)
         self._weighs_scores = weights is not None and takes_weights(self._scorer)
@@ -136,10 +133,10 @@ class Search:
         """What to warn of, if the search was cut short."""
         return "It had no time to try every candidate: raise max_time." if self.stopped else None
 
-    def _watch(self, n_iter: int, residual: float) -> bool:
-        if self._outer_watch(n_iter, residual) or time.perf_counter() >= self.deadline:
-            self.stopped = True
-        return self.stopped
+    @property
+    def stopped(self) -> bool:
+        """Whether a solver has been told to stop. A fit that ends after this must not be scored."""
+        return self.watcher is not None and self.watcher.has_said_stop
 
     def training_weights(self, fold: int) -> Doubles:
         """Return the weight of every row of X in a fold's training set: 0 if it is not in it."""

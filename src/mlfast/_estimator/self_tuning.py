@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 import threading
-import time
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
@@ -25,11 +24,12 @@ from mlfast._estimator.landmark_parameter import resolve_landmarks
 from mlfast._estimator.progress import Progress
 from mlfast._kernel.formula import RADIAL_KERNELS, RadialKernel
 from mlfast._kernel.operator import Expansion, KernelOperator
+from mlfast._optim.control import Deadline
 from mlfast._runtime.threads import thread_count
 from mlfast._solvers.kernel_models.landmark_choice import choose_landmarks, sample_size
 from mlfast._solvers.widths.copies import originals
 from mlfast._solvers.widths.embedding import Embedding
-from mlfast._solvers.widths.learning import Learned, Learning, Schedule, learn, most_steps
+from mlfast._solvers.widths.learning import Learned, Learning, Schedule, learn
 from mlfast._solvers.widths.objective import Table
 from mlfast._storage.state import State
 from mlfast._validation import (
@@ -49,6 +49,9 @@ REHEARSAL_TOL = 1e-3
 PROBE_ROWS = 256
 # Lighter rows than this, against the mean, count as this heavy, so that their noise is finite.
 LIGHTEST = 1e-100
+# The shares of `max_time` by which the learning ends, and the fits without the held-out rows.
+LEARNING_SHARE, HELD_OUT_SHARE = 0.5, 0.75
+OUT_OF_TIME = "It ran out of time: raise max_time."
 
 
 class Sample(NamedTuple):
@@ -72,33 +75,44 @@ class _Stages(Progress):
 
     def __init__(self, outer: Progress, max_iter: int, max_time: float | None) -> None:
         super().__init__()
-        self._outer, self._max_iter, self.done = outer, max_iter, 0
-        self.watch = outer.watch and self._watch_solve
-        # Half of the time is kept for the solves, without which there is no model.
-        self._deadline = math.inf if max_time is None else time.perf_counter() + max_time / 2
+        self._outer, self._max_iter, self.done = outer.watcher, max_iter, 0
         self.advice: str | None = None
         self._lock = threading.Lock()
+        self._learning = self._phase = None
+        if outer.watcher is not None:
+            seconds = math.inf if max_time is None else max_time
+            self._learning = Deadline(outer.watcher, LEARNING_SHARE * seconds)
+            self._phase = Deadline(outer.watcher, HELD_OUT_SHARE * seconds)
+            self.watcher = self
 
     def schedule(self, steps: int, threads: int) -> Schedule:
-        may_stop = self.watch is not None or self._max_iter <= most_steps(steps)
-        return Schedule(steps, threads, self._stop_learning, may_stop)
+        may_stop = self.watcher is not None or self._max_iter < steps
+        return Schedule(steps, threads, partial(self._stop_learning, steps), may_stop)
 
-    def _stop_learning(self, error: float) -> bool:
+    def begin_last_solve(self) -> None:
+        if self._outer is not None:
+            self._phase = Deadline(self._outer)
+
+    def _stop_learning(self, steps: int, taken: int, error: float) -> bool:
         if self.advice is None:
             with self._lock:
                 self.done += 1
-            stopped = self._outer.watch is not None and self._outer.watch(self.done, error)
-            if stopped or time.perf_counter() >= self._deadline:
-                self.advice = "It ran out of time: raise max_time."
-            elif self.done >= self._max_iter:
+            if self._learning is not None and self._learning.report(self.done, error):
+                self.advice = OUT_OF_TIME
+            elif self._max_iter <= taken < steps:
                 self.advice = "It was still learning its kernel: raise max_iter."
         return self.advice is not None
 
-    def _watch_solve(self, n_iter: int, residual: float) -> bool:
-        return self._outer.watch is not None and self._outer.watch(self.done + n_iter, residual)
+    def report(self, n_iter: int, residual: float) -> bool:
+        return self._phase is not None and self._phase.report(self.done + n_iter, residual)
+
+    def has_stopped(self) -> bool:
+        return self._phase is not None and self._phase.has_stopped()
 
     def conclude(self, estimator: Any, converged: bool, advice: str) -> bool:
         self.done += estimator.n_iter_
+        if not converged and self.has_stopped():
+            self.advice = OUT_OF_TIME
         return converged
 
 
@@ -140,6 +154,7 @@ class SelfTuningModel(Estimator):
             held = self._rehearse(Sample(X, y, weights), drawn, learning, None, stages)
         else:
             held = self._rehearse(sample, np.arange(len(drawn)), learning, points, stages)
+        stages.begin_last_solve()
         ridge = self._solver(learning.final, points, self.tol, stages)
         ridge.fit(learning.final.embedding(X), self._encoder()(y), weights)
         self._keep(learning, np.array(X, float, order="C") if points is None else points, ridge)
@@ -162,6 +177,7 @@ class SelfTuningModel(Estimator):
         learning, points = self._learn(sample, rng, stages)
         assert points is not None
         held = self._rehearse(sample, np.arange(len(order)), learning, points, stages)
+        stages.begin_last_solve()
         final = learning.final
         ridge = self._solver(final._replace(alpha=final.alpha * unit), points, self.tol, stages)
         embedded = MappedBlocks(blocks, partial(_embed_block, final.embedding), encode)

@@ -90,7 +90,7 @@ class SupportVectorMachine(Estimator):
             shrinking=check_flag(self.shrinking, "shrinking"),
             cache_bytes=int(min(check_real(self.cache_size, "cache_size", above=0), 2**40) * 2**20),
             threads=thread_count(self.n_jobs),
-            watch=self._progress.watch,
+            watcher=self._progress.watcher,
         )
 
     def _kernel_with(self, X: Matrix, weights: Doubles, threads: int, **width: Any) -> Kernel:

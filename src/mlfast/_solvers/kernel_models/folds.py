@@ -83,7 +83,7 @@ def exact_fits(
     )
 
     def fit(job: tuple[int, int, Doubles], sharing: int) -> Solver[KernelSolution | None]:
-        own = settings._replace(penalty=penalties[job[0]])
+        own = settings.but(penalty=penalties[job[0]])
         with suppress(SingularError):
             solution = yield from Newton(system, loss, targets, job[2], own, sharing).solve()
             return coordinates.restore(solution, threads).placed(used, len(weights))
@@ -120,7 +120,7 @@ def _primal_fits(
     for fold, weights in enumerate(folds):
         for index, penalty in enumerate(penalties):
             with suppress(SingularError):
-                own = settings._replace(penalty=penalty)
+                own = settings.but(penalty=penalty)
                 yield index, fold, solve_primal(X, targets, weights, loss, own)
 
 

@@ -12,7 +12,7 @@ from mlfast._data.types import Doubles, Matrix
 from mlfast._kernel.formula import Formula
 from mlfast._kernel.low_rank import pivoted_cholesky
 from mlfast._kernel.operator import KernelOperator
-from mlfast._solvers.kernel_models.solution import OutOfTimeError
+from mlfast._optim.control import Stopped
 from mlfast._solvers.svm.repeats import Repeats
 
 # Landmarks are chosen among this many times their number of rows, and never among very few.
@@ -46,7 +46,7 @@ def choose_landmarks(
     operator = KernelOperator(kernel, points, threads)
     try:
         pivots = pivoted_cholesky(operator, count, rng, threads, shares).pivots
-    except OutOfTimeError:
+    except Stopped:
         pivots = np.empty(0, np.intp)
     # Once the pivots explain the whole sample, any other rows are as good as the best.
     spare = np.delete(sample, pivots)[: count - len(pivots)]

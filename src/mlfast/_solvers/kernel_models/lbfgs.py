@@ -21,13 +21,13 @@ from mlfast._kernel.operator import KernelOperator
 from mlfast._linalg.cholesky import Cholesky
 from mlfast._linalg.dense import product, substitute
 from mlfast._linalg.vectors import inner
+from mlfast._optim.control import Stopped
 from mlfast._solvers.kernel_models.losses import Loss, SquaredLoss
 from mlfast._solvers.kernel_models.solution import (
     ENOUGH_GAIN,
     ROUNDING,
     SHORTEST_STEP,
     KernelSolution,
-    OutOfTimeError,
     SingularError,
     SolverSettings,
     stalled,
@@ -205,8 +205,6 @@ class Descent:
             least, lowest = min(least, self.residual), min(lowest, self.point.objective)
             if self.n_iter > reported:
                 self.stopped, reported = settings.must_stop(self.n_iter, self.residual), self.n_iter
-            if self.stopped and settings.is_overdue():
-                raise OutOfTimeError
             ended = self.residual <= settings.tol or self.stopped or idle >= IDLE_STEPS
             if ended and self.point.confirmed:
                 return
@@ -285,12 +283,12 @@ def solve_on_landmarks(
     descent = Descent(objective)
     try:
         descent.run()
-    except OutOfTimeError:
+    except Stopped:
         descent.residual = max(descent.residual, 2 * settings.tol)  # it is not confirmed
     model = objective.model_at(descent.point.position)
     solution = KernelSolution(
         model.theta, model.intercept, max(descent.n_iter, 1), descent.residual
     )
     solution = solution.placed(members, landmarks.shape[0])
-    stopped = descent.stopped or settings.is_overdue()
+    stopped = descent.stopped or settings.has_stopped()
     return solution if stopped or solution.residual <= settings.tol else stalled(solution)

@@ -19,6 +19,7 @@ import numpy as np
 from mlfast._data.types import Doubles
 from mlfast._kernel.operator import KernelOperator
 from mlfast._linalg.vectors import inner
+from mlfast._optim.control import Stopped
 from mlfast._solvers.kernel_models.batching import Solver
 from mlfast._solvers.kernel_models.krylov import Gmres
 from mlfast._solvers.kernel_models.losses import (
@@ -43,7 +44,6 @@ from mlfast._solvers.kernel_models.solution import (
     SHORTEST_STEP,
     TRUSTED_RESIDUAL,
     KernelSolution,
-    OutOfTimeError,
     SingularError,
     SolverSettings,
     stalled,
@@ -176,10 +176,8 @@ class Newton:
                 progressed = falls or point.residual < last.residual / 2
                 if progressed and point.residual > max(tol, 2 * error) and not self.stopped:
                     continue
-                if self.settings.is_overdue() and self.stopped:
-                    raise OutOfTimeError
                 point, error = (yield from self._measure(point, *point.at[:2])), 0
-            except OutOfTimeError:
+            except Stopped:
                 return self._solution(point)._replace(residual=max(point.residual, error, 2 * tol))
             if point.residual <= tol or self.stopped:
                 return self._solution(point)
@@ -225,7 +223,7 @@ class Newton:
                 direction = yield from self._direction(point, gmres.wanted())
                 gmres.add(direction, point.image(direction))
                 step, self.n_iter = done.plus(Move(*gmres.solution())), self.n_iter + 1
-            except OutOfTimeError:
+            except Stopped:
                 self.stopped = True
                 break
             estimate = point.residual if self.sizes is None else gmres.residual

@@ -23,7 +23,6 @@ from mlfast._solvers.linear.classifiers import Objective
 from mlfast._solvers.linear.direct import LeastSquares, solve_rows
 from mlfast._solvers.linear.hypothesis import hypothesis
 from mlfast._solvers.linear.logistic import fit_logistic
-from mlfast._solvers.linear.newton import Limits
 
 
 def suits_primal(kernel: Formula, penalty: float) -> bool:
@@ -80,6 +79,6 @@ def _solve_slopes(
             Table(X, targets[:, 0], weights, threads),
             loss.totals[loss.totals > 0],
             Objective(1 / penalty, settings.fit_intercept),
-            Limits(settings.tol, settings.max_iter, threads, settings.watch),
+            settings,
         )
     return KernelSolution(np.empty((0, len(coef))), intercept, max(n_iter, 1), residual, coef.T)

@@ -1,22 +1,18 @@
 """What the solvers of the kernel models are given, and what they give back.
 
-A solution's residual is measured afresh from the kernel, unless the fit has run out of time.
+A solution's residual is measured afresh from the kernel, unless the fit has been stopped.
 """
 
 from __future__ import annotations
 
-import math
-import time
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mlfast._data.types import Doubles
-from mlfast._runtime.pool import with_alarm
-
-Result = TypeVar("Result")
+from mlfast._optim.control import Control
 
 # If rounding keeps the residual above this, the solution is not worth returning.
 TRUSTED_RESIDUAL = 1e-4
@@ -32,26 +28,10 @@ class SingularError(ArithmeticError):
     """The penalty is too weak to make the system solvable in float64."""
 
 
-class OutOfTimeError(Exception):
-    """Raised in the middle of any long step, once, when a fit passes its deadline."""
-
-
-class SolverSettings(NamedTuple):
+@dataclass(kw_only=True)
+class SolverSettings(Control):
     penalty: float  # alpha, or 1 / C
     fit_intercept: bool
-    tol: float
-    max_iter: int
-    threads: int
-    watch: Callable[[int, float], bool] | None
-    deadline: float = math.inf  # by `time.perf_counter`
-
-    def is_overdue(self) -> bool:
-        return time.perf_counter() >= self.deadline
-
-    def must_stop(self, n_iter: int, residual: float) -> bool:
-        """Report an iteration, and tell whether it has to be the last."""
-        stopped = self.watch is not None and self.watch(n_iter, residual)
-        return stopped or n_iter >= self.max_iter
 
 
 class KernelSolution(NamedTuple):
@@ -66,18 +46,6 @@ class KernelSolution(NamedTuple):
         theta = np.zeros((count, len(self.intercept)))
         theta[members] = self.theta
         return self._replace(theta=theta)
-
-
-def until(deadline: float, function: Callable[..., Result], *args: Any) -> Result:
-    """Return `function(*args)`, in whose loops `OutOfTimeError` comes once after the deadline."""
-
-    def check() -> None:
-        nonlocal deadline
-        if time.perf_counter() >= deadline:
-            deadline = math.inf
-            raise OutOfTimeError
-
-    return with_alarm(check, function, *args) if deadline < math.inf else function(*args)
 
 
 def stalled(solution: KernelSolution) -> KernelSolution:

@@ -1,4 +1,4 @@
-"""Fit one kernel model, exactly or on landmarks, and give a usable one if time runs out."""
+"""Fit one kernel model, exactly or on landmarks, and give a usable one if it is stopped."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from mlfast._data.rows import as_doubles
 from mlfast._data.types import Doubles, Matrix
 from mlfast._kernel.formula import Formula
 from mlfast._kernel.operator import KernelOperator
+from mlfast._optim.control import Stopped
 from mlfast._solvers.kernel_models.batching import run_together
 from mlfast._solvers.kernel_models.coordinates import (
     exact_coordinates,
@@ -29,15 +30,13 @@ from mlfast._solvers.kernel_models.primal import (
 )
 from mlfast._solvers.kernel_models.solution import (
     KernelSolution,
-    OutOfTimeError,
     SingularError,
     SolverSettings,
-    until,
 )
 from mlfast._solvers.kernel_models.streamed import Model, Rows, Summable
 from mlfast._solvers.kernel_models.system import KernelSystem, rows_that_count
 
-# A fit that runs out of time is compared with one of this size, which takes a few milliseconds.
+# A fit that is stopped is compared with one of this size, which takes a few milliseconds.
 QUICK_ROWS, QUICK_LANDMARKS, QUICK_STEPS, QUICK_TOL = 3000, 200, 15, 1e-2
 JUDGED_ROWS = 500
 
@@ -55,17 +54,16 @@ def solve(
     if not isinstance(rows, Rows):  # a pass that runs elsewhere cannot be cut short
         return _on_landmarks(rows, kernel, landmarks, loss, settings, n_jobs)
     found = []
-    with suppress(OutOfTimeError):
+    with suppress(Stopped):
         if exact:
             arguments = rows._replace(X=landmarks), kernel, loss, settings
-            found.append(until(settings.deadline, _exactly, *arguments))
+            found.append(settings.run(_exactly, *arguments))
         else:
             given = rows, kernel, landmarks, loss, settings, n_jobs
-            found.append(until(settings.deadline, _on_landmarks, *given))
-        if found[0].residual <= settings.tol or not settings.is_overdue():
+            found.append(settings.run(_on_landmarks, *given))
+        if found[0].residual <= settings.tol or not settings.has_stopped():
             return found[0]
     n_iter, residual = (found[0].n_iter, found[0].residual) if found else (0, 1.0)
-    settings.must_stop(n_iter, residual)  # so that the watcher knows why
     best = _best_with_quick_fit(found, rows, kernel, landmarks, loss, settings, n_jobs)
     return best._replace(n_iter=max(n_iter, 1), residual=residual)
 
@@ -133,7 +131,7 @@ def _best_with_quick_fit(
     members = np.sort(rng.permutation(count)[:QUICK_LANDMARKS])
     # A sample is noisier than all the rows, so it needs at least a penalty of the usual size.
     penalty = max(settings.penalty, 0.01 * loss.weight / QUICK_ROWS)
-    quick = SolverSettings(penalty, settings.fit_intercept, QUICK_TOL, QUICK_STEPS, threads, None)
+    quick = settings.but(penalty=penalty, tol=QUICK_TOL, max_iter=QUICK_STEPS, watcher=None)
     try:
         fit = _on_landmarks(
             Rows(*sample(QUICK_ROWS)), kernel, landmarks[members], loss, quick, n_jobs

@@ -11,9 +11,10 @@ import numpy as np
 from mlfast._data.finite import require_finite
 from mlfast._data.table import Table
 from mlfast._data.types import Doubles
+from mlfast._optim.control import Control
 from mlfast._solvers.linear.design import Passes, design_of
 from mlfast._solvers.linear.margin_losses import MarginLoss
-from mlfast._solvers.linear.newton import Limits, Newton, Outcome
+from mlfast._solvers.linear.newton import Newton, Outcome
 from mlfast._solvers.linear.scaling import OUTLYING, Scaling, Survey
 
 # Reading a value from memory takes as long as this many multiply-adds, and a sparse one this many.
@@ -101,11 +102,12 @@ def total_weight(table: Table) -> float:
 
 
 def coarse_start(
-    table: Table, scaling: Scaling, passes: Passes, samples: int, theta: Doubles
+    table: Table, scaling: Scaling, passes: Passes, samples: int, theta: Doubles, control: Control
 ) -> Doubles:
     """Improve θ on a sample of a tall table, which saves about half the steps on all its rows."""
+    control = control.but(tol=COARSE_TOL, max_iter=COARSE_STEPS)
     if scaling.has_outliers():
-        return _start_without_outliers(table, scaling, passes, theta)
+        return _start_without_outliers(table, scaling, passes, theta, control)
     fewest = max(COARSE_ROWS_EACH * max(theta.shape), FEWEST_COARSE_ROWS)
     if not passes.blocks or table.n_rows < COARSE_STRIDE * fewest:
         return theta
@@ -117,15 +119,16 @@ def coarse_start(
     # A stronger penalty keeps what the sample shows by chance from going far.
     stronger = scaling._replace(ridge=(scaling.ridge * 3).clip(1e-2 / sample.n_rows))
     samples //= COARSE_STRIDE
-    theta = coarse_start(sample, stronger, passes, samples, theta)
+    theta = coarse_start(sample, stronger, passes, samples, theta, control)
+    if control.has_stopped():
+        return theta
     design = design_of(sample, stronger, passes)
-    limits = Limits(COARSE_TOL, COARSE_STEPS, table.threads, None)
-    newton = Newton(design, stronger, weight, limits, exact=not passes.remember, samples=samples)
+    newton = Newton(design, stronger, weight, control, exact=not passes.remember, samples=samples)
     return newton.estimate(theta)
 
 
 def _start_without_outliers(
-    table: Table, scaling: Scaling, passes: Passes, theta: Doubles
+    table: Table, scaling: Scaling, passes: Passes, theta: Doubles, control: Control
 ) -> Doubles:
     """A far row that the others' model suits has no loss there, and so never swamps a Hessian."""
     weights = np.where(scaling.row_sizes(table.X) > OUTLYING, 0.0, 1.0)
@@ -134,5 +137,4 @@ def _start_without_outliers(
     if not weights.any():
         return theta
     design = design_of(Table(table.X, table.y, weights, table.threads), scaling, passes)
-    limits = Limits(COARSE_TOL, COARSE_STEPS, table.threads, None)
-    return Newton(design, scaling, total_weight(table), limits).estimate(theta)
+    return Newton(design, scaling, total_weight(table), control).estimate(theta)

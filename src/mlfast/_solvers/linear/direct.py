@@ -125,7 +125,14 @@ def _iterate_if_cheaper(table: Table, intercept: bool, alpha: float) -> LinearSo
     steps = min(int(direct_work / step_work), SPARSE_MAX_ITER) if rescuable else SPARSE_MAX_ITER
     if steps < USUAL_STEPS and rescuable:
         return None
-    settings = DescentSettings(intercept, alpha, SPARSE_TOL, steps, table.threads, any_scale=True)
+    settings = DescentSettings(
+        intercept=intercept,
+        alpha=alpha,
+        tol=SPARSE_TOL,
+        max_iter=steps,
+        threads=table.threads,
+        any_scale=True,
+    )
     outcome = descend_on_table(table, settings)
     if rescuable and not outcome.converged:
         return None

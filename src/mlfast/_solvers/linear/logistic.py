@@ -7,6 +7,7 @@ import numpy as np
 
 from mlfast._data.table import Table
 from mlfast._data.types import Doubles
+from mlfast._optim.control import Control
 from mlfast._solvers.linear.classifiers import (
     Fitted,
     Objective,
@@ -15,9 +16,10 @@ from mlfast._solvers.linear.classifiers import (
     fitted,
     plan_passes,
 )
-from mlfast._solvers.linear.design import SplitDesign, design_of
+from mlfast._solvers.linear.design import Passes, SplitDesign, design_of
+from mlfast._solvers.linear.drafts import fit_or_draft
 from mlfast._solvers.linear.margin_losses import Logistic, MarginLoss, Multinomial
-from mlfast._solvers.linear.newton import Limits, Newton
+from mlfast._solvers.linear.newton import Newton
 from mlfast._solvers.linear.scaling import Scaling, Survey
 
 
@@ -25,20 +27,26 @@ def fit_logistic(
     table: Table,
     totals: Doubles,
     objective: Objective,
-    limits: Limits,
+    control: Control,
     start: tuple[Doubles, Doubles] | None = None,
 ) -> Fitted:
     """Fit the classes, which weigh `totals`. `start` is an earlier coef and intercept."""
-    passes, samples = plan_passes(table.n_rows, table.n_features, table.n_values, _loss(totals))
-    weight = totals.sum()
-    scaling = objective.scaling(finite_survey(table), weight, table.sparse and not passes.blocks)
-    if start is None:
-        theta = coarse_start(table, scaling, passes, samples, _constant_model(scaling, totals))
-    else:
-        theta = scaling.from_model(*start)
-    design = design_of(table, scaling, passes)
-    newton = Newton(design, scaling, weight, limits, exact=not passes.remember, samples=samples)
-    return fitted(scaling, newton.minimise(theta, math.inf == objective.C))
+    loss, weight, survey = _loss(totals), totals.sum(), finite_survey(table)
+
+    def solve(passes: Passes, samples: int, table: Table, control: Control) -> Fitted:
+        drop_empty = table.sparse and not passes.blocks
+        scaling = objective.scaling(survey, weight, drop_empty)
+        if start is None:
+            theta = _constant_model(scaling, totals)
+            theta = coarse_start(table, scaling, passes, samples, theta, control)
+        else:
+            theta = scaling.from_model(*start)
+        design, exact = design_of(table, scaling, passes), not passes.remember
+        newton = Newton(design, scaling, weight, control, exact=exact, samples=samples)
+        return fitted(scaling, newton.minimise(theta, math.inf == objective.C))
+
+    whole = partial(solve, *plan_passes(table.n_rows, table.n_features, table.n_values, loss))
+    return fit_or_draft(whole, partial(solve, Passes(loss, 0, True), 0), table, control)
 
 
 def fit_logistic_in_blocks(
@@ -46,7 +54,7 @@ def fit_logistic_in_blocks(
     survey: Survey,
     totals: Doubles,
     objective: Objective,
-    limits: Limits,
+    control: Control,
     start: tuple[Doubles, Doubles] | None,
 ) -> Fitted:
     """Do as `fit_logistic`. `design` awaits the scaling and the passes."""
@@ -55,7 +63,7 @@ def fit_logistic_in_blocks(
     scaling = objective.scaling(survey, totals.sum(), False)
     theta = _constant_model(scaling, totals) if start is None else scaling.from_model(*start)
     rows = design(scaling, passes._replace(remember=not exact))
-    newton = Newton(rows, scaling, totals.sum(), limits, exact=exact)
+    newton = Newton(rows, scaling, totals.sum(), control, exact=exact)
     return fitted(scaling, newton.minimise(theta, math.inf == objective.C))
 
 

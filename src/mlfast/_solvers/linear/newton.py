@@ -12,13 +12,13 @@ no longer than Newton's. At the first sign of trouble the method turns `careful`
 """
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from mlfast._data.types import Doubles
 from mlfast._linalg.vectors import inner
+from mlfast._optim.control import Control, Stopped
 from mlfast._solvers.linear.design import Design
 from mlfast._solvers.linear.hessian import JITTER, Solver, divide_by, factorise
 from mlfast._solvers.linear.line_search import ROUNDING, Trial, search
@@ -59,23 +59,6 @@ ROUNDING_SHARE = 0.01
 SLOW_FALL, SEPARATION_DECREMENT = 0.4, 1e-6
 
 
-class Limits(NamedTuple):
-    tol: float
-    max_iter: int
-    threads: int
-    watch: Callable[[int, float], bool] | None
-
-    def must_stop(self, n_iter: int, residual: float) -> bool:
-        """Report an iteration, and tell whether it has to be the last."""
-        return bool(self.watch and self.watch(n_iter, residual)) or n_iter >= self.max_iter
-
-    def after(self, done: int) -> "Limits":
-        """Return the limits for a method that takes over after `done` iterations."""
-        watch = self.watch
-        later = None if watch is None else lambda n_iter, residual: watch(done + n_iter, residual)
-        return self._replace(max_iter=self.max_iter - done, watch=later)
-
-
 class Outcome(NamedTuple):
     theta: Doubles
     n_iter: int
@@ -107,41 +90,56 @@ class Newton:
         design: Design,
         scaling: Scaling,
         weight: float,
-        limits: Limits,
+        control: Control,
         *,
         exact: bool = False,
         samples: int = 0,
         floor: float = 0.0,
     ) -> None:
-        self.design, self.scaling, self.weight, self.limits = design, scaling, weight, limits
+        self.design, self.scaling, self.weight, self.control = design, scaling, weight, control
         self.exact, self.samples, self.floor = exact, samples, floor
         self.careful = self.may_diverge = False
         self.magnitudes: Doubles | None = None  # of the last dual point
         self.solve: Solver | None = None
         self.n_iter = 0
+        self.is_reported = True
         self.residual = 1.0
         if scaling.has_outliers():
             self._turn_careful()
 
     def estimate(self, theta: Doubles) -> Doubles:
-        """Step until the decrement is within `tol`, which proves nothing."""
-        point = self._start(theta)
-        while True:
-            step, decrement = self._find_step(point)
-            if decrement <= self.limits.tol:
-                return point.theta + step
-            following = self._search(point, step, decrement)
-            if following is None or self.n_iter >= self.limits.max_iter:
-                return (following or point).theta
-            point = following
+        """Step until the decrement is within `tol`, which proves nothing. It reports no steps."""
+        self.theta, self.is_reported = theta, False
+        try:
+            return self.control.run(self._estimate)
+        except Stopped:
+            return self.theta
 
     def minimise(self, theta: Doubles, unpenalised: bool = False) -> Outcome:
         """Step until the duality gap is within a share tol² of the objective."""
+        self.theta = theta
+        try:
+            return self.control.run(self._minimise, unpenalised)
+        except Stopped:
+            return Outcome(self.theta, self.n_iter, self.residual, False)
+
+    def _estimate(self) -> Doubles:
+        point = self._start(self.theta)
+        while True:
+            step, decrement = self._find_step(point)
+            if decrement <= self.control.tol:
+                return point.theta + step
+            following = self._search(point, step, decrement)
+            if following is None or self.n_iter >= self.control.max_iter:
+                return (following or point).theta
+            point = following
+
+    def _minimise(self, unpenalised: bool) -> Outcome:
         # A far row that is on its way to a loss of 0 looks like a separation, for a while.
         self.may_diverge = unpenalised and not self.careful
-        tol = min(self.limits.tol, SEPARATION_DECREMENT) if unpenalised else self.limits.tol
+        tol = min(self.control.tol, SEPARATION_DECREMENT) if unpenalised else self.control.tol
         testable = max(math.sqrt(tol / MARGIN), LEAST_DECREMENT)
-        point = self._start(theta)
+        point = self._start(self.theta)
         best = Outcome(point.theta, 0, math.inf, False)
         previous, idle, failed_tests = math.inf, 0, 0
         while idle < IDLE_STEPS:
@@ -154,7 +152,7 @@ class Newton:
                 tested = self._test(point, step, tol)
                 best = tested if tested.residual < best.residual else best
                 failed_tests += 1
-            stop = self.limits.must_stop(self.n_iter, self.residual)
+            stop = self.control.must_stop(self.n_iter, self.residual)
             if best.converged:
                 return best._replace(n_iter=self.n_iter)
             following = self._search(point, step, decrement, last=stop)
@@ -252,6 +250,7 @@ class Newton:
 
     def _find_step(self, point: _Point) -> tuple[Doubles, float]:
         """Return the step and the decrement."""
+        self.theta = point.theta  # the model, if the fit is stopped during this step
         solve = self._preconditioner(point)
         step = solve(-point.gradient)
         decrement = self._decrement(point, step)
@@ -268,7 +267,7 @@ class Newton:
     def _preconditioner(self, point: _Point) -> Solver:
         if point.blocks is not None:
             point.blocks[:, -1, -1] += point.threshold / 2  # what a pair has saved up, on average
-            solve = self.solve = factorise(point.blocks, self.scaling, self.limits.threads)
+            solve = self.solve = factorise(point.blocks, self.scaling, self.control.threads)
         elif self.solve is not None:
             solve = self.solve
         elif self.careful:
@@ -292,7 +291,7 @@ class Newton:
         self, point: _Point, direction: Doubles, solve: Solver, decrement: float
     ) -> Doubles:
         """Solve H step = −gradient. `direction` is the preconditioner's solution."""
-        aim = max(self.limits.tol / MARGIN, 1e-15)
+        aim = max(self.control.tol / MARGIN, 1e-15)
         share = aim / decrement if decrement**2 <= aim else math.sqrt(decrement)
         share = min(share, LOOSEST_SOLVE)
         rest, step = -point.gradient, np.zeros_like(direction)
@@ -309,8 +308,11 @@ class Newton:
             size, before = inner(rest, solved), size
             if size <= share**2 * first and self._hides_nothing(point, step, rest):
                 break
-            watch = self.limits.watch
-            if watch and taken % 8 == 7 and watch(self.n_iter, self.residual):
+            if (
+                self.is_reported
+                and taken % 8 == 7
+                and self.control.report(self.n_iter, self.residual)
+            ):
                 break
             direction *= size / before
             direction += solved
@@ -323,7 +325,9 @@ class Newton:
         if self.magnitudes is None:
             self._dual_point(point, step)
         assert self.magnitudes is not None
-        allowed = max(self.limits.tol**2 * self._size(point) / 4, -inner(step, point.gradient) / 10)
+        allowed = max(
+            self.control.tol**2 * self._size(point) / 4, -inner(step, point.gradient) / 10
+        )
         return imbalance_gap(self.scaling, rest, self.magnitudes * ROUNDING_SHARE) <= allowed
 
     def _search(

@@ -1,12 +1,13 @@
 """Fit a linear model by descent in standardised columns, and report it in the user's units."""
 
-from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from mlfast._data.table import Table
 from mlfast._data.types import Doubles
+from mlfast._optim.control import Control
 from mlfast._runtime.blas import blas_call
 from mlfast._solvers.linear.descent import descend, moments_are_cheaper
 from mlfast._solvers.linear.descent_loop import ConjugateDescent, Descent, TextbookDescent
@@ -20,7 +21,8 @@ USUAL_STEPS = 100
 FEWER_STEPS = 2
 
 
-class DescentSettings(NamedTuple):
+@dataclass(kw_only=True)
+class DescentSettings(Control):
     """A `rate` of None asks for conjugate directions. `start` is a model in the user's units.
 
     With `any_scale`, the columns are left in their own proportions if that takes fewer steps.
@@ -28,12 +30,8 @@ class DescentSettings(NamedTuple):
 
     intercept: bool
     alpha: float
-    tol: float
-    max_iter: int
-    threads: int
     rate: float | None = None
     start: LinearSolution | None = None
-    watch: Callable[[int, float], bool] | None = None
     any_scale: bool = False
 
 
@@ -76,7 +74,9 @@ def _descend(
             loops.append(ConjugateDescent(cost, start, settings.tol, rows))
         else:
             loops.append(TextbookDescent(cost, start, settings.tol, settings.rate))
-    values = descend(loops, settings.max_iter, watch=settings.watch).values
+    values = descend(
+        loops, settings.max_iter, watch=settings.report if settings.watcher else None
+    ).values
     history = np.zeros(max(map(len, values)))
     with np.errstate(over="ignore"):
         for own, spread in zip(values, target_spread * form.unit[n:], strict=True):

@@ -11,8 +11,9 @@ import numpy as np
 
 from mlfast._data.types import Doubles
 from mlfast._linalg.vectors import inner
+from mlfast._optim.control import Control
 from mlfast._solvers.linear.hinge import Iterate, StandardHinge
-from mlfast._solvers.linear.newton import Limits, Newton
+from mlfast._solvers.linear.newton import Newton
 from mlfast._solvers.linear.optimality import DualPoint
 
 # Sharper corners take fewer rounds, and more Newton steps in each.
@@ -80,15 +81,17 @@ class SmoothedHinge:
         return plain - beta * (beta / 2 - self.last) / self.give
 
 
-def solve_by_multipliers(hinge: StandardHinge, limits: Limits, gap_tol: float) -> Iterator[Iterate]:
+def solve_by_multipliers(
+    hinge: StandardHinge, control: Control, gap_tol: float
+) -> Iterator[Iterate]:
     """Yield each round's iterate, until rounding stops the progress."""
     design, theta = SmoothedHinge(hinge, gap_tol), hinge.scaling.zeros()
     most_give = MAX_SHARPNESS * (hinge.problem.upper - hinge.problem.lower)
     violations = np.full(len(most_give), np.inf)
     tol, done, best, idle = FIRST_TOL, 0, np.inf, 0
     while idle < IDLE_ROUNDS:
-        left = limits.after(done)
-        left = left._replace(tol=tol, max_iter=min(left.max_iter, MOST_NEWTON_STEPS))
+        left = control.after(done)
+        left = left.but(tol=tol, max_iter=min(left.max_iter, MOST_NEWTON_STEPS))
         newton = Newton(design, hinge.scaling, 1, left, floor=hinge.problem.floor)
         theta, steps, _, solved, _ = newton.minimise(theta)
         if not solved:

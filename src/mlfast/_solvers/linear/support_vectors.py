@@ -16,12 +16,12 @@ import numpy as np
 
 from mlfast._data.centring import stored_majority
 from mlfast._data.table import Table
+from mlfast._optim.control import Control, Stopped
 from mlfast._solvers.linear.classifiers import Objective, hessian_is_affordable, hessian_is_bearable
 from mlfast._solvers.linear.coordinate_descent import descend
 from mlfast._solvers.linear.design import SparseRows
 from mlfast._solvers.linear.hinge import Answer, HingeProblem, Iterate, Rows, StandardHinge
 from mlfast._solvers.linear.interior_point import InteriorPoint
-from mlfast._solvers.linear.newton import Limits
 from mlfast._solvers.linear.optimality import ROUNDED_RESIDUAL
 from mlfast._solvers.linear.scaling import Scaling, Survey, penalised_point
 from mlfast._solvers.linear.smoothed_hinge import solve_by_multipliers
@@ -31,14 +31,14 @@ from mlfast._solvers.linear.standard_rows import DenseRows
 class LinearMachine:
     """One solve, on a table without weights. `objective` gives only the kind of intercept.
 
-    An answer is good once its violation is within `limits.tol`, and the residual of its duality gap
-    within `gap_tol`.
+    An answer is good once its violation is within `control.tol`, and the residual of its duality
+    gap within `gap_tol`.
 
     Attributes
     ----------
     best : the best answer so far
     n_iter : the iterations so far
-    stopped : whether `limits` have ended the solve
+    stopped : whether `control` have ended the solve
     """
 
     def __init__(
@@ -47,11 +47,11 @@ class LinearMachine:
         survey: Callable[[], Survey],
         problem: HingeProblem,
         objective: Objective,
-        limits: Limits,
+        control: Control,
         gap_tol: float,
     ) -> None:
         self.table, self.survey, self.problem = table, survey, problem
-        self.objective, self.limits, self.gap_tol = objective._replace(C=1.0), limits, gap_tol
+        self.objective, self.control, self.gap_tol = objective._replace(C=1.0), control, gap_tol
         zeros = np.zeros(table.n_rows)
         self.best = problem.answer(np.zeros(table.n_features), 0.0, zeros, problem.target, 0.0)
         self.best = self.best._replace(residual=math.inf)
@@ -86,14 +86,14 @@ class LinearMachine:
     def _use_multipliers(self) -> None:
         table, scaling = self.table, self._scaling(drop_empty=self.table.sparse)
         hinge = StandardHinge(self.problem, rows_of(table, scaling), scaling, table.X)
-        self._run(solve_by_multipliers(hinge, self.limits.after(self.n_iter), self.gap_tol))
+        self._run(solve_by_multipliers(hinge, self.control.after(self.n_iter), self.gap_tol))
 
     def descend(self) -> bool:
         """Try coordinate descent. Return whether the solve is over."""
         scaling = self.objective.intercept_scaling if self.objective.intercept else 0.0
         if 0 < scaling < math.inf and self._has_silenced_column():
             return False
-        return self._run(descend(self.table, self.problem, scaling, self.limits.tol, self.gap_tol))
+        return self._run(descend(self.table, self.problem, scaling, self.control.tol, self.gap_tol))
 
     def _scaling(self, drop_empty: bool) -> Scaling:
         span = float((self.problem.upper - self.problem.lower).sum())
@@ -108,10 +108,17 @@ class LinearMachine:
 
     def _run(self, method: Iterator[Iterate]) -> bool:
         """Follow a method until it ends. Return whether the solve is over too."""
+        try:
+            return self.control.run(self._follow, method)
+        except Stopped:
+            self.stopped = True
+            return True
+
+    def _follow(self, method: Iterator[Iterate]) -> bool:
         iterate = None
         for iterate in method:
             self.n_iter += iterate.steps
-            stop = self.limits.must_stop(self.n_iter, iterate.progress)
+            stop = self.control.must_stop(self.n_iter, iterate.progress)
             if (iterate.is_ripe or stop) and self._keep(iterate.answer()):
                 return True
             if stop:
@@ -121,7 +128,7 @@ class LinearMachine:
 
     def _keep(self, answer: Answer) -> bool:
         """Keep an answer if it is the best. Return whether it is good."""
-        is_good = answer.residual <= self.gap_tol and answer.violation <= self.limits.tol
+        is_good = answer.residual <= self.gap_tol and answer.violation <= self.control.tol
         is_proven = min(answer.residual, self.best.residual) <= ROUNDED_RESIDUAL
         merit = "residual" if is_proven else "objective"
         if is_good or getattr(answer, merit) <= getattr(self.best, merit):

@@ -86,7 +86,7 @@ def calibrate(
     folds = range(2 if np.bincount(labels, counts).min() >= AMPLE_ROWS else FOLDS)
     sample = sample_by_class(labels)
     reference = machine.decide(rows.X[first[sample]], settings.threads)
-    settings = settings.shared_by(len(folds))._replace(keeps_interrupted=False)
+    settings = settings.shared_by(len(folds)).but(keeps_interrupted=False)
     scored: dict[int, tuple[Indices, Doubles]] = {}
     interrupted: list[int] = []
 

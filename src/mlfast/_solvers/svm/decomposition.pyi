@@ -8,8 +8,6 @@ from mlfast._data.types import Doubles
 from mlfast._kernel.gram import Gram
 from mlfast._solvers.svm.rounds import Rounds
 
-class Stopped(Exception): ...
-
 def extent(target: Doubles, lower: Doubles, upper: Doubles) -> tuple[float, float]: ...
 
 @final

@@ -14,6 +14,8 @@ from cpython.mem cimport PyMem_RawFree, PyMem_RawMalloc
 from libc.math cimport INFINITY, fabs, sqrt
 from libc.string cimport memcpy
 
+from mlfast._optim.control import Stopped
+
 from mlfast._kernel.gram cimport Gram
 from mlfast._runtime.clock cimport now
 from mlfast._runtime.pool cimport Alarm, checkpoint, swap_alarm
@@ -47,10 +49,6 @@ cdef enum:
 cdef struct Earlier:
     Py_ssize_t variable
     double coef
-
-
-class Stopped(Exception):
-    """Unwinds a solve, from any depth, when its budget or its watcher ends it."""
 
 
 cdef int watch_when_due(void* solver) except -1 nogil:

@@ -78,7 +78,7 @@ def fit_classes(
     lengths = [len(members[i]) + len(members[j]) for i, j in pairs]
     if len(pairs) > 1 and max(lengths) > WIDEST_BLOCK:  # or each thread would make its own copy
         largest = pose(lengths.index(max(lengths)))[1]
-        prepare(trainer.matrix, largest, settings._replace(cache_bytes=0))
+        prepare(trainer.matrix, largest, settings.but(cache_bytes=0))
     drafts = make_drafts(trainer.matrix, lambda index: pose(index)[1], lengths, settings)
     duals = parallel_map(separate, range(len(pairs)), settings.threads)
     support, dual = trainer.rows.repeats.spread(dual, bounds)
@@ -115,7 +115,7 @@ def fit_regression(
         # The solver is tuned for targets near 1. A power of two brings them there exactly.
         unit = math.ldexp(1, math.frexp(scale * math.sqrt(0.5))[1])
         target, totals = target / unit, totals / unit
-    settings = settings._replace(tol=settings.tol * (scale / unit))
+    settings = settings.but(tol=settings.tol * (scale / unit))
     problem = Problem(trainer.places, target, -totals, totals, epsilon / unit)
     drafts = make_drafts(trainer.matrix, lambda _: problem, [len(target)], settings)
     result = solve(trainer.matrix, problem, settings)
@@ -155,7 +155,7 @@ def fit_one_class(trainer: Trainer, weights: Doubles, nu: float, settings: DualS
     zeros, running = np.zeros(len(totals)), np.cumsum(totals)
     outside = nu * running[-1]
     # The decisions are in proportion to Σβ, so where that is small, tol must be too.
-    settings = settings._replace(tol=settings.tol * min(outside, 1))
+    settings = settings.but(tol=settings.tol * min(outside, 1))
     remainder = np.maximum(outside - np.r_[0, running[:-1]], 0)
     start = np.where(running <= outside, totals, np.minimum(remainder, totals))
     problem = Problem(trainer.places, zeros, zeros, totals)

@@ -21,7 +21,6 @@ from mlfast._kernel.operator import combine_rows
 from mlfast._linalg.vectors import inner
 from mlfast._solvers.linear.classifiers import Objective
 from mlfast._solvers.linear.hinge import HingeProblem
-from mlfast._solvers.linear.newton import Limits
 from mlfast._solvers.linear.optimality import ROUNDED_RESIDUAL
 from mlfast._solvers.linear.scaling import Survey
 from mlfast._solvers.linear.support_vectors import LinearMachine
@@ -55,20 +54,20 @@ def solve_linear(
     hinge, table = _pose(X, problem, coefs), Table(X, None, None, settings.threads)
     survey = cache(partial(Survey.of, X, None, table.threads))
     budget = settings.max_iter if settings.max_iter >= 0 else MOST_ITERATIONS
-    limits = Limits(settings.tol, budget, settings.threads, settings.watch)
-    machine = LinearMachine(table, survey, hinge, Objective(1, True), limits, settings.tol**0.5)
+    control = settings.but(max_iter=budget)
+    machine = LinearMachine(table, survey, hinge, Objective(1, True), control, settings.tol**0.5)
     is_wide = not machine.has_cheap_hessian()
     if is_wide and table.sparse and table.n_rows >= FEWEST_WIDE_ROWS and machine.descend():
         return _as_dual(machine, 0)
     steps = 0
     if is_wide or _suits_pairs(X, hinge):
         is_limited = settings.max_iter >= 0
-        left = settings._replace(max_iter=budget - machine.n_iter) if is_limited else settings
+        left = settings.but(max_iter=budget - machine.n_iter) if is_limited else settings
         dual = _try_pairs(X, problem, hinge, left, by_pairs, coefs, residuals)
         if dual.converged or dual.stopped:
             return dual._replace(steps=dual.steps + machine.n_iter)
         steps = dual.steps
-        machine.limits = limits.after(steps) if is_limited else limits
+        machine.control = control.after(steps) if is_limited else control
     machine.finish()
     return _as_dual(machine, steps)
 
@@ -82,7 +81,7 @@ def _as_dual(machine: LinearMachine, pair_steps: int) -> Dual:
         steps=pair_steps + machine.n_iter,
         converged=machine.converged,
         stopped=stopped,
-        interrupted=stopped and machine.n_iter < machine.limits.max_iter,
+        interrupted=stopped and machine.n_iter < machine.control.max_iter,
         slopes=_as_row(best.coef, machine.table.X),
     )
 
@@ -126,7 +125,7 @@ def _try_pairs(
     limit = settings.max_iter if settings.max_iter >= 0 else math.inf
     budget = int(min(FEWEST_PAIR_STEPS + PAIR_STEPS_PER_ROW * len(shift), limit))
     for _ in range(TIGHTENINGS + 1):
-        left = settings._replace(tol=tol, max_iter=budget - steps)
+        left = settings.but(tol=tol, max_iter=budget - steps)
         dual = by_pairs(problem, left, coefs, residuals)
         coefs, residuals, steps = dual.coefs, dual.residuals, steps + dual.steps
         slopes, residual = np.ravel(combine_rows(X, coefs[:, None], settings.threads)), math.inf

@@ -5,29 +5,27 @@ That is: minimise ½ βᵀKβ - targetᵀβ + ε‖β‖₁ over lower ≤ β �
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from mlfast._data.types import Doubles, Indices, Matrix
+from mlfast._optim.control import Control
 
 
-class DualSettings(NamedTuple):
-    """How hard to try."""
+@dataclass(kw_only=True)
+class DualSettings(Control):
+    """A `max_iter` of -1 is automatic."""
 
-    tol: float
-    max_iter: int  # -1 is automatic
     shrinking: bool
     cache_bytes: int
-    threads: int
-    watch: Callable[[int, float], bool] | None
     keeps_interrupted: bool = True  # whether a fit that the watcher stops will be used
 
     def shared_by(self, jobs: int) -> DualSettings:
         """Return the settings for each of `jobs`, which may all run at once."""
         # What is cached decides the last bits, so a share must not depend on the threads.
-        return self._replace(cache_bytes=self.cache_bytes // jobs) if jobs > 1 else self
+        return self.but(cache_bytes=self.cache_bytes // jobs) if jobs > 1 else self
 
 
 class Dual(NamedTuple):

@@ -12,9 +12,9 @@ from mlfast._data.types import Doubles, Indices
 from mlfast._kernel.cache import CachedGram
 from mlfast._kernel.gram import Gram
 from mlfast._kernel.operator import GivenOperator, KernelOperator
-from mlfast._runtime.pool import with_alarm
+from mlfast._optim.control import Stopped
 from mlfast._solvers.svm.coarse import FEWEST_ROWS, coarse_start
-from mlfast._solvers.svm.decomposition import Decomposition, Stopped, extent
+from mlfast._solvers.svm.decomposition import Decomposition, extent
 from mlfast._solvers.svm.linear_kernel import solve_linear
 from mlfast._solvers.svm.problem import Dual, DualSettings, Problem
 
@@ -40,6 +40,9 @@ def solve(
 ) -> Dual:
     """Solve from feasible `coefs`, or with Σβ = 0. Their `residuals`, if known, save a pass."""
     if isinstance(matrix, KernelOperator) and matrix.kernel.is_linear:
+        if coefs is None and settings.has_stopped():  # a draft will do better than one step
+            zeros = np.zeros(len(problem.rows))
+            return Dual(zeros, problem.target, 0.0, 0, False, True, True)
         _checked_bound(matrix, problem)
         by_pairs = partial(_solve_by_pairs, matrix)
         return solve_linear(matrix.Y, problem, settings, by_pairs, coefs, residuals)
@@ -56,7 +59,7 @@ def _solve_by_pairs(
     single, exact, places = prepare(matrix, problem, settings)
     # The first columns that a cache meets stay in it, and a sample's would be the wrong ones.
     caches = isinstance(single, CachedGram) and len(problem.rows) >= FEWEST_ROWS
-    uncached = prepare(matrix, problem, settings._replace(cache_bytes=0))[0] if caches else single
+    uncached = prepare(matrix, problem, settings.but(cache_bytes=0))[0] if caches else single
     runs = _Runs(single, uncached, exact, settings, len(problem.rows))
     if places is None:
         return runs.solve(problem, coefs, residuals)
@@ -110,9 +113,7 @@ class _Runs:
         residuals = np.empty(count) if residuals is None else residuals
         try:
             if is_cold and self.uncached is not None and count >= FEWEST_ROWS:
-                start = with_alarm(
-                    self._check, coarse_start, self.uncached, problem, self._estimate
-                )
+                start = self.settings.run(coarse_start, self.uncached, problem, self._estimate)
                 if start is not None:
                     (coefs, residuals), known = start, True
             solver = self._decomposition(problem, coefs, self.budget - self.steps, self._report)
@@ -151,18 +152,13 @@ class _Runs:
     ) -> Decomposition:
         rows, target, lower, upper, epsilon = problem
         width, fresh = _working_set(len(rows))
-        shrinking, watcher = self.settings.shrinking, self.settings.watch and watch
+        shrinking, watcher = self.settings.shrinking, watch if self.settings.watcher else None
         return Decomposition(
             rows, target, lower, upper, coefs, epsilon, width, fresh, shrinking, budget, watcher
         )
 
     def _report(self, steps: int, gap: float) -> bool:
-        watch = self.settings.watch
-        return watch is not None and watch(self.steps + steps, gap)
-
-    def _check(self) -> None:
-        if self._report(0, math.inf):
-            raise Stopped
+        return self.settings.report(self.steps + steps, gap)
 
 
 def _working_set(count: int) -> tuple[int, int]:

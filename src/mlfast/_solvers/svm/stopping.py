@@ -10,11 +10,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from mlfast._data.rows import as_dense, take_rows
 from mlfast._kernel.operator import GivenOperator, KernelOperator
+from mlfast._optim.control import Watcher
 from mlfast._runtime.pool import parallel_map
 from mlfast._solvers.linear.hypothesis import hypothesis
 from mlfast._solvers.svm.problem import Dual, DualSettings, Problem
@@ -28,10 +30,24 @@ DRAFT_TOL = 0.05
 STEPS_PER_ROW = 20
 # Drafts that are made after the stop have this many kernel entries among them: about 50 ms.
 LATE_ENTRIES = 1e8
+# A draft under the linear kernel takes this many times as long for each entry.
+LINEAR_COST = 10
 # Those have at least this many rows, below which Python takes most of the time.
 FEWEST_ROWS = 64
 # Models are compared on this many rows, whose residuals cost about as much as two rounds.
 JUDGING_ROWS = 2048
+
+
+class _BeforeTheFit(NamedTuple):
+    """Reports a draft's steps as no steps of the fit."""
+
+    outer: Watcher
+
+    def report(self, n_iter: int, residual: float) -> bool:
+        return self.outer.report(0, math.inf)
+
+    def has_stopped(self) -> bool:
+        return self.outer.has_stopped()
 
 
 def make_drafts(
@@ -45,10 +61,12 @@ def make_drafts(
     Every problem has its draft of one size before any has the next.
     """
     drafts: dict[int, Dual] = {}
-    if settings.watch is None or not settings.keeps_interrupted:
+    if settings.watcher is None or not settings.keeps_interrupted:
         return drafts
 
     def improve(divisor: int, index: int) -> None:
+        if settings.has_stopped():
+            return
         dual = _draft(matrix, pose(index), counts[index] // divisor, settings)
         if not dual.stopped:
             drafts[index] = dual
@@ -64,12 +82,12 @@ def _draft(
     matrix: KernelOperator | GivenOperator, problem: Problem, size: int, settings: DualSettings
 ) -> Dual:
     """Solve for a sample of the rows. The coefficients are feasible for the whole problem."""
-    members, watch = problem.sample(size), settings.watch
+    members = problem.sample(size)
     limit = settings.max_iter if settings.max_iter >= 0 else math.inf
-    settings = settings._replace(
+    settings = settings.but(
         tol=max(settings.tol, DRAFT_TOL),
         max_iter=int(min(limit, STEPS_PER_ROW * size)),
-        watch=watch and (lambda steps, gap: watch(0, math.inf)),  # the fit itself has not begun
+        watcher=settings.watcher and _BeforeTheFit(settings.watcher),
     )
     dual, coefs = solve(matrix, problem.take(members), settings), np.zeros(len(problem.rows))
     coefs[members] = dual.coefs
@@ -88,12 +106,14 @@ def best_so_far(
     if stopped.interrupted and not settings.keeps_interrupted:
         return stopped
     if drafted is None:
-        size = min(max(math.isqrt(int(LATE_ENTRIES / problems)), FEWEST_ROWS), WIDEST_BLOCK)
+        is_linear = isinstance(matrix, KernelOperator) and matrix.kernel.is_linear
+        entries = LATE_ENTRIES / problems / (LINEAR_COST if is_linear else 1)
+        size = min(max(math.isqrt(int(entries)), FEWEST_ROWS), WIDEST_BLOCK)
         if not stopped.interrupted:  # there is no hurry, so take as many rows as the steps allow
             most = max(len(problem.rows) // GROWTH, WIDEST_BLOCK)
             size = max(min(settings.max_iter, most), FEWEST_ROWS)
-        drafted = _draft(matrix, problem, size, settings._replace(watch=None))
-    if not stopped.steps and not drafted.stopped:
+        drafted = _draft(matrix, problem, size, settings.but(watcher=None))
+    if not stopped.steps and (not drafted.stopped or drafted.slopes is not None):
         best, intercept = drafted, drafted.intercept
     else:
         own, other = (judge(matrix, problem, each, settings.threads) for each in (stopped, drafted))

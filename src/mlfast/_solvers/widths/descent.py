@@ -125,15 +125,15 @@ class Descent:
         np.fill_diagonal(parts.mixing, 0)  # the widths do that
         return gradient
 
-    def advance(self, until: int, threads: int, stop: Callable[[float], bool]) -> None:
-        """Step until that many are taken, or until `stop(root mean squared error)` says so."""
+    def advance(self, until: int, threads: int, stop: Callable[[int, float], bool]) -> None:
+        """Step until that many are taken, or until `stop(taken, root mean squared error)`."""
         while self.taken < min(until, self.steps):
             self._queue = self._queue or self.cut()
             # Steps of equal size, so that none is left with a block or two.
             count = len(self._queue) // -(-len(self._queue) // STEP_BLOCKS)
             blocks, self._queue = self._queue[:count], self._queue[count:]
             self._move(self.gradient(blocks, threads))
-            if stop(math.sqrt(self.error)):
+            if stop(self.taken, math.sqrt(self.error)):
                 return
 
     def _move(self, gradient: Doubles) -> None:

@@ -48,7 +48,7 @@ class Schedule(NamedTuple):
 
     steps: int  # of each descent
     threads: int
-    stop: Callable[[float], bool]
+    stop: Callable[[int, float], bool]
     in_turn: bool  # as descents that may be stopped are, so that the first ones get furthest
 
     def each(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
@@ -57,11 +57,6 @@ class Schedule(NamedTuple):
     def advance(self, descent: Descent, share: float) -> Descent:
         descent.advance(int(share * self.steps), self.threads, self.stop)
         return descent
-
-
-def most_steps(steps: int) -> int:
-    """Bound the steps of all the descents. Those that lose the race add up to under two."""
-    return (FOLDS + 2) * steps
 
 
 def learn(

@@ -1,0 +1,1 @@
+"""What every iterative solver shares, whatever it minimises."""
