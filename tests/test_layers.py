@@ -19,6 +19,19 @@ LAYERS = [
     "_storage",
     "_estimator",
 ]
+# Each family of solvers, and the others that it builds on.
+FAMILIES = {
+    "moments": set(),
+    "descent": {"moments"},
+    "least_squares": {"moments", "descent"},
+    "glm": set(),
+    "hinge": {"glm"},
+    "svm": {"glm", "hinge"},
+    "kernel_models": {"least_squares", "glm", "svm"},
+    "widths": set(),
+    "groups": {"least_squares", "svm"},
+    "probabilities": set(),
+}
 IMPORT = re.compile(r"^\s*(?:from|c?import) (mlfast[\w.]*|\.[\w.]*)(?: c?import (\w+))?", re.M)
 
 pytestmark = pytest.mark.skipif(not PACKAGE.exists(), reason="it reads the sources")
@@ -49,6 +62,19 @@ def test_no_import_points_up():
     pairs = [(module, used) for module in graph for used in graph[module]]
     assert not [pair for pair in pairs if pair[1] not in graph]  # such as a relative import
     assert not [(module, used) for module, used in pairs if height(used) > height(module)]
+
+
+def family(module):
+    parts = module.split(".")
+    return parts[2] if parts[1:2] == ["_solvers"] and len(parts) > 2 else None
+
+
+def test_a_family_of_solvers_uses_only_those_that_it_names():
+    found = {}
+    for module, used in imports().items():
+        if own := family(module):
+            found.setdefault(own, set()).update(map(family, used))
+    assert {own: used - {own, None, "probabilities"} for own, used in found.items()} == FAMILIES
 
 
 def test_no_imports_form_a_cycle():

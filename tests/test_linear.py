@@ -21,7 +21,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 import mlfast
 from mlfast import GradientDescentRegressor, LinearRegression, Ridge, linear
-from mlfast._solvers.linear import direct
+from mlfast._solvers.least_squares import direct
 
 X0 = np.random.default_rng(0).normal(size=(300, 4))
 T0 = np.sin(X0[:, 0]) + X0[:, 1]

@@ -13,7 +13,8 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from mlfast import LinearSVC, LogisticRegression, linear_classifiers
-from mlfast._solvers.linear import classifiers, coordinate_descent
+from mlfast._solvers.glm import classifiers
+from mlfast._solvers.hinge import coordinate_descent
 
 MODELS = [LogisticRegression(), LinearSVC(), LinearSVC(loss="hinge")]
 every_model = pytest.mark.parametrize("model", MODELS, ids=repr)

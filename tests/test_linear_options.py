@@ -13,7 +13,8 @@ from test_linear import NIST, problem, read_nist
 
 import mlfast
 from mlfast import LinearRegression, Ridge, RidgeCV
-from mlfast._solvers.linear import direct, non_negative, sparse_moments
+from mlfast._solvers.least_squares import direct, non_negative
+from mlfast._solvers.moments import sparse_moments
 
 
 @pytest.mark.parametrize("copies", [1, 3000])

@@ -12,7 +12,7 @@ from scipy import sparse
 from sklearn.model_selection import KFold
 
 from mlfast import LinearRegression, Ridge, RidgeCV
-from mlfast._solvers.linear import row_space_errors
+from mlfast._solvers.least_squares import row_space_errors
 
 exact = np.vectorize(lambda value: Decimal(float(value)), otypes=[object])
 

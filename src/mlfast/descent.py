@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 
 from mlfast._data.table import Table
 from mlfast._data.types import Doubles
+from mlfast._linalg.hypothesis import hypothesis
 from mlfast._runtime.threads import thread_count
-from mlfast._solvers.linear.descent import DivergenceError as DivergenceError
-from mlfast._solvers.linear.descent import descend, moments_are_cheaper
-from mlfast._solvers.linear.descent_loop import TextbookDescent
-from mlfast._solvers.linear.hypothesis import hypothesis
-from mlfast._solvers.linear.moments import measure, require_finite_table
-from mlfast._solvers.linear.quadratic import Cost, MomentCost, RowCost
+from mlfast._solvers.descent.descent_loop import TextbookDescent
+from mlfast._solvers.descent.loops import DivergenceError as DivergenceError
+from mlfast._solvers.descent.loops import descend, moments_are_cheaper
+from mlfast._solvers.descent.quadratic import Cost, MomentCost, RowCost
+from mlfast._solvers.moments.covariance import measure, require_finite_table
 from mlfast._validation import (
     IN_PLACE,
     check_flag,

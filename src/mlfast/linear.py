@@ -18,16 +18,16 @@ from mlfast._estimator.linear_model import (
     check_streamed_width,
 )
 from mlfast._runtime.threads import thread_count
-from mlfast._solvers.linear.inference import RegressionSummary, describe, describe_exact_fit
-from mlfast._solvers.linear.moments import Moments, measure
-from mlfast._solvers.linear.scaled_descent import (
+from mlfast._solvers.descent.scaled_descent import (
     DescentOutcome,
     DescentSettings,
     descend_on_moments,
     descend_on_table,
 )
-from mlfast._solvers.linear.standard_form import LinearSolution
-from mlfast._solvers.linear.summary import KeptRows, LinearSummary
+from mlfast._solvers.least_squares.inference import RegressionSummary, describe, describe_exact_fit
+from mlfast._solvers.least_squares.summary import KeptRows, LinearSummary
+from mlfast._solvers.moments.covariance import Moments, measure
+from mlfast._solvers.moments.standard_form import LinearSolution
 from mlfast._storage.state import State
 from mlfast._validation import (
     IN_PLACE,

@@ -25,9 +25,9 @@ from mlfast._solvers.groups.linear import fit_linear
 from mlfast._solvers.groups.passes import group_statistics
 from mlfast._solvers.groups.rows import GroupedRows
 from mlfast._solvers.kernel_models.solution import TRUSTED_RESIDUAL
-from mlfast._solvers.linear.moments import Moments
-from mlfast._solvers.linear.standard_form import LinearSolution
-from mlfast._solvers.linear.summary import FEW_COLUMNS, LinearSummary, RowCount
+from mlfast._solvers.least_squares.summary import FEW_COLUMNS, LinearSummary, RowCount
+from mlfast._solvers.moments.covariance import Moments
+from mlfast._solvers.moments.standard_form import LinearSolution
 from mlfast._storage.state import State
 from mlfast._validation import check_real
 

@@ -18,12 +18,12 @@ from mlfast._estimator.batches import (
 )
 from mlfast._estimator.class_weights import NEVER
 from mlfast._estimator.constant import ConstantClassifier
+from mlfast._solvers.glm.scaling import penalised_point
 from mlfast._solvers.groups.kernel import fit_svm
 from mlfast._solvers.groups.newton import fit_newton
 from mlfast._solvers.groups.passes import group_statistics
 from mlfast._solvers.groups.rows import GroupedRows
-from mlfast._solvers.linear.scaling import penalised_point
-from mlfast._solvers.linear.summary import FEW_COLUMNS
+from mlfast._solvers.least_squares.summary import FEW_COLUMNS
 from mlfast._solvers.probabilities import probabilities, winners
 from mlfast._storage.state import State
 from mlfast._validation import check_class_weight, check_flag, check_real

@@ -12,7 +12,7 @@ from libc.math cimport copysign, fabs, hypot, isfinite, sqrt
 from libc.string cimport memset
 
 from mlfast._linalg.pseudoinverse import rounding_floor
-from mlfast._solvers.linear.summary import FEWEST_HIDDEN_ROWS, LEAST_HIDING_SHARE
+from mlfast._solvers.least_squares.summary import FEWEST_HIDDEN_ROWS, LEAST_HIDING_SHARE
 
 from mlfast._data.table cimport active_kernels, dot, padded
 from mlfast._runtime.memory cimport scratch

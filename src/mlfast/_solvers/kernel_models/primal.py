@@ -15,14 +15,14 @@ from mlfast._data.table import Table
 from mlfast._data.types import EPSILON, Doubles, Matrix
 from mlfast._kernel.formula import Formula
 from mlfast._linalg.householder import PivotedQR
+from mlfast._linalg.hypothesis import hypothesis
 from mlfast._linalg.pseudoinverse import Pseudoinverse, rounding_floor
+from mlfast._solvers.glm.classifiers import Objective
+from mlfast._solvers.glm.logistic import fit_logistic
 from mlfast._solvers.kernel_models.losses import Loss, SquaredLoss, evaluate
 from mlfast._solvers.kernel_models.solution import KernelSolution, SingularError, SolverSettings
 from mlfast._solvers.kernel_models.streamed import Rows
-from mlfast._solvers.linear.classifiers import Objective
-from mlfast._solvers.linear.direct import LeastSquares, solve_rows
-from mlfast._solvers.linear.hypothesis import hypothesis
-from mlfast._solvers.linear.logistic import fit_logistic
+from mlfast._solvers.least_squares.direct import LeastSquares, solve_rows
 
 
 def suits_primal(kernel: Formula, penalty: float) -> bool:

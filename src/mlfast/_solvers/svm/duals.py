@@ -10,8 +10,8 @@ import numpy as np
 
 from mlfast._data.rows import as_dense
 from mlfast._data.types import Doubles, Indices
+from mlfast._linalg.hypothesis import hypothesis
 from mlfast._runtime.pool import parallel_map
-from mlfast._solvers.linear.hypothesis import hypothesis
 from mlfast._solvers.svm.machine import Machine, SupportVectors
 from mlfast._solvers.svm.pairs import members_by_class, pose_pair
 from mlfast._solvers.svm.problem import Dual, DualSettings, Problem

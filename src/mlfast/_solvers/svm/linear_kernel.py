@@ -19,11 +19,11 @@ from mlfast._data.table import Table
 from mlfast._data.types import Doubles, Matrix
 from mlfast._kernel.operator import combine_rows
 from mlfast._linalg.vectors import inner
-from mlfast._solvers.linear.classifiers import Objective
-from mlfast._solvers.linear.hinge import HingeProblem
-from mlfast._solvers.linear.optimality import ROUNDED_RESIDUAL
-from mlfast._solvers.linear.scaling import Survey
-from mlfast._solvers.linear.support_vectors import LinearMachine
+from mlfast._solvers.glm.classifiers import Objective
+from mlfast._solvers.glm.optimality import ROUNDED_RESIDUAL
+from mlfast._solvers.glm.scaling import Survey
+from mlfast._solvers.hinge.problem import HingeProblem
+from mlfast._solvers.hinge.support_vectors import LinearMachine
 from mlfast._solvers.svm.problem import Dual, DualSettings, Problem
 
 # With fewer rows, pair updates on the kernel's entries take less than the others' overhead.

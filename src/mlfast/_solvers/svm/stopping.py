@@ -16,9 +16,9 @@ import numpy as np
 
 from mlfast._data.rows import as_dense, take_rows
 from mlfast._kernel.operator import GivenOperator, KernelOperator
+from mlfast._linalg.hypothesis import hypothesis
 from mlfast._optim.control import Watcher
 from mlfast._runtime.pool import parallel_map
-from mlfast._solvers.linear.hypothesis import hypothesis
 from mlfast._solvers.svm.problem import Dual, DualSettings, Problem
 from mlfast._solvers.svm.solver import WIDEST_BLOCK, solve
 

@@ -1,0 +1,229 @@
+"""The descent loops, without the GIL: textbook steps, and conjugate directions.
+
+After every step `theta` and `value` belong together, so a loop can stop and resume anywhere.
+"""
+
+import numpy as np
+
+from libc.float cimport DBL_EPSILON
+from libc.math cimport INFINITY, isfinite, sqrt
+
+from mlfast._runtime.pool cimport checkpoint
+from mlfast._solvers.descent.quadratic cimport Cost, Evaluation
+from mlfast._data.table cimport dot
+
+
+# Multiply-adds between two looks for Ctrl-C, which cost more than a small step.
+cdef double CHECK_WORK = 1e5
+# Rounding moves J by about ε √(J J(0)), which is less than these shares of J and of J(0) together.
+cdef double RISE_OF_COST = 1e-8, RISE_OF_FIRST_COST = 1e-20
+# The error of an entry of the gradient, for values and parameters of size 1.
+cdef double ROUNDING = 8 * DBL_EPSILON
+# This many past gradients take 72 MB, as much as the largest covariance that a descent uses.
+cdef Py_ssize_t MAX_REMEMBERED = 3001
+
+
+cdef class Descent:
+    """A descent on `cost` from `start`, or from 0, until ‖∇J‖ ≤ tol ‖∇J(0)‖.
+
+    `halted` means that no further step will be taken, whether or not it has `converged`.
+    """
+
+    cdef readonly Cost cost
+    cdef readonly bint converged, halted
+    cdef Py_ssize_t size
+    cdef Evaluation point
+    cdef double[::1] parameters, gradient  # the point's
+    cdef double tol, value_at_zero, slope_at_zero
+
+    cdef int begin(self, Cost cost, const double[::1] start, double tol) except -1:
+        self.cost, self.size, self.tol, self.point = cost, cost.size, tol, Evaluation(cost.size)
+        self.parameters, self.gradient = self.point.theta, self.point.gradient
+        with nogil:
+            cost.evaluate(self.point)
+            self.value_at_zero, self.slope_at_zero = self.point.value, self.slope()
+        if start is not None:
+            self.parameters[:] = start
+            with nogil:
+                cost.evaluate(self.point)
+            if self.slope_at_zero == 0:  # 0 is the solution, so only the start can set a scale
+                self.slope_at_zero = self.slope()
+        return 0
+
+    cdef double slope(self) noexcept nogil:
+        """Return ‖∇J‖, even where its square is out of range."""
+        cdef double squares = dot(&self.gradient[0], &self.gradient[0], self.size), scale
+        cdef Py_ssize_t j
+        if 1e-280 < squares < INFINITY:
+            return sqrt(squares)
+        scale, squares = 1e-160 if squares > 1 else 1e160, 0
+        for j in range(self.size):
+            squares += (scale * self.gradient[j]) * (scale * self.gradient[j])
+        return sqrt(squares) / scale
+
+    cdef int step(self) except -1 nogil:
+        return 0
+
+    @property
+    def theta(self):
+        return np.array(self.parameters)
+
+    @property
+    def value(self):
+        return self.point.value
+
+    @property
+    def residual(self):
+        """‖∇J‖ / ‖∇J(0)‖"""
+        return self.slope() / self.slope_at_zero if self.slope_at_zero else 0.0
+
+    @property
+    def finite(self):
+        return isfinite(self.value) and isfinite(self.slope()) and isfinite(self.slope_at_zero)
+
+    def run(self, Py_ssize_t steps, bint keep_path):
+        """Take at most `steps` steps; return J after each, and θ after each or None."""
+        values_array = np.empty(steps)
+        path_array = np.empty((steps, self.size)) if keep_path else None
+        cdef double[::1] values = values_array
+        cdef double[:, ::1] path = path_array
+        cdef Py_ssize_t taken = 0, j
+        cdef double work = 0
+        with nogil:
+            while taken < steps and not self.halted:
+                self.step()
+                values[taken] = self.point.value
+                if keep_path:
+                    for j in range(self.size):
+                        path[taken, j] = self.parameters[j]
+                taken += 1
+                work += self.cost.work
+                if work > CHECK_WORK:
+                    checkpoint()
+                    work = 0
+        return values_array[:taken], path_array[:taken] if keep_path else None
+
+
+cdef class TextbookDescent(Descent):
+    """θ ← θ − rate ∇J. A tol of 0 never stops it. It halts, with `rose` set, if J rises."""
+
+    cdef readonly double rate
+    cdef readonly bint rose
+    cdef double lowest, allowance
+
+    def __cinit__(self, Cost cost not None, const double[::1] start, double tol, double rate):
+        self.begin(cost, start, tol)
+        self.rate, self.lowest = rate, self.point.value
+        self.allowance = RISE_OF_FIRST_COST * self.value_at_zero
+        self.halted = self.converged = self.within_tol()
+
+    cdef inline bint within_tol(self) noexcept nogil:
+        return self.tol > 0 and self.slope() <= self.tol * self.slope_at_zero
+
+    cdef int step(self) except -1 nogil:
+        cdef Py_ssize_t j
+        for j in range(self.size):
+            self.parameters[j] -= self.rate * self.gradient[j]
+        self.cost.evaluate(self.point)
+        self.lowest = min(self.lowest, self.point.value)
+        self.rose = not self.point.value <= self.lowest * (1 + RISE_OF_COST) + self.allowance
+        self.converged = self.within_tol()
+        self.halted = self.rose or self.converged
+        return 0
+
+    def excuse_rises(self):
+        """Go on whatever J does: the rate is known to be stable, so a rise is only rounding."""
+        self.allowance, self.rose, self.halted = INFINITY, False, self.converged
+
+
+cdef class ConjugateDescent(Descent):
+    """Steps of the best length along conjugate directions, for a Hessian with a unit diagonal.
+
+    The gradient is updated rather than recomputed, and drifts. So whenever it seems small enough,
+    it is recomputed, and the directions start afresh if it is not. When a fresh start gains
+    nothing, the descent goes on with `sharper`, the same cost from the rows, if there is one.
+    """
+
+    cdef Cost sharper
+    cdef double[:, ::1] past  # gradients of unit length, with no rows if they would cost too much
+    cdef Py_ssize_t remembered
+    cdef Evaluation search
+    cdef double[::1] direction, gradient_change  # the search's: d, and the Hessian times d
+    cdef double goal, squares, slope_at_restart
+
+    def __cinit__(self, Cost cost not None, const double[::1] start, double tol, Cost sharper):
+        if sharper is not None and sharper.size != cost.size:
+            raise ValueError("The two costs do not match.")
+        self.begin(cost, start, tol)
+        self.sharper, self.search = sharper, Evaluation(self.size)
+        self.direction, self.gradient_change = self.search.theta, self.search.gradient
+        cdef bint remember = self.size <= MAX_REMEMBERED and self.size * self.size <= cost.work
+        self.past = np.empty((self.size * remember, self.size))
+        # A gradient that is only rounding would lead into the null space of dependent columns.
+        self.goal = max(
+            tol * self.slope_at_zero, ROUNDING * sqrt(2 * self.value_at_zero * self.size))
+        self.slope_at_restart = INFINITY
+        self.restart()
+
+    cdef int restart(self) except -1 nogil:
+        cdef double slope = self.slope()
+        cdef Py_ssize_t j
+        if slope <= self.goal:
+            self.halted = self.converged = True
+        elif not slope < self.slope_at_restart / 2:
+            if self.sharper is None:
+                self.halted = True
+                self.converged = (
+                    slope <= ROUNDING * sqrt(
+                        self.size * dot(&self.parameters[0], &self.parameters[0], self.size))
+                    and self.cost.resolution < DBL_EPSILON)
+            else:
+                with gil:
+                    self.cost, self.sharper = self.sharper, None
+                self.cost.evaluate(self.point)
+                self.slope_at_restart = INFINITY
+                return self.restart()
+        self.slope_at_restart, self.squares, self.remembered = slope, slope * slope, 0
+        for j in range(self.size):
+            self.direction[j] = -self.gradient[j]
+        return 0
+
+    cdef void remember_gradient(self) noexcept nogil:
+        cdef double scale = 1 / sqrt(self.squares)
+        cdef Py_ssize_t j
+        for j in range(self.size):
+            self.past[self.remembered, j] = scale * self.gradient[j]
+        self.remembered += 1
+
+    cdef void orthogonalise(self) noexcept nogil:
+        """Keep the gradients orthogonal, as exact arithmetic would, so that `size` steps do."""
+        cdef double overlap
+        cdef Py_ssize_t j, k
+        for k in range(self.remembered):
+            overlap = dot(&self.past[k, 0], &self.gradient[0], self.size)
+            for j in range(self.size):
+                self.gradient[j] -= overlap * self.past[k, j]
+
+    cdef int step(self) except -1 nogil:
+        cdef Py_ssize_t size = self.size, j
+        cdef double curvature, length, momentum, previous = self.squares
+        self.cost.apply_hessian(self.search)
+        curvature = dot(&self.direction[0], &self.gradient_change[0], size)
+        # Along a flatter direction the curvature is rounding, and a step would be a leap.
+        if curvature > self.cost.resolution * dot(&self.direction[0], &self.direction[0], size):
+            if self.past.shape[0]:
+                self.remember_gradient()
+            length = previous / curvature
+            for j in range(size):
+                self.parameters[j] += length * self.direction[j]
+                self.gradient[j] += length * self.gradient_change[j]
+            self.point.value = max(self.point.value - length * previous / 2, 0)
+            self.orthogonalise()
+            self.squares = dot(&self.gradient[0], &self.gradient[0], size)
+            if sqrt(self.squares) > self.goal and self.remembered < size:
+                momentum = self.squares / previous
+                for j in range(size):
+                    self.direction[j] = momentum * self.direction[j] - self.gradient[j]
+                return 0
+        self.cost.evaluate(self.point)
+        return self.restart()

@@ -1,0 +1,140 @@
+"""What the fits of the linear classifiers share: the objective, the costs and the start.
+
+They minimise C Σ w loss + ½ ‖coef‖². A table's target holds the class codes, all of them in use.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from mlfast._data.finite import require_finite
+from mlfast._data.table import Table
+from mlfast._data.types import Doubles
+from mlfast._optim.control import Control
+from mlfast._solvers.glm.design import Passes, design_of
+from mlfast._solvers.glm.margin_losses import MarginLoss
+from mlfast._solvers.glm.newton import Newton, Outcome
+from mlfast._solvers.glm.scaling import OUTLYING, Scaling, Survey
+
+# Reading a value from memory takes as long as this many multiply-adds, and a sparse one this many.
+DENSE_WORK, SPARSE_WORK = 16, 60
+# A Hessian is worth this many passes, since raw columns can take conjugate gradients hundreds.
+# One that takes under 10 ms is always formed, and none of more than 72 MB.
+HESSIAN_PASSES, CHEAP_WORK, MAX_HESSIAN_SIZE = 60, 2e8, 3000
+# Once the methods without a Hessian have stalled, it is worth this many times as much.
+STALLED_FACTOR = 20
+# The pairs of classes sample at least this many rows for each coefficient.
+SAMPLES_PER_COEFFICIENT = 30
+# A tall table starts from a rough fit to every seventh row: a stride that few patterns share. That
+# needs this many of them for each feature and class, and enough to outweigh Python's overhead.
+COARSE_STRIDE, COARSE_ROWS_EACH, FEWEST_COARSE_ROWS = 7, 20, 2000
+COARSE_TOL, COARSE_STEPS = 0.05, 10
+
+
+class Objective(NamedTuple):
+    """The intercept is penalised like a column of value `intercept_scaling`, if that is finite."""
+
+    C: float
+    intercept: bool
+    intercept_scaling: float = math.inf
+
+    def scaling(self, survey: Survey, weight: float, drop_empty: bool) -> Scaling:
+        damping = min(1 / math.sqrt(self.C) / math.sqrt(weight), 1e300)
+        return Scaling.of(survey, damping, self.intercept, self.intercept_scaling, drop_empty)
+
+
+class Fitted(NamedTuple):
+    """`coef` has a row for each score."""
+
+    coef: Doubles
+    intercept: Doubles
+    n_iter: int
+    residual: float
+    converged: bool
+    separable: bool = False
+
+
+def hessian_is_affordable(rows: int, n: int, values: int, scores: int = 1, joint: int = 1) -> bool:
+    """Tell whether to form a Hessian that couples `joint` of the scores."""
+    return _hessian_cost(rows, n, values, scores, joint) <= 1
+
+
+def hessian_is_bearable(rows: int, n: int, values: int) -> bool:
+    """Tell whether to form one for a table on which the methods without it have stalled."""
+    return _hessian_cost(rows, n, values, 1, 1) <= STALLED_FACTOR
+
+
+def _hessian_cost(rows: int, n: int, values: int, scores: int, joint: int) -> float:
+    """Return its work, as a multiple of what it is usually worth."""
+    one_pass = values * ((SPARSE_WORK if values < rows * n else DENSE_WORK) + 4 * scores)
+    size = (n + 1) * joint
+    work = rows * (n * n / 2 + 10 * joint**2) + size**3 / 3
+    return (
+        work / max(HESSIAN_PASSES * one_pass, CHEAP_WORK) if size <= MAX_HESSIAN_SIZE else math.inf
+    )
+
+
+def plan_passes(rows: int, n: int, values: int, loss: MarginLoss) -> tuple[Passes, int]:
+    """Return what the passes sum, and how many rows the Hessian samples, or 0 for all."""
+    scores = loss.scores
+    if not hessian_is_affordable(rows, n, values, scores, scores):
+        return Passes(loss, int(hessian_is_affordable(rows, n, values, scores)), True), 0
+    pairs, samples = max(math.comb(scores, 2), 1), 0
+    if pairs > 3 and rows * pairs * (n + 8) ** 2 > CHEAP_WORK / 10:
+        samples = max(rows, SAMPLES_PER_COEFFICIENT * (n + 1) * scores)
+    return Passes(loss, pairs, samples > 0), samples
+
+
+def finite_survey(table: Table) -> Survey:
+    survey = Survey.of(table.X, table.weights, table.threads)
+    if table.weights is not None or survey.statistics.weight.min() < table.n_rows:
+        require_finite(table.X)  # the statistics pass over NaN
+    return survey
+
+
+def fitted(scaling: Scaling, outcome: Outcome) -> Fitted:
+    return Fitted._make([*scaling.to_model(outcome.theta), *outcome[1:]])
+
+
+def total_weight(table: Table) -> float:
+    return float(table.n_rows if table.weights is None else table.weights.sum())
+
+
+def coarse_start(
+    table: Table, scaling: Scaling, passes: Passes, samples: int, theta: Doubles, control: Control
+) -> Doubles:
+    """Improve θ on a sample of a tall table, which saves about half the steps on all its rows."""
+    control = control.but(tol=COARSE_TOL, max_iter=COARSE_STEPS)
+    if scaling.has_outliers():
+        return _start_without_outliers(table, scaling, passes, theta, control)
+    fewest = max(COARSE_ROWS_EACH * max(theta.shape), FEWEST_COARSE_ROWS)
+    if not passes.blocks or table.n_rows < COARSE_STRIDE * fewest:
+        return theta
+    rows = slice(None, None, COARSE_STRIDE)
+    weights = None if table.weights is None else table.weights[rows].copy()
+    sample = Table(table.X[rows], table.y[rows], weights, table.threads)
+    if not (weight := total_weight(sample)):
+        return theta
+    # A stronger penalty keeps what the sample shows by chance from going far.
+    stronger = scaling._replace(ridge=(scaling.ridge * 3).clip(1e-2 / sample.n_rows))
+    samples //= COARSE_STRIDE
+    theta = coarse_start(sample, stronger, passes, samples, theta, control)
+    if control.has_stopped():
+        return theta
+    design = design_of(sample, stronger, passes)
+    newton = Newton(design, stronger, weight, control, exact=not passes.remember, samples=samples)
+    return newton.estimate(theta)
+
+
+def _start_without_outliers(
+    table: Table, scaling: Scaling, passes: Passes, theta: Doubles, control: Control
+) -> Doubles:
+    """A far row that the others' model suits has no loss there, and so never swamps a Hessian."""
+    weights = np.where(scaling.row_sizes(table.X) > OUTLYING, 0.0, 1.0)
+    if table.weights is not None:
+        weights *= table.weights
+    if not weights.any():
+        return theta
+    design = design_of(Table(table.X, table.y, weights, table.threads), scaling, passes)
+    return Newton(design, scaling, total_weight(table), control).estimate(theta)

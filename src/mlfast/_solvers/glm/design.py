@@ -1,0 +1,201 @@
+"""A linear classifier's standardised rows with their loss: in memory, sparse, or in blocks."""
+
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from mlfast._data.centring import about
+from mlfast._data.rows import as_doubles
+from mlfast._data.table import Table
+from mlfast._data.types import Doubles, Indices
+from mlfast._linalg.sparse import sparse_product
+from mlfast._runtime.threads import thread_count
+from mlfast._solvers.glm.margin_losses import MarginLoss
+from mlfast._solvers.glm.margin_pass import MarginPass
+from mlfast._solvers.glm.scaling import Scaling
+
+# A sparse column whose centre is this many times its spread is centred in place. That adds few
+# entries, and the others lose under a digit by being centred after the products.
+LARGE_OFFSET = 4
+
+
+class Passes(NamedTuple):
+    """What a `MarginPass` is to sum."""
+
+    loss: MarginLoss
+    blocks: int
+    remember: bool
+
+
+class Design(Protocol):
+    """What Newton's method needs of a loss on some rows. `MarginPass` describes each method."""
+
+    def evaluate(
+        self, theta: Doubles, hessian: bool, threshold: float
+    ) -> tuple[float, float, float, Doubles, Doubles | None]: ...
+
+    def keep_curvatures(self) -> None: ...
+
+    def hessian_times(self, direction: Doubles) -> Doubles: ...
+
+    def hessian_diagonal(self, theta: Doubles) -> Doubles: ...
+
+    def dual_point(
+        self, theta: Doubles, step: Doubles
+    ) -> tuple[float, float, Doubles, Doubles]: ...
+
+
+class SparseRows:
+    """A scaled copy of sparse rows, and its transpose, so that no product scatters.
+
+    It has the methods of `DenseRows`, but for the Hessian's block.
+    """
+
+    def __init__(self, X: Any, scaling: Scaling, threads: int) -> None:
+        X = as_doubles(X)[:, scaling.columns]
+        self.centre = scaling.centre * scaling.scale
+        spread = np.minimum(np.sqrt(abs(1 - scaling.ridge)), scaling.bulk)
+        if (offset := abs(self.centre) > LARGE_OFFSET * spread).any():
+            X = about(X, scaling.centre * offset)
+            self.centre[offset] = 0
+        X.data *= scaling.scale[X.indices]
+        self.X, self.transposed, self.threads = X, X.T.tocsr(), threads
+
+    def multiply(self, theta: Doubles) -> Doubles:
+        constant, scores = self.split_scores(theta)
+        return np.asarray(scores + constant)[:, 0]
+
+    def combine(self, factors: Doubles, power: int = 0) -> Doubles:
+        return self.sum_rows(factors[:, None], factors.sum(keepdims=True), power)
+
+    def split_scores(self, theta: Doubles) -> tuple[Doubles, Doubles]:
+        """Return the part of the scores that all rows share, and the rest."""
+        constant = theta[-1:] - np.einsum("j,jk->k", self.centre, theta[:-1])
+        return constant, sparse_product(self.X, theta[:-1], self.threads)
+
+    def sum_rows(self, factors: Doubles, totals: Doubles, power: int = 0) -> Doubles:
+        """Return Σ factor a, given Σ factor. A `power` gives about Σ factor |a|^power."""
+        matrix, centre = self.transposed, -self.centre
+        if power:
+            values = abs(matrix.data) if power == 1 else np.square(matrix.data)
+            matrix = type(matrix)((values, matrix.indices, matrix.indptr), shape=matrix.shape)
+            centre = abs(centre) ** power
+        sums = np.empty((len(centre) + 1, totals.size))
+        sparse_product(matrix, factors, self.threads, sums[:-1])
+        sums[:-1] += centre[:, None] * totals
+        sums[-1] = totals
+        return sums
+
+
+class SparseDesign:
+    """Sparse products, around a pass that has no features of its own."""
+
+    def __init__(self, table: Table, scaling: Scaling, passes: Passes) -> None:
+        X, y, weights = table.X, table.y, table.weights
+        if weights is not None and not weights.all():
+            used = np.flatnonzero(weights)
+            X, y, weights = X[used], y[used], weights[used]
+        self.rows = SparseRows(X, scaling, table.threads)
+        labels = Table(np.empty((len(y), 0)), y, weights, table.threads)
+        self.losses = MarginPass(labels, np.empty(0), np.empty(0), *passes)
+
+    def evaluate(
+        self, theta: Doubles, hessian: bool, threshold: float
+    ) -> tuple[float, float, float, Doubles, None]:
+        constant, values = self.rows.split_scores(theta)
+        loss, mistakes, curvature, totals, _ = self.losses.evaluate(constant, False, 0, values)
+        return loss, mistakes, curvature, self.rows.sum_rows(values, totals), None
+
+    def keep_curvatures(self) -> None:
+        self.losses.keep_curvatures()
+
+    def hessian_times(self, direction: Doubles) -> Doubles:
+        constant, values = self.rows.split_scores(direction)
+        totals = self.losses.hessian_times(constant, values)
+        return self.rows.sum_rows(values, totals)
+
+    def hessian_diagonal(self, theta: Doubles) -> Doubles:
+        constant, values = self.rows.split_scores(theta)
+        total = self.losses.hessian_diagonal(constant, values)
+        return self.rows.sum_rows(values[:, :1], total, 2)
+
+    def dual_point(self, theta: Doubles, step: Doubles) -> tuple[float, float, Doubles, Doubles]:
+        constant, values = self.rows.split_scores(theta)
+        constant_move, moves = self.rows.split_scores(step)
+        loss, slack, totals, sizes = self.losses.dual_point(constant, constant_move, values, moves)
+        sums = self.rows.sum_rows(values, totals)
+        return loss, slack, sums, self.rows.sum_rows(abs(values), sizes, 1)
+
+
+def design_of(table: Table, scaling: Scaling, passes: Passes) -> Design:
+    """Return the design of a table in memory."""
+    if table.sparse and not passes.blocks:
+        return SparseDesign(table, scaling, passes)
+    return MarginPass(table, scaling.centre, scaling.scale, *passes)
+
+
+class SplitDesign:
+    """Rows that are reached through `rows.sum(function, *args)`. No block keeps anything.
+
+    `labels` turns a block's class codes and weights into those of the loss.
+    """
+
+    def __init__(
+        self, rows: Any, labels: Any, n_jobs: int | None, scaling: Scaling, passes: Passes
+    ) -> None:
+        self.sum = partial(rows.sum, partial(_sum_block, labels, n_jobs), scaling)
+        self.passes = passes
+
+    def evaluate(
+        self, theta: Doubles, hessian: bool, threshold: float
+    ) -> tuple[float, float, float, Doubles, Doubles | None]:
+        self.theta = theta
+        sums = self.sum(self.passes, _evaluate, theta, hessian, threshold)
+        loss, mistakes, curvature, gradient, *blocks = sums
+        return loss, mistakes, curvature, gradient, blocks[0] if blocks else None
+
+    def keep_curvatures(self) -> None:
+        self.passes = self.passes._replace(remember=True)
+
+    def hessian_times(self, direction: Doubles) -> Doubles:
+        return np.asarray(self.sum(self.passes, _hessian_times, self.theta, direction)[0])
+
+    def hessian_diagonal(self, theta: Doubles) -> Doubles:
+        return np.asarray(self.sum(self.passes, _hessian_diagonal, theta)[0])
+
+    def dual_point(self, theta: Doubles, step: Doubles) -> tuple[float, float, Doubles, Doubles]:
+        loss, slack, sums, magnitudes = self.sum(self.passes, _dual_point, theta, step)
+        return loss, slack, sums, magnitudes
+
+
+def _sum_block(
+    labels: Any,
+    n_jobs: int | None,
+    X: Any,
+    codes: Indices,
+    weights: Doubles,
+    scaling: Scaling,
+    passes: Passes,
+    function: Any,
+    *args: Any,
+) -> Any:
+    y, weights = labels(codes, weights)
+    return function(design_of(Table(X, y, weights, thread_count(n_jobs)), scaling, passes), *args)
+
+
+def _evaluate(design: Design, theta: Doubles, hessian: bool, threshold: float) -> tuple[Any, ...]:
+    return tuple(part for part in design.evaluate(theta, hessian, threshold) if part is not None)
+
+
+def _hessian_times(design: Design, theta: Doubles, direction: Doubles) -> tuple[Doubles]:
+    design.evaluate(theta, False, 0.0)
+    return (design.hessian_times(direction),)
+
+
+def _hessian_diagonal(design: Design, theta: Doubles) -> tuple[Doubles]:
+    return (design.hessian_diagonal(theta),)
+
+
+def _dual_point(design: Design, theta: Doubles, step: Doubles) -> tuple[Any, ...]:
+    return design.dual_point(theta, step)

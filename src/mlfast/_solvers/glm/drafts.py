@@ -1,0 +1,51 @@
+"""A usable linear classifier from a fit that is stopped before its first step: that of a sample."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from mlfast._data.table import Table
+from mlfast._optim.control import Control
+from mlfast._solvers.glm.classifiers import COARSE_TOL, Fitted
+
+# So many steps on about so many rows take a few milliseconds. No class has fewer than the last.
+DRAFT_STEPS, DRAFT_ROWS, FEWEST_DRAFTED = 4, 1000, 20
+
+Fit = Callable[[Table, Control], Fitted]
+
+
+def fit_or_draft(
+    fit: Fit, draft: Fit, table: Table, control: Control, positive: int | None = None
+) -> Fitted:
+    """Return `fit` of the table, or else `draft` of a sample.
+
+    The sample has a share of each class, or of the `positive` one and of all the others.
+    """
+    is_small = table.n_rows <= 4 * DRAFT_ROWS
+    if is_small or not control.has_stopped():
+        whole = fit(table, control)
+        if is_small or whole.converged or whole.coef.any():
+            return whole
+    quick = Control(tol=COARSE_TOL, max_iter=DRAFT_STEPS, threads=table.threads)
+    rough = draft(_sample(table, positive), quick)
+    return rough._replace(residual=math.inf, converged=False, separable=False)
+
+
+def _sample(table: Table, positive: int | None) -> Table:
+    """Take evenly spaced rows of each stratum, with weights that stand for all of its rows."""
+    strata = table.y if positive is None else table.y == positive
+    if table.weights is not None:
+        strata = np.where(table.weights > 0, strata, -1)
+    count = int(strata.max()) + 1
+    members = [np.flatnonzero(strata == stratum) for stratum in range(count)]
+    size = max(DRAFT_ROWS // count, FEWEST_DRAFTED)
+    taken = [rows[:: len(rows) // size + 1] for rows in members]
+    pairs = zip(members, taken, strict=True)
+    weights = np.concatenate(
+        [np.full(len(few), len(rows) / (len(few) or 1)) for rows, few in pairs]
+    )
+    rows = np.concatenate(taken)
+    if table.weights is not None:
+        weights *= table.weights[rows]
+    return Table(table.X[rows], table.y[rows], weights, table.threads)

@@ -1,0 +1,28 @@
+from mlfast._data.table import Table
+from mlfast._data.types import Doubles
+from mlfast._solvers.glm.margin_losses import MarginLoss
+from mlfast._solvers.glm.standard_rows import StandardRows
+
+class MarginPass(StandardRows):
+    def __init__(
+        self,
+        table: Table,
+        centre: Doubles,
+        scale: Doubles,
+        loss: MarginLoss,
+        blocks: int,
+        remember: bool,
+    ) -> None: ...
+    def evaluate(
+        self, theta: Doubles, hessian: bool, threshold: float, extra: Doubles | None = ...
+    ) -> tuple[float, float, float, Doubles, Doubles | None]: ...
+    def keep_curvatures(self) -> None: ...
+    def hessian_times(self, direction: Doubles, extra: Doubles | None = ...) -> Doubles: ...
+    def hessian_diagonal(self, theta: Doubles, extra: Doubles | None = ...) -> Doubles: ...
+    def dual_point(
+        self,
+        theta: Doubles,
+        step: Doubles,
+        extra: Doubles | None = ...,
+        extra_moves: Doubles | None = ...,
+    ) -> tuple[float, float, Doubles, Doubles]: ...

@@ -1,0 +1,233 @@
+"""The passes over a table for a classifier's loss, its derivatives and its duality gap.
+
+The table's target holds class codes. A row's scores are z = aθ, where θ has a column for each
+class, or one column for two classes.
+
+The multinomial Hessian is a sum over the pairs of classes, in which a row counts w p p′. Most of
+those products are tiny, so a pair saves them up, and takes a row only when they pass a threshold.
+"""
+
+import numpy as np
+
+from libc.math cimport fabs
+from libc.string cimport memcpy
+
+from mlfast._data.table cimport Table
+from mlfast._runtime.memory cimport scratch, zeros
+from mlfast._runtime.simd.micro_linear cimport RowTile
+from mlfast._solvers.glm.margin_losses cimport TILE_ROWS, MarginLoss, Scores, Totals
+from mlfast._solvers.glm.standard_rows cimport StandardRows
+
+cdef enum:
+    LOSS_WORK = 60  # a score's loss takes about as long as this many multiply-adds
+    PAIR_WORK = 20  # and so does a look at one pair of classes
+
+cdef enum:  # the totals, after the fields of `Totals`
+    LOSS
+    MISTAKES
+    SLACK
+    CURVATURE
+
+cdef enum Task:
+    EVALUATE
+    HESSIAN_PRODUCT
+    HESSIAN_DIAGONAL
+    DUAL_POINT
+
+
+cdef class MarginPass(StandardRows):
+    """The Hessian has `blocks` blocks: none, one for the mean over the scores, or one for a pair.
+
+    `hessian_times` needs `remember`. `extra` is added to the scores, and `extra_moves` to their
+    moves. They serve features that the caller multiplies itself, and need weights above 0.
+    Afterwards `extra` holds the factors by which the pass combined the rows.
+    """
+
+    cdef MarginLoss loss
+    cdef Task task
+    cdef double threshold
+    cdef bint hessian, remember, has_extra
+    cdef double[::1] memory
+    cdef double[:, ::1] theta, step, workspace, extra, extra_moves
+
+    def __cinit__(
+        self, Table table not None, centre, scale, MarginLoss loss not None, Py_ssize_t blocks,
+        bint remember,
+    ):
+        cdef Py_ssize_t k = loss.scores
+        if blocks not in (0, 1, k * (k - 1) // 2):
+            raise ValueError("The scores and the blocks do not match.")
+        self.prepare(table, centre, scale, k, blocks, LOSS_WORK * k + PAIR_WORK * blocks)
+        self.loss = loss
+        self.workspace = scratch(self.threads, (5 * k + 2) * TILE_ROWS)
+        self.theta = zeros(k, self.stride)
+        self.step = zeros(k, self.stride)
+        if remember:
+            self.keep_curvatures()
+
+    cdef Scores lay_out(
+        self, double* space, Py_ssize_t count, const double* codes, const double* weights
+    ) noexcept nogil:
+        """Return scores that take 2 `scores` + 1 arrays of the space."""
+        cdef double* shares = space + self.scores * TILE_ROWS
+        cdef double* curvatures = shares + self.scores * TILE_ROWS if self.scores > 1 else shares
+        return Scores(count, codes, weights, space, shares, curvatures)
+
+    cdef void add_tile(
+        self, Py_ssize_t first, Py_ssize_t count, Py_ssize_t part, Py_ssize_t band, int slot
+    ) noexcept nogil:
+        cdef double[TILE_ROWS] weights, codes
+        cdef RowTile tile = self.load(first, count, part, slot, codes, weights)
+        cdef Scores rows = self.lay_out(&self.workspace[slot, 0], tile.count, codes, weights)
+        cdef Totals* totals = <Totals*>&self.sums[part, 0]
+        self.multiply(&tile, self.theta, self.extra, first, rows.values)
+        if self.task == EVALUATE:
+            self.loss.evaluate(&rows, totals)
+            self.add_factors(&tile, rows.values, first, part, slot)
+            if self.remember:
+                self.store_shares(&rows, first, part)
+            if self.hessian:
+                self.add_hessian(&tile, &rows, part, slot)
+        elif self.task == HESSIAN_PRODUCT:
+            self.recall_shares(&rows, first)
+            self.loss.times_curvature(&rows, rows.values)
+            self.add_factors(&tile, rows.values, first, part, slot)
+        elif self.task == HESSIAN_DIAGONAL:
+            self.loss.evaluate(&rows, totals)
+            memcpy(rows.values, rows.curvatures, rows.count * sizeof(double))
+            self.table.kernels.take_powers(&tile, True)
+            self.add_factors(&tile, rows.values, first, part, slot)
+        else:
+            self.find_duals(&tile, &rows, first, totals, slot)
+            self.add_factors(&tile, rows.values, first, part, slot)
+            self.add_magnitudes(&tile, rows.values, part, slot)
+
+    cdef void multiply(
+        self, const RowTile* tile, const double[:, ::1] vectors, const double[:, ::1] extra,
+        Py_ssize_t first, double* out,
+    ) noexcept nogil:
+        cdef Py_ssize_t a, i
+        for a in range(self.scores):
+            self.table.kernels.multiply(tile, &vectors[a, 0], out + a * TILE_ROWS)
+            if self.has_extra:
+                for i in range(tile.count):
+                    out[a * TILE_ROWS + i] += extra[first + i, a]
+
+    cdef void add_factors(
+        self, const RowTile* tile, const double* factors, Py_ssize_t first, Py_ssize_t part,
+        int slot,
+    ) noexcept nogil:
+        cdef Py_ssize_t a, i
+        for a in range(self.scores):
+            self.add_sums(tile, factors + a * TILE_ROWS, part, a, slot)
+            if self.has_extra:
+                for i in range(tile.count):
+                    self.extra[first + i, a] = factors[a * TILE_ROWS + i]
+
+    cdef void add_magnitudes(
+        self, const RowTile* tile, double* factors, Py_ssize_t part, int slot
+    ) noexcept nogil:
+        cdef Py_ssize_t a, i
+        self.table.kernels.take_powers(tile, False)
+        for a in range(self.scores):
+            for i in range(tile.count):
+                factors[a * TILE_ROWS + i] = fabs(factors[a * TILE_ROWS + i])
+            self.add_sums(tile, factors + a * TILE_ROWS, part, self.scores + a, slot)
+
+    cdef void store_shares(
+        self, const Scores* rows, Py_ssize_t first, Py_ssize_t part
+    ) noexcept nogil:
+        cdef double curvature = 0
+        cdef Py_ssize_t a, i
+        for a in range(self.scores):
+            for i in range(rows.count):
+                self.memory[first * self.scores + a * rows.count + i] = (
+                    rows.shares[a * TILE_ROWS + i])
+        for i in range(rows.count):
+            curvature += rows.curvatures[i]
+        self.sums[part, <int>CURVATURE] += curvature
+
+    cdef void recall_shares(self, const Scores* rows, Py_ssize_t first) noexcept nogil:
+        cdef Py_ssize_t a, i
+        for a in range(self.scores):
+            for i in range(rows.count):
+                rows.shares[a * TILE_ROWS + i] = (
+                    self.memory[first * self.scores + a * rows.count + i])
+
+    cdef void add_hessian(
+        self, const RowTile* tile, const Scores* rows, Py_ssize_t part, int slot
+    ) noexcept nogil:
+        cdef Py_ssize_t block = 0, a, b, i
+        if self.blocks == 1:
+            self.add_block(tile, rows.curvatures, NULL, 0, part, 0, slot)
+            return
+        for a in range(self.scores):
+            for i in range(rows.count):
+                rows.curvatures[i] = rows.weights[i] * rows.shares[a * TILE_ROWS + i]
+            for b in range(a + 1, self.scores):
+                self.add_block(tile, rows.curvatures, rows.shares + b * TILE_ROWS, self.threshold,
+                               part, block, slot)
+                block += 1
+
+    cdef void find_duals(
+        self, const RowTile* tile, const Scores* rows, Py_ssize_t first, Totals* totals, int slot
+    ) noexcept nogil:
+        """Turn the scores at θ into the slopes that they predict for θ + step, and judge those."""
+        cdef Py_ssize_t k = self.scores, a, i
+        cdef double* moves = &self.workspace[slot, (2 * k + 1) * TILE_ROWS]
+        cdef Scores moved = self.lay_out(
+            moves + k * TILE_ROWS, rows.count, rows.codes, rows.weights)
+        self.multiply(tile, self.step, self.extra_moves, first, moves)
+        for a in range(k):
+            for i in range(a * TILE_ROWS, a * TILE_ROWS + rows.count):
+                moved.values[i] = rows.values[i] + moves[i]
+        self.loss.predict_slopes(rows, &moved, moves, totals)
+
+    cdef tuple perform(self, Task task, theta, double[:, ::1] extra, Py_ssize_t vectors):
+        self.task = task
+        self.store(self.theta, theta)
+        self.has_extra = extra is not None
+        self.extra = self.checked(extra)
+        sums = self.add_up(vectors, task == EVALUATE and self.hessian)
+        if self.has_extra and self.table.weighted:
+            np.asarray(extra)[:] /= self.table.weight_scale
+        return sums
+
+    cdef double[:, ::1] checked(self, double[:, ::1] extra):
+        if extra is None:
+            return self.theta  # which is then never read
+        if extra.shape[0] != self.table.n_rows or extra.shape[1] != self.scores:
+            raise ValueError("The scores do not match the table.")
+        return extra
+
+    def evaluate(self, theta, bint hessian, double threshold, extra=None):
+        """Return Σ w loss, a count that is 0 if θ separates the classes, Σ curvature, ∇, blocks."""
+        self.threshold = threshold * self.table.weight_scale
+        self.hessian = hessian and self.blocks
+        totals, gradient, blocks = self.perform(EVALUATE, theta, extra, self.scores)
+        return totals[<int>LOSS], totals[<int>MISTAKES], totals[<int>CURVATURE], gradient, blocks
+
+    def keep_curvatures(self):
+        """Allow `hessian_times` after each later evaluation."""
+        if not self.remember:
+            self.memory = np.empty(self.table.n_rows * self.scores)
+        self.remember = True
+
+    def hessian_times(self, direction, extra=None):
+        """Multiply by the Hessian at the θ that was last evaluated."""
+        if not self.remember:
+            raise ValueError("This pass keeps no curvature.")
+        return self.perform(HESSIAN_PRODUCT, direction, extra, self.scores)[1]
+
+    def hessian_diagonal(self, theta, extra=None):
+        """Return the diagonal of the mean block at θ, as a column."""
+        return self.perform(HESSIAN_DIAGONAL, theta, extra, self.scores)[1][:, :1]
+
+    def dual_point(self, theta, step, extra=None, extra_moves=None):
+        """Return Σ w loss at θ + step, and the duals' Σ slack, Σ dual a and Σ |dual a|."""
+        if (extra is None) != (extra_moves is None):
+            raise ValueError("The scores and their moves do not match.")
+        self.store(self.step, step)
+        self.extra_moves = self.checked(extra_moves)
+        totals, sums, _ = self.perform(DUAL_POINT, theta, extra, 2 * self.scores)
+        return totals[<int>LOSS], totals[<int>SLACK], sums[:, :self.scores], sums[:, self.scores:]

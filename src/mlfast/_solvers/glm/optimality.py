@@ -1,0 +1,57 @@
+"""The one test of optimality for the linear classifiers and support vector machines.
+
+Take any dual variables, one for each score of each row, that are slopes which its loss can have.
+With R the penalty's matrix, and the imbalance v = Rθ + Σ dual a, the objective at θ exceeds its
+least by at most the duality gap
+
+    Σ slack + ½ vᵀR⁻¹v.
+
+See Boyd and Vandenberghe, "Convex Optimization", section 5.5. No curvature enters the bound, so
+neither a preconditioner nor a row that swamps the Hessian can hide what is left to gain. A solver
+only has to find good dual variables, and a poor choice can only fail the test.
+
+R is tiny for a large column, and 0 without a penalty. So the part of v that is within the rounding
+of its own terms counts as 0: a change in the last digits of X would make it so.
+"""
+
+import math
+from typing import NamedTuple
+
+from mlfast._data.types import EPSILON, Doubles
+from mlfast._linalg.vectors import inner
+from mlfast._solvers.glm.imbalance import inverse_norm
+from mlfast._solvers.glm.scaling import Scaling
+
+# A long sum's rounding, as a share of its terms' magnitudes.
+SUM_ROUNDING = 256 * EPSILON
+# A residual that rounding keeps from falling counts as converged below this.
+ROUNDED_RESIDUAL = 1e-4
+
+
+class DualPoint(NamedTuple):
+    """Means over the rows, for a θ and some dual variables."""
+
+    loss: float
+    slack: float
+    sums: Doubles  # of dual a
+    magnitudes: Doubles  # of |dual a|
+
+
+def duality_gap(scaling: Scaling, theta: Doubles, point: DualPoint) -> tuple[float, float]:
+    """Return the objective at θ, and the most by which it can exceed its least."""
+    penalty = scaling.penalty_gradient(theta)
+    gap = point.slack + imbalance_gap(scaling, penalty + point.sums, point.magnitudes)
+    return point.loss + inner(penalty, theta) / 2, gap
+
+
+def imbalance_gap(scaling: Scaling, imbalance: Doubles, magnitudes: Doubles) -> float:
+    """Return ½ vᵀR⁻¹v for the imbalance v, without its rounding."""
+    penalty = scaling.ridge, scaling.reference[:, 0], scaling.intercept, scaling.intercept_ridge
+    return inverse_norm(imbalance, magnitudes, SUM_ROUNDING, *penalty) / 2
+
+
+def relative(gap: float, objective: float) -> float:
+    """Return the residual that `tol` bounds: the root of the gap's share of the objective."""
+    if gap <= 0:
+        return 0.0
+    return math.sqrt(gap / objective) if 0 < objective < math.inf else math.inf

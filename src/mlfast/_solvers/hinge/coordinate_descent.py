@@ -1,0 +1,58 @@
+"""Coordinate descent on a linear support vector machine's dual, in the columns as they are."""
+
+import math
+from collections.abc import Iterator
+from functools import cache, partial
+
+import numpy as np
+
+from mlfast._data.table import Table
+from mlfast._linalg.vectors import inner
+from mlfast._solvers.glm.optimality import SUM_ROUNDING
+from mlfast._solvers.hinge.dual_descent import DualDescent
+from mlfast._solvers.hinge.problem import Answer, HingeProblem, Iterate
+
+# It converges in tens of sweeps, or else very slowly. It has stalled if so many do not halve its
+# least violation. A free intercept swings about for longer.
+IDLE_SWEEPS, FREE_IDLE_SWEEPS = 30, 120
+# The penalty on Σβ under a free intercept, as a share of the mean ‖x‖². More shortens every step.
+STIFFNESS = 0.05
+
+
+def descend(
+    table: Table, problem: HingeProblem, intercept_scaling: float, tol: float, gap_tol: float
+) -> Iterator[Iterate]:
+    """Yield each sweep's iterate, until it stalls. A scaling of 0 means no intercept."""
+    target, lower, upper, epsilon, total, ridge, _ = problem.with_margin(gap_tol)
+    arrays = target, lower, upper, np.zeros(len(target)) if ridge is None else ridge
+    if intercept_scaling == math.inf:
+        descent = DualDescent(table, *arrays, epsilon, STIFFNESS, total)
+        patience = FREE_IDLE_SWEEPS
+    else:
+        descent = DualDescent(table, *arrays, epsilon, intercept_scaling**2, None)
+        patience = IDLE_SWEEPS
+    judge = partial(_judge, descent, problem, intercept_scaling)
+    aim, least, idle = tol / 2, math.inf, 0
+    while idle < patience:
+        violation = descent.sweep(aim)
+        answer = cache(judge) if violation <= aim else judge
+        yield Iterate(1, violation, violation <= aim, answer)
+        if violation <= aim:  # the gap of a hinge is in proportion to the violation
+            shortfall = (gap_tol / max(answer().residual, 1e-100)) ** 2
+            aim = violation * min(max(shortfall, 0.01), 1) / 2
+        idle += 1
+        if violation < least / 2:
+            least, idle = violation, 0
+
+
+def _judge(descent: DualDescent, problem: HingeProblem, intercept_scaling: float) -> Answer:
+    is_free = intercept_scaling == math.inf
+    if is_free:
+        descent.assign(problem.balanced(descent.beta))
+    coef, intercept, beta = descent.coef.copy(), descent.intercept, descent.beta.copy()
+    errors = problem.target - descent.scores()
+    penalty = (inner(coef, coef) + (intercept / (intercept_scaling or 1)) ** 2) / 2
+    answer = problem.answer(coef, intercept, beta, errors, penalty)
+    if is_free and abs(beta.sum() - problem.total) > SUM_ROUNDING * abs(beta).sum():
+        return answer._replace(residual=math.inf)
+    return answer

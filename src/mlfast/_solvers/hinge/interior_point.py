@@ -1,0 +1,143 @@
+"""An interior-point method for the hinge loss and its kin, at m n² operations a step.
+
+The steps are the predictor and corrector of Mehrotra, "On the implementation of a primal-dual
+interior point method" (1992). Their number hardly depends on the scale of the columns or on C.
+"""
+
+import math
+from collections.abc import Generator, Iterator
+
+import numpy as np
+
+from mlfast._data.table import Table
+from mlfast._data.types import Doubles
+from mlfast._linalg.vectors import inner
+from mlfast._solvers.glm.hessian import Solver, by_qr, factorise
+from mlfast._solvers.glm.standard_rows import DenseRows
+from mlfast._solvers.hinge.interior_rows import InteriorRows
+from mlfast._solvers.hinge.problem import Answer, Iterate, StandardHinge
+
+# A step goes this share of the way to the nearest bound.
+STEP_SHARE = 0.995
+# A shorter predictor says little of the second-order term, which then counts only in proportion.
+TRUSTED_LENGTH = 0.5
+# Rounding has the last word at this gap.
+LEAST_GAP = 1e-18
+# A run ends after this many steps that leave this share of its best gap. While the gap is wide,
+# only short steps count.
+IDLE_STEPS, PROGRESS, WIDE_GAP, SHORT_STEP = 6, 0.8, 1e-6, 0.02
+# Each start gains at least three digits on a far row.
+MOST_STARTS = 12
+# The rows on the margin outweigh the others by 1 / gap, so the diagonal is barely raised.
+JITTER = 1e-15
+# Below this gap, the errors tell which β belong at their bounds.
+SETTLED_GAP = 1e-7
+# The free β make up for the others as if a move of their scores by 1 changed them by this many
+# times their room. Each correction then leaves about the inverse of it, as a share.
+GIVE, CORRECTIONS = 1e4, 4
+
+
+class InteriorPoint:
+    """Steps become short if the gap has fallen too early, or if rounding spoils them.
+
+    The method then starts again from where it stands, and is `careful` from there on: it takes QR
+    factors, as nearly dependent columns need, and computes the errors afresh.
+    """
+
+    def __init__(self, hinge: StandardHinge, table: Table, tol: float) -> None:
+        assert isinstance(hinge.rows, DenseRows)
+        self.hinge, self.rows, self.table, self.tol = hinge, hinge.rows, table, tol
+        self.careful = False
+        self.theta = hinge.scaling.zeros()
+        self.betas = self._start()
+
+    def iterates(self) -> Iterator[Iterate]:
+        """Yield each step's iterate, until rounding stops the progress."""
+        for _ in range(MOST_STARTS):
+            is_jammed = yield from self._follow_path()
+            if self.careful and not is_jammed:
+                return
+            self.careful = True
+            self.betas.set_scores(self.rows.multiply(self.theta))
+            loss = self.hinge.problem.loss(self.hinge.errors(self.theta))
+            self.betas.recentre(self._size(loss) / 2)
+
+    def _follow_path(self) -> Generator[Iterate, None, bool]:
+        """Return whether it ends on short steps, while the gap is still wide."""
+        products, _ = self.betas.advance(np.zeros(self.table.n_rows), 0)
+        infeasible, best, idle = 1.0, math.inf, 0
+        while idle < IDLE_STEPS and best > LEAST_GAP:
+            if (step := self._step(products)) is None:
+                break
+            length, products, loss = step
+            infeasible *= 1 - length
+            gap = max(products, infeasible) / self._size(loss)
+            is_moving = gap < PROGRESS * best or (gap > WIDE_GAP and length > SHORT_STEP)
+            idle = 0 if is_moving else idle + 1
+            best = min(best, gap)
+            is_ripe = gap <= SETTLED_GAP and (gap <= self.tol**2 or idle > 0)
+            yield Iterate(1, math.sqrt(gap), is_ripe, self._settle)
+        return best > SETTLED_GAP
+
+    def _step(self, products: float) -> tuple[float, float, float] | None:
+        """Return its length, and the new Σ width r u and loss; or None, if rounding ruins it."""
+        hinge, rows, betas = self.hinge, self.rows, self.betas
+        rest = hinge.scaling.penalty_gradient(self.theta) + hinge.linear_term
+        sums, solve = self._factorise(betas.factors, betas.curvatures)
+
+        # The predictor aims at a gap of 0.
+        steepest, second_order = betas.predict(rows.multiply(solve(sums - rest)))
+        length = 1 / max(steepest, 1)
+        left = min(max(1 - length + length**2 * second_order / products, 0), 1e10)
+
+        # The corrector aims at a gap that the predictor shows to be in reach.
+        betas.aim(left**3 * products / 2, 1 if length > TRUSTED_LENGTH else length)
+        step = solve(rows.combine(betas.factors) - rest)
+        moves = rows.multiply(step)
+        if math.isnan(steepest := betas.correct(moves)):
+            return None
+        length = STEP_SHARE / max(steepest, STEP_SHARE)
+        self.theta = self.theta + length * step
+        if self.careful:
+            betas.set_scores(rows.multiply(self.theta) - length * moves)
+        return length, *betas.advance(moves, length)
+
+    def _start(self) -> InteriorRows:
+        """Under ε, a row has one β on each side of 0."""
+        hinge = self.hinge
+        target, lower, upper, epsilon, *_ = hinge.problem
+        if epsilon:
+            zeros = np.zeros(len(target))
+            target = np.vstack([target - epsilon, target + epsilon])
+            lower, upper = np.vstack([zeros, lower]), np.vstack([upper, zeros])
+        target, lower, upper = np.atleast_2d(target, lower, upper)
+        return InteriorRows(
+            target, lower, upper, hinge.sizes, hinge.error_scale(), self.table.threads
+        )
+
+    def _size(self, loss: float) -> float:
+        rest = self.hinge.scaling.penalty_gradient(self.theta) / 2 + self.hinge.linear_term
+        return abs(loss + inner(self.theta, rest)) + self.hinge.problem.floor or 1
+
+    def _factorise(self, factors: Doubles, curvatures: Doubles) -> tuple[Doubles, Solver]:
+        """Return Σ factor a, and what solves with the penalty plus Σ curvature aᵀa."""
+        if self.careful:
+            return self.rows.combine(factors), by_qr(self.table, curvatures, self.hinge.scaling)
+        sums, block = self.rows.block(factors, curvatures)
+        return sums, factorise(block, self.hinge.scaling, self.table.threads, JITTER)
+
+    def _settle(self) -> Answer:
+        """Put each β that is heading for a bound or 0 there, and let the others make up for it."""
+        hinge, problem = self.hinge, self.hinge.problem
+        errors, beta = hinge.errors(self.theta), self.betas.values()
+        wanted = problem.wanted(errors)
+        way_to_go = abs(beta - wanted) * hinge.sizes / abs(beta).max(initial=1e-300)
+        beta = np.where(way_to_go > abs(abs(errors) - problem.epsilon) / hinge.sizes, beta, wanted)
+        give = GIVE * problem.room(beta)
+        solve = self._factorise(beta, give)[1]
+        for _ in range(CORRECTIONS):
+            moves = self.rows.multiply(solve(hinge.imbalance(self.theta, beta)))
+            beta = (beta + give * moves).clip(problem.lower, problem.upper)
+            if (answer := hinge.judge(self.theta, errors, beta)).residual <= self.tol:
+                break
+        return answer

@@ -1,0 +1,103 @@
+"""The linear support vector classifier: a machine for each class, or one for two.
+
+The hinge loss goes to `LinearMachine`. Its square goes to Newton's method, though on a wide table
+coordinate descent is tried first.
+"""
+
+from functools import cache, partial
+
+import numpy as np
+
+from mlfast._data.finite import require_finite
+from mlfast._data.table import Table
+from mlfast._data.types import Doubles
+from mlfast._optim.control import Control
+from mlfast._runtime.pool import parallel_map
+from mlfast._solvers.glm.classifiers import (
+    Fitted,
+    Objective,
+    coarse_start,
+    finite_survey,
+    fitted,
+    hessian_is_bearable,
+    plan_passes,
+    total_weight,
+)
+from mlfast._solvers.glm.design import design_of
+from mlfast._solvers.glm.drafts import fit_or_draft
+from mlfast._solvers.glm.margin_losses import SquaredHinge
+from mlfast._solvers.glm.newton import Newton
+from mlfast._solvers.hinge.problem import HingeProblem
+from mlfast._solvers.hinge.support_vectors import LinearMachine
+
+
+class OneAgainstRest:
+    """As in LIBLINEAR, a class's factor weighs its rows only in its own machine, of several."""
+
+    def __init__(
+        self, table: Table, factors: Doubles, objective: Objective, squared: bool, control: Control
+    ) -> None:
+        self.passes, _ = plan_passes(table.n_rows, table.n_features, table.n_values, SquaredHinge())
+        self.survey = cache(partial(finite_survey, table))
+        if self.passes.blocks:
+            self.survey()
+        else:  # coordinate descent needs none
+            require_finite(table.X)
+        self.by_newton = squared and self.passes.blocks
+        if not (self.by_newton or table.weights is None or table.weights.all()):
+            used = np.flatnonzero(table.weights)
+            table = Table(table.X[used], table.y[used], table.weights[used], table.threads)
+        self.table, self.factors, self.objective = table, factors, objective
+        self.squared, self.control = squared, control
+
+    def fit(self) -> Fitted:
+        classes = range(len(self.factors)) if len(self.factors) > 2 else [1]
+        fits = parallel_map(self._fit_class, classes, self.control.threads)
+        coef, intercept, n_iter, residual, converged, _ = zip(*fits, strict=True)
+        return Fitted(
+            np.vstack(coef), np.hstack(intercept), max(n_iter), max(residual), all(converged)
+        )
+
+    def _fit_class(self, positive: int) -> Fitted:
+        table = self.table
+        own, others = self.factors[positive], self.factors[0] if len(self.factors) == 2 else 1
+        if own != 1 or others != 1:
+            weights = np.where(table.y == positive, own, others)
+            weights = weights if table.weights is None else weights * table.weights
+            table = Table(table.X, table.y, weights, table.threads)
+        solve = partial(self._solve, positive)
+        return fit_or_draft(solve, solve, table, self.control, positive)
+
+    def _solve(self, positive: int, table: Table, control: Control) -> Fitted:
+        if self.by_newton:
+            return self._by_newton(table, positive, control)
+        rows, problem = Table(table.X, None, None, table.threads), self._pose(table, positive)
+        machine = LinearMachine(rows, self.survey, problem, self.objective, control, control.tol)
+        if not self.squared:
+            machine.solve()
+        elif not machine.descend():
+            rest = self._by_newton(table, positive, control.after(machine.n_iter))
+            return rest._replace(n_iter=machine.n_iter + rest.n_iter)
+        best = machine.best
+        model = best.coef[None], np.array([best.intercept])
+        return Fitted(*model, machine.n_iter, best.residual, machine.converged)
+
+    def _pose(self, table: Table, positive: int) -> HingeProblem:
+        signs = np.where(table.y == positive, 1.0, -1.0)
+        weights = np.ones(table.n_rows) if table.weights is None else table.weights
+        bounds = self.objective.C * weights
+        ends = signs * (np.inf if self.squared else bounds)
+        ridge = 0.5 / bounds if self.squared else None
+        return HingeProblem(signs, np.minimum(ends, 0), np.maximum(ends, 0), ridge=ridge)
+
+    def _by_newton(self, table: Table, positive: int, control: Control) -> Fitted:
+        passes, weight = self.passes._replace(loss=SquaredHinge(positive)), total_weight(table)
+        if hessian_is_bearable(table.n_rows, table.n_features, table.n_values):
+            passes = passes._replace(blocks=1, remember=False)
+        scaling = self.objective.scaling(self.survey(), weight, table.sparse and not passes.blocks)
+        theta = coarse_start(table, scaling, passes, 0, scaling.zeros(), control)
+        design = design_of(table, scaling, passes)
+        outcome = Newton(design, scaling, weight, control, exact=not passes.remember).minimise(
+            theta
+        )
+        return fitted(scaling, outcome)

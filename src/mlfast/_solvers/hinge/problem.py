@@ -1,0 +1,184 @@
+"""The problem behind every linear support vector machine, and how near an answer is to its optimum.
+
+With the errors e = target − (x·coef + intercept), it is to minimise
+
+    ½ ‖coef‖² + total × intercept + Σ max (β e − ε |β| − ½ ridge β²), over lower ≤ β ≤ upper.
+
+At the optimum coef = Σ β x, and a free intercept makes Σ β = total. But where columns are large,
+that sum cancels to nothing but rounding. So an answer holds both, and only coef predicts.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from mlfast._data.types import Doubles, Matrix
+from mlfast._linalg.vectors import inner
+from mlfast._solvers.glm.optimality import SUM_ROUNDING, DualPoint, duality_gap, relative
+from mlfast._solvers.glm.scaling import Scaling
+
+
+class Answer(NamedTuple):
+    """A model with its β and errors. `residual` is that of the duality gap."""
+
+    coef: Doubles
+    intercept: float
+    beta: Doubles
+    errors: Doubles
+    objective: float
+    residual: float
+    violation: float
+
+
+class HingeProblem(NamedTuple):
+    """The hinge, its square, the ε-insensitive loss and the one-class problem are all of this form.
+
+    The duality gap is a share of the objective's magnitude plus `floor`.
+    """
+
+    target: Doubles
+    lower: Doubles
+    upper: Doubles
+    epsilon: float = 0.0
+    total: float = 0.0
+    ridge: Doubles | None = None
+    floor: float = 0.0
+
+    def per_unit(self) -> tuple["HingeProblem", float]:
+        """Return the problem of the mean loss, whose bounds span 1 in all, and their span."""
+        span = float((self.upper - self.lower).sum())
+        scaled = {name: getattr(self, name) / span for name in ("lower", "upper", "total", "floor")}
+        return self._replace(**scaled), span
+
+    def with_margin(self, gap_tol: float) -> "HingeProblem":
+        """Return the problem for a method that leaves rows on either side of their corners.
+
+        Where classes are separable, or the penalty is weak, the least excess outweighs the whole
+        objective. So the corners move inward, at the cost of at most half the gap that is allowed.
+        """
+        share = min(gap_tol, 0.1) ** 2 / 4
+        if self.epsilon:
+            return self._replace(epsilon=self.epsilon * (1 - share))
+        if self.ridge is None and not (self.lower[0] and self.upper[0]):
+            return self._replace(target=self.target * (1 + share))
+        return self
+
+    def wanted(self, errors: Doubles) -> Doubles:
+        """Return the β that attains each row's maximum."""
+        if self.ridge is not None:
+            return (errors / self.ridge).clip(self.lower, self.upper)
+        return np.where(errors > self.epsilon, self.upper, (errors < -self.epsilon) * self.lower)
+
+    def loss(self, errors: Doubles) -> float:
+        return float(self._terms(errors, self.wanted(errors)).sum())
+
+    def loss_and_slack(self, errors: Doubles, beta: Doubles) -> tuple[float, float]:
+        """Return the sum of the maxima, and by how much these β fall short of it."""
+        best = self._terms(errors, self.wanted(errors))
+        return float(best.sum()), float((best - self._terms(errors, beta)).sum())
+
+    def _terms(self, errors: Doubles, beta: Doubles) -> Doubles:
+        terms = beta * (errors - np.copysign(self.epsilon, beta) if self.epsilon else errors)
+        return terms if self.ridge is None else terms - self.ridge * beta * beta / 2
+
+    def violation(self, errors: Doubles, beta: Doubles) -> float:
+        """Return the largest error that asks a β to rise, plus the largest that asks for a fall."""
+        errors = errors if self.ridge is None else errors - self.ridge * beta
+        rising = errors - np.where(beta >= 0, self.epsilon, -self.epsilon)
+        falling = np.where(beta > 0, self.epsilon, -self.epsilon) - errors
+        return float(
+            rising.max(initial=0, where=beta < self.upper)
+            + falling.max(initial=0, where=beta > self.lower)
+        )
+
+    def room(self, beta: Doubles) -> Doubles:
+        """Return each β's distance from the nearest of its bounds and 0."""
+        return np.minimum(np.minimum(beta - self.lower, self.upper - beta), abs(beta)).clip(0)
+
+    def balanced(self, beta: Doubles) -> Doubles:
+        """Bring Σβ to the total, if the β between their bounds and 0 have room for that."""
+        room = self.room(beta)
+        excess, whole = float(beta.sum()) - self.total, float(room.sum())
+        if not 0 < abs(excess) <= whole:
+            return beta
+        return (beta - room * (excess / whole)).clip(self.lower, self.upper)
+
+    def answer(
+        self, coef: Doubles, intercept: float, beta: Doubles, errors: Doubles, penalty: float
+    ) -> Answer:
+        """Judge a model whose coef is Σ β x, and whose Σ β is what its intercept requires."""
+        loss, slack = self.loss_and_slack(errors, beta)
+        objective = loss + penalty + self.total * intercept
+        residual = relative(slack, abs(objective) + self.floor)
+        violation = self.violation(errors, beta)
+        return Answer(coef, intercept, beta, errors, objective, residual, violation)
+
+
+class Iterate(NamedTuple):
+    """Where a method stands after some more steps. `answer` must be called before the next."""
+
+    steps: int
+    progress: float  # its own measure, which falls toward tol
+    is_ripe: bool  # whether the answer may be good enough to be worth judging
+    answer: Callable[[], Answer]
+
+
+class Rows(Protocol):
+    """Standardised rows: `DenseRows` or `SparseRows`."""
+
+    def multiply(self, theta: Doubles) -> Doubles: ...
+
+    def combine(self, factors: Doubles, power: int = 0) -> Doubles: ...
+
+
+class StandardHinge:
+    """The problem of the mean loss, in standardised rows."""
+
+    def __init__(self, problem: HingeProblem, rows: Rows, scaling: Scaling, X: Matrix) -> None:
+        self.problem, self.span = problem.per_unit()
+        self.original, self.rows, self.scaling = problem, rows, scaling
+        self.sizes = scaling.row_sizes(X, np.sign(problem.lower + problem.upper))
+        self.linear_term = self.problem.total * scaling.origin()[:, None]
+
+    def errors(self, theta: Doubles) -> Doubles:
+        return self.problem.target - self.rows.multiply(theta)
+
+    def error_scale(self) -> float:
+        """Return about how large errors may be. With no targets, an even β's scores tell."""
+        if not self.problem.total:
+            return 1.0
+        theta = self.rows.combine(self.problem.upper * self.problem.total) - self.linear_term
+        theta[:-1] /= np.maximum(self.scaling.ridge[:, None], 1e-100)
+        return max(float(abs(self.rows.multiply(theta)).mean()), 1)
+
+    def imbalance(self, theta: Doubles, beta: Doubles) -> Doubles:
+        return self.scaling.penalty_gradient(theta) + self.linear_term - self.rows.combine(beta)
+
+    def dual_point(self, theta: Doubles, beta: Doubles, loss: float, slack: float) -> DualPoint:
+        return DualPoint(
+            loss + inner(self.linear_term, theta),
+            slack,
+            self.linear_term - self.rows.combine(beta),
+            abs(self.linear_term) + self.rows.combine(abs(beta), 1),
+        )
+
+    def judge(self, theta: Doubles, errors: Doubles, beta: Doubles) -> Answer:
+        """Return the answer that θ and β make, in the units of the original problem."""
+        problem, original = self.problem, self.original
+        is_free = self.scaling.intercept and not self.scaling.intercept_ridge
+        beta = problem.balanced(beta) if is_free else beta
+        loss, slack = problem.loss_and_slack(errors, beta)
+        if is_free:  # the test would shrink some β to mend their sum, and this is what that costs
+            rate = loss / (abs(beta).sum() or math.inf) + abs(theta[-1, 0])
+            slack += rate * max(abs(beta.sum() - problem.total) - SUM_ROUNDING * abs(beta).sum(), 0)
+        point = self.dual_point(theta, beta, loss, slack)
+        objective, gap = duality_gap(self.scaling, theta, point)
+        residual = relative(gap, abs(objective) + problem.floor)
+        coef, intercept = self.scaling.to_model(theta)
+        at_bounds = [beta <= problem.lower, beta >= problem.upper]
+        own = np.select(at_bounds, [original.lower, original.upper], beta * self.span)
+        violation = problem.violation(errors, beta)
+        objective *= self.span
+        return Answer(coef[0], float(intercept[0]), own, errors, objective, residual, violation)

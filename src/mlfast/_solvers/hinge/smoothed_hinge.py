@@ -1,0 +1,114 @@
+"""The hinge loss by the method of multipliers, for a wide table whose columns differ in size.
+
+Each round gives Newton's method a loss whose corners are rounded, and are shifted by the row's β
+from the round before. The rounds' minima approach that of the hinge itself. See Bertsekas,
+"Constrained Optimization and Lagrange Multiplier Methods", chapter 3.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from mlfast._data.types import Doubles
+from mlfast._linalg.vectors import inner
+from mlfast._optim.control import Control
+from mlfast._solvers.glm.newton import Newton
+from mlfast._solvers.glm.optimality import DualPoint
+from mlfast._solvers.hinge.problem import Iterate, StandardHinge
+
+# Sharper corners take fewer rounds, and more Newton steps in each.
+SHARPENING, FAR_SHARPENING, MAX_SHARPNESS = 2, 100, 1e4
+# Newton's tolerance in the first round, and later as a share of the last round's residual.
+FIRST_TOL = 0.01
+# Rounding has taken over if so many rounds find no better answer.
+IDLE_ROUNDS = 10
+# A round takes a few Newton steps, and the next can mend what this many leave.
+MOST_NEWTON_STEPS = 40
+# The corners are sharpened only after a round that took no more.
+FEW_STEPS = 12
+
+
+class SmoothedHinge:
+    """The design of Σ max (β e − ε |β| − (β² − 2 β last) / (2 give)), where give is a row's own."""
+
+    def __init__(self, hinge: StandardHinge, gap_tol: float) -> None:
+        self.hinge, self.rows = hinge, hinge.rows
+        self.problem = hinge.problem.with_margin(gap_tol)
+        self.last = np.zeros(len(hinge.sizes))
+        width = self.problem.upper - self.problem.lower
+        self.give = width / (hinge.error_scale() * hinge.sizes**2)
+
+    def evaluate(
+        self, theta: Doubles, hessian: bool, threshold: float
+    ) -> tuple[float, float, float, Doubles, None]:
+        self.errors = self.problem.target - self.rows.multiply(theta)
+        self.beta, self.curvatures = self._maximise(self.errors)
+        loss = float(self._terms(self.errors, self.beta).sum())
+        loss += inner(self.hinge.linear_term, theta)
+        gradient = self.hinge.linear_term - self.rows.combine(self.beta)
+        return loss, 1, float(self.curvatures.sum()), gradient, None
+
+    def keep_curvatures(self) -> None:
+        """They are always kept."""
+
+    def hessian_times(self, direction: Doubles) -> Doubles:
+        return self.rows.combine(self.curvatures * self.rows.multiply(direction))
+
+    def hessian_diagonal(self, theta: Doubles) -> Doubles:
+        return self.rows.combine(self.curvatures, 2)
+
+    def dual_point(self, theta: Doubles, step: Doubles) -> DualPoint:
+        """θ is the one that was last evaluated. The duals are kept for the next round."""
+        moves = self.rows.multiply(step)
+        self.duals = (self.beta - self.curvatures * moves).clip(*self.problem[1:3])
+        errors = self.errors - moves
+        best = self._terms(errors, self._maximise(errors)[0])
+        slack = float((best - self._terms(errors, self.duals)).sum())
+        return self.hinge.dual_point(theta + step, self.duals, float(best.sum()), slack)
+
+    def _maximise(self, errors: Doubles) -> tuple[Doubles, Doubles]:
+        """Return each row's best β, and its derivative in the error."""
+        free, shrinkage = self.last + self.give * errors, self.give * self.problem.epsilon
+        is_moving = abs(free) >= shrinkage
+        free -= free.clip(-shrinkage, shrinkage)
+        beta = free.clip(self.problem.lower, self.problem.upper)
+        is_moving &= beta == free
+        # If none is, the intercept would have no curvature, and its step no end.
+        return beta, self.give * (is_moving if is_moving.any() else 1e-3)
+
+    def _terms(self, errors: Doubles, beta: Doubles) -> Doubles:
+        plain = beta * errors - self.problem.epsilon * abs(beta)
+        return plain - beta * (beta / 2 - self.last) / self.give
+
+
+def solve_by_multipliers(
+    hinge: StandardHinge, control: Control, gap_tol: float
+) -> Iterator[Iterate]:
+    """Yield each round's iterate, until rounding stops the progress."""
+    design, theta = SmoothedHinge(hinge, gap_tol), hinge.scaling.zeros()
+    most_give = MAX_SHARPNESS * (hinge.problem.upper - hinge.problem.lower)
+    violations = np.full(len(most_give), np.inf)
+    tol, done, best, idle = FIRST_TOL, 0, np.inf, 0
+    while idle < IDLE_ROUNDS:
+        left = control.after(done)
+        left = left.but(tol=tol, max_iter=min(left.max_iter, MOST_NEWTON_STEPS))
+        newton = Newton(design, hinge.scaling, 1, left, floor=hinge.problem.floor)
+        theta, steps, _, solved, _ = newton.minimise(theta)
+        if not solved:
+            design.evaluate(theta, False, 0)
+        beta = design.duals if solved else design.beta
+        answer = hinge.judge(theta, hinge.errors(theta), beta)
+        yield Iterate(steps, answer.residual, True, answer._replace)
+        done += steps
+        before, violations = violations, abs(beta - design.last) / design.give
+        design.last = beta
+        # A far row starts soft, and may prove to need the corner of any other row.
+        is_soft = (violations > before / 2) & (design.give * MAX_SHARPNESS < most_give)
+        idle = 0 if answer.residual < best or is_soft.any() else idle + 1
+        best = min(best, answer.residual)
+        if not solved:
+            design.give /= SHARPENING
+        elif steps <= FEW_STEPS:
+            design.give *= np.where(is_soft, FAR_SHARPENING, SHARPENING)
+            np.minimum(design.give, most_give, out=design.give)
+        tol = max(min(tol / 2, FIRST_TOL * answer.residual**2), gap_tol**2 * FIRST_TOL)

@@ -1,0 +1,142 @@
+"""Solve a linear support vector machine in the space of its features, by the method that suits it.
+
+| Table | Method |
+|---|---|
+| Its Hessian is affordable | The interior-point method |
+| Wide | Coordinate descent |
+| Wide, if that stalls | The interior-point method after all, or else the method of multipliers |
+
+Each method only offers answers. One counts when its duality gap and its violation are small.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from mlfast._data.centring import stored_majority
+from mlfast._data.table import Table
+from mlfast._optim.control import Control, Stopped
+from mlfast._solvers.glm.classifiers import Objective, hessian_is_affordable, hessian_is_bearable
+from mlfast._solvers.glm.design import SparseRows
+from mlfast._solvers.glm.optimality import ROUNDED_RESIDUAL
+from mlfast._solvers.glm.scaling import Scaling, Survey, penalised_point
+from mlfast._solvers.glm.standard_rows import DenseRows
+from mlfast._solvers.hinge.coordinate_descent import descend
+from mlfast._solvers.hinge.interior_point import InteriorPoint
+from mlfast._solvers.hinge.problem import Answer, HingeProblem, Iterate, Rows, StandardHinge
+from mlfast._solvers.hinge.smoothed_hinge import solve_by_multipliers
+
+
+class LinearMachine:
+    """One solve, on a table without weights. `objective` gives only the kind of intercept.
+
+    An answer is good once its violation is within `control.tol`, and the residual of its duality
+    gap within `gap_tol`.
+
+    Attributes
+    ----------
+    best : the best answer so far
+    n_iter : the iterations so far
+    stopped : whether `control` have ended the solve
+    """
+
+    def __init__(
+        self,
+        table: Table,
+        survey: Callable[[], Survey],
+        problem: HingeProblem,
+        objective: Objective,
+        control: Control,
+        gap_tol: float,
+    ) -> None:
+        self.table, self.survey, self.problem = table, survey, problem
+        self.objective, self.control, self.gap_tol = objective._replace(C=1.0), control, gap_tol
+        zeros = np.zeros(table.n_rows)
+        self.best = problem.answer(np.zeros(table.n_features), 0.0, zeros, problem.target, 0.0)
+        self.best = self.best._replace(residual=math.inf)
+        self.n_iter = 0
+        self.stopped = False
+
+    @property
+    def converged(self) -> bool:
+        allowed = self.gap_tol if self.stopped else max(self.gap_tol, ROUNDED_RESIDUAL)
+        return self.best.residual <= allowed
+
+    def solve(self) -> None:
+        if self.has_cheap_hessian() or not self.descend():
+            self.finish()
+
+    def has_cheap_hessian(self) -> bool:
+        return hessian_is_affordable(self.table.n_rows, self.table.n_features, self.table.n_values)
+
+    def finish(self) -> None:
+        """Solve by a method that takes columns of any sizes."""
+        if hessian_is_bearable(self.table.n_rows, self.table.n_features, self.table.n_values):
+            self._follow_central_path()
+        else:
+            self._use_multipliers()
+
+    def _follow_central_path(self) -> None:
+        table, scaling = self.table, self._scaling(drop_empty=False)
+        rows = DenseRows(table, scaling.centre, scaling.scale, True)
+        hinge = StandardHinge(self.problem, rows, scaling, table.X)
+        self._run(InteriorPoint(hinge, table, self.gap_tol).iterates())
+
+    def _use_multipliers(self) -> None:
+        table, scaling = self.table, self._scaling(drop_empty=self.table.sparse)
+        hinge = StandardHinge(self.problem, rows_of(table, scaling), scaling, table.X)
+        self._run(solve_by_multipliers(hinge, self.control.after(self.n_iter), self.gap_tol))
+
+    def descend(self) -> bool:
+        """Try coordinate descent. Return whether the solve is over."""
+        scaling = self.objective.intercept_scaling if self.objective.intercept else 0.0
+        if 0 < scaling < math.inf and self._has_silenced_column():
+            return False
+        return self._run(descend(self.table, self.problem, scaling, self.control.tol, self.gap_tol))
+
+    def _scaling(self, drop_empty: bool) -> Scaling:
+        span = float((self.problem.upper - self.problem.lower).sum())
+        return self.objective.scaling(self.survey(), span, drop_empty)
+
+    def _has_silenced_column(self) -> bool:
+        """Tell whether the penalised score is not the intercept, which descent takes it to be."""
+        if not (stored_majority(self.table.X) > 0).any():
+            return False
+        statistics = self.survey().statistics
+        return bool(penalised_point(statistics.anchor + statistics.offset, statistics.std).any())
+
+    def _run(self, method: Iterator[Iterate]) -> bool:
+        """Follow a method until it ends. Return whether the solve is over too."""
+        try:
+            return self.control.run(self._follow, method)
+        except Stopped:
+            self.stopped = True
+            return True
+
+    def _follow(self, method: Iterator[Iterate]) -> bool:
+        iterate = None
+        for iterate in method:
+            self.n_iter += iterate.steps
+            stop = self.control.must_stop(self.n_iter, iterate.progress)
+            if (iterate.is_ripe or stop) and self._keep(iterate.answer()):
+                return True
+            if stop:
+                self.stopped = True
+                return True
+        return iterate is not None and not iterate.is_ripe and self._keep(iterate.answer())
+
+    def _keep(self, answer: Answer) -> bool:
+        """Keep an answer if it is the best. Return whether it is good."""
+        is_good = answer.residual <= self.gap_tol and answer.violation <= self.control.tol
+        is_proven = min(answer.residual, self.best.residual) <= ROUNDED_RESIDUAL
+        merit = "residual" if is_proven else "objective"
+        if is_good or getattr(answer, merit) <= getattr(self.best, merit):
+            self.best = answer
+        return is_good
+
+
+def rows_of(table: Table, scaling: Scaling) -> Rows:
+    if table.sparse:
+        return SparseRows(table.X, scaling, table.threads)
+    return DenseRows(table, scaling.centre, scaling.scale, False)

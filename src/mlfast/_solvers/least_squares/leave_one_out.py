@@ -1,0 +1,270 @@
+"""Ridge regression's leave-one-out errors for many alphas, without a fit for each row.
+
+Without row i, the error on it is its residual / (1 − leverage). A tall table is decomposed in the
+space of its columns and read a block at a time; a wide one in the space of its rows. Where a row's
+leverage is near 1, both terms are lost to rounding, so such rows go to the space of the rows too.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mlfast._data.rows import as_dense
+from mlfast._data.table import Table
+from mlfast._data.types import EPSILON, FLOAT64, Doubles, Indices
+from mlfast._linalg.cholesky import Cholesky
+from mlfast._linalg.dense import add_product, product, substitute
+from mlfast._linalg.householder import PivotedQR, triangular_root
+from mlfast._runtime.blas import blas_call
+from mlfast._runtime.pool import parallel_map
+from mlfast._solvers.least_squares.row_space_errors import errors_by_elimination, row_space_errors
+from mlfast._solvers.moments.covariance import Moments, measure, require_finite_table
+from mlfast._solvers.moments.moment_pass import count_rows
+from mlfast._solvers.moments.normal_equations import NormalEquations
+from mlfast._solvers.moments.standard_form import StandardForm
+
+# A block's errors stay in L2, and take long beside Python's overhead.
+BLOCK_VALUES, FEWEST_BLOCK_ROWS = 1 << 16, 256
+# The decomposition takes minutes and gigabytes at this size.
+MAX_SIZE = 15_000
+# Beyond this condition number, a QR factor takes the place of the covariance.
+MAX_CONDITION = 1e7
+# One decomposition serves alphas within this ratio, at a cost of five digits at each end.
+ALPHA_SPAN = 1e10
+# 1 − leverage must be this many times its own rounding.
+LEVERAGE_MARGIN = 1e8
+
+# Gives the errors of some rows by alpha, target and row, and 1 − leverage by alpha and row.
+Errors = Callable[[slice], tuple[Doubles, Doubles]]
+
+
+def leave_one_out(
+    table: Table, intercept: bool, alphas: Doubles, keep: bool
+) -> tuple[Doubles, Doubles, Doubles | None]:
+    """Return Σ w (error / unit)² by alpha and target, each target's unit, and any kept errors."""
+    m, n = count_rows(table), table.n_features
+    if min(m, n) > MAX_SIZE:
+        raise ValueError(f"X is too large, at {m:,} × {n:,}, to leave out each row: pass cv=5.")
+    kept = np.zeros((len(alphas), table.n_targets, table.n_rows)) if keep else None
+    route = _by_rows if m <= n + 1 else _by_columns
+    squares, unit = route(table, intercept, alphas, kept)
+    return squares, unit, kept
+
+
+def _by_rows(
+    table: Table, intercept: bool, alphas: Doubles, kept: Doubles | None
+) -> tuple[Doubles, Doubles]:
+    require_finite_table(table)
+    weights = _weights(table)
+    used = np.flatnonzero(weights)
+    y = table.y.reshape(table.n_rows, -1)[used].astype(FLOAT64)
+    unit = np.ldexp(0.5, np.frexp(abs(y).max(axis=0))[1])
+    X: Any = table.X[used]
+    errors = row_space_errors(X, y / unit, weights[used], intercept, alphas, table.threads)
+    if kept is not None:
+        kept[..., used] = errors * unit[:, None]
+    return _sum_squares(errors, weights[used]), unit
+
+
+def _by_columns(
+    table: Table, intercept: bool, alphas: Doubles, kept: Doubles | None
+) -> tuple[Doubles, Doubles]:
+    n, threads, moments = table.n_features, table.threads, measure(table, rooted=False)
+    system = NormalEquations(moments, n, intercept, alphas.min(), threads)
+    growth = system.condition
+    if not (system.usable and growth < MAX_CONDITION):
+        moments = measure(table, rooted=True)
+        growth = MAX_CONDITION
+    least_rest = LEVERAGE_MARGIN * EPSILON * max(growth, math.sqrt(ALPHA_SPAN))
+    unit = moments.unit[n:]
+    squares = np.empty((len(alphas), table.n_targets))
+    doubtful = np.empty((len(alphas), table.n_rows), bool)
+    step = max(BLOCK_VALUES // max(len(alphas) * table.n_targets, n), FEWEST_BLOCK_ROWS)
+
+    def sum_band(band: Indices) -> Doubles:
+        errors_of = _decompose(table, moments, intercept, alphas[band])
+
+        def sum_block(start: int) -> Doubles:
+            rows = slice(start, start + step)
+            weights = None if table.weights is None else table.weights[rows]
+            with np.errstate(all="ignore"):
+                errors, rest = errors_of(rows)
+                if weights is not None:
+                    errors[..., weights == 0] = 0
+                    rest[:, weights == 0] = 1
+                doubtful[band, rows] = lost = rest < least_rest
+                if lost.any():
+                    errors[np.broadcast_to(lost[:, None], errors.shape)] = 0
+                if kept is not None:
+                    kept[band, :, rows] = errors * unit[:, None]
+            return _sum_squares(errors, weights)
+
+        sums: Doubles = np.sum(parallel_map(sum_block, range(0, table.n_rows, step), threads), 0)
+        return sums
+
+    for band in _bands(alphas):
+        squares[band] = sum_band(band)
+    if doubtful.any():
+        which, rows = np.flatnonzero(doubtful.any(axis=1)), np.flatnonzero(doubtful.any(axis=0))
+        errors = _influential_errors(table, rows, unit, intercept, alphas[which])
+        errors *= doubtful[np.ix_(which, rows)][:, None]
+        squares[which] += _sum_squares(errors, _weights(table)[rows])
+        if kept is not None:
+            kept[np.ix_(which, np.arange(table.n_targets), rows)] += errors * unit[:, None]
+    return squares, unit
+
+
+def _bands(alphas: Doubles) -> list[Indices]:
+    """Return the indices of the alphas, in sets that are each within `ALPHA_SPAN`."""
+    bands = (np.log(alphas) - math.log(alphas.min())) // math.log(1.001 * ALPHA_SPAN)
+    return [np.flatnonzero(bands == band) for band in set(bands.tolist())]
+
+
+class _Whitened(NamedTuple):
+    """The penalised system at one alpha, in units."""
+
+    whitening: Doubles  # W, which makes the system's matrix the identity
+    penalty: Doubles  # W times the root of the penalty
+    slopes: Doubles  # the solution, with a column for each target
+    gradient: Doubles  # W times the penalty's gradient there
+
+
+def _decompose(table: Table, moments: Moments, intercept: bool, alphas: Doubles) -> Errors:
+    """Whiten the system at a middle alpha, so that columns of any sizes keep their digits.
+
+    Each alpha's residuals are a correction to the middle one's, and so a close fit keeps its own.
+    """
+    n, k = table.n_features, table.n_targets
+    middle = float(np.sqrt(alphas.min()) * np.sqrt(alphas.max()))
+    form = StandardForm(moments, n, intercept, middle)
+    whiten = _whiten_root if moments.rooted else _whiten_covariance
+    system = whiten(moments.matrix, form, table.threads)
+    with blas_call():
+        shares, rotation = np.linalg.eigh(system.penalty @ system.penalty.T)
+        basis = np.vstack([system.slopes.T, rotation.T @ system.whitening])
+        gradient = system.gradient.T @ rotation
+        shift = basis @ form.mean[:n, None] * intercept  # what rounding the centre left of the mean
+    shares = shares.clip(0, 1)
+    ratios = (alphas / middle)[:, None]
+    inverses = 1 / (1 - shares + shares * ratios)
+    corrections = (((ratios - 1) * inverses)[:, None] * gradient).reshape(-1, n)
+    basis /= form.unit[:n]
+    centre = form.centre * form.unit
+    y = table.y.reshape(table.n_rows, -1)
+
+    def errors_of(rows: slice) -> tuple[Doubles, Doubles]:
+        block = np.subtract(as_dense(table.X[rows]).T, centre[:n, None], order="C")
+        projected = product(basis, block, 1)
+        projected -= shift
+        fitted, features = projected[:k], projected[k:]
+        errors = np.empty((len(alphas), k, block.shape[1]))
+        errors[:] = ((y[rows] - centre[n:]) / form.unit[n:] - intercept * form.mean[n:]).T - fitted
+        add_product(corrections, features, errors.reshape(len(corrections), -1), 1)
+        share = (1 if table.weights is None else table.weights[rows]) / form.weight
+        features *= features
+        features *= share
+        rest = np.empty((len(alphas), block.shape[1]))
+        rest[:] = 1 - intercept * share
+        add_product(inverses, features, rest, 1, scale=-1)
+        errors /= rest[:, None]
+        return errors, rest
+
+    return errors_of
+
+
+def _whiten_covariance(covariance: Doubles, form: StandardForm, threads: int) -> _Whitened:
+    n, scale = form.n, form.scale(damped=True)
+    products = covariance[:n]
+    if not form.intercept:
+        products = products + np.outer(form.mean[:n], form.mean)
+    lower = products[:, :n] * scale * scale[:, None]
+    np.fill_diagonal(lower, 1)
+    solution = Cholesky(lower, np.zeros(n), threads).solve(products[:, n:] * scale[:, None])
+    return _whitened(lower, np.diag(form.damping * scale), solution, scale, threads)
+
+
+def _whiten_root(root: Doubles, form: StandardForm, threads: int) -> _Whitened:
+    """Leave out the columns that depend on others, or their rounding would be fitted as a feature.
+
+    They still take their share of each coefficient, which lightens the penalty on the others.
+    """
+    n, width = form.n, root.shape[1]
+    root = root if form.intercept else np.vstack([root, form.mean])
+    independent, null = _dependence(root[:, :n], form, threads)
+    scale = form.scale(damped=True) * independent
+    null /= abs(null).max(axis=1, keepdims=True)
+    null /= form.unit[:n]  # in the user's units, every slope has the same penalty
+    free = PivotedQR((null / abs(null).max(axis=1, keepdims=True)).T, 0.0, threads)
+    damping = np.diag(form.damping * scale)
+    damping -= free.combine(free.coordinates(damping))
+    penalties = np.pad(np.vstack([damping.T, np.eye(n)[~independent]]), [(0, 0), (0, width - n)])
+    factor = triangular_root([np.hstack([root[:, :n] * scale, root[:, n:]]), penalties], width)
+    lower, solution = factor[:n, :n].T, factor[:n, n:]
+    substitute(lower, solution, threads, transposed=True)
+    return _whitened(lower, damping, solution, scale, threads)
+
+
+def _whitened(
+    lower: Doubles, damping: Doubles, solution: Doubles, scale: Doubles, threads: int
+) -> _Whitened:
+    """Take the roots of the system and of its penalty, and its solution, in scaled columns."""
+    whitening, penalty = np.diag(scale), damping.copy()
+    substitute(lower, whitening, threads)
+    substitute(lower, penalty, threads)
+    gradient = product(penalty, product(damping.T, solution, threads), threads)
+    return _Whitened(whitening, penalty, solution * scale[:, None], gradient)
+
+
+def _dependence(root: Doubles, form: StandardForm, threads: int) -> tuple[Any, Doubles]:
+    """Mark some columns that span the others, and return slopes that predict nothing, in rows."""
+    scale = form.scale(damped=False) / form.noise()
+    factor = PivotedQR(root * scale, 1.0, threads)
+    first, rest = np.split(factor.order, [factor.rank])
+    triangle, combinations = np.hsplit(factor.root(), [factor.rank])
+    substitute(triangle.T, combinations, threads, transposed=True)
+    combinations[abs(combinations) < form.noise()[first, None]] = 0  # each adds only rounding
+    null = np.zeros((len(rest), form.n))
+    null[:, first] = combinations.T
+    null[range(len(rest)), rest] = -1
+    return np.isin(range(form.n), first), (null * scale)[form.live[rest]]
+
+
+def _influential_errors(
+    table: Table, rows: Indices, unit: Doubles, intercept: bool, alphas: Doubles
+) -> Doubles:
+    """Return the errors of a few rows, in a small table where a root stands for all the others."""
+    n, threads = table.n_features, table.threads
+    weights, y = _weights(table), table.y.reshape(table.n_rows, -1)
+    own = np.hstack([as_dense(table.X[rows]), y[rows]], dtype=FLOAT64)
+    other_weights = weights.copy()
+    other_weights[rows] = 0
+    if not other_weights.any():
+        return row_space_errors(
+            own[:, :n], own[:, n:] / unit, weights[rows], intercept, alphas, threads
+        )
+    moments = measure(Table(table.X, table.y, other_weights, threads), rooted=True)
+    form = StandardForm(moments, n, True, 0.0)
+    system = form.decompose(moments.matrix, threads)
+    others = np.zeros((system.rank + 1, own.shape[1]))  # their root, and then their mean
+    others[:-1, :n][:, form.live] = system.rows * form.spread[:n][form.live]
+    others[:-1, n:] = system.reduce(moments.matrix[:, n:].T).T
+    others[-1] = form.mean if intercept else form.centre
+    small = np.vstack([others * form.unit, own - intercept * form.centre * form.unit])
+    small_weights = np.append(np.full(len(others), form.weight), weights[rows])
+    ones = np.append(np.zeros(system.rank), np.full(1 + len(rows), float(intercept)))
+    errors = errors_by_elimination(
+        small[:, :n], small[:, n:] / unit, small_weights, ones, alphas, threads
+    )
+    return errors[..., len(others) :]
+
+
+def _weights(table: Table) -> Doubles:
+    return np.ones(table.n_rows) if table.weights is None else table.weights
+
+
+def _sum_squares(errors: Doubles, weights: Doubles | None) -> Doubles:
+    with np.errstate(all="ignore"):
+        weighted = errors if weights is None else errors * weights
+        return np.asarray(np.einsum("ati,ati->at", weighted, errors))

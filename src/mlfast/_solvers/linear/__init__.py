@@ -1,1 +1,0 @@
-"""Least squares and gradient descent, on one pass over a table for its moments."""

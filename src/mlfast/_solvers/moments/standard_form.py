@@ -1,0 +1,117 @@
+"""The change of variables in which every linear model is solved, and the way back.
+
+Columns are centred, if there is an intercept, and divided by their spread. So no decision of a
+solver depends on a column's units, and "least norm" means the same for all of them.
+"""
+
+import math
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mlfast._data.statistics import column_statistics
+from mlfast._data.table import Table
+from mlfast._data.types import EPSILON, Doubles
+from mlfast._linalg.pseudoinverse import Pseudoinverse, rounding_floor
+from mlfast._runtime.blas import blas_call
+from mlfast._solvers.moments.covariance import Moments, require_finite_table
+
+
+class LinearSolution(NamedTuple):
+    """In the user's units, with a row of `coef` for each target. Descent finds no rank."""
+
+    coef: Doubles
+    intercept: Doubles
+    rank: int | None
+    converged: bool = True
+
+
+class StandardForm:
+    """Arrays with an entry for each feature and then each target, all in multiples of `unit`.
+
+    Attributes
+    ----------
+    centre : the mean, rounded; 0 without an intercept
+    mean : what remains of the mean once `centre` is taken away
+    spread : the standard deviation, or the root mean square without an intercept
+    live : for the features only, whether one varies by more than its rounding
+    damping : for the features only, the factors d in the penalty ½ Σ (d θ)² that joins J
+    """
+
+    def __init__(
+        self, moments: Moments, n: int, intercept: bool, alpha: float, std: Doubles | None = None
+    ) -> None:
+        self.n, self.intercept, self.penalised = n, intercept, alpha > 0
+        self.weight, self.unit, origin, offset = moments[:4]
+        std = moments.std if std is None else std
+        self.centre = origin + offset if intercept else np.zeros_like(origin)
+        self.mean = (origin - self.centre) + offset
+        self.spread = std if intercept else np.hypot(std, self.mean)
+        self.live = (self.spread > EPSILON * np.abs(self.centre))[:n]
+        with np.errstate(over="ignore"):
+            damping = math.sqrt(alpha) / math.sqrt(self.weight) / self.unit[:n]
+        self.damping = np.minimum(damping, 1e300)  # any more also leaves a coefficient of 0
+
+    @classmethod
+    def of_table(cls, table: Table, intercept: bool, alpha: float) -> Self:
+        """For a table too wide to have its covariance measured. The units are all 1."""
+        require_finite_table(table)
+        parts = [
+            column_statistics(columns, table.weights, table.threads)
+            for columns in (table.X, table.y.reshape(table.n_rows, -1))
+        ]
+        origin, offset, std = np.hstack([(part.anchor, part.offset, part.std) for part in parts])
+        weight = float(parts[1].weight[0])
+        means = Moments(weight, np.ones_like(std), origin, offset, std[:0], False, math.nan)
+        return cls(means, table.n_features, intercept, alpha, std)
+
+    def scale(self, *, damped: bool) -> Doubles:
+        """Return what gives each live feature unit variance or, if `damped`, unit curvature."""
+        spread = self.spread[: self.n]
+        norm = np.hypot(spread, self.damping) if damped else spread
+        return _divide(self.live, np.where(self.live, norm, 1))
+
+    def noise(self) -> Doubles:
+        """Return the length that rounding alone can give each standardised feature."""
+        last_bits = EPSILON * abs(self.centre[: self.n] * self.scale(damped=False))
+        return np.maximum(last_bits, rounding_floor(self.n))
+
+    def decompose(self, root: Doubles, threads: int) -> Pseudoinverse:
+        """Factor a root's live features, standardised, without what is only their rounding."""
+        standardised = root[:, : self.n] * self.scale(damped=False)
+        return Pseudoinverse(standardised[:, self.live], self.noise()[self.live], threads)
+
+    def per_user_unit(self, scale: Doubles) -> Doubles:
+        """Return the factors that do to the first columns as stored what `scale` does in units."""
+        return _divide(scale, self.unit[: len(scale)])
+
+    def solution(
+        self, slopes: Doubles, rank: int | None, level: Doubles | None = None
+    ) -> LinearSolution:
+        """Convert slopes, in units, to the user's. `level` is h at the centre, less y's centre."""
+        n = self.n
+        with blas_call():
+            if level is None:
+                level = self.intercept * (self.mean[n:] - slopes @ self.mean[:n])
+            intercept = self.centre[n:] - slopes @ self.centre[:n] + level
+        return self.in_user_units(slopes, intercept, rank)
+
+    def in_user_units(
+        self, slopes: Doubles, intercept: Doubles, rank: int | None
+    ) -> LinearSolution:
+        exponent, n = np.frexp(self.unit)[1], self.n
+        with np.errstate(over="ignore"):
+            coef = np.ldexp(slopes, exponent[n:, None] - exponent[:n])
+            intercept = intercept * self.unit[n:]
+        if not (np.isfinite(coef).all() and np.isfinite(intercept).all()):
+            raise ValueError("The coefficients are too large for float64: rescale X or y.")
+        return LinearSolution(coef, intercept, rank)
+
+
+def _divide(numerator: NDArray[Any], denominator: Doubles) -> Doubles:
+    with np.errstate(over="ignore"):
+        quotient: Doubles = numerator / denominator
+    if not np.isfinite(quotient).all():
+        raise ValueError("A column of X or y varies by less than 1e-308: rescale it.")
+    return quotient
