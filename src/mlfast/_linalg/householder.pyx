@@ -5,7 +5,6 @@ They look for Ctrl-C as they go, which LAPACK's cannot, and no bit depends on th
 
 import numpy as np
 
-from libc.math cimport copysign, sqrt
 from libc.string cimport memset
 
 from mlfast._runtime.simd.micro_linear cimport PADDING, LinearKernels, RowTile
@@ -52,16 +51,6 @@ cdef struct Step:
     Py_ssize_t count, length, stride, per_task
     const double* mirror
     double head
-
-
-cdef inline void reflect(double* x, double head, const double* mirror,
-                         Py_ssize_t length) noexcept nogil:
-    """x ← (I - uuᵀ) x, where u is `mirror` with `head` in place of its first entry."""
-    cdef double overlap = head * x[0] + dot(mirror + 1, x + 1, length - 1)
-    cdef Py_ssize_t i
-    x[0] -= overlap * head
-    for i in range(1, length):
-        x[i] -= overlap * mirror[i]
 
 
 cdef void reflect_columns(void* context, Py_ssize_t task, int slot) noexcept nogil:
@@ -118,13 +107,9 @@ cdef class PivotedQR:
 
     cdef int take_column(self, double* squares, const double* floors, int threads) except -1 nogil:
         """Reflect the next column onto its diagonal, and the later ones likewise."""
-        cdef Py_ssize_t k = self.rank, stride = self.columns.shape[1], length = stride - k, i
+        cdef Py_ssize_t k = self.rank, stride = self.columns.shape[1], length = stride - k
         cdef double* mirror = &self.columns[k, k]
-        cdef double norm = copysign(sqrt(squares[0]), mirror[0])
-        cdef double shrink = 1 / sqrt(norm * (norm + mirror[0]))
-        self.heads[k], mirror[0] = (mirror[0] + norm) * shrink, -norm
-        for i in range(1, length):
-            mirror[i] *= shrink
+        self.heads[k] = make_mirror(mirror, squares[0], length)
         self.rank += 1
         cdef Step step = Step(mirror + stride, squares + 1, floors + 1,
                               self.columns.shape[0] - self.rank, length, stride,

@@ -16,6 +16,7 @@ from mlfast._data.table import Table
 from mlfast._data.types import EPSILON, FLOAT64, Doubles, Indices
 from mlfast._linalg.cholesky import Cholesky
 from mlfast._linalg.dense import add_product, product, substitute
+from mlfast._linalg.eigen import eigh
 from mlfast._linalg.householder import PivotedQR, triangular_root
 from mlfast._runtime.blas import blas_call
 from mlfast._runtime.pool import parallel_map
@@ -136,15 +137,15 @@ def _decompose(table: Table, moments: Moments, intercept: bool, alphas: Doubles)
 
     Each alpha's residuals are a correction to the middle one's, and so a close fit keeps its own.
     """
-    n, k = table.n_features, table.n_targets
+    n, k, threads = table.n_features, table.n_targets, table.threads
     middle = float(np.sqrt(alphas.min()) * np.sqrt(alphas.max()))
     form = StandardForm(moments, n, intercept, middle)
     whiten = _whiten_root if moments.rooted else _whiten_covariance
-    system = whiten(moments.matrix, form, table.threads)
+    system = whiten(moments.matrix, form, threads)
+    shares, rotation = eigh(product(system.penalty, system.penalty.T, threads), threads)
+    basis = np.vstack([system.slopes.T, product(rotation.T, system.whitening, threads)])
+    gradient = product(system.gradient.T, rotation, threads)
     with blas_call():
-        shares, rotation = np.linalg.eigh(system.penalty @ system.penalty.T)
-        basis = np.vstack([system.slopes.T, rotation.T @ system.whitening])
-        gradient = system.gradient.T @ rotation
         shift = basis @ form.mean[:n, None] * intercept  # what rounding the centre left of the mean
     shares = shares.clip(0, 1)
     ratios = (alphas / middle)[:, None]

@@ -8,15 +8,13 @@ import numpy as np
 
 from mlfast._data.table import Table
 from mlfast._data.types import Doubles
-from mlfast._runtime.blas import blas_call
+from mlfast._linalg.active_set import solve_non_negative
 from mlfast._solvers.descent.quadratic import RowCost
 from mlfast._solvers.moments.covariance import Moments, measure
 from mlfast._solvers.moments.standard_form import LinearSolution, StandardForm
 
 # The active set takes about n³ operations: a second or two at this size.
 MAX_ROOT_COLUMNS = 1500
-# It usually needs fewer changes than columns, and this many for each is a cycle.
-CHANGES_PER_COLUMN = 50
 # L-BFGS-B goes on until rounding stops it. That is near 1e-8 of the first gradient.
 CONVERGED_GRADIENT, MAX_STEPS = 1e-6, 20_000
 
@@ -25,8 +23,6 @@ def non_negative(
     free: LinearSolution, rows: Moments | Table, intercept: bool, alpha: float, threads: int
 ) -> LinearSolution:
     """Return the constrained solution, given the one that is `free` of the constraint."""
-    from scipy.optimize import nnls  # which takes 0.1 s to load
-
     n = free.coef.shape[1]
     if free.coef.min() >= 0:
         return free
@@ -40,13 +36,15 @@ def non_negative(
     system = np.vstack([root[:, :n] * scale, np.diag(form.damping * scale)])
     spreads = np.where(form.spread[n:] > 0, form.spread[n:], 1)
     targets = np.pad(root[:, n:] / spreads, [(0, n), (0, 0)]).T
-    with blas_call():
-        found = [nnls(system, target, maxiter=CHANGES_PER_COLUMN * n)[0] for target in targets]
-    return form.solution(np.array(found) * scale * spreads[:, None], free.rank)
+    if not form.damping.any():
+        system, targets = system[:-n], targets[:, :-n]
+    found, converged = zip(*(solve_non_negative(system, y, threads) for y in targets), strict=True)
+    solution = form.solution(np.array(found) * scale * spreads[:, None], free.rank)
+    return solution._replace(converged=all(converged))
 
 
 def _descend(table: Table, intercept: bool, alpha: float) -> LinearSolution:
-    from scipy.optimize import Bounds, minimize
+    from scipy.optimize import Bounds, minimize  # which take 0.1 s to load
 
     form, n = StandardForm.of_table(table, intercept, alpha), table.n_features
     scale, slopes, converged = form.scale(damped=True), np.zeros((table.n_targets, n)), True

@@ -15,8 +15,8 @@ from mlfast._data.rows import as_dense
 from mlfast._data.types import FLOAT64, Doubles, Matrix, is_sparse
 from mlfast._linalg.cholesky import Cholesky
 from mlfast._linalg.dense import add_product, product, substitute
+from mlfast._linalg.eigen import eigh
 from mlfast._linalg.elimination import eliminate
-from mlfast._runtime.blas import blas_call
 
 # Up to this condition number, the eigendecomposition leaves eight digits of each error.
 MAX_CONDITION = 1e8
@@ -30,6 +30,8 @@ ELIMINATED_VALUES = 1 << 20
 OUTLIER_RATIO = 100
 # After elimination, a pivot below this would leave fewer than four digits.
 SMALLEST_PIVOT = 1e-12
+# Ctrl-C waits for one of SciPy's sparse products, so each has about this many terms: 30 ms.
+SPARSE_TERMS = 1e7
 
 
 def row_space_errors(
@@ -53,22 +55,33 @@ def _by_eigenvalues(
     """Return the errors, and whether each alpha's are accurate."""
     roots = np.sqrt(weights[:, None])
     with np.errstate(over="ignore", invalid="ignore"):
-        gram = ((X @ X.T).toarray() if is_sparse(X) else product(X, X.T, threads)) * roots * roots.T
+        gram = (_sparse_gram(X) if is_sparse(X) else product(X, X.T, threads)) * roots * roots.T
         norm = abs(gram).sum(axis=1).max() + alphas.min()  # above every eigenvalue
     if not norm < 1e300 or weights.max() / MAX_WEIGHT_RATIO > weights.min():
         return np.empty((len(alphas), *y.T.shape)), np.zeros(len(alphas), bool)
     ones = roots / np.sqrt(weights.sum()) * intercept
-    with blas_call(), np.errstate(all="ignore"):
+    with np.errstate(all="ignore"):
         # The intercept frees one direction. It gets an eigenvalue apart, and is then taken out.
-        gram -= ones @ (ones.T @ gram)
-        gram += (2 * norm * ones - gram @ ones) @ ones.T
-        values, vectors = np.linalg.eigh(gram)
-        vectors -= ones @ (ones.T @ vectors)
+        gram -= ones * product(gram.T, ones, threads).T
+        gram += (2 * norm * ones - product(gram, ones, threads)) * ones.T
+        values, vectors = eigh(gram, threads)
+        vectors -= ones * product(vectors.T, ones, threads).T
         damped = values.clip(0) + alphas[:, None]
         inverses = damped[:, :1] / damped  # a factor for each alpha cancels below
-        solved = (inverses[:, None] * ((y * roots).T @ vectors)) @ vectors.T
-        diagonals = inverses @ np.square(vectors).T
+        shrunk = inverses[:, None] * product((y * roots).T, vectors, threads)
+        solved = product(shrunk.reshape(-1, len(y)), vectors.T, threads).reshape(shrunk.shape)
+        diagonals = product(inverses, np.square(vectors).T, threads)
         return solved / diagonals[:, None] / roots.T, norm / MAX_CONDITION < damped[:, 0]
+
+
+def _sparse_gram(X: Any) -> Doubles:
+    rows, columns = X.tocsr(), X.T.tocsr()
+    m, terms = X.shape[0], np.square(np.diff(columns.indptr), dtype=FLOAT64).sum()
+    step = 1 + int(m * SPARSE_TERMS / (terms + m * m))
+    gram = np.empty((m, m))
+    for start in range(0, m, step):
+        (rows[start : start + step] @ columns).toarray(out=gram[start : start + step])
+    return gram
 
 
 def errors_by_elimination(

@@ -1,0 +1,3 @@
+from mlfast._data.types import Doubles
+
+def solve_non_negative(matrix: Doubles, target: Doubles, threads: int) -> tuple[Doubles, bool]: ...
