@@ -83,7 +83,7 @@ def test_threads_race_to_the_first_prediction_of_a_shared_model(name):
 
 @pytest.fixture
 def sixteen_cores(monkeypatch):
-    monkeypatch.setattr(threads, "_cores", lambda second: 16)
+    monkeypatch.setattr(threads, "_cores", lambda second, allowed: 16)
 
 
 @pytest.mark.resources

@@ -1,4 +1,4 @@
-/* Starting and joining a thread. Python's own calls need the GIL, and cannot join before 3.13. */
+/* Starting, joining and placing a thread. Python's own calls need the GIL. */
 #ifndef MLFAST_OS_THREADS_H
 #define MLFAST_OS_THREADS_H
 
@@ -9,6 +9,37 @@ typedef struct {
     void (*run)(void *thread);
     void *handle;
 } os_thread;
+
+/* The cores that a thread may run on. Only on Linux does a new thread inherit them. */
+#ifdef __linux__
+#include <sched.h>
+#include <string.h>
+
+typedef cpu_set_t core_mask;
+
+static void read_mask(core_mask *mask) {
+    memset(mask, 0, sizeof *mask);
+    sched_getaffinity(0, sizeof *mask, mask);
+}
+
+/* `own` is what this thread last adopted. If the system refuses, the thread stays where it is. */
+static void adopt_mask(core_mask *own, const core_mask *mask) {
+    if (memcmp(own, mask, sizeof *mask)) {
+        *own = *mask;
+        sched_setaffinity(0, sizeof *mask, mask);
+    }
+}
+
+static int count_mask(const core_mask *mask) { return CPU_COUNT(mask); }
+#else
+typedef struct {
+    char unused;
+} core_mask;
+
+static void read_mask(core_mask *mask) {}
+static void adopt_mask(core_mask *own, const core_mask *mask) {}
+static int count_mask(const core_mask *mask) { return 0; }
+#endif
 
 #ifdef _WIN32
 #include <process.h>

@@ -3,7 +3,8 @@
 The thread that opens a job, its owner, always works on it, so no job waits for a worker and none
 can deadlock. A task may open a job of its own. A worker joins a job only while a core is spare and
 every enclosing job is below its number of threads. It takes the caller that has the fewest threads,
-and of that caller's jobs the oldest, whose tasks are the largest.
+and of that caller's jobs the oldest, whose tasks are the largest. While it helps, it
+runs on the cores that are open to that caller.
 """
 
 import os
@@ -32,6 +33,11 @@ cdef extern from "os_threads.h" nogil:
     """
     ctypedef struct os_thread:
         void (*run)(void*) noexcept nogil
+    ctypedef struct core_mask:
+        pass
+    void read_mask(core_mask*)
+    void adopt_mask(core_mask* own, const core_mask*)
+    int count_mask(const core_mask*)
     bint start_thread(os_thread*)
     void join_thread(os_thread*)
     void* innermost  # the job that this thread is working on
@@ -53,9 +59,15 @@ cdef struct Worker:
     os_thread thread
     Lock wake
     bint retired
+    core_mask mask
     Worker* next_asleep
 
+cdef struct PlacedJob:
+    Job job
+    core_mask mask  # its owner's, when it was posted
+
 cdef atomic_word cores = 1
+cdef atomic_word cores_affinity = 0  # that of the caller who set `cores`
 cdef atomic_word callers = 0  # the user's threads that are inside the library
 cdef atomic_word running = 0  # callers and workers that hold a core
 cdef atomic_word appeals = 0  # counts the times that a caller found no core for its share
@@ -70,9 +82,24 @@ cdef atomic_word searching = 0  # workers that are awake and have no job
 cdef atomic_word vacancies = 0  # how many of them could have joined one, at the last `unlock`
 
 
-def set_cores(int count):
-    """Say how many cores all callers share."""
-    word_swap(&cores, count)
+def affinity():
+    """Return how many cores this thread may run on, or 0 if threads do not differ in that."""
+    cdef core_mask mask
+    read_mask(&mask)
+    return count_mask(&mask)
+
+
+def set_cores(int count, int affinity):
+    """Say how many cores all callers share, as counted by a caller with this `affinity`.
+
+    A caller that is pinned to fewer cores takes none from others that are inside the library.
+    """
+    cdef bint is_alone = word_load(&callers) <= (occupations > 0)
+    if affinity < word_load(&cores_affinity) and not is_alone:
+        return
+    if count != word_load(&cores) or affinity != word_load(&cores_affinity):
+        word_swap(&cores, count)
+        word_swap(&cores_affinity, affinity)
 
 
 cdef void lock() noexcept nogil:
@@ -146,7 +173,7 @@ cdef Job* neediest() noexcept nogil:
     return best
 
 
-cdef void help_with(Job* job) noexcept nogil:
+cdef void help_with(Worker* worker, Job* job) noexcept nogil:
     """Run chunks until there are none, or another caller needs the core. Hold the lock around."""
     global innermost
     cdef long long appeals_seen = word_load(&appeals)
@@ -160,6 +187,7 @@ cdef void help_with(Job* job) noexcept nogil:
     count_thread(job, 1)
     unlock()
 
+    adopt_mask(&worker.mask, &(<PlacedJob*>job).mask)
     innermost = job
     while word_load(&appeals) == appeals_seen or not exceeds_share(word_load(&job.root.size), 0):
         halt_at_exit()
@@ -197,7 +225,7 @@ cdef void serve(void* argument) noexcept nogil:
     while True:
         job = neediest()
         if job != NULL:
-            help_with(job)
+            help_with(worker, job)
             deadline, stays_awake = now() + SPIN_SECONDS, True
         elif stays_awake:
             unlock()
@@ -241,7 +269,7 @@ cdef Job* open_job(Body task, void* context, Py_ssize_t chunks, int width,
                    int threads) except NULL nogil:
     """Return a job, of which this thread has claimed the first chunk."""
     global innermost
-    cdef Job* job = <Job*>PyMem_RawMalloc(sizeof(Job))
+    cdef Job* job = <Job*>PyMem_RawMalloc(sizeof(PlacedJob))
     if job == NULL:
         with gil:
             raise MemoryError
@@ -268,6 +296,7 @@ cdef void offer(Job* job, bint always) noexcept nogil:
     cdef long long room = room_in(job), spare = spare_cores(job) - expected
     cdef bint is_owed = room > spare and not exceeds_share(word_load(&job.root.size) + 1, expected)
     if always or is_owed or room and spare > 0:
+        read_mask(&(<PlacedJob*>job).mask)
         lock()
         job.older, newest, job.posted = newest, job, True
         word_add(&posted, 1)

@@ -1,4 +1,4 @@
-"""How many threads a call may use: never more than the cores open to this process."""
+"""How many threads a call may use: never more than the cores open to its thread."""
 
 import os
 import time
@@ -7,7 +7,7 @@ from numbers import Integral
 
 import threadpoolctl
 
-from mlfast._runtime.scheduler import set_cores
+from mlfast._runtime.scheduler import affinity, set_cores
 from mlfast._runtime.version import __version__
 
 
@@ -32,13 +32,14 @@ class PoolController(threadpoolctl.LibController):  # type: ignore[misc]
         return __version__
 
 
-@lru_cache(maxsize=1)
-def _cores(second: int) -> int:
-    """Count the cores afresh each `second`: affinity can change, and asking takes 0.1 ms."""
+@lru_cache
+def _cores(second: int, allowed: int) -> int:
+    """Count the cores of a thread that is `allowed` on so many.
+
+    Quotas can change and asking takes 0.1 ms, so a count serves for one `second`.
+    """
     cores = _open_cores()
-    cores = min(cores, PoolController.limit or cores)
-    set_cores(cores)
-    return cores
+    return min(cores, PoolController.limit or cores)
 
 
 def _open_cores() -> int:
@@ -56,7 +57,9 @@ def _open_cores() -> int:
 
 def thread_count(n_jobs: int | None) -> int:
     """Resolve `n_jobs`: None and -1 are every core, -2 is all but one, and so on."""
-    cores = _cores(int(time.monotonic()))
+    allowed = affinity()
+    cores = _cores(int(time.monotonic()), allowed)
+    set_cores(cores, allowed)
     if n_jobs is None:
         return cores
     if isinstance(n_jobs, bool) or not isinstance(n_jobs, int | Integral) or n_jobs == 0:
