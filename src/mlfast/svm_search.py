@@ -16,6 +16,7 @@ from mlfast._estimator.search import Search, TunedModel, check_results
 from mlfast._estimator.svm import bounds_of
 from mlfast._estimator.svm_classifier import SupportVectorClassifier
 from mlfast._kernel.formula import FORMULAS, kernel_named
+from mlfast._runtime.budget import budget
 from mlfast._runtime.pool import parallel_map
 from mlfast._solvers.svm.duals import Start
 from mlfast._solvers.svm.problem import Dual
@@ -231,7 +232,8 @@ class SVCCV(TunedModel, SupportVectorClassifier):
             return failed
 
         failed: list[Dual] = []
-        at_once = max(COPIED_VALUES // (ROW_COPIES * X.shape[0] * values_per_row(X)), FEW_PATHS)
+        copied = ROW_COPIES * X.shape[0] * values_per_row(X)
+        at_once = max(budget(COPIED_VALUES) // copied, min(budget(FEW_PATHS), FEW_PATHS), 1)
         for stage, steps in enumerate(_stages(Cs, gammas, timed)):
             paths = [(g, fold) for g in steps for fold in folds]
             for duals in parallel_map(partial(walk, steps), paths, settings.threads, at_once):

@@ -14,6 +14,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn import get_config
 from sklearn.base import (
     BaseEstimator,
     ClassifierMixin,
@@ -28,6 +29,7 @@ from mlfast._data.types import Floats, Matrix
 from mlfast._estimator.drafts import open_draft, publish_draft, set_attribute
 from mlfast._estimator.progress import UNWATCHED, Progress, WatchedProgress, caller_level
 from mlfast._estimator.scikit_learn import CALLBACKS, FIT_IN_PROGRESS, AutoRequestMixin
+from mlfast._runtime.budget import with_working_memory
 from mlfast._runtime.pool import on_own_core
 from mlfast._storage.migrations import FORMAT_VERSION, check_format, migrate
 from mlfast._storage.state import State
@@ -68,11 +70,12 @@ def _on_draft(method: Method, resume: bool) -> Method:
         draft, settings = open_draft(self, resume)
         state = draft.__dict__
         unwatched = state.get("max_time") is None and state.get("verbose", 0) == 0
+        memory = get_config()["working_memory"]
         if unwatched and CALLBACKS not in state:
-            on_own_core(method, (draft, *args), kwargs)
+            with_working_memory(memory, on_own_core, method, (draft, *args), kwargs)
         else:
             draft._progress = WatchedProgress(draft)
-            draft._progress.run(method, args, kwargs)
+            with_working_memory(memory, draft._progress.run, method, args, kwargs)
             del draft._progress
         publish_draft(self, draft, settings)
         return self

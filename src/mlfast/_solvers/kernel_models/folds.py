@@ -15,6 +15,7 @@ from mlfast._kernel.formula import Formula
 from mlfast._kernel.low_rank import orthonormal_basis
 from mlfast._kernel.operator import KernelOperator
 from mlfast._linalg.dense import substitute
+from mlfast._runtime.budget import budget
 from mlfast._runtime.pool import parallel_map
 from mlfast._solvers.kernel_models.batching import Solver, run_together
 from mlfast._solvers.kernel_models.coordinates import exact_coordinates, landmark_coordinates
@@ -48,14 +49,15 @@ def exact_searches_at_once(operator: KernelOperator, targets: int, fits: int) ->
     rows, direct = operator.count, solves_directly(operator, MOST_TOGETHER)
     each = rows**2 if direct else woodbury_values(rows, targets)
     copies = ROW_COPIES * rows * values_per_row(operator.Y)
-    return FACTOR_VALUES // (rows**2 + copies + min(fits, MOST_TOGETHER) * each) or 1
+    return budget(FACTOR_VALUES) // (rows**2 + copies + min(fits, MOST_TOGETHER) * each) or 1
 
 
 def landmark_searches_at_once(X: Matrix, landmarks: int, penalties: int) -> int:
     """Return the same on landmarks. A search holds a Hessian for each penalty, and three more."""
     width = values_per_row(X)
     rows = min(X.shape[0], max(rows_per_block(X), sample_size(landmarks)))
-    return HESSIAN_VALUES // ((penalties + 3) * landmarks**2 + ROW_COPIES * rows * width) or 1
+    each = (penalties + 3) * landmarks**2 + ROW_COPIES * rows * width
+    return budget(HESSIAN_VALUES) // each or 1
 
 
 def exact_fits(
@@ -98,7 +100,7 @@ def exact_fits(
         system.store()
     sizes = system.rows, targets.shape[1], system.rank_at(0), block_rows(system, 0, 1)
     values = system.rows**2 if direct else woodbury_values(*sizes)
-    together = min(FACTOR_VALUES // values, MOST_TOGETHER) or 1
+    together = min(budget(FACTOR_VALUES) // values, MOST_TOGETHER) or 1
     while batch := list(islice(jobs, together)):
         if direct:
             solutions = parallel_map(alone, batch, threads)
@@ -161,7 +163,7 @@ def landmark_fits(
             return coordinates.restore(solution.placed(members, landmarks.shape[0]), 1)
         return None
 
-    weights, at_once = rows.all_weights(), HESSIAN_VALUES // len(zeros) ** 2 + 1
+    weights, at_once = rows.all_weights(), budget(HESSIAN_VALUES) // len(zeros) ** 2 + 1
     whole = equations(weights)
     for fold, trained in enumerate(folds):
         held = weights - trained

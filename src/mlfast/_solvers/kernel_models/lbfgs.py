@@ -22,6 +22,7 @@ from mlfast._linalg.cholesky import Cholesky
 from mlfast._linalg.dense import product, substitute
 from mlfast._linalg.vectors import inner
 from mlfast._optim.control import Stopped
+from mlfast._runtime.budget import budget
 from mlfast._solvers.kernel_models.losses import Loss, SquaredLoss
 from mlfast._solvers.kernel_models.solution import (
     ENOUGH_GAIN,
@@ -109,7 +110,7 @@ class Objective:
         """Factorise a Hessian for each class; classes share them if they would not fit."""
         model, settings = self.model_at(point.position), self.settings
         size, classes = len(self.root) + 1, 1 if self.quadratic else point.position.shape[1]
-        count = min(classes, HESSIAN_VALUES // size**2) or 1
+        count = min(classes, budget(HESSIAN_VALUES) // size**2) or 1
         landmarks = KernelOperator(model.kernel, model.landmarks, settings.threads)
         pass_cost = landmarks.entry_cost * (1 if self.well_conditioned else 2)
         group = min(size / (SKETCH_PASSES * pass_cost), self.count / (SKETCH_ROWS * size))

@@ -20,6 +20,7 @@ from mlfast._data.types import Doubles
 from mlfast._kernel.operator import KernelOperator
 from mlfast._linalg.vectors import inner
 from mlfast._optim.control import Stopped
+from mlfast._runtime.budget import budget
 from mlfast._solvers.kernel_models.batching import Solver
 from mlfast._solvers.kernel_models.krylov import Gmres
 from mlfast._solvers.kernel_models.losses import (
@@ -76,7 +77,7 @@ SINGLE_NOISE = 0.06
 def solves_directly(operator: KernelOperator, sharing: int) -> bool:
     """Tell whether to start with Cholesky, for one of so many ridge problems on these rows."""
     rows = DIRECT_ROWS + DIRECT_ROWS_PER_COST * operator.entry_cost
-    return operator.count <= rows / min(sharing, 2) and operator.count**2 <= STORED_VALUES
+    return operator.count <= rows / min(sharing, 2) and operator.count**2 <= budget(STORED_VALUES)
 
 
 class Move(NamedTuple):

@@ -22,6 +22,7 @@ from mlfast._data.types import Doubles
 from mlfast._linalg.cholesky import Cholesky
 from mlfast._linalg.dense import add_product, product
 from mlfast._linalg.vectors import inner
+from mlfast._runtime.budget import budget
 from mlfast._runtime.pool import parallel_map
 from mlfast._solvers.kernel_models.batching import Cost, Solver
 from mlfast._solvers.kernel_models.losses import times_hessian
@@ -232,7 +233,7 @@ Preconditioner: TypeAlias = Direct | Woodbury | Coupled
 
 
 def _coupled_rank(classes: int) -> int:
-    return math.isqrt(STORED_VALUES) // classes
+    return math.isqrt(budget(STORED_VALUES)) // classes or 1
 
 
 def coupling_cost(system: KernelSystem, level: int, classes: int) -> float:
@@ -246,7 +247,7 @@ def coupling_cost(system: KernelSystem, level: int, classes: int) -> float:
 def block_rows(system: KernelSystem, level: int, classes: int) -> int:
     """Return the rows in a block at this level of effort, or 0 if there can be no blocks."""
     cheap = vecchia_cost(2 * BLOCK_ROWS, system.rank_at(-1)) < BLOCK_PRODUCTS * system.product_cost
-    fitting = FACTOR_VALUES // 2 // (system.rows * classes * WIDTH)
+    fitting = budget(FACTOR_VALUES) // 2 // (system.rows * classes * WIDTH)
     rows = min(BLOCK_ROWS << (level + cheap), fitting // 16 * 16)
     return rows if system.operator.kernel.is_radial else 0
 
@@ -264,7 +265,7 @@ def woodbury_values(rows: int, targets: int, rank: int = 0, block: int = 2 * BLO
 
 def direct_cost(system: KernelSystem, classes: int) -> float:
     """Return what `Direct` costs to build, in products, or infinity if it cannot serve."""
-    fits = classes == 1 and system.rows**2 <= FACTOR_VALUES
+    fits = classes == 1 and system.rows**2 <= budget(FACTOR_VALUES)
     return system.rows**2 / 6 / system.product_cost if fits else math.inf
 
 

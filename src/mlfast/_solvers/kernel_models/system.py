@@ -16,10 +16,11 @@ from mlfast._kernel.low_rank import LowRank, pivoted_cholesky, without_subnormal
 from mlfast._kernel.operator import KernelOperator
 from mlfast._kernel.tiles.planning import DOUBLE, SINGLE
 from mlfast._linalg.dense import product
+from mlfast._runtime.budget import budget
 from mlfast._solvers.kernel_models.batching import Cost, Request
 from mlfast._solvers.kernel_models.vecchia import Neighbourhoods
 
-# The most values that a preconditioner holds (1 GB), and that a stored K holds (0.5 GB).
+# The most values that a preconditioner holds (1 GB by default), and that a stored K holds (0.5 GB).
 FACTOR_VALUES = 125_000_000
 STORED_VALUES = 8192**2
 # Reading a stored entry takes as long as this many multiply-adds.
@@ -68,7 +69,7 @@ class KernelSystem:
         self.operator, self.weights, self.threads = operator, weights, threads
         self.diagonal, self.rows, self._penalty = operator.diagonal, operator.count, penalty
         self.stored: Doubles | None = None
-        if operator.entry_cost > READ_COST and self.rows**2 <= STORED_VALUES:
+        if operator.entry_cost > READ_COST and self.rows**2 <= budget(STORED_VALUES):
             self.store()
         # Float32 and symmetry each halve the cost of an entry; a column takes most of that back.
         entry = operator.entry_cost if self.stored is None else READ_COST
@@ -114,7 +115,8 @@ class KernelSystem:
     def rank_at(self, level: int) -> int:
         """Return the most pivots of the factor at this level of effort."""
         usual = math.sqrt(FACTOR_PRODUCTS / self._products_at_rank_one)
-        return int(min(math.ceil(usual * 2**level), self.rows, FACTOR_VALUES / 2 / self.rows + 1))
+        fitting = budget(FACTOR_VALUES) // (2 * self.rows) + 1
+        return min(math.ceil(usual * 2**level), self.rows, fitting)
 
     def low_rank(self, level: int) -> LowRank:
         """Return the factor for this level of effort. Solvers take as much of it as they need."""

@@ -17,6 +17,7 @@ from mlfast._kernel.tiles.planning import SINGLE
 from mlfast._linalg.blocks import block_gram_product
 from mlfast._linalg.cholesky import Cholesky
 from mlfast._linalg.dense import add_product, product, substitute
+from mlfast._runtime.budget import budget
 from mlfast._runtime.pages import mapped
 from mlfast._runtime.pool import parallel_map
 from mlfast._solvers.kernel_models.solution import SingularError
@@ -90,7 +91,8 @@ class Neighbourhoods:
         self.table = np.zeros((len(self.blocks), WIDTH * block), np.intp)
         for row, members in zip(self.table, self.members, strict=True):
             row[: len(members)] = members
-        self._keep = keep and self.table.size * (WIDTH * block + len(factor)) <= KEPT_VALUES
+        values = self.table.size * (WIDTH * block + len(factor))
+        self._keep = keep and values <= budget(KEPT_VALUES)
         self._kept: dict[int, tuple[Doubles, Doubles]] = {}
 
     def parts(self, index: int) -> tuple[Doubles, Doubles]:
