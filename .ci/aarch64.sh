@@ -26,6 +26,6 @@ stage_aarch64() {
     "$arm_python" -c 'import mlfast; mlfast.show_config()' | grep neon
     "$arm_python" examples/quickstart.py
     MLFAST_DATA=none "$arm_python" "${cross_tests[@]}" --sample 100 \
-        --ignore tests/test_docs.py --ignore tests/test_svm_scale.py \
+        --ignore tests/project/test_docs.py --ignore tests/solvers/svm/test_svm_scale.py \
         -k "not (fork_waits_for_blas or change_of_solver or cache_changes or turns_to_cholesky)"
 }

@@ -39,5 +39,5 @@ stage_windows() {
     install_windows
     windows_python -c 'import mlfast; mlfast.show_config()'
     windows_python examples/quickstart.py
-    windows_python "${cross_tests[@]}" --sample 2 --ignore tests/test_docs.py -k "not too_large"
+    windows_python "${cross_tests[@]}" --sample 2 --ignore tests/project/test_docs.py -k "not too_large"
 }

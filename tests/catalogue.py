@@ -42,7 +42,7 @@ VARIANTS = {
     "KernelClassifier": {"kernel": "matern32", "learning_steps": 6},
     "SVCCV": {"Cs": [1.0, 10.0], "gammas": [0.05, 0.5], "cv": 2},
     "KernelRidgeCV": {"alphas": [0.01, 1.0], "gammas": [0.05, 0.5], "cv": 2},
-    # With no key column every row is in one group. tests/test_grouped.py has many.
+    # With no key column every row is in one group. tests/solvers/groups/test_grouped.py has many.
     "GroupedModel": {"estimator": mlfast.Ridge(), "by": []},
 }
 NAMES = list(VARIANTS)

@@ -1,4 +1,4 @@
-"""Shared fixtures, the option --sample, and Hypothesis examples that are the same on every run."""
+"""Shared fixtures, the choice of cases, and Hypothesis examples that are the same on every run."""
 
 import math
 import os
@@ -27,10 +27,14 @@ settings.load_profile("seeded")
 # A job started in the background ignores SIGINT, which the tests of Ctrl-C send.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# A larger product of parameters is thinned to about this many cases, unless --products is given.
+MOST_CASES = 24
+
 DATA = Path(os.environ.get("MLFAST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
 
 def pytest_addoption(parser):
+    parser.addoption("--products", action="store_true", help="run every case of a large product")
     parser.addoption(
         "--sample",
         type=int,
@@ -47,14 +51,31 @@ def pytest_configure(config):
 
 @pytest.hookimpl(trylast=True)  # after -k, -m and --deselect
 def pytest_collection_modifyitems(config, items):
-    if not (step := config.getoption("sample")):
-        return
     functions = defaultdict(list)
     for item in sorted(items, key=lambda item: zlib.crc32(item.nodeid.encode())):
         functions[item.nodeid.partition("[")[0]].append(item)
-    kept = {item for cases in functions.values() for item in cases[: math.ceil(len(cases) / step)]}
+    kept = set()
+    for cases in functions.values():
+        if step := config.getoption("sample"):
+            cases = cases[: math.ceil(len(cases) / step)]
+        elif len(cases) > MOST_CASES and not config.getoption("products"):
+            cases = _covering(cases)
+        kept.update(cases)
     config.hook.pytest_deselected(items=[item for item in items if item not in kept])
     items[:] = [item for item in items if item in kept]
+
+
+def _covering(cases):
+    """Return a few cases of a product, among which each parameter takes each of its values."""
+    if len(list(cases[0].iter_markers("parametrize"))) < 2:
+        return cases
+    seen, kept = set(), []
+    for case in cases:
+        values = {(name, id(value)) for name, value in case.callspec.params.items()}
+        if len(kept) < MOST_CASES or not values <= seen:
+            kept.append(case)
+            seen |= values
+    return kept
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,6 @@
 """Write a model of each kind to a folder, as a file and as a pickle, with what it predicts.
 
-When a format is released, run `python tests/make_saved_models.py tests/saved/format-N` on that
+When a format is released, run `python -m tests.make_saved_models tests/saved/format-N` on that
 commit. Those files are never written again: they prove that users' models still open.
 """
 
@@ -9,12 +9,12 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from catalogue import NAMES, fitted, outputs
-from catalogue import X as CATALOGUE_X
 from scipy import sparse
 from sklearn.pipeline import make_pipeline
 
 import mlfast
+from tests.catalogue import NAMES, fitted, outputs
+from tests.catalogue import X as CATALOGUE_X
 
 
 def special_cases():

@@ -1,6 +1,6 @@
 """The one place that uses scikit-learn's private names, or tells its releases apart.
 
-tests/test_callbacks.py fails if one of the names changes.
+tests/estimator/test_callbacks.py fails if one of the names changes.
 """
 
 from typing import Any

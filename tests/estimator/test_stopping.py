@@ -1,0 +1,100 @@
+"""`max_time`, a callback and Ctrl-C each end a long fit promptly, for every model that can stop."""
+
+import os
+import signal
+import sys
+import threading
+import time
+from functools import cache
+
+import numpy as np
+import pytest
+from sklearn.base import is_classifier, is_regressor
+from sklearn.callback import FitCallback
+from sklearn.exceptions import ConvergenceWarning
+
+import mlfast
+from tests.catalogue import make, names_taking, outputs
+
+pytestmark = pytest.mark.resources
+
+# With a wide margin for a busy machine. Each of these fits takes far longer when it runs on.
+PROMPT = 3.0
+HARD = {"C": 1000, "tol": 1e-12, "learning_steps": 500}
+LONG = {
+    "GradientDescentRegressor": {"learning_rate": 1e-12, "max_iter": 10**9},
+    "KernelRidge-landmarks": {"landmarks": 3000},
+    "KernelLogisticRegression-landmarks": {"landmarks": 3000},
+    "LinearSVC": {"loss": "hinge"},
+}
+# That is solved directly, as `Ridge` is.
+NAMES = [name for name in names_taking("max_time") if name != "KernelRidge-linear"]
+
+
+@cache
+def table(columns, classes):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(100_000, columns))
+    return X, (X[:, :classes] + rng.normal(size=(len(X), classes))).argmax(axis=1)
+
+
+def long_fit(name, **parameters):
+    """Return a model, and a table that takes it long. Linear models need many classes for that."""
+    model = make(name, **HARD | LONG.get(name, {}) | parameters)
+    is_linear = name in ("LogisticRegression", "LinearSVC", "SVC-linear")
+    X, y = table(100, 25) if is_linear else table(8, 2)
+    return model, X, y if is_classifier(model) else X[:, 0] * y if is_regressor(model) else None
+
+
+def seconds_to_fit(model, X, y):
+    started = time.perf_counter()
+    model.fit(X, y)
+    return time.perf_counter() - started
+
+
+class StopAtOnce(FitCallback):
+    def on_fit_task_end(self, estimator, context):
+        return True
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_max_time(name):
+    model, X, y = long_fit(name, max_time=0.1)
+    with pytest.warns(ConvergenceWarning, match="max_time"):
+        assert seconds_to_fit(model, X, y) < PROMPT
+    assert not model.converged_
+    assert np.isfinite(outputs(model, X[:20])).all()
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_callback(name):
+    model, X, y = long_fit(name)
+    assert seconds_to_fit(model.set_callbacks(StopAtOnce()), X, y) < PROMPT
+    assert not model.converged_
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it sends a POSIX signal")
+@pytest.mark.parametrize("name", NAMES)
+def test_ctrl_c(name):
+    model, X, y = long_fit(name)
+    timer = threading.Timer(0.15, os.kill, (os.getpid(), signal.SIGINT))
+    started = time.perf_counter()
+    timer.start()
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            model.fit(X, y)
+    finally:
+        timer.cancel()
+    assert time.perf_counter() - started < PROMPT
+
+
+@pytest.mark.parametrize("name", ["LogisticRegression", "LinearSVC", "SVC-linear"])
+def test_a_linear_classifier_with_no_time_still_learns_something(name):
+    model, X, y = long_fit(name, max_time=0, C=1)
+    with pytest.warns(ConvergenceWarning):
+        assert model.fit(X, y).score(X[:2000], y[:2000]) > 0.08  # twice what chance gives
+
+
+def test_many_learning_steps_do_not_trip_the_default_max_iter():
+    X = table(8, 2)[0][:60, :2]
+    assert mlfast.KernelRegressor(learning_steps=200, random_state=0).fit(X, X[:, 0]).converged_

@@ -1,0 +1,240 @@
+"""A linear model that says it has converged has the least objective, on every route."""
+
+import warnings
+from itertools import combinations
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
+
+import mlfast
+from tests.solvers.glm.linear_oracle import Hinge, Problem, Softmax
+
+MODELS = {
+    "logistic": lambda C: mlfast.LogisticRegression(C=C),
+    "kernel logistic": lambda C: mlfast.KernelLogisticRegression(C, kernel="linear"),
+    "squared hinge": lambda C: mlfast.LinearSVC(C=C),
+    "hinge": lambda C: mlfast.LinearSVC(C=C, loss="hinge"),
+    "SVC": lambda C: mlfast.SVC(C=C, kernel="linear"),
+    "SVR": lambda C: mlfast.SVR(C=C, kernel="linear"),
+    "one class": lambda C: mlfast.OneClassSVM(nu=0.3, kernel="linear"),
+}
+# Tiny, tall, square, tall enough for other starts and routes, and too wide for a Hessian.
+SHAPES = [(7, 9), (200, 4), (60, 45), (2100, 3), (15_000, 2), (210, 800), (40, 3100)]
+KINDS = ["units", "one large", "offset", "sentinel", "sentinels", "far row", "factor", "twins"]
+
+
+def draw_table(seed, shape, kinds, classes, density):
+    """Return raw columns, and labels and a quantity that depend on the plain ones behind them."""
+    (m, n), rng = shape, np.random.default_rng(seed)
+    X = rng.normal(0.3, 1, shape) * (rng.random(shape) < max(density, 3 / n))
+    X[:, :2] = rng.normal(size=(m, 2))
+    slopes = rng.normal(size=(n, classes)) / np.sqrt(n)
+    slopes[:2] *= 2 * np.sqrt(n)
+    scores = X @ slopes + rng.gumbel(size=(m, classes))
+    y = scores.argmax(axis=1)
+    y[:classes] = range(classes)
+    sentinel = rng.choice([-1, 1]) * (10.0 ** rng.integers(4, 13) - 1)
+    if "factor" in kinds and density == 1:
+        X += 10.0 ** rng.integers(1, 6) * rng.normal(size=(m, 1))
+    if "twins" in kinds:
+        X[:, 1] = 10.0 ** rng.integers(2, 7) * X[:, 1]
+        X[:, 0] += X[:, 1]
+    if "units" in kinds:
+        X *= 10.0 ** rng.integers(-3, 4, n if n < 100 else 1)
+    if "one large" in kinds:
+        X[:, rng.integers(n)] *= 10.0 ** rng.integers(3, 9)
+    if "offset" in kinds:
+        X[:, 0] += 10.0 ** rng.integers(1, 7) * X[:, 0].std()
+    if "sentinel" in kinds:
+        X[rng.integers(m), rng.integers(2)] = sentinel
+    if "sentinels" in kinds:
+        missing = (rng.random(m) < rng.choice([0.02, 0.2, 0.7])) & (y <= rng.integers(classes))
+        X[missing, rng.integers(2)] = sentinel
+    if "far row" in kinds:
+        X[rng.integers(m), :5] = 999_999
+    return X, y, scores[:, 0]
+
+
+def problems_of(model, X, y, weights):
+    """Yield each problem that the model has solved, with its coefficients and intercepts."""
+    coef = model.coef_.toarray() if sparse.issparse(model.coef_) else model.coef_
+    if isinstance(model, mlfast.OneClassSVM):
+        hinge = Hinge(np.zeros(len(X)), np.zeros(len(X)), weights)
+        yield Problem(X, hinge, total=model.nu * weights.sum()), coef, model.intercept_
+        return
+    bounds = model.C * weights
+    if isinstance(model, mlfast.SVR):
+        yield Problem(X, Hinge(y, -bounds, bounds, model.epsilon)), coef, model.intercept_
+    elif isinstance(model, mlfast.SVC):
+        for k, (i, j) in enumerate(combinations(model.classes_, 2)):
+            rows = (y == i) | (y == j)
+            signs = np.where(y[rows] == (i if len(coef) > 1 else j), 1.0, -1.0)
+            ends = signs * bounds[rows]
+            hinge = Hinge(signs, ends.clip(None, 0), ends.clip(0))
+            yield Problem(X[rows], hinge), coef[k], model.intercept_[k]
+    elif isinstance(model, mlfast.LinearSVC):
+        mean = np.average(X, axis=0, weights=weights)
+        std = np.sqrt(np.average((X - mean) ** 2, axis=0, weights=weights))
+        point = np.where((abs(mean) > 2000 * std) & (std > 1e-15 * abs(mean)), mean, 0)
+        for k, label in enumerate(model.classes_[-len(coef) :]):
+            signs, squared = np.where(y == label, 1.0, -1.0), model.loss != "hinge"
+            ends, ridge = signs * (np.inf if squared else bounds), 0.5 / bounds if squared else None
+            hinge = Hinge(signs, ends.clip(None, 0), ends.clip(0), ridge=ridge)
+            yield Problem(X, hinge, True, 1.0, point), coef[k], model.intercept_[k]
+    else:
+        yield Problem(X, Softmax(y[:, None] == model.classes_, bounds)), coef, model.intercept_
+
+
+def excess(model, X, y, weights=None):
+    """Return the most by which an objective exceeds the oracle's, as a share of its size."""
+    shares = []
+    weights = np.ones(len(X)) if weights is None else weights
+    used = weights > 0
+    for problem, coef, intercept in problems_of(model, X[used], y[used], weights[used]):
+        least = problem.least(np.size(intercept))
+        size = abs(least) + (problem.total > 0) * weights.sum()
+        shares.append((problem.objective(coef, intercept) - least) / (size or 1))
+    return max(shares)
+
+
+def allowed(model):
+    return 2e-3 if hasattr(model, "support_") else 1e-6
+
+
+def fit_drawn(name, seed, shape, kinds, classes, C, density, weighted):
+    X, y, quantity = draw_table(seed, shape, kinds, classes, density)
+    y = quantity if name == "SVR" else y
+    weights = np.arange(len(y)) % 4 / 2 + (np.arange(len(y)) < classes) if weighted else None
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        model = MODELS[name](C).fit(X if density == 1 else sparse.csr_array(X), y, weights)
+    return model, X, y, weights
+
+
+@pytest.mark.parametrize("name", MODELS)
+@settings(max_examples=12)
+@given(
+    seed=st.integers(0, 999),
+    shape=st.sampled_from(SHAPES),
+    kinds=st.sets(st.sampled_from(KINDS), max_size=2),
+    classes=st.sampled_from([2, 3]),
+    C=st.sampled_from([0.01, 1, 100]),
+    density=st.sampled_from([1, 0.02]),
+    weighted=st.booleans(),
+)
+def test_a_converged_fit_has_the_least_objective(name, **drawn):
+    model, X, y, weights = fit_drawn(name, **drawn)
+    assert model.converged_ or len(drawn["kinds"]) > 1  # two together can exhaust float64
+    if model.converged_:
+        assert excess(model, X, y, weights) < allowed(model)
+
+
+def with_sentinel(value, side=1):
+    """Return a table whose first column is its best, but for one row on this side of the plane."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(5000, 3))
+    y = 3 * X[:, 0] + X[:, 1] + rng.logistic(size=5000) > 0
+    X[(y == (side > 0)).argmax(), 0] = value
+    return X, y
+
+
+@pytest.mark.parametrize("value", [999_999, 999_999_999, 1e12, 1e20, 3.4e38])
+@pytest.mark.parametrize("name", list(MODELS)[:5])
+def test_a_sentinel_does_not_silence_its_column(name, value):
+    X, y = with_sentinel(value)
+    model, clean = (MODELS[name](1).fit(rows, y) for rows in (X, X.clip(None, 10)))
+    assert model.converged_
+    assert_allclose(model.coef_, clean.coef_, atol=1e-3)
+    assert model.score(X, y) == pytest.approx(0.853, abs=0.002)
+
+
+def test_a_sentinel_under_the_linear_kernel_on_landmarks():
+    X, y = with_sentinel(1e12)
+    model = mlfast.KernelLogisticRegression(kernel="linear", landmarks=X[-20:]).fit(X, y)
+    assert excess(model, X, y) < 1e-9
+    assert_allclose(model.dual_coef_.T @ model.landmarks_, model.coef_)
+
+
+@pytest.mark.parametrize("name", list(MODELS)[:6])
+def test_a_sentinel_on_the_wrong_side_still_gives_the_least_objective(name):
+    X, y = with_sentinel(999_999_999, side=-1)
+    X, y = X[:500], y[:500] * 1.0
+    model = MODELS[name](1).fit(X, y)
+    assert model.converged_
+    assert excess(model, X, y) < allowed(model)
+
+
+@pytest.mark.parametrize("value", [999_999_999, 1e12])
+@pytest.mark.parametrize("name", ["logistic", "squared hinge"])
+def test_a_sentinel_in_a_group(name, value):
+    X, y = with_sentinel(value)
+    keys = np.arange(len(y)) // 1000
+    grouped = mlfast.GroupedModel(MODELS[name](1), 3).fit(np.c_[X, keys], y)
+    assert excess(grouped[0], X[:1000], y[:1000]) < 1e-8
+
+
+def test_sentinels_in_several_columns_of_several_classes():
+    rng = np.random.default_rng(6)
+    X = rng.normal(size=(60, 4))
+    y = np.digitize(X.sum(axis=1) + rng.normal(size=60), [-1, 0, 2])
+    for j in range(3):
+        X[rng.random(60) < 0.1, j] = 99_999_999
+    assert excess(mlfast.LogisticRegression().fit(X, y), X, y) < 1e-6
+
+
+def test_one_class_with_the_largest_float32_in_a_cell():
+    X = np.random.default_rng(0).normal(size=(60, 4))
+    X[0, 1] = -3.4e38
+    model = mlfast.OneClassSVM(kernel="linear", nu=0.2).fit(X)
+    assert_allclose(np.append(model.coef_, model.intercept_), 0, atol=1e-6)  # X surrounds 0
+
+
+def test_a_sentinel_is_not_taken_for_separation():
+    X, y = with_sentinel(1e12)
+    model, clean = (mlfast.LogisticRegression(C=np.inf).fit(a, y) for a in (X, X.clip(None, 20)))
+    assert_allclose(model.coef_, clean.coef_, rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["logistic", "squared hinge", "hinge"])
+def test_a_difference_of_timestamps_is_found_among_many_flags(name):
+    rng = np.random.default_rng(0)
+    start, delay = 1.7e9 + rng.uniform(0, 3e7, 5000), rng.exponential(60, 5000)
+    flags = sparse.csr_array((np.ones(5000), (np.arange(5000), rng.integers(1000, size=5000))))
+    y = (delay - 60) / 20 + rng.logistic(size=5000) > 0
+    raw, plain = (
+        sparse.hstack([flags, np.c_[start, end]], "csr") for end in (start + delay, delay)
+    )
+    model, expected = (MODELS[name](1).fit(X, y) for X in (raw, plain))
+    assert model.coef_[0, -1] == pytest.approx(expected.coef_[0, -1], rel=1e-2)
+    assert model.score(raw, y) == pytest.approx(expected.score(plain, y), abs=2e-3)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_wide_table_with_a_large_common_factor(name):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(100, 1200))
+    y = (X[:, :50].sum(axis=1) > 0) * 1.0
+    X += 1e5 * rng.normal(size=(100, 1))
+    model = MODELS[name](1).fit(X, y)
+    assert excess(model, X, y) < allowed(model)
+
+
+@pytest.mark.parametrize("name", ["SVC", "SVR", "one class"])
+@pytest.mark.parametrize(("shape", "unit"), [((3000, 5), 1e6), ((120, 80), 1e4)])
+def test_one_large_column_under_the_linear_kernel(name, shape, unit):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=shape)
+    y = (X[:, :5].sum(axis=1) + rng.normal(size=len(X)) > 0) * 1.0
+    X[:, 0] *= unit
+    model = MODELS[name](1).fit(X, y)
+    assert excess(model, X, y) < allowed(model)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_three_classes_that_are_separated_far_beyond_rounding(seed):
+    X, y = np.random.default_rng(seed).normal(size=(6, 8)) * 1e8, np.arange(6) % 3
+    assert excess(mlfast.LogisticRegression(C=100).fit(X, y), X, y) < 1e-6
