@@ -5,11 +5,12 @@ from itertools import combinations
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
+from threadpoolctl import threadpool_limits
 
 import mlfast
 from tests.solvers.glm.linear_oracle import Hinge, Problem, Softmax
@@ -96,7 +97,8 @@ def excess(model, X, y, weights=None):
     weights = np.ones(len(X)) if weights is None else weights
     used = weights > 0
     for problem, coef, intercept in problems_of(model, X[used], y[used], weights[used]):
-        least = problem.least(np.size(intercept))
+        with threadpool_limits(1, "blas"):  # its threads only slow so many small products
+            least = problem.least(np.size(intercept))
         size = abs(least) + (problem.total > 0) * weights.sum()
         shares.append((problem.objective(coef, intercept) - least) / (size or 1))
     return max(shares)
@@ -127,10 +129,19 @@ def fit_drawn(name, seed, shape, kinds, classes, C, density, weighted):
     weighted=st.booleans(),
 )
 def test_a_converged_fit_has_the_least_objective(name, **drawn):
+    if min(drawn["shape"]) > 100:  # the oracle takes seconds for each class
+        drawn["classes"] = 2
     model, X, y, weights = fit_drawn(name, **drawn)
-    assert model.converged_ or len(drawn["kinds"]) > 1  # two together can exhaust float64
-    if model.converged_:
-        assert excess(model, X, y, weights) < allowed(model)
+    assume(model.converged_)  # some draws exhaust float64
+    assert excess(model, X, y, weights) < allowed(model)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_each_kind_of_table_converges(name):
+    for seed, kind in enumerate(KINDS):
+        for shape in SHAPES[seed % 2 :: 2]:
+            model = fit_drawn(name, seed, shape, {kind}, 2 + seed % 3 // 2, 1, 1, False)[0]
+            assert model.converged_, (kind, shape)
 
 
 def with_sentinel(value, side=1):

@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 # A change in the value below this share of its size may be rounding.
 ROUNDING = 1e-14
+# Where large terms of the scores cancel, so may this share. The slope then tells what is gained.
+CANCELLATION = 1e-10
 # A length must give this share of the gain that the slope promises, and leave less of the slope.
 ENOUGH_GAIN, ENOUGH_FLATTENING, CAREFUL_FLATTENING = 1e-2, 0.9, 0.1
 # A whole step that leaves this share of the slope is too short. On an exponential it leaves 1 / e.
@@ -36,8 +38,10 @@ def search(
     """
 
     def gains(trial: Trial) -> bool:
-        promised = trial.length * start.slope
-        return trial.value - start.value <= ENOUGH_GAIN * promised + ROUNDING * size
+        change, promised = trial.value - start.value, trial.length * start.slope
+        if change <= ENOUGH_GAIN * promised + ROUNDING * size:
+            return True
+        return change <= CANCELLATION * size and trial.slope <= -start.slope / 2
 
     trial = attempt(1.0)
     if gains(trial):
