@@ -234,6 +234,12 @@ def test_a_wide_table_with_a_large_common_factor(name):
     assert excess(model, X, y) < allowed(model)
 
 
+def test_a_hard_margin_on_a_table_too_wide_for_any_hessian():
+    model, X, y, _ = fit_drawn("squared hinge", 454, (40, 3100), {"factor"}, 5, 100, 1, False)
+    assert model.converged_
+    assert excess(model, X, y) < allowed(model)
+
+
 @pytest.mark.parametrize("name", ["SVC", "SVR", "one class"])
 @pytest.mark.parametrize(("shape", "unit"), [((3000, 5), 1e6), ((120, 80), 1e4)])
 def test_one_large_column_under_the_linear_kernel(name, shape, unit):

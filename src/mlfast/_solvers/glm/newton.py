@@ -50,7 +50,7 @@ EXACT_FAILURES = 2
 CORRECTABLE, CORRECTED_SHARE = 1000, 0.1
 # Conjugate gradients cut their residual at least by this factor, in at most this many steps.
 LOOSEST_SOLVE, MAX_CONJUGATE_STEPS = 0.3, 500
-# A step with a larger decrement is worth taking, whatever they have left.
+# An early step with a larger decrement is worth taking, whatever they have left.
 LARGE_DECREMENT = 0.01
 # What they leave may use this share of the rounding that the test allows.
 ROUNDING_SHARE = 0.01
@@ -320,7 +320,9 @@ class Newton:
 
     def _hides_nothing(self, point: _Point, step: Doubles, rest: Doubles) -> bool:
         """Tell whether what is left of the equations can be worth little beside the step."""
-        if not self.careful or self._decrement(point, step) > LARGE_DECREMENT:
+        if not self.careful:
+            return True
+        if self.n_iter < QUICK_STEPS and self._decrement(point, step) > LARGE_DECREMENT:
             return True
         if self.magnitudes is None:
             self._dual_point(point, step)
