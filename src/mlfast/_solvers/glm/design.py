@@ -1,7 +1,7 @@
 """A linear classifier's standardised rows with their loss: in memory, sparse, or in blocks."""
 
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from mlfast._solvers.glm.scaling import Scaling
 # A sparse column whose centre is this many times its spread is centred in place. That adds few
 # entries, and the others lose under a digit by being centred after the products.
 LARGE_OFFSET = 4
+
+# As `MarginPass.dual_point` gives them. Any design may leave out the gradient.
+DualSums: TypeAlias = tuple[float, float, Doubles, Doubles, Doubles | None]
 
 
 class Passes(NamedTuple):
@@ -41,9 +44,7 @@ class Design(Protocol):
 
     def hessian_diagonal(self, theta: Doubles) -> Doubles: ...
 
-    def dual_point(
-        self, theta: Doubles, step: Doubles
-    ) -> tuple[float, float, Doubles, Doubles]: ...
+    def dual_point(self, theta: Doubles, step: Doubles) -> DualSums: ...
 
 
 class SparseRows:
@@ -120,12 +121,14 @@ class SparseDesign:
         total = self.losses.hessian_diagonal(constant, values)
         return self.rows.sum_rows(values[:, :1], total, 2)
 
-    def dual_point(self, theta: Doubles, step: Doubles) -> tuple[float, float, Doubles, Doubles]:
+    def dual_point(self, theta: Doubles, step: Doubles) -> DualSums:
         constant, values = self.rows.split_scores(theta)
         constant_move, moves = self.rows.split_scores(step)
-        loss, slack, totals, sizes = self.losses.dual_point(constant, constant_move, values, moves)
+        loss, slack, totals, sizes, _ = self.losses.dual_point(
+            constant, constant_move, values, moves
+        )
         sums = self.rows.sum_rows(values, totals)
-        return loss, slack, sums, self.rows.sum_rows(abs(values), sizes, 1)
+        return loss, slack, sums, self.rows.sum_rows(abs(values), sizes, 1), None
 
 
 def design_of(table: Table, scaling: Scaling, passes: Passes) -> Design:
@@ -164,9 +167,9 @@ class SplitDesign:
     def hessian_diagonal(self, theta: Doubles) -> Doubles:
         return np.asarray(self.sum(self.passes, _hessian_diagonal, theta)[0])
 
-    def dual_point(self, theta: Doubles, step: Doubles) -> tuple[float, float, Doubles, Doubles]:
-        loss, slack, sums, magnitudes = self.sum(self.passes, _dual_point, theta, step)
-        return loss, slack, sums, magnitudes
+    def dual_point(self, theta: Doubles, step: Doubles) -> DualSums:
+        loss, slack, sums, magnitudes, *gradient = self.sum(self.passes, _dual_point, theta, step)
+        return loss, slack, sums, magnitudes, gradient[0] if gradient else None
 
 
 def _sum_block(
@@ -198,4 +201,4 @@ def _hessian_diagonal(design: Design, theta: Doubles) -> tuple[Doubles]:
 
 
 def _dual_point(design: Design, theta: Doubles, step: Doubles) -> tuple[Any, ...]:
-    return design.dual_point(theta, step)
+    return tuple(part for part in design.dual_point(theta, step) if part is not None)

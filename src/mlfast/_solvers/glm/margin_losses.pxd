@@ -20,6 +20,7 @@ cdef struct Totals:
 
 cdef class MarginLoss:
     cdef readonly Py_ssize_t scores
+    cdef bint has_corner  # at which the curvature jumps
     cdef const LinearKernels* kernels
 
     cdef void evaluate(self, const Scores* rows, Totals* totals) noexcept nogil

@@ -36,8 +36,8 @@ cdef class MarginLoss:
     ) noexcept nogil:
         """Turn the rows' scores into duals: the slopes that their curvatures predict after `moves`.
 
-        `moved` holds the scores after the moves. Add the loss there to the totals, and a bound on
-        the duals' slack. `moved` and `moves` are overwritten.
+        `moved` holds the scores after the moves, and a loss with no corner leaves its slopes in it.
+        Add the loss there to the totals, and a bound on the duals' slack. `moves` is overwritten.
         """
 
 
@@ -90,6 +90,9 @@ cdef class Logistic(TwoClassLoss):
 
 cdef class SquaredHinge(TwoClassLoss):
     """max(0, 1 − margin)²."""
+
+    def __cinit__(self):
+        self.has_corner = True
 
     cdef void evaluate(self, const Scores* rows, Totals* totals) noexcept nogil:
         self.evaluate_margins(rows, totals, True)

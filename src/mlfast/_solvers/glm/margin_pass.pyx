@@ -98,7 +98,7 @@ cdef class MarginPass(StandardRows):
             self.table.kernels.take_powers(&tile, True)
             self.add_factors(&tile, rows.values, first, part, slot)
         else:
-            self.find_duals(&tile, &rows, first, totals, slot)
+            self.find_duals(&tile, &rows, first, part, slot)
             self.add_factors(&tile, rows.values, first, part, slot)
             self.add_magnitudes(&tile, rows.values, part, slot)
 
@@ -170,7 +170,7 @@ cdef class MarginPass(StandardRows):
                 block += 1
 
     cdef void find_duals(
-        self, const RowTile* tile, const Scores* rows, Py_ssize_t first, Totals* totals, int slot
+        self, const RowTile* tile, const Scores* rows, Py_ssize_t first, Py_ssize_t part, int slot
     ) noexcept nogil:
         """Turn the scores at θ into the slopes that they predict for θ + step, and judge those."""
         cdef Py_ssize_t k = self.scores, a, i
@@ -181,7 +181,10 @@ cdef class MarginPass(StandardRows):
         for a in range(k):
             for i in range(a * TILE_ROWS, a * TILE_ROWS + rows.count):
                 moved.values[i] = rows.values[i] + moves[i]
-        self.loss.predict_slopes(rows, &moved, moves, totals)
+        self.loss.predict_slopes(rows, &moved, moves, <Totals*>&self.sums[part, 0])
+        if not self.loss.has_corner:
+            for a in range(k):
+                self.add_sums(tile, moved.values + a * TILE_ROWS, part, 2 * k + a, slot)
 
     cdef tuple perform(self, Task task, theta, double[:, ::1] extra, Py_ssize_t vectors):
         self.task = task
@@ -224,10 +227,15 @@ cdef class MarginPass(StandardRows):
         return self.perform(HESSIAN_DIAGONAL, theta, extra, self.scores)[1][:, :1]
 
     def dual_point(self, theta, step, extra=None, extra_moves=None):
-        """Return Σ w loss at θ + step, and the duals' Σ slack, Σ dual a and Σ |dual a|."""
+        """Return Σ w loss at θ + step, the duals' Σ slack, Σ dual a and Σ |dual a|, and ∇ there.
+
+        A loss with a corner gives None for ∇: no step on it could be taken unseen.
+        """
+        cdef Py_ssize_t k = self.scores
         if (extra is None) != (extra_moves is None):
             raise ValueError("The scores and their moves do not match.")
         self.store(self.step, step)
         self.extra_moves = self.checked(extra_moves)
-        totals, sums, _ = self.perform(DUAL_POINT, theta, extra, 2 * self.scores)
-        return totals[<int>LOSS], totals[<int>SLACK], sums[:, :self.scores], sums[:, self.scores:]
+        totals, sums, _ = self.perform(DUAL_POINT, theta, extra, 3 * k)
+        gradient = None if self.loss.has_corner else sums[:, 2 * k:]
+        return totals[<int>LOSS], totals[<int>SLACK], sums[:, :k], sums[:, k:2 * k], gradient

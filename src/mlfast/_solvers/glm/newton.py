@@ -39,6 +39,8 @@ LEAST_DECREMENT = 1e-7
 SETTLED = 0.3
 # A Newton step ends on no slope. One that keeps this share of it was cut short by the jitter.
 STRAIGHT = 0.9
+# A step that moves no score by more than this finds the curvature as it was.
+HARMLESS_MOVE = 0.01
 # Ten steps are usual. After this many, the shortcuts are given up.
 QUICK_STEPS = 20
 # So many steps in a row that leave the objective, and this share of the decrement, end a fit.
@@ -179,11 +181,13 @@ class Newton:
         """
         previous = CORRECTABLE * tol
         while True:
-            dual = self._dual_point(point, step)
+            dual, gradient = self._dual_point(point, step)
             theta = point.theta + step
             objective, gap = duality_gap(self.scaling, theta, dual)
             size = abs(objective) + self.floor
             residual = relative(gap, size)
+            if residual <= tol and self.exact and gradient is not None:
+                theta = self._polish(theta, gradient)
             is_imbalanced = relative(dual.slack, size) <= tol < residual
             if not (self.exact and is_imbalanced and residual < CORRECTED_SHARE * previous):
                 return Outcome(theta, 0, residual, residual <= tol)
@@ -241,12 +245,21 @@ class Newton:
             penalty -= shares * penalty.sum(axis=1, keepdims=True)
         return penalty
 
-    def _dual_point(self, point: _Point, step: Doubles) -> DualPoint:
-        loss, slack, sums, magnitudes = self.design.dual_point(point.theta, step)
-        self.magnitudes = magnitudes / self.weight
-        return DualPoint(
-            loss / self.weight, slack / self.weight, sums / self.weight, self.magnitudes
-        )
+    def _dual_point(self, point: _Point, step: Doubles) -> tuple[DualPoint, Doubles | None]:
+        """Return it with the loss's summed gradient at the end of the step, if that is known."""
+        loss, slack, sums, magnitudes, gradient = self.design.dual_point(point.theta, step)
+        weight = self.weight
+        self.magnitudes = magnitudes / weight
+        return DualPoint(loss / weight, slack / weight, sums / weight, self.magnitudes), gradient
+
+    def _polish(self, theta: Doubles, gradient: Doubles) -> Doubles:
+        """Take one more step with the last factor, if it is too short to do any harm unseen."""
+        assert self.solve is not None
+        step = self.solve(self._add(gradient, self.scaling.penalty_gradient(theta)))
+        if theta.shape[1] > 1:
+            step -= step.mean(axis=1, keepdims=True)
+        move = inner(abs(step[:-1]).max(axis=1), self.scaling.reach) + abs(step[-1]).max()
+        return theta - step if move <= HARMLESS_MOVE else theta
 
     def _find_step(self, point: _Point) -> tuple[Doubles, float]:
         """Return the step and the decrement."""

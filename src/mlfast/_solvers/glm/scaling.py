@@ -74,6 +74,7 @@ class Scaling(NamedTuple):
     intercept_ridge: float
     reference: Doubles
     bulk: Doubles  # a feature's usual size, where outliers make its variance; 1 elsewhere
+    reach: Doubles  # a feature's largest magnitude
     is_wide: bool  # whether there are more features than rows
 
     @classmethod
@@ -107,6 +108,8 @@ class Scaling(NamedTuple):
                 outlying = usual < 1 / OUTLYING
                 centre[suspects[outlying]] = middle[outlying]
                 bulk[suspects[outlying]] = np.where(usual > 0, usual, 1)[outlying]
+        low, high = survey.statistics.low[columns] * scale, survey.statistics.high[columns] * scale
+        reach = np.maximum(high - centre * scale, centre * scale - low)
         intercept_ridge = min(damping / intercept_scaling, 1e100) ** 2 * intercept
         reference = np.append((penalised_point(mean, spread) - centre) * scale, 1)[:, None]
         return cls(
@@ -119,6 +122,7 @@ class Scaling(NamedTuple):
             intercept_ridge,
             reference,
             bulk,
+            reach,
             len(columns) > survey.rows,
         )
 

@@ -1,6 +1,6 @@
 """Passes over a table's standardised rows a = ((x − centre) scale, 1), which are never stored.
 
-A part's sums hold a few totals, then vectors Σ factor a, two for each score, and then the upper
+A part's sums hold a few totals, then vectors Σ factor a, three for each score, and then the upper
 triangles of square blocks Σ curvature aᵀa.
 """
 
@@ -49,7 +49,7 @@ cdef class StandardRows(Pass):
     cdef Py_ssize_t block_start(self, Py_ssize_t block) noexcept nogil:
         """A block is a square, and then the curvature that it has saved up."""
         cdef Py_ssize_t size = padded(self.width) * self.stride + PADDING
-        return PADDING + 2 * self.scores * self.stride + block * size
+        return PADDING + 3 * self.scores * self.stride + block * size
 
     cdef RowTile load(
         self, Py_ssize_t first, Py_ssize_t count, Py_ssize_t part, int slot, double* codes,

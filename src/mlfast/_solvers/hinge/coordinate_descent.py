@@ -32,7 +32,7 @@ def descend(
         descent = DualDescent(table, *arrays, epsilon, intercept_scaling**2, None)
         patience = IDLE_SWEEPS
     judge = partial(_judge, descent, problem, intercept_scaling)
-    aim, least, idle = tol / 2, math.inf, 0
+    aim, least, idle = tol, math.inf, 0
     while idle < patience:
         violation = descent.sweep(aim)
         answer = cache(judge) if violation <= aim else judge

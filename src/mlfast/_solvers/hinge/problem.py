@@ -84,14 +84,12 @@ class HingeProblem(NamedTuple):
         return terms if self.ridge is None else terms - self.ridge * beta * beta / 2
 
     def violation(self, errors: Doubles, beta: Doubles) -> float:
-        """Return the largest error that asks a β to rise, plus the largest that asks for a fall."""
+        """Return the largest error that asks a β to move where it may."""
         errors = errors if self.ridge is None else errors - self.ridge * beta
         rising = errors - np.where(beta >= 0, self.epsilon, -self.epsilon)
         falling = np.where(beta > 0, self.epsilon, -self.epsilon) - errors
-        return float(
-            rising.max(initial=0, where=beta < self.upper)
-            + falling.max(initial=0, where=beta > self.lower)
-        )
+        up = rising.max(initial=0, where=beta < self.upper)
+        return float(falling.max(initial=up, where=beta > self.lower))
 
     def room(self, beta: Doubles) -> Doubles:
         """Return each β's distance from the nearest of its bounds and 0."""

@@ -12,8 +12,8 @@ import numpy as np
 from mlfast._data.types import Doubles
 from mlfast._linalg.vectors import inner
 from mlfast._optim.control import Control
+from mlfast._solvers.glm.design import DualSums
 from mlfast._solvers.glm.newton import Newton
-from mlfast._solvers.glm.optimality import DualPoint
 from mlfast._solvers.hinge.problem import Iterate, StandardHinge
 
 # Sharper corners take fewer rounds, and more Newton steps in each.
@@ -57,14 +57,14 @@ class SmoothedHinge:
     def hessian_diagonal(self, theta: Doubles) -> Doubles:
         return self.rows.combine(self.curvatures, 2)
 
-    def dual_point(self, theta: Doubles, step: Doubles) -> DualPoint:
+    def dual_point(self, theta: Doubles, step: Doubles) -> DualSums:
         """θ is the one that was last evaluated. The duals are kept for the next round."""
         moves = self.rows.multiply(step)
         self.duals = (self.beta - self.curvatures * moves).clip(*self.problem[1:3])
         errors = self.errors - moves
         best = self._terms(errors, self._maximise(errors)[0])
         slack = float((best - self._terms(errors, self.duals)).sum())
-        return self.hinge.dual_point(theta + step, self.duals, float(best.sum()), slack)
+        return *self.hinge.dual_point(theta + step, self.duals, float(best.sum()), slack), None
 
     def _maximise(self, errors: Doubles) -> tuple[Doubles, Doubles]:
         """Return each row's best β, and its derivative in the error."""

@@ -54,7 +54,7 @@ def solve_linear(
     hinge, table = _pose(X, problem, coefs), Table(X, None, None, settings.threads)
     survey = cache(partial(Survey.of, X, None, table.threads))
     budget = settings.max_iter if settings.max_iter >= 0 else MOST_ITERATIONS
-    control = settings.but(max_iter=budget)
+    control = settings.but(max_iter=budget, tol=settings.tol / 2)  # for each row of a pair
     machine = LinearMachine(table, survey, hinge, Objective(1, True), control, settings.tol**0.5)
     is_wide = not machine.has_cheap_hessian()
     if is_wide and table.sparse and table.n_rows >= FEWEST_WIDE_ROWS and machine.descend():
