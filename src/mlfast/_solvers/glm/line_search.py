@@ -1,8 +1,8 @@
 """How far to go along a direction in which a convex function falls.
 
-A length must meet Wolfe's two conditions: see Nocedal and Wright, "Numerical Optimization",
-section 3.1. The second matters where one far row is a wall across the way. A step that ends short
-of the wall learns nothing of it, and the next step would run into it again.
+A length must meet Wolfe's two conditions: see Nocedal and Wright, "Numerical Optimization". The
+second matters where one far row is a wall across the way. A step that ends short of the wall learns
+nothing of it, and the next step would run into it again.
 """
 
 from collections.abc import Callable

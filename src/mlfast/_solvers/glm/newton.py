@@ -1,7 +1,7 @@
 """Newton's method for the smooth losses of the linear classifiers, in standardised features.
 
 Where the Hessian is affordable, a step is solved from its Cholesky factor. Otherwise conjugate
-gradients find it, as in Nocedal and Wright's "Numerical Optimization", section 7.1.
+gradients find it, as in Nocedal and Wright's "Numerical Optimization".
 
 The slopes that a step predicts for the rows are dual variables, and their imbalance is the residual
 of the step's equations. So one pass measures the duality gap at the end of a step, which alone
@@ -19,6 +19,7 @@ import numpy as np
 from mlfast._data.types import Doubles
 from mlfast._linalg.vectors import inner
 from mlfast._optim.control import Control, Stopped
+from mlfast._solvers.glm.conjugate_gradients import conjugate_gradients
 from mlfast._solvers.glm.design import Design
 from mlfast._solvers.glm.hessian import JITTER, Solver, divide_by, factorise
 from mlfast._solvers.glm.line_search import ROUNDING, Trial, search
@@ -50,8 +51,8 @@ EXACT_FAILURES = 2
 # A step is corrected if its residual is within this many times tol, and again while each
 # correction leaves less than this share.
 CORRECTABLE, CORRECTED_SHARE = 1000, 0.1
-# Conjugate gradients cut their residual at least by this factor, in at most this many steps.
-LOOSEST_SOLVE, MAX_CONJUGATE_STEPS = 0.3, 500
+# Conjugate gradients cut their residual at least by this factor, and report after so many products.
+LOOSEST_SOLVE, REPORTED_PRODUCTS = 0.3, 8
 # An early step with a larger decrement is worth taking, whatever they have left.
 LARGE_DECREMENT = 0.01
 # What they leave may use this share of the rounding that the test allows.
@@ -307,29 +308,18 @@ class Newton:
         aim = max(self.control.tol / MARGIN, 1e-15)
         share = aim / decrement if decrement**2 <= aim else math.sqrt(decrement)
         share = min(share, LOOSEST_SOLVE)
-        rest, step = -point.gradient, np.zeros_like(direction)
-        first = size = inner(rest, direction)
-        for taken in range(MAX_CONJUGATE_STEPS):
-            sums = self.design.hessian_times(direction)
-            change = self._add(sums, self.scaling.penalty_gradient(direction))
-            curvature = inner(direction, change)
-            if not (curvature > 0 and size > 0):
-                return step if taken else direction
-            step += np.multiply(direction, size / curvature, out=sums)
-            rest -= np.multiply(change, size / curvature, out=change)
-            solved = solve(rest)
-            size, before = inner(rest, solved), size
-            if size <= share**2 * first and self._hides_nothing(point, step, rest):
-                break
-            if (
-                self.is_reported
-                and taken % 8 == 7
-                and self.control.report(self.n_iter, self.residual)
-            ):
-                break
-            direction *= size / before
-            direction += solved
-        return step
+
+        def times(vector: Doubles) -> Doubles:
+            sums = self.design.hessian_times(vector)
+            return self._add(sums, self.scaling.penalty_gradient(vector))
+
+        def is_enough(taken: int, left: float, step: Doubles, rest: Doubles) -> bool:
+            if left <= share and self._hides_nothing(point, step, rest):
+                return True
+            is_due = self.is_reported and taken % REPORTED_PRODUCTS == 0
+            return is_due and self.control.report(self.n_iter, self.residual)
+
+        return conjugate_gradients(times, solve, -point.gradient, direction, is_enough)
 
     def _hides_nothing(self, point: _Point, step: Doubles, rest: Doubles) -> bool:
         """Tell whether what is left of the equations can be worth little beside the step."""

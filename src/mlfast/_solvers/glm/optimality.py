@@ -6,7 +6,7 @@ least by at most the duality gap
 
     Σ slack + ½ vᵀR⁻¹v.
 
-See Boyd and Vandenberghe, "Convex Optimization", section 5.5. No curvature enters the bound, so
+See Boyd and Vandenberghe, "Convex Optimization". No curvature enters the bound, so
 neither a preconditioner nor a row that swamps the Hessian can hide what is left to gain. A solver
 only has to find good dual variables, and a poor choice can only fail the test.
 

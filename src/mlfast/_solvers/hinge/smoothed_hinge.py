@@ -2,7 +2,7 @@
 
 Each round gives Newton's method a loss whose corners are rounded, and are shifted by the row's β
 from the round before. The rounds' minima approach that of the hinge itself. See Bertsekas,
-"Constrained Optimization and Lagrange Multiplier Methods", chapter 3.
+"Constrained Optimization and Lagrange Multiplier Methods".
 """
 
 from collections.abc import Iterator

@@ -75,10 +75,12 @@ def _solve_slopes(
             raise SingularError
         n_iter, residual = 1, 0.0
     else:
-        coef, intercept, n_iter, residual, *_ = fit_logistic(
+        coef, intercept, n_iter, residual, converged, _ = fit_logistic(
             Table(X, targets[:, 0], weights, threads),
             loss.totals[loss.totals > 0],
             Objective(1 / penalty, settings.fit_intercept),
             settings,
         )
+        if not converged:  # the residual is then only an estimate
+            residual = max(residual, 2 * settings.tol)
     return KernelSolution(np.empty((0, len(coef))), intercept, max(n_iter, 1), residual, coef.T)

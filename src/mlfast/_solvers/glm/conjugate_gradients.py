@@ -1,0 +1,41 @@
+"""Hestenes and Stiefel's conjugate gradients, with a preconditioner, for a Newton step."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from mlfast._data.types import Doubles
+from mlfast._linalg.vectors import inner
+from mlfast._solvers.glm.hessian import Solver
+
+MAX_STEPS = 500
+
+
+def conjugate_gradients(
+    times: Callable[[Doubles], Doubles],
+    precondition: Solver,
+    wanted: Doubles,
+    direction: Doubles,
+    is_enough: Callable[[int, float, Doubles, Doubles], bool],
+) -> Doubles:
+    """Return an x for which `times(x)` is near `wanted`. Both of the given arrays are overwritten.
+
+    `direction` is the preconditioner's solution. After each step, `is_enough` gets their count, the
+    share that is left of the preconditioned residual, x and the residual itself.
+    """
+    solution, rest = np.zeros_like(direction), wanted
+    first = size = inner(rest, direction)
+    for taken in range(MAX_STEPS):
+        change = times(direction)
+        curvature = inner(direction, change)
+        if not (curvature > 0 and size > 0):
+            return solution if taken else direction
+        rest -= np.multiply(change, size / curvature, out=change)
+        solution += np.multiply(direction, size / curvature, out=change)
+        solved = precondition(rest)
+        before, size = size, inner(rest, solved)
+        if is_enough(taken + 1, max(size / first, 0) ** 0.5, solution, rest):
+            break
+        direction *= size / before
+        direction += solved
+    return solution
