@@ -6,6 +6,7 @@ no condition number is squared. Each step looks for Ctrl-C, and no bit depends o
 
 import numpy as np
 
+cimport cython
 from libc.math cimport hypot
 from libc.string cimport memcpy, memset
 
@@ -38,6 +39,7 @@ cdef void reflect_columns(void* context, Py_ssize_t task, int slot) noexcept nog
         step.gains[j] = dot(column + 1, step.target + 1, step.length - 1)
 
 
+@cython.internal
 cdef class ActiveSet:
     cdef double[:, ::1] columns  # and last, the target
     cdef double[::1] x, trial, gains, mirror, reflected, cosines, sines

@@ -5,6 +5,9 @@ from mlfast._solvers.groups.rows import GroupedRows
 
 class LinearPass(GroupPass): ...
 
+FEWEST_HIDDEN_ROWS: int
+LEAST_HIDING_SHARE: float
+
 def fit_linear(
     rows: GroupedRows,
     state: dict[str, Any],
