@@ -46,9 +46,13 @@ class HingeProblem(NamedTuple):
     ridge: Doubles | None = None
     floor: float = 0.0
 
+    def span(self) -> float:
+        """Return the width of all the bounds together."""
+        return float((self.upper - self.lower).sum())
+
     def per_unit(self) -> tuple["HingeProblem", float]:
         """Return the problem of the mean loss, whose bounds span 1 in all, and their span."""
-        span = float((self.upper - self.lower).sum())
+        span = self.span()
         scaled = {name: getattr(self, name) / span for name in ("lower", "upper", "total", "floor")}
         return self._replace(**scaled), span
 

@@ -38,7 +38,7 @@ class LinearMachine:
     ----------
     best : the best answer so far
     n_iter : the iterations so far
-    stopped : whether `control` have ended the solve
+    stopped : whether `control` has ended the solve
     """
 
     def __init__(
@@ -52,9 +52,15 @@ class LinearMachine:
     ) -> None:
         self.table, self.survey, self.problem = table, survey, problem
         self.objective, self.control, self.gap_tol = objective._replace(C=1.0), control, gap_tol
-        zeros = np.zeros(table.n_rows)
-        self.best = problem.answer(np.zeros(table.n_features), 0.0, zeros, problem.target, 0.0)
-        self.best = self.best._replace(residual=math.inf)
+        self.best = Answer(
+            coef=np.zeros(table.n_features),
+            intercept=0.0,
+            beta=np.zeros(table.n_rows),
+            errors=problem.target,
+            objective=problem.loss(problem.target),
+            residual=math.inf,
+            violation=math.inf,
+        )
         self.n_iter = 0
         self.stopped = False
 
@@ -96,8 +102,7 @@ class LinearMachine:
         return self._run(descend(self.table, self.problem, scaling, self.control.tol, self.gap_tol))
 
     def _scaling(self, drop_empty: bool) -> Scaling:
-        span = float((self.problem.upper - self.problem.lower).sum())
-        return self.objective.scaling(self.survey(), span, drop_empty)
+        return self.objective.scaling(self.survey(), self.problem.span(), drop_empty)
 
     def _has_silenced_column(self) -> bool:
         """Tell whether the penalised score is not the intercept, which descent takes it to be."""

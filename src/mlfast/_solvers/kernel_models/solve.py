@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from contextlib import suppress
-from typing import cast
 
 import numpy as np
 
@@ -96,9 +95,12 @@ def _on_landmarks(
     settings: SolverSettings,
     n_jobs: int | None,
 ) -> KernelSolution:
-    is_primal = isinstance(rows, Rows) and suits_primal(kernel, settings.penalty)
-    if is_primal and spans_every_feature(landmarks, settings.threads):
-        return solve_primal_on(landmarks, cast(Rows, rows), loss, settings)
+    if (
+        isinstance(rows, Rows)
+        and suits_primal(kernel, settings.penalty)
+        and spans_every_feature(landmarks, settings.threads)
+    ):
+        return solve_primal_on(landmarks, rows, loss, settings)
     coordinates = landmark_coordinates(kernel, rows, landmarks, settings.fit_intercept)
     points = coordinates.points
     require_visible_columns(kernel, points, loss.weight, settings.penalty)

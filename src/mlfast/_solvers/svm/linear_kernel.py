@@ -87,7 +87,7 @@ def _as_dual(machine: LinearMachine, pair_steps: int) -> Dual:
 
 
 def _pose(X: Matrix, problem: Problem, start: Doubles | None) -> HingeProblem:
-    hinge = HingeProblem(*problem[1:])
+    hinge = problem.as_hinge()
     if start is None or problem.target.any():
         return hinge
     # The objective of one class may be 0. Its size is then the effect of one β on its own score,

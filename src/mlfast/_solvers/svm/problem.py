@@ -12,6 +12,7 @@ import numpy as np
 
 from mlfast._data.types import Doubles, Indices, Matrix
 from mlfast._optim.control import Control
+from mlfast._solvers.hinge.problem import HingeProblem
 
 
 @dataclass(kw_only=True)
@@ -75,10 +76,6 @@ class Problem(NamedTuple):
         place = passed[:-1].searchsorted(self.upper.sum() - total)
         return float(corners[order[place]])
 
-    def wanted_coefs(self, errors: Doubles) -> Doubles:
-        """Return the coefficient that each row asks for, when the model falls short by `errors`."""
-        return np.where(errors > self.epsilon, self.upper, (errors < -self.epsilon) * self.lower)
-
-    def loss(self, errors: Doubles) -> float:
-        """Return C times the hinge or ε-insensitive loss."""
-        return float((abs(self.wanted_coefs(errors)) * (abs(errors) - self.epsilon)).sum())
+    def as_hinge(self) -> HingeProblem:
+        """Return its losses, which do not depend on the kernel."""
+        return HingeProblem(self.target, self.lower, self.upper, self.epsilon)

@@ -141,4 +141,4 @@ def judge(
     residuals = sample.target - sums
     share = total and sample.upper.sum() / problem.upper.sum()
     intercept = sample.best_intercept(residuals, total * share)
-    return sample.loss(residuals - intercept), intercept
+    return sample.as_hinge().loss(residuals - intercept), intercept
