@@ -287,11 +287,26 @@ def test_dependent_dummies_without_a_penalty(rare_level, sentinel):
         assert abs(model.coef_).max() < 100
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("name", ["logistic", "squared hinge", "hinge", "SVC", "SVR"])
+@pytest.mark.parametrize("size", [1e14, 1e15])
+def test_a_difference_in_the_last_digit_of_two_columns_is_used(name, size):
+    rng = np.random.default_rng(0)
+    start, delay = rng.uniform(0, size, 1000).round(), rng.integers(10, size=1000)
+    z = delay - 4.5 + rng.logistic(size=1000)
+    y = z if name == "SVR" else z > 0
+    raw, plain = (
+        MODELS[name](1).fit(X, y).score(X, y) for X in (np.c_[start, start + delay], delay[:, None])
+    )
+    assert raw > plain - 0.02
+
+
 @pytest.mark.parametrize("name", ["logistic", "squared hinge"])
-def test_two_timestamps_that_are_milliseconds_apart(name):
+@pytest.mark.parametrize("span", [3e10, 3e11])
+def test_two_timestamps_that_are_milliseconds_apart(name, span):
     for seed in range(6):
         rng = np.random.default_rng(seed)
-        start, delay = 1.7e12 + rng.integers(3e10, size=3000), rng.integers(100, size=3000)
+        start, delay = 1.7e12 + rng.integers(span, size=3000), rng.integers(100, size=3000)
         y = (delay - 50) / 10 + rng.logistic(size=3000) > 0
         raw, plain = (MODELS[name](1).fit(np.c_[start, end], y) for end in (start + delay, delay))
         assert raw.coef_[0, 1] == pytest.approx(plain.coef_[0, 1], rel=1e-2)

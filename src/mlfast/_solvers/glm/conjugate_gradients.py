@@ -26,18 +26,19 @@ def conjugate_gradients(
     wanted: Doubles,
     direction: Doubles,
     is_enough: Callable[[Progress], bool],
-) -> Doubles:
-    """Return an x for which `times(x)` is near `wanted`. Both of the given arrays are overwritten.
+) -> tuple[Doubles, Doubles]:
+    """Return an x for which `times(x)` is near `wanted`, and the preconditioned residual.
 
-    `direction` is the preconditioner's solution. `is_enough` is asked after each step.
+    `direction` is the preconditioner's solution. It and `wanted` are overwritten. `is_enough` is
+    asked after each step.
     """
-    solution, rest = np.zeros_like(direction), wanted
+    solution, rest, solved = np.zeros_like(direction), wanted, np.zeros_like(direction)
     first = size = inner(rest, direction)
     for taken in range(MAX_STEPS):
         change = times(direction)
         curvature = inner(direction, change)
         if not (curvature > 0 and size > 0):
-            return solution if taken else direction
+            return solution if taken else direction, solved
         rest -= np.multiply(change, size / curvature, out=change)
         solution += np.multiply(direction, size / curvature, out=change)
         solved = precondition(rest)
@@ -46,4 +47,4 @@ def conjugate_gradients(
             break
         direction *= size / before
         direction += solved
-    return solution
+    return solution, solved

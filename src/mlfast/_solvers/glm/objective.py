@@ -7,6 +7,7 @@ Most tables are solved with shortcuts: a sampled or guessed preconditioner, and 
 objective that has turned `careful` takes none.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -142,4 +143,9 @@ class SmoothObjective:
         def times(vector: Doubles) -> Doubles:
             return self.combine(self.design.hessian_times(vector), self.penalty.gradient(vector))
 
-        return conjugate_gradients(times, self.solve, -point.gradient, direction, is_enough)
+        step, rest = conjugate_gradients(times, self.solve, -point.gradient, direction, is_enough)
+        # A factor of the whole Hessian never overshoots. Its step clears the directions that are
+        # well determined, where a nearly dependent one has taken all of the solver's attention.
+        pairs = max(math.comb(step.shape[1], 2), 1)
+        is_whole = self.careful and point.blocks is not None and len(point.blocks) == pairs
+        return step + rest if is_whole else step
