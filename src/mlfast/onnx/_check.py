@@ -2,41 +2,69 @@
 
 The rows are the sample's and some invented ones, so that even a sample of one row puts the graph
 through a batch of different answers. Rows that the model itself refuses prove nothing, and are left
-out.
+out. Where two classes tie but for rounding, either may win.
 """
 
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import numpy as np
-import onnx
 from numpy.typing import NDArray
+from onnx import ModelProto
 
 from mlfast._data.types import is_sparse
+from mlfast.onnx._graph import Ties
 from mlfast.onnx._models import predicts_labels
 from mlfast.onnx._sample import Sample, take
 from mlfast.onnx._session import Session
 from mlfast.onnx._steps import last_step
 
 BATCH_ROWS = 100
+# mlfast's own graphs keep within this share of the outputs' spread, given float64.
+PRECISION = 1e-6
+# Fewer different values than this do not show their spread, and their size stands in for it.
+FEWEST_VALUES = 10
+# The share of a value that is in its last few bits.
+LAST_BITS = 1e-14
+# Scores come in units of a margin or a logit. One that is this small may be a rounded 0.
+NOISE = 1e-9
+CANCELLATION = (
+    " The model sums huge terms that cancel, so rounding in float64 moves its own answer that "
+    "much. If two columns are nearly equal, as a start and an end time are, replace one by their "
+    "difference. Otherwise subtract the offset from any column that is far from 0, or strengthen "
+    "the penalty. Then fit again."
+)
+MORE_ROWS = " If that error is small beside the spread of the answers, give more rows in X."
 
 Results = dict[str, NDArray[Any]]
 
 
+class RuntimeFailure(Exception):
+    """The graph does not run, or an output has the wrong shape."""
+
+
 def trial_rows(model: Any, sample: Sample) -> list[Any]:
     """Return the sample's rows and the invented ones, as far as the model takes them."""
-    method = model.predict if hasattr(model, "predict") else model.transform
-    batches = []
-    for rows in (sample.rows, sample.invented_rows()):
-        if (error := _error_of(method, rows)) is None:
-            batches.append(rows)
-        elif good := [i for i in range(rows.shape[0]) if not _error_of(method, take(rows, [i]))]:
-            batches.append(take(rows, good))
+    batches = _accepted(model, sample.rows, sample.invented_rows())
     if not batches:
+        error = _error_of(model, sample.invented_rows())
         raise ValueError(f"The model takes no row of X, nor any like them: {error}") from error
     return batches
 
 
-def _error_of(method: Any, rows: Any) -> Exception | None:
+def _accepted(model: Any, *candidates: Any) -> list[Any]:
+    batches = []
+    for rows in candidates:
+        if _error_of(model, rows) is None:
+            batches.append(rows)
+        elif good := [i for i in range(rows.shape[0]) if not _error_of(model, take(rows, [i]))]:
+            batches.append(take(rows, good))
+    return batches
+
+
+def _error_of(model: Any, rows: Any) -> Exception | None:
+    method = model.predict if hasattr(model, "predict") else model.transform
     try:
         method(rows)
     except Exception as error:  # any library's step may raise anything
@@ -44,52 +72,138 @@ def _error_of(method: Any, rows: Any) -> Exception | None:
     return None
 
 
-def difference(
-    model: Any,
-    exported: onnx.ModelProto,
-    methods: list[str],
-    sample: Sample,
-    batches: list[Any],
-    tolerance: float,
-) -> str | None:
-    """Describe the first difference, if any. `methods` are those of the graph's outputs."""
-    wanted = {
-        method: np.concatenate([_dense(getattr(model, method)(rows)) for rows in batches])
-        for method in methods
-    }
-    feeds = [sample.feed(rows) for rows in batches]
-    feed = {name: np.concatenate([each[name] for each in feeds]) for name in feeds[0]}
-    count = len(wanted[methods[0]])
-    requests = [slice(start, start + BATCH_ROWS) for start in range(0, count, BATCH_ROWS)]
-    requests.append(slice(count - 1, count))
-    try:
-        session = Session(exported)
-        responses = [session.run({name: x[rows] for name, x in feed.items()}) for rows in requests]
-    except Exception as error:  # a runtime's errors have no common base
-        return f"its graph does not run. {error}"
+class Comparison(NamedTuple):
+    """Both sides' results by method, and the rows in which a score is tied but for rounding."""
 
-    labelled = "predict" in methods and predicts_labels(model)
-    margins = {
-        method: _margins(method, values, tolerance)
-        for method, values in wanted.items()
-        if values.dtype.kind in "biuf" and not (labelled and method == "predict")
-    }
-    tied = _tied(model, wanted, margins, count)
-    for rows, response in zip(requests, responses, strict=True):
-        for method, found in zip(methods, response.values(), strict=True):
-            right = wanted[method][rows]
-            if found.shape != right.shape:
-                return (
-                    f"its graph gives the shape {found.shape} where {method} gives {right.shape}."
-                )
+    wanted: Results
+    found: Results
+    tied: NDArray[np.bool_]
+
+
+class Check:
+    """A graph beside its model. `methods` are those of the graph's outputs."""
+
+    def __init__(
+        self, model: Any, exported: ModelProto, methods: list[str], ties: Ties, sample: Sample
+    ) -> None:
+        self.model = model
+        self.methods = methods
+        self.ties = ties
+        self.sample = sample
+        self.labelled = "predict" in methods and predicts_labels(model)
+        with _running():
+            self.session = Session(exported)
+
+    def difference(self, batches: list[Any], tolerance: float) -> str | None:
+        """Describe the first difference beyond `tolerance` times the values' size, if any."""
+        wanted, found, tied = self._compare(batches)
+        margins = {
+            method: _margins(method, wanted[method], tolerance) for method in self._numeric(wanted)
+        }
+        for method, right in wanted.items():
             if method in margins:
-                same = _close(found, right, margins[method][rows])
+                same = _close(found[method], right, margins[method])
+                same[tied & self.ties.counts_votes] = True
             else:
-                same = found.astype(object) == right.astype(object)
-                same[tied[rows]] = True
+                same = found[method].astype(object) == right.astype(object)
+                same[tied | _tied(self.model, wanted, margins, len(right))] = True
             if not same.all():
-                return f"its graph gives {found[~same][0]} where {method} gives {right[~same][0]}."
-    return None
+                return _mismatch(method, found[method][~same][0], right[~same][0])
+        return None
+
+    def imprecision(self) -> str | None:
+        """Describe a difference beyond `PRECISION` on the sample's own rows, if any.
+
+        Invented rows have no part in this: their outputs may be 1e12 times those of real ones.
+        One row may agree by luck, so it is also tried with its last bits changed.
+        """
+        own = _accepted(self.model, self.sample.rows)
+        if not own or not own[0].shape[0]:
+            return None
+        batches = own + _accepted(self.model, self.sample.nudged_rows(own[0]))
+        wanted, found, tied = self._compare(batches)
+        count = own[0].shape[0]
+        for method in reversed(self._numeric(wanted)):  # scores first, as they do not saturate
+            right = wanted[method].astype(float)
+            spread = _spread(method, right[:count])
+            margins = PRECISION * spread + LAST_BITS * np.abs(right)
+            same = _close(found[method], right, margins) | (spread <= NOISE)
+            same[tied & self.ties.counts_votes] = True
+            if not same.all():
+                place = tuple(np.argwhere(~same)[0])
+                fault = _mismatch(method, found[method][place], right[place])
+                row = take(own[0], [place[0] % count])  # nudged rows repeat the sample's in turn
+                if self._is_rounding(method, row, abs(found[method][place] - right[place])):
+                    fault += CANCELLATION + (MORE_ROWS if count < FEWEST_VALUES else "")
+                return fault
+        return None
+
+    def _is_rounding(self, method: str, row: Any, error: float) -> bool:
+        """Tell whether a row's last bits move the model's own answer by about this much."""
+        batches = _accepted(self.model, self.sample.nudged_rows(row))
+        answers = [_dense(getattr(self.model, method)(rows)) for rows in batches]
+        return any(error <= 10 * np.ptp(each, axis=0).max() for each in answers)
+
+    def _numeric(self, results: Results) -> list[str]:
+        return [
+            method
+            for method, values in results.items()
+            if values.dtype.kind in "biuf" and not (self.labelled and method == "predict")
+        ]
+
+    def _compare(self, batches: list[Any]) -> Comparison:
+        """Run both sides. The graph gets the rows in batches, and then the last one again alone."""
+        feeds = [self.sample.feed(rows) for rows in batches]
+        feed = {name: np.concatenate([each[name] for each in feeds]) for name in feeds[0]}
+        count = sum(rows.shape[0] for rows in batches)
+        requests = np.split(np.arange(count), range(BATCH_ROWS, count, BATCH_ROWS))
+        requests.append(np.array([count - 1]))
+        order = np.concatenate(requests)
+        tied = np.zeros(count, bool)
+        with _running():
+            responses = [
+                [*self.session.run({name: x[rows] for name, x in feed.items()}).values()]
+                for rows in requests
+            ]
+            if self.ties.graph is not None:
+                (gaps,) = Session(self.ties.graph).run(feed).values()
+                tied = gaps.min(axis=1) <= NOISE
+
+        wanted = {}
+        found = {}
+        for method, parts in zip(self.methods, zip(*responses, strict=True), strict=True):
+            right = np.concatenate([_dense(getattr(self.model, method)(rows)) for rows in batches])
+            for rows, part in zip(requests, parts, strict=True):
+                if part.shape != (shape := right[rows].shape):
+                    raise RuntimeFailure(_mismatch(method, f"the shape {part.shape}", shape))
+            wanted[method] = right[order]
+            found[method] = np.concatenate(parts)
+        return Comparison(wanted, found, tied[order])
+
+
+@contextmanager
+def _running() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # a runtime's errors have no common base
+        raise RuntimeFailure(f"its graph does not run. {error}") from error
+
+
+def _mismatch(method: str, found: object, right: object) -> str:
+    return f"its graph gives {found} where {method} gives {right}."
+
+
+def _spread(method: str, values: NDArray[Any]) -> NDArray[Any]:
+    """Return each column's standard deviation, or a guess from its size if it has few values."""
+    values = np.nan_to_num(values, posinf=0, neginf=0)
+    # A transformer's columns are read together, and some may hold only rounding errors.
+    axis = None if method == "transform" else 0
+    if len(np.unique(values, axis=0)) >= FEWEST_VALUES:
+        return np.asarray(values.std(axis=0).max() if axis is None else values.std(axis=0))
+    size = np.abs(values).max(axis=axis)
+    if method in ("decision_function", "predict_proba"):
+        return np.asarray(np.maximum(size, 1))
+    return np.asarray(10 * size)  # a few values may all lie near 0 by chance
 
 
 def _dense(result: Any) -> NDArray[Any]:
@@ -108,7 +222,8 @@ def _margins(method: str, values: NDArray[Any], tolerance: float) -> NDArray[Any
     # A column of rounding errors has no size of its own.
     least = 1e-3 * min(sizes.max(), 1)
     usual = np.maximum(np.quantile(sizes, 0.75, axis=0), least)
-    return np.asarray(tolerance * sizes + tolerance * usual)
+    noise = NOISE if method == "decision_function" else 0.0
+    return np.asarray(tolerance * sizes + tolerance * usual + noise)
 
 
 def _close(found: NDArray[Any], right: NDArray[Any], margins: NDArray[Any]) -> NDArray[np.bool_]:

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from mlfast._data.types import is_sparse
 from mlfast._validation import check_same_columns
-from mlfast.onnx._check import difference, trial_rows
+from mlfast.onnx._check import Check, RuntimeFailure, trial_rows
 from mlfast.onnx._graph import DOUBLE, SINGLE, TEXT, Graph
 from mlfast.onnx._models import output_name
 from mlfast.onnx._sample import Sample, take
@@ -109,7 +109,12 @@ def _export(model: Any, sample: Sample, where: str) -> _Export:
     else:
         tolerance = SKL2ONNX_TOLERANCE if converter.used_skl2onnx else TOLERANCE
     batches = trial_rows(model, sample)
-    fault = difference(model, exported, [*answers], sample, batches, tolerance)
+    try:
+        check = Check(model, exported, [*answers], graph.ties([*sample.inputs]), sample)
+        fault = check.imprecision() if tolerance == TOLERANCE else None
+        fault = fault or check.difference(batches, tolerance)
+    except RuntimeFailure as failure:
+        fault = str(failure)
     return _Export(exported, batches, fault)
 
 

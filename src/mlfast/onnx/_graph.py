@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -41,6 +41,17 @@ class Tensor:
 Answers = dict[str, Tensor]
 
 
+class Ties(NamedTuple):
+    """Where rounding may pick a class.
+
+    `graph` has a column for each choice between classes: the distance of its scores from a tie.
+    If it `counts_votes`, such a choice changes its scores and probabilities as well as its label.
+    """
+
+    graph: onnx.ModelProto | None
+    counts_votes: bool
+
+
 class Graph:
     """`graph("Add", x, 1.0)` adds a node, and returns its output's name. Strings are names."""
 
@@ -50,6 +61,8 @@ class Graph:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[TensorProto] = []
         self.functions: dict[str, onnx.FunctionProto] = {}
+        self.counts_votes = False
+        self._gaps: list[str] = []
         self._count = 0
 
     def __call__(self, operation: str, *inputs: Any, note: str = "", **attributes: Any) -> str:
@@ -101,6 +114,28 @@ class Graph:
         if self.opsets[""] >= (13 if operation == "ReduceSum" else 18):
             return self(operation, values, [axis], keepdims=int(keepdims))
         return self(operation, values, axes=[axis], keepdims=int(keepdims))
+
+    def exceeds(self, scores: str, threshold: float, or_equals: bool = False) -> str:
+        """Compare a matrix of scores with a threshold, and note the choice for `ties`."""
+        self._note(self("Sub", scores, threshold))
+        return self("GreaterOrEqual" if or_equals else "Greater", scores, threshold)
+
+    def largest(self, scores: str, count: int) -> str:
+        """Return the first of `count` columns with a row's largest score, noting the choice too."""
+        doubles = self.cast(scores, DOUBLE)
+        behind = self("Sub", self.reduce("ReduceMax", doubles, 1, keepdims=True), doubles)
+        winner = self("Equal", self("ArgMax", doubles, axis=1), np.arange(count))
+        self._note(self("Where", winner, np.inf, behind))
+        return self("ArgMax", scores, axis=1, keepdims=0)
+
+    def _note(self, gaps: str) -> None:
+        self._gaps.append(self.reduce("ReduceMin", self("Abs", gaps), 1, keepdims=True))
+
+    def ties(self, inputs: list[Tensor]) -> Ties:
+        if not self._gaps:
+            return Ties(None, False)
+        gaps = Tensor(self.side_by_side(self._gaps), (len(self._gaps),))
+        return Ties(self.to_model("ties", inputs, {self.new_name("gaps"): gaps}), self.counts_votes)
 
     def is_nan(self, values: str) -> str:
         return self("Not", self("Equal", values, values))

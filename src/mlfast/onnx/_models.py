@@ -23,6 +23,9 @@ from mlfast.scaler import FeatureScaler
 from mlfast.self_tuning import KernelClassifier
 from mlfast.svm import SVR, OneClassSVM
 
+# A class that wins a tie has the larger probability too, by a rounding, and ensembles read that.
+TIE_BREAK = 2.0**-51
+
 
 def predicts_labels(model: Any) -> bool:
     if not hasattr(model, "predict"):
@@ -97,9 +100,10 @@ def _detect(model: OneClassSVM, graph: Graph, x: Tensor) -> Answers:
     """A row that is not finite scores NaN, whatever the kernel makes of it, and is an outlier."""
     z = scores_of(model._record(), graph, x)
     invalid = graph.reduce("ReduceSum", graph.nan_unless_finite(x.name), 1)
-    scores = graph("Add", graph.columns(z, 0), invalid)
-    label = graph("Where", graph("GreaterOrEqual", scores, 0.0), 1, -1)
-    return {"predict": Tensor(label, (), INTEGER), "decision_function": Tensor(scores, ())}
+    scores = Tensor(graph("Add", graph.columns(z, 0), invalid), ())
+    inside = graph.columns(graph.exceeds(graph.as_matrix(scores), 0.0, or_equals=True), 0)
+    label = Tensor(graph("Where", inside, 1, -1), (), INTEGER)
+    return {"predict": label, "decision_function": scores}
 
 
 @answers_of.register
@@ -132,13 +136,19 @@ def _classify_by_pairs(model: SupportVectorClassifier, graph: Graph, x: Tensor) 
     if classes == 2:
         return _classes(graph, model.classes_, z)
     against, signs = _against_rivals(graph, z, classes)
-    wins = graph("Mul", graph.cast(graph("Greater", against, 0.0), DOUBLE), signs)
+    first_wins, _ = _against_rivals(graph, graph.cast(graph.exceeds(z, 0.0), DOUBLE), classes)
+    wins = graph("Mul", first_wins, signs)
     votes = graph("Add", graph.reduce("ReduceSum", wins, 2), np.arange(classes, dtype=float))
     total = graph.reduce("ReduceSum", graph("Mul", against, signs), 2)
     scores = with_ties_broken(graph, votes, total)
-    answers = _classes(graph, model.classes_, scores if model.break_ties else votes)
+    if model.break_ties:
+        picks = graph.largest(scores, classes)
+    else:  # votes are exact, so the first of equals always wins
+        picks = graph("ArgMax", votes, axis=1, keepdims=0)
+    answers = {"predict": labels_at(graph, model.classes_, picks)}
     if model.decision_function_shape == "ovo":
         return answers | {"decision_function": Tensor(z, (classes * (classes - 1) // 2,))}
+    graph.counts_votes = True
     return answers | {"decision_function": Tensor(scores, (classes,))}
 
 
@@ -165,14 +175,16 @@ def _classes(
     """Return the results for scores z. Any probabilities are the softmax of `logits`."""
     if len(labels) == 2:
         scores = Tensor(graph.columns(z, 0), ())
-        comparison = "Greater" if first_on_tie else "GreaterOrEqual"
-        picks = graph.cast(graph(comparison, scores.name, 0.0), INTEGER)
+        second = graph.exceeds(z, 0.0, or_equals=not first_on_tie)
+        picks = graph.columns(graph.cast(second, INTEGER), 0)
     else:
         scores = Tensor(z, (len(labels),))
-        picks = graph("ArgMax", z, axis=1, keepdims=0)
+        picks = graph.largest(z, len(labels))
     answers = {"predict": labels_at(graph, labels, picks)}
     if logits is not None:
         if len(labels) == 2:
+            if not first_on_tie:
+                logits = graph("Add", logits, TIE_BREAK)
             logits = graph.side_by_side([graph.zeros(z, 1), logits])
         answers["predict_proba"] = Tensor(graph("Softmax", logits, axis=1), (len(labels),))
     return answers | {"decision_function": scores}

@@ -23,6 +23,8 @@ FEWEST_ROWS = 8
 SHORTEST_STEP = 1e-5
 LONGEST_STEP = 3
 SHARE_OF_GAPS = 0.15
+# A nudge moves a number by up to about ten units in its last place.
+LONGEST_NUDGE = 2e-15
 
 
 class Sample:
@@ -83,6 +85,20 @@ class Sample:
                         column = column.astype(each.dtype)
                 if j in each.gaps:
                     column[random.random(count) < SHARE_OF_GAPS] = _gap(each.gaps[j], each.dtype)
+                columns.append(column)
+        return self._join(columns)
+
+    def nudged_rows(self, rows: Any) -> Any:
+        """Return copies of float64 rows in turn, which differ from them in their last bits."""
+        random = np.random.default_rng(0)
+        count = min(INVENTED_ROWS, self._most_rows)
+        copies = take(rows, np.arange(count) % rows.shape[0])
+        columns = []
+        for each, values in zip(self.inputs, self._split(copies), strict=True):
+            block = values.astype(TEXT) if each.dtype == TEXT else _as_numbers(values)
+            for j, column in enumerate(block.T):
+                if each.dtype != TEXT and j not in each.levels:
+                    column = column * (1 + random.uniform(-LONGEST_NUDGE, LONGEST_NUDGE, count))
                 columns.append(column)
         return self._join(columns)
 

@@ -64,7 +64,8 @@ def _voting(graph: Graph, model: Any, table: Table, convert: Convert) -> Answers
     if model.voting == "soft":
         return _likeliest(graph, model, _average(graph, members, "predict_proba", weights).name)
     votes = [_vote(graph, answers, len(model.classes_)) for answers in members]
-    return {"predict": _best(graph, model, _sum(graph, votes, weights))}
+    picks = graph("ArgMax", _sum(graph, votes, weights), axis=1, keepdims=0)
+    return {"predict": labels_at(graph, model.classes_, picks)}
 
 
 def _stacking(graph: Graph, model: Any, table: Table, convert: Convert) -> Answers:
@@ -74,6 +75,7 @@ def _stacking(graph: Graph, model: Any, table: Table, convert: Convert) -> Answe
         answer = _answer(convert(member, table), method)
         columns = columns_of(Tensor(graph.as_matrix(answer), answer.shape or (1,), answer.dtype))
         columns = [column._replace(rounded_by=type(member).__name__) for column in columns]
+        graph.counts_votes |= method == "predict" and is_classifier(member)
         redundant = method == "predict_proba" and len(model.classes_) == 2
         features += columns[1:] if redundant else columns
     results = convert(model.final_estimator_, features + table if model.passthrough else features)
@@ -92,11 +94,11 @@ def _one_against_rest(graph: Graph, model: Any, table: Table, convert: Convert) 
         if name == method or all(name in each for each in members)
     }
     count = len(model.classes_)
-    above = graph("Greater", columns[method], threshold)
     if model.multilabel_:
+        above = graph.exceeds(columns[method], threshold)
         results = {"predict": Tensor(graph.cast(above, INTEGER), (count,), INTEGER)}
     elif count == 2:
-        picks = graph.columns(graph.cast(above, INTEGER), 0)
+        picks = graph.columns(graph.cast(graph.exceeds(columns[method], threshold), INTEGER), 0)
         results = {"predict": labels_at(graph, model.classes_, picks)}
     else:
         results = {"predict": _best(graph, model, columns[method])}
@@ -162,8 +164,8 @@ def _thresholded(graph: Graph, model: Any, table: Table, convert: Convert) -> An
         score = graph.columns(score, positive)
     elif positive == 0:
         score = graph("Neg", score)
-    reached = graph("GreaterOrEqual", score, float(threshold))
-    picks = graph("Where", reached, positive, 1 - positive)
+    reached = graph.exceeds(graph.as_matrix(Tensor(score, ())), float(threshold), or_equals=True)
+    picks = graph.columns(graph("Where", reached, positive, 1 - positive), 0)
     return answers | {"predict": labels_at(graph, model.classes_, picks)}
 
 
@@ -192,6 +194,7 @@ def _second_class(graph: Graph, answer: Tensor) -> str:
 
 def _vote(graph: Graph, answers: Answers, count: int) -> str:
     """Return a 1 in the column of the predicted class. An ensemble numbers its members' classes."""
+    graph.counts_votes = True
     picks = graph.cast(graph.as_matrix(answers["predict"]), INTEGER)
     return graph.cast(graph("Equal", picks, np.arange(count)), DOUBLE)
 
@@ -215,7 +218,7 @@ def _average(
 
 
 def _best(graph: Graph, model: Any, scores: str) -> Tensor:
-    return labels_at(graph, model.classes_, graph("ArgMax", scores, axis=1, keepdims=0))
+    return labels_at(graph, model.classes_, graph.largest(scores, len(model.classes_)))
 
 
 def _likeliest(graph: Graph, model: Any, probabilities: str) -> Answers:
