@@ -209,3 +209,12 @@ def test_probabilities_do_not_follow_the_last_bits_or_the_order_of_the_rows(kind
     expected = calibrated(tol=1e-8).fit(A, labels).predict_proba(A)
     found = calibrated(tol=1e-8).fit(np.nextafter(A, 9)[::-1], labels[::-1]).predict_proba(A)
     np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_scores_that_differ_only_by_rounding_give_the_frequencies(classes):
+    X, y = np.full((90, 2), 0.3), np.arange(90) % (classes + 1) % classes
+    model = SVC(C=0.001, probability=True, random_state=0).fit(X, y)
+    found = model.predict_proba([[0.3, 0.3], [0.31, 0.3], [9, 9]])
+    assert abs(found - found[0]).max() == 0
+    assert abs(found[0] - np.bincount(y) / 90).max() < 0.1

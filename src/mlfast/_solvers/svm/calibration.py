@@ -7,6 +7,7 @@ the probabilities keep the machine's ranking.
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -123,7 +124,7 @@ def calibrate(
     masses = parts * totals[held]
     frequencies = class_totals / class_totals.sum()
     masses *= (evidence * frequencies / np.bincount(labels[held], masses))[labels[held]]
-    spread = max(_spread(scores), _spread(margins(reference)), SMALLEST_SPREAD)
+    spread = _unless_rounding(max(_spread(scores), _spread(margins(reference))))
     log_weights = np.log(class_weights)
     slope, biases = fit_slope_and_biases(scores / spread, labels[held], masses, -log_weights)
     return Calibration(slope / spread, biases, log_weights), duals
@@ -131,11 +132,16 @@ def calibrate(
 
 def fit_softmax(scores: Doubles, labels: Indices, weights: Doubles) -> tuple[float, Doubles]:
     """Return the slope and the biases for held-out scores whose largest names the class."""
-    spread = max(_spread(scores), SMALLEST_SPREAD)
+    spread = _unless_rounding(_spread(scores))
     slope, biases = fit_slope_and_biases(
         scores / spread, labels, weights, np.zeros(scores.shape[1])
     )
     return slope / spread, biases
+
+
+def _unless_rounding(spread: float) -> float:
+    """Return infinity for scores that say nothing, so that their slope is 0."""
+    return spread if spread > SMALLEST_SPREAD else math.inf
 
 
 def _spread(scores: Doubles) -> float:
