@@ -1,6 +1,7 @@
 """mlfast.dask against the single-machine models, on local threads and on worker processes."""
 
 import os
+import pickle
 import subprocess
 import sys
 
@@ -303,6 +304,7 @@ def test_rows_that_may_have_parted_are_refused():
 
 ROWS = pd.DataFrame({"a": X[:, 0], "t": 3 * X[:, 0], "k": np.arange(3000) % 50})
 ROWS["id"] = np.random.default_rng(1).permutation(3000) ** 2
+DATED = ROWS.assign(id=pd.to_datetime(ROWS.id, unit="s"))
 LOOKUP = pd.DataFrame({"k": np.arange(50)[::-1], "z": 1.0})
 
 
@@ -334,6 +336,7 @@ def slope(rows, y, weights=None):
         lambda table: table.sort_values("k").reset_index(drop=True),
         lambda table: table.groupby("id").mean(split_out=3).reset_index(),
         lambda table: numbered(merged(table)),
+        lambda table: numbered(merged(table)).query("row % 3 > 0"),
     ],
 )
 def test_two_runs_of_a_shuffle_are_refused(reorder):
@@ -348,8 +351,8 @@ def test_two_runs_of_a_shuffle_are_refused(reorder):
 
 
 def test_an_index_that_vouches_for_the_rows_must_agree():
-    table = dd.from_pandas(ROWS, 4).set_index("id")
-    other_rows = table.t.persist().map_partitions(lambda part: part.set_axis(part.index + 1))
+    table = dd.from_pandas(DATED, 4).set_index("id")
+    other_rows = table.t.persist().map_partitions(lambda part: part.shift(freq="1s"))
     with pytest.raises(ValueError, match="y has its rows in another order"):
         slope(table[["a"]], other_rows)
 
@@ -364,6 +367,7 @@ def as_array(frame):
         lambda part: part.persist().values,
         lambda part: part.values.astype("f4").persist(),
         lambda part: as_array(part).rechunk(500).persist(),
+        lambda part: as_array(part).map_blocks(np.array).persist(),
         lambda part: dask.optimize(part.values.persist() * 1)[0],
         lambda part: dd.from_dask_array(as_array(part)).persist(),
     ],
@@ -420,6 +424,92 @@ def test_arrays_that_mlfast_persists_are_fitted():
         persist(lazy_table)
 
 
+def mix(part):
+    return part.sample(frac=1, ignore_index=True)
+
+
+@pytest.mark.parametrize("scheduler", ["threads", "cluster"])
+def test_arrays_share_one_run_of_a_random_function(scheduler, request, tmp_path):
+    if scheduler == "cluster":
+        request.getfixturevalue("client")
+    source = dd.from_pandas(ROWS, 4)
+    source.to_parquet(tmp_path)
+    for table in (
+        source.map_partitions(mix),
+        dd.read_parquet(tmp_path).query("k > 3").map_partitions(mix).assign(one=1),
+        dd.from_map(mix, [ROWS[:1000], ROWS[1000:]]),
+    ):
+        rows, column = table[["a"]].values, table.t.values
+        assert slope(rows, column) == pytest.approx(3)
+        assert slope(*persist(rows, column)) == pytest.approx(3)
+        assert slope(as_array(table[["a"]]), as_array(table.t).rechunk(700)) == pytest.approx(3)
+    both = lazy(ROWS[["a", "t"]].to_numpy()).map_blocks(lambda block: np.random.permutation(block))  # noqa: NPY002
+    assert slope(*persist(both[:, :1], both[:, 1])) == pytest.approx(3)
+    assert slope(*dask.optimize(both[:, :1]), *dask.optimize(both[:, 1])) == pytest.approx(3)
+
+
+def test_a_shared_run_is_new_to_the_scheduler(client):
+    table = dd.from_pandas(ROWS, 4).map_partitions(mix)
+    rows, column = as_array(table[["a"]]), as_array(table.t)
+    earlier = rows.persist()
+    distributed.wait(earlier)
+    assert slope(rows, column, lazy(np.ones(3000)).persist()) == pytest.approx(3)
+    assert slope(*persist(rows, column)) == pytest.approx(3)
+    assert slope(rows.rechunk(700, method="p2p"), column) == pytest.approx(3)
+
+
+def test_two_runs_of_a_random_function_are_refused():
+    source = dd.from_pandas(ROWS, 4)
+    table = source.map_partitions(mix, meta=ROWS[:0], required_columns=[])
+    for action in slope, persist:
+        with pytest.raises(ValueError, match=r"own copy of mix.*give the column's name"):
+            action(table[["a"]].values, table[["t"]].values)
+    table = dd.from_map(lambda part, columns=ROWS.columns: mix(part)[columns], [ROWS, ROWS])
+    with pytest.raises(ValueError, match="own copy of lambda"):
+        slope(table[["a"]].values, table.t.values)
+    table = source.map_partitions(mix)
+    with pytest.raises(ValueError, match="Nothing shows"):
+        slope(*persist(table[["a"]].values), *persist(table.t.values))
+
+
+def test_a_function_that_only_one_side_runs_is_fitted():
+    table = dd.from_pandas(ROWS, 4)
+    doubled = table[["a"]].map_partitions(lambda part: 2 * part)
+    assert slope(doubled.values, table.t.values) == pytest.approx(1.5)
+    assert slope(doubled.values, ROWS.t.to_numpy()) == pytest.approx(1.5)
+
+
+def test_the_scheduler_shows_what_a_name_hides(client):
+    table = merged(dd.from_pandas(ROWS, 4))
+    rows, column = (as_array(part).map_blocks(np.array) for part in (table[["a"]], table.t))
+    with pytest.raises(ValueError, match="Nothing shows"):
+        slope(rows.persist(), column.persist())
+    assert slope(lazy(X).persist(), lazy(3 * X[:, 0]).persist()) == pytest.approx(3)
+
+
+def test_arrays_of_a_shuffled_frame_are_refused_in_another_process(remote, tmp_path):
+    table = merged(dd.from_pandas(ROWS, 4))
+    parts = [as_array(table[["a"]]), as_array(table.t)]
+    (tmp_path / "arrays").write_bytes(pickle.dumps([part.persist() for part in parts]))
+    remote.publish_dataset(apart=[remote.persist(part * 2) for part in parts])
+    program = """
+import pathlib, pickle, sys, distributed, mlfast.dask, pytest
+def check(arrays):
+    with pytest.raises(ValueError, match="Nothing shows"):
+        mlfast.dask.fit(mlfast.LinearRegression(), *arrays)
+check(pickle.loads(pathlib.Path(sys.argv[1]).read_bytes()))
+with distributed.Client(sys.argv[2]) as client:
+    check(client.get_dataset("apart"))
+assert "dask.dataframe" not in sys.modules
+"""
+    command = [sys.executable, "-c", program, tmp_path / "arrays", remote.scheduler.address]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    try:
+        assert subprocess.run(command, env=environment).returncode == 0
+    finally:
+        remote.unpublish_dataset("apart")
+
+
 def test_a_program_without_frames_may_persist_its_arrays_apart():
     program = """
 import dask.array as da, distributed, mlfast.dask
@@ -468,7 +558,7 @@ def test_a_repeatable_merge_of_other_partitions_is_refused(merge, tmp_path):
     ],
 )
 def test_rows_whose_order_is_known_are_fitted(step):
-    for rows, column in persisted_in_every_way(step(dd.from_pandas(ROWS, 4))):
+    for rows, column in persisted_in_every_way(step(dd.from_pandas(DATED, 4))):
         assert slope(rows, column) == pytest.approx(3)
 
 

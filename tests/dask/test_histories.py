@@ -46,6 +46,9 @@ SHUFFLES = {
     "merge with a file": lambda table, folder: table.shuffle("k").merge(
         dd.read_parquet(folder / "lookup.parquet"), on="k"
     ),
+    "random function": lambda table, folder: table.map_partitions(
+        lambda part: part.sample(frac=1, ignore_index=True)
+    ),
     "sort": lambda table, folder: table.sort_values("k"),
     "repeated index": lambda table, folder: table.set_index("k", divisions=[0, 5, 12, 19]),
     "unique index": lambda table, folder: table.set_index("id", divisions=[0, 900, 2000, 3360]),

@@ -13,7 +13,9 @@ from uuid import uuid4
 import numpy as np
 import pandas as pd  # type: ignore[import-untyped]
 from dask.base import is_dask_collection
-from dask.delayed import delayed
+from dask.core import flatten
+from dask.delayed import Delayed, delayed
+from dask.highlevelgraph import HighLevelGraph
 from numpy.typing import NDArray
 
 from mlfast._data.source import Block, Summary
@@ -26,6 +28,7 @@ from mlfast._validation import (
     check_sample_weight,
     realigned,
 )
+from mlfast.dask._graph import SharedSteps
 from mlfast.dask._order import Labels, check_block_order, check_order, is_frame, is_pandas
 
 # Results merged by one task: few enough to hold in memory when each is landmarks by landmarks.
@@ -104,7 +107,8 @@ class DaskBlocks:
         self._reader = reader
         self._table = X = check_rows(X)
         self.labels = list(X.columns) if is_frame(X) else None
-        self._X, self._lengths = _split(X), _known_lengths(X)
+        self._steps = SharedSteps(X, y, weights)
+        self._X, self._lengths = _split(X, self._steps), _known_lengths(X)
         self._indexes: dict[str, Labels] = {}  # what those of y and the weights must show
         self._y = self._align(y, "y")
         self._weights = self._align(weights, "sample_weight")
@@ -151,7 +155,7 @@ class DaskBlocks:
             raise ValueError(f"{name} must have one or two dimensions, not {column.ndim}.")
         if lazy:
             column = check_rows(column, name) if column.ndim == 2 else column
-            pieces, lengths = _split(column), _known_lengths(column)
+            pieces, lengths = _split(column, self._steps), _known_lengths(column)
             unknown = lengths is None or self._lengths is None
             if len(pieces) == len(self._X) and (unknown or lengths == self._lengths):
                 return pieces
@@ -167,7 +171,12 @@ class DaskBlocks:
         return [_cut(pieces, starts, start, stop) for start, stop in wanted]
 
 
-def _split(collection: Any) -> list[Any]:
+def _split(collection: Any, steps: SharedSteps) -> list[Any]:
+    if steps.tasks:
+        layer = f"mlfast-blocks-{uuid4().hex}"
+        graph = HighLevelGraph({layer: steps.rewrite(collection)}, {layer: set()})
+        keys = flatten(collection.__dask_keys__())  # type: ignore[no-untyped-call]
+        return [Delayed(steps.rename(key), graph, layer=layer) for key in keys]  # type: ignore[no-untyped-call]
     # Optimised apart, X and y of one frame would be read twice, and partitioned differently.
     blocks = collection.to_delayed(optimize_graph=False)
     return list(blocks if is_frame(collection) else blocks.ravel())

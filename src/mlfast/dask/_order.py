@@ -5,6 +5,7 @@ the order from any shuffle depends on the number of partitions, which Dask's opt
 for each selection of columns. Persisted blocks have forgotten their graph, so they may hide such a
 run. Two collections share an order if their rows have the same origins: the same shuffles and the
 same persisted blocks, or none. Failing that, their memory or their indexes must show it.
+A function of the user's may be random, so X and y must not each run a copy of their own.
 """
 
 import re
@@ -21,16 +22,20 @@ from dask.core import flatten, get_dependencies
 from dask.delayed import delayed
 from dask.task_spec import Alias, DataNode, Task
 
+from mlfast.dask._graph import Graph, earlier_layers, graph_of, layer_of, steps_of, user_calls
+
 # The last layer of each of Dask's shuffles of a frame. Those of an array keep a stated order.
 SHUFFLE = re.compile(r"(^|-)((disk|p2p|task|simple)shuffle|hashjoinp2p|broadcastjoin)-")
 # Blocks whose name spells out every step since their source. Dask shortens a longer list, as in
 # "read_parquet-fused-values", and a shuffled table has that name too after a merge with a file.
 FROM_SOURCE = re.compile(
-    r"(array|from-zarr|random|random_sample|standard_normal|mlfast_unshuffled"
+    r"(array|from-zarr|mlfast_unshuffled"
     r"|frompandas|fromarray|read|read_parquet|read_parquet-fused(?=-\w+$))"
     r"(-(getitem|values|astype|dropna|fillna|_to_string_dtype))*"
     r"-([0-9a-f]{32}|[0-9a-f]{8}-[0-9a-f-]{27})"
 )
+# The step that makes an array of a frame.
+FROM_FRAME = re.compile(r"(^|-)values-")
 # The arrays of one call of `persist` have names that start alike.
 RUN = re.compile(r"mlfast_run_[0-9a-f]+")
 ADVICE = (
@@ -64,7 +69,9 @@ def is_pandas(block: Any) -> bool:
 
 def check_order(X: Any, column: Any, name: str) -> Labels:
     """Refuse a column whose rows may have parted from X's. Say what its index must show."""
-    ours, theirs = _origins(X), _origins(column)
+    our_graph, their_graph = graph_of(X), graph_of(column)
+    _check_functions(our_graph, their_graph, name)
+    ours, theirs = _origins(X, our_graph), _origins(column, their_graph)
     if _are_same(ours, theirs) or _share_memory(ours, theirs):
         return Labels.LAZY if is_dask_collection(column) else Labels.IN_MEMORY
     if is_frame(X) and (is_frame(column) or is_pandas(column)) and _index_names_rows(X):
@@ -93,26 +100,41 @@ def check_block_order(X: Any, column: Any, name: str, labels: Labels) -> None:
 
 def name_for_order(X: Any) -> str:
     """Return a start for the names of arrays in X's order, which will show it once they persist."""
-    return f"mlfast_run_{uuid4().hex}" if _origins(X).keys() - {SOURCE} else "mlfast_unshuffled"
+    graph = graph_of(X)
+    repeatable = _origins(X, graph).keys() <= {SOURCE} and not user_calls(graph)
+    return "mlfast_unshuffled" if repeatable else f"mlfast_run_{uuid4().hex}"
 
 
-def _origins(collection: Any) -> Origins:
+def _check_functions(our_graph: Graph, their_graph: Graph, name: str) -> None:
+    """Refuse copies of a user's function that Dask has optimised apart, too far to be one again."""
+    theirs = user_calls(their_graph)
+    ours = user_calls(our_graph) if theirs else {}
+    for function in ours.keys() & theirs.keys():
+        _, function_name = function
+        first, second = ours[function].keys(), theirs[function].keys()
+        if first - second and second - first and any((ours[function] | theirs[function]).values()):
+            raise ValueError(
+                f"X and {name} each run their own copy of {function_name}, and nothing shows "
+                f"that it orders the rows alike each time. {ADVICE}"
+            )
+
+
+def _origins(collection: Any, graph: Graph) -> Origins:
     """Follow the rows back through the graph, as far as a shuffle, persisted blocks or a source."""
-    # Only frames are shuffled, so a program without them may persist its arrays as it likes.
-    if "dask.dataframe" not in sys.modules or not is_dask_collection(collection):
+    if not graph:
         return {}
-    graph = dict(collection.__dask_graph__())
     layers = defaultdict(list)
     for key in graph:
-        layers[_layer(key)].append(key)
+        layers[layer_of(key)].append(key)
     origins: Origins = {}
+    persisted: Origins = defaultdict(dict)
     seen = set()
-    pending = {*map(_layer, flatten(collection.__dask_keys__()))}  # type: ignore[no-untyped-call]
+    pending = {*map(layer_of, flatten(collection.__dask_keys__()))}  # type: ignore[no-untyped-call]
     while pending:
         layer = pending.pop()
         seen.add(layer)
-        steps = [step for key in layers[layer] for step in _unfuse(key, graph[key])]
-        shuffles = {_layer(key) for key, task in steps if _reorders(key, task)}
+        steps = [step for key in layers[layer] for step in steps_of(key, graph[key])]
+        shuffles = {layer_of(key) for key, task in steps if _reorders(key, task)}
         if shuffles:
             origins |= {shuffle: {} for shuffle in shuffles}
             continue
@@ -121,21 +143,13 @@ def _origins(collection: Any) -> Origins:
         held |= dict.fromkeys(inputs - graph.keys())  # futures, which the optimiser leaves out
         for key, block in held.items():
             if isinstance(key, tuple):  # a block, and not an argument that the caller gave
-                blocks = origins.setdefault(_origin_of_blocks(_layer(key)), {})
-                blocks[key] = block.value if isinstance(block, DataNode) else block
-        pending |= (set(map(_layer, inputs)) & layers.keys()) - seen
+                persisted[layer_of(key)][key] = (
+                    block.value if isinstance(block, DataNode) else block
+                )
+        pending |= (set(map(layer_of, inputs)) & layers.keys()) - seen
+    for layer, blocks in persisted.items():
+        origins.setdefault(_origin_of_blocks(layer, blocks), {}).update(blocks)
     return origins
-
-
-def _layer(key: Any) -> str:
-    return str(key[0] if isinstance(key, tuple) else key)
-
-
-def _unfuse(key: Any, task: Any) -> list[tuple[Any, Any]]:
-    """Return the keys and the tasks of the steps that Dask's optimiser has made into one task."""
-    if isinstance(task, Task) and task.has_subgraph():
-        return [step for inner in task.args[0].items() for step in _unfuse(*inner)]
-    return [(key, task)]
 
 
 def _reorders(key: Any, task: Any) -> bool:
@@ -144,17 +158,37 @@ def _reorders(key: Any, task: Any) -> bool:
         left = task.args[0].key
         return bool(task.kwargs["how"] == "inner" and left[-1] != key[-1])
     # A persisted result keeps the shuffle's name, for its data and for an alias of that.
-    return isinstance(task, Task | tuple) and bool(SHUFFLE.search(_layer(key)))
+    return isinstance(task, Task | tuple) and bool(SHUFFLE.search(layer_of(key)))
 
 
-def _origin_of_blocks(layer: str) -> str:
-    if FROM_SOURCE.fullmatch(layer):
-        return SOURCE
-    run = RUN.match(layer)
-    return run[0] if run else f"persisted {layer}"
+def _origin_of_blocks(layer: str, blocks: Graph) -> str:
+    if run := RUN.match(layer):
+        return run[0]
+    return SOURCE if _keep_source_order(layer, blocks) else f"persisted {layer}"
 
 
-def _row_inputs(graph: dict[Any, Any], layer: str, keys: list[Any]) -> set[Any]:
+def _keep_source_order(layer: str, blocks: Graph) -> bool:
+    """Judge by the name of some blocks, unless their memory or their history belies it."""
+    source = FROM_SOURCE.fullmatch(layer)
+    if source and source[1] != "array":
+        return source[1] == "mlfast_unshuffled" or not any(
+            map(SHUFFLE.search, earlier_layers(blocks))
+        )
+    # Only frames are shuffled, so a program without them may persist its arrays as it likes.
+    if "dask.dataframe" in sys.modules and not (source and _could_be_slices(blocks)):
+        return False
+    # But another process may have made them.
+    history = {layer, *earlier_layers(blocks)}
+    return not any(SHUFFLE.search(step) or FROM_FRAME.search(step) for step in history)
+
+
+def _could_be_slices(blocks: Graph) -> bool:
+    """Tell the blocks of `from_array` from those of `map_blocks(np.array)`, of the same name."""
+    arrays = [block for block in blocks.values() if type(block) is np.ndarray]
+    return len({id(array if array.base is None else array.base) for array in arrays}) <= 1
+
+
+def _row_inputs(graph: Graph, layer: str, keys: list[Any]) -> set[Any]:
     """Return the keys that give a layer its rows, and not a value for all, such as a mean."""
     # `get_dependencies` reads tasks that are tuples, but omits keys that are not in the graph.
     inputs = [
@@ -213,16 +247,8 @@ def _buffers(block: Any) -> dict[int, Any]:
 
 
 def _index_names_rows(frame: Any) -> bool:
-    """Tell whether each label belongs to one row, and not to a place, as after a merge."""
-    index = frame._meta.index
-    if index.names == [None] and index.dtype.kind == "i":
+    """Tell whether each label belongs to one row. A number may belong to a place instead."""
+    if frame._meta.index.dtype.kind in "iuf":
         return False
     blocks = frame.to_delayed(optimize_graph=False)
-    unique, counting = zip(*delayed([*map(delayed(_inspect_index), blocks)]).compute(), strict=True)
-    return all(unique) and not all(counting)
-
-
-def _inspect_index(block: Any) -> tuple[bool, bool]:
-    """Tell whether a block's labels are unique, and whether they only count in equal steps."""
-    index = block.index
-    return index.is_unique, index.dtype.kind in "iuf" and not np.diff(index, 2).any()
+    return all(delayed([block.index.is_unique for block in blocks]).compute())

@@ -6,6 +6,7 @@ from uuid import uuid4
 import dask.base
 from dask.array.core import Array
 
+from mlfast.dask._graph import SharedSteps
 from mlfast.dask._order import check_order, name_for_order
 
 
@@ -47,6 +48,12 @@ def persist(X: Any, *others: Any) -> tuple[Any, ...]:
     for position, array in enumerate(others, 2):
         check_order(X, array, f"argument {position}")
     name = name_for_order(X)
+    steps = SharedSteps(*arrays)
+    if steps.tasks:
+        arrays = tuple(
+            Array(steps.rewrite(array), steps.rename(array.name), array.chunks, meta=array._meta)  # type: ignore[no-untyped-call]
+            for array in arrays
+        )
     renamed = [
         array.map_blocks(_same, name=f"{name}-{uuid4().hex}", meta=array._meta) for array in arrays
     ]
