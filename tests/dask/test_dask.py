@@ -477,6 +477,8 @@ def test_a_function_that_only_one_side_runs_is_fitted():
     doubled = table[["a"]].map_partitions(lambda part: 2 * part)
     assert slope(doubled.values, table.t.values) == pytest.approx(1.5)
     assert slope(doubled.values, ROWS.t.to_numpy()) == pytest.approx(1.5)
+    scaled = transform(mlfast.FeatureScaler().fit(ROWS[["a"]]), table[["a"]])
+    assert slope(scaled.values, table.t.values) == pytest.approx(3 * ROWS.a.std(ddof=0))
 
 
 def test_the_scheduler_shows_what_a_name_hides(client):

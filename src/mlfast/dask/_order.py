@@ -142,10 +142,10 @@ def _origins(collection: Any, graph: Graph) -> Origins:
         held = {key: task for key, task in steps if not isinstance(task, Task | Alias | tuple)}
         held |= dict.fromkeys(inputs - graph.keys())  # futures, which the optimiser leaves out
         for key, block in held.items():
-            if isinstance(key, tuple):  # a block, and not an argument that the caller gave
-                persisted[layer_of(key)][key] = (
-                    block.value if isinstance(block, DataNode) else block
-                )
+            # A block, and not an argument that the caller gave, nor the model of `transform`.
+            if isinstance(key, tuple) and not layer_of(key).startswith("mlfast-shared-"):
+                value = block.value if isinstance(block, DataNode) else block
+                persisted[layer_of(key)][key] = value
         pending |= (set(map(layer_of, inputs)) & layers.keys()) - seen
     for layer, blocks in persisted.items():
         origins.setdefault(_origin_of_blocks(layer, blocks), {}).update(blocks)
