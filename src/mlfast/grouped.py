@@ -13,7 +13,7 @@ from sklearn.utils.metaestimators import available_if
 
 from mlfast._data.types import Doubles
 from mlfast._estimator.base import atomic_fit, atomic_update
-from mlfast._estimator.grouping import batches, classifier_batches
+from mlfast._estimator.grouping import batches, classifier_batches, kernel_batches
 from mlfast._estimator.grouping.base import GroupedEstimator
 from mlfast._estimator.grouping.fits import final_step
 from mlfast._validation import check_flag, check_sample_weight, read_labels
@@ -28,10 +28,10 @@ BATCHES: dict[type, type[batches.Batch]] = {
     FeatureScaler: batches.ScalerBatch,
     LinearRegression: batches.LinearBatch,
     Ridge: batches.LinearBatch,
-    KernelRidge: batches.KernelRidgeBatch,
-    SVR: batches.SVRBatch,
-    LogisticRegression: classifier_batches.LogisticBatch,
-    LinearSVC: classifier_batches.LinearSVCBatch,
+    KernelRidge: kernel_batches.KernelRidgeBatch,
+    SVR: kernel_batches.SVRBatch,
+    LogisticRegression: classifier_batches.LinearClassifierBatch,
+    LinearSVC: classifier_batches.LinearClassifierBatch,
     SVC: classifier_batches.SVCBatch,
 }
 

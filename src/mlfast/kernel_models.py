@@ -11,17 +11,23 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mlfast._data.source import Block, Rows
+from mlfast._data.table import Table
+from mlfast._data.types import FLOAT64
 from mlfast._estimator.base import atomic_fit
 from mlfast._estimator.class_weights import WeightedClasses
 from mlfast._estimator.kernel_fits import report_on
 from mlfast._estimator.kernel_model import KernelModel, RidgeModel
-from mlfast._estimator.records import SoftmaxClassifier
+from mlfast._estimator.kernel_parameters import KernelChoice
+from mlfast._estimator.records import Report, SoftmaxClassifier
+from mlfast._estimator.small_kernel_fits import fit_small_expansion
 from mlfast._kernel.formula import Formula
 from mlfast._model.expansion import KernelExpansion
 from mlfast._model.state import State
 from mlfast._runtime.threads import thread_count
 from mlfast._solvers.kernel_models.losses import LogisticLoss
-from mlfast._solvers.kernel_models.solution import KernelSolution
+from mlfast._solvers.kernel_models.solution import KernelSolution, SolverSettings
+from mlfast._solvers.small.kernel_logistic import SmallKernelLogistic
+from mlfast._solvers.small.kernel_ridge import SmallKernelRidge
 from mlfast._validation import check_real, check_sample_weight
 
 
@@ -147,8 +153,18 @@ class KernelRidge(RidgeModel):
         X = self._check_fit_input(X, sparse=True, keep_float32=True, any_strides=True)
         y = self._check_targets(y, X.shape[0], multi_output=True)
         weights = check_sample_weight(sample_weight, len(y))
-        self._fit_rows(Rows(Block(X, y, weights, thread_count(self.n_jobs))))
+        threads = thread_count(self.n_jobs)
+        solver = self._small_solver(X.shape[1], self._column_labels)
+        if small := fit_small_expansion(solver, Table(X, y, weights, threads)):
+            record, n_iter, residual = small
+            self._finish(record.for_vector() if y.ndim == 1 else record, Report(n_iter, residual))
+        else:
+            self._fit_rows(Rows(Block(X, y, weights, threads)))
         return self
+
+    def _small_solver(self, n_features: int, labels: list[Any] | None) -> SmallKernelRidge | None:
+        problem = self._small_problem(n_features, labels)
+        return SmallKernelRidge(*problem) if problem else None
 
     def _fit_rows(self, rows: Rows) -> None:
         self._finish(*self._problem(rows).fit_ridge())
@@ -156,13 +172,13 @@ class KernelRidge(RidgeModel):
     def _penalty(self) -> float:
         return check_real(self.alpha, "alpha", at_least=0)
 
-    def _resolve_kernel(self, rows: Rows) -> Formula:
+    def _own_kernel(self, n_features: int, labels: list[Any] | None) -> KernelChoice[Formula]:
         if self.kernel_params not in (None, {}):
             raise ValueError(
                 f"kernel_params must be None or empty, not {self.kernel_params!r}: it is for a "
                 "callable kernel, which KernelRidge does not take. Set gamma, degree and coef0."
             )
-        return super()._resolve_kernel(rows)
+        return super()._own_kernel(n_features, labels)
 
 
 class KernelLogisticRegression(SoftmaxClassifier[KernelExpansion], KernelModel):
@@ -290,8 +306,33 @@ class KernelLogisticRegression(SoftmaxClassifier[KernelExpansion], KernelModel):
         """Fit the labels y, which may be of any sortable type. X may be sparse."""
         X = self._check_fit_input(X, sparse=True, keep_float32=True, any_strides=True)
         block, classes = self._encode_classes(X, y, sample_weight)
-        self._fit_rows(Rows(block), classes)
+        if not self._fit_small(block, classes):
+            self._fit_rows(Rows(block), classes)
         return self
+
+    def _fit_small(self, block: Block, classes: WeightedClasses) -> bool:
+        """Return whether the small solver has fitted the rows."""
+        problem = self._small_problem(self.n_features_in_, self._column_labels)
+        if problem is None or classes.n_present == 1:
+            return False
+        solver = SmallKernelLogistic(*problem, classes.present_values(classes.factors))
+        codes = classes.renumber(block.y).astype(FLOAT64)
+        small = fit_small_expansion(solver, Table(block.X, codes, block.weights, block.threads))
+        if small:
+            record, n_iter, residual = small
+            self._keep_fit(record, n_iter, residual, problem[1], classes)
+        return bool(small)
+
+    def _keep_fit(
+        self,
+        record: KernelExpansion,
+        n_iter: int,
+        residual: float,
+        settings: SolverSettings,
+        classes: WeightedClasses,
+    ) -> None:
+        report = report_on(n_iter, residual, settings, self._stronger_penalty)
+        self._finish(classes.widen_expansion(record), report._replace(classes=classes.labels))
 
     @classmethod
     def _check_state(cls, state: State) -> None:
@@ -313,5 +354,4 @@ class KernelLogisticRegression(SoftmaxClassifier[KernelExpansion], KernelModel):
             solution = KernelSolution(theta, np.zeros(1), 0, 0.0, slopes)
         coef = None if solution.slopes is None else solution.slopes.T.copy()
         record = KernelExpansion(kernel, landmarks, solution.theta, solution.intercept, coef)
-        report = report_on(solution, problem.settings, self._stronger_penalty)
-        self._finish(classes.widen_expansion(record), report._replace(classes=classes.labels))
+        self._keep_fit(record, solution.n_iter, solution.residual, problem.settings, classes)

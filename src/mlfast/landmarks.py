@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from mlfast._data.source import Rows
 from mlfast._data.types import FLOAT64, Doubles, Floats, Matrix
 from mlfast._estimator.base import Transformer, atomic_fit
-from mlfast._estimator.kernel_parameters import resolve_kernel
+from mlfast._estimator.kernel_parameters import choose_kernel
 from mlfast._estimator.landmark_parameter import Landmarks
 from mlfast._kernel.formula import RADIAL_KERNELS, Formula, kernel_from_state, kernel_named
 from mlfast._kernel.low_rank import orthonormal_basis
@@ -101,7 +101,9 @@ class LandmarkFeatures(Transformer):
         kind = kernel_named(self.kernel, RADIAL_KERNELS)
         rows = Rows.unlabelled(X, None, threads)
         labels = self._column_labels
-        kernel = resolve_kernel(kind, rows, gamma=self.gamma, sigma=self.sigma, columns=labels)
+        kernel = choose_kernel(
+            kind, rows.n_features, gamma=self.gamma, sigma=self.sigma, columns=labels
+        ).on(rows)
         self.gamma_, self._kernel = kernel.gamma, kernel.as_state()
         wanted = Landmarks.decode(self.landmarks, rows.n_features, labels)
         self.landmarks_ = wanted.among(rows, kernel, rng)

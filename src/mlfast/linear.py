@@ -38,9 +38,9 @@ from mlfast._validation import (
     check_flag,
     check_integer,
     check_option,
-    check_random_state,
     check_real,
     check_sample_weight,
+    check_seed,
     check_vector,
     has_own_labels,
 )
@@ -222,8 +222,7 @@ class Ridge(DirectModel):
         check_option(self.solver, "solver", RIDGE_SOLVERS)
         if self.max_iter is not None:
             check_integer(self.max_iter, "max_iter", at_least=1)
-        if self.random_state is not None:
-            check_random_state(self.random_state)
+        check_seed(self.random_state)
         if not hasattr(self.alpha, "__len__") or isinstance(self.alpha, str):
             return check_real(self.alpha, "alpha", at_least=0)
         if has_own_labels(self.alpha):

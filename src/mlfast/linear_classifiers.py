@@ -5,6 +5,7 @@ standardise the columns inside, so raw columns converge as quickly as scaled one
 """
 
 import math
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, Self
 
@@ -20,9 +21,13 @@ from mlfast._estimator.records import Report, SoftmaxClassifier
 from mlfast._loss.losses import log_loss
 from mlfast._model.linear import LinearFunction
 from mlfast._model.state import State
-from mlfast._solvers.glm.classifiers import Objective
+from mlfast._optim.control import Control
+from mlfast._runtime.pool import parallel_map
+from mlfast._solvers.glm.classifiers import Fitted, Objective
 from mlfast._solvers.glm.smooth import fit_smooth
-from mlfast._solvers.hinge.one_against_rest import OneAgainstRest
+from mlfast._solvers.hinge.one_against_rest import OneAgainstRest, stack_fits
+from mlfast._solvers.small.classifier import SmallClassifier
+from mlfast._solvers.small.linear import classify_small
 from mlfast._validation import check_flag, check_option, check_real
 
 # scikit-learn's names for its routes to the optimum.
@@ -44,6 +49,21 @@ def _relabel(classes: WeightedClasses, block: Block) -> Block:
     X, codes, weights, threads, number = block
     y = classes.renumber(codes).astype(FLOAT64)
     return Block(X, y, classes.with_factors(codes, weights), threads, number)
+
+
+def _fit_logistic(
+    rows: Rows,
+    classes: WeightedClasses,
+    objective: Objective,
+    control: Control,
+    start: tuple[Doubles, Doubles] | None,
+) -> Fitted:
+    if (block := rows.in_memory()) is not None:
+        solver = SmallClassifier(classes.n_present, None, objective, control, start)
+        if fit := classify_small(Table(block.X, block.y, block.weights, block.threads), solver):
+            return fit
+    totals = classes.present_values(classes.totals)
+    return fit_smooth(rows, log_loss(len(totals)), totals, objective, control, start)
 
 
 def _unless_deprecated(value: Any, default: Any) -> Any:
@@ -192,10 +212,12 @@ class LogisticRegression(SoftmaxClassifier[LinearFunction], LinearClassifier):
         if classes.n_present == 1:
             fit = self._lone_class()
         else:
-            rows = rows.map(partial(_relabel, classes))
-            totals = classes.totals[classes.present]
-            fit = fit_smooth(rows, log_loss(len(totals)), totals, objective, control, start)
+            rows = rows.map(partial(_relabel, classes)).cached()
+            fit = _fit_logistic(rows, classes, objective, control, start)
         self._keep_fit(fit, classes, control)
+
+    def _small_solver(self, classes: int, control: Control) -> SmallClassifier:
+        return SmallClassifier(classes, None, self._objective(classes), control)
 
     def _loss_weight(self) -> float:
         """Return C, from whichever of `C`, `alpha` and `penalty` sets it."""
@@ -344,27 +366,59 @@ class LinearSVC(LinearClassifier):
         -------
         self
         """
-        check_option(self.penalty, "penalty", ["l2"])
-        check_option(self.multi_class, "multi_class", ["ovr"])
-        if not (isinstance(self.dual, str) and self.dual == "auto"):
-            check_flag(self.dual, "dual")
-        squared = check_option(self.loss, "loss", ["squared_hinge", "hinge"]) != "hinge"
-        objective = Objective(
-            self._loss_weight(),
-            check_flag(self.fit_intercept, "fit_intercept"),
-            check_real(self.intercept_scaling, "intercept_scaling", above=0, at_most=1e100),
-        )
-        control = self._control()
+        objective, control = self._objective(), self._control()
         block, classes = self._check_rows(X, y, sample_weight)
         if classes.n_present == 1:
             fit = self._lone_class()
         else:
-            codes = classes.renumber(block.y).astype(FLOAT64)
-            table = Table(block.X, codes, block.weights, control.threads)
-            factors = classes.factors[classes.present]
-            fit = OneAgainstRest(table, factors, objective, squared, control).fit()
+            fit = self._fit_machines(block, classes, objective, control)
         self._keep_fit(fit, classes, control)
         return self
+
+    def _fit_machines(
+        self, block: Block, classes: WeightedClasses, objective: Objective, control: Control
+    ) -> Fitted:
+        """As in LIBLINEAR, a class's factor weighs its rows only in its own machine, of several."""
+        count, is_squared = classes.n_present, self.loss != "hinge"
+        codes = classes.renumber(block.y).astype(FLOAT64)
+
+        def fit(positives: Sequence[int], weights: Doubles | None) -> Fitted:
+            table = Table(block.X, codes, weights, control.threads)
+            solver = SmallClassifier(count, positives, objective, control) if is_squared else None
+            small = classify_small(table, solver)
+            return small or OneAgainstRest(table, count, objective, is_squared, control).fit(
+                positives
+            )
+
+        if count == 2:
+            return fit([1], classes.with_factors(block.y, block.weights))
+        factors = classes.present_values(classes.factors).tolist()
+        if factors.count(1) == count:
+            return fit(range(count), block.weights)
+
+        def fit_weighted(positive: int) -> Fitted:
+            weights = np.where(codes == positive, factors[positive], 1) * block.all_weights()
+            return fit([positive], weights)
+
+        return stack_fits(parallel_map(fit_weighted, range(count), control.threads))
+
+    def _small_solver(self, classes: int, control: Control) -> SmallClassifier | None:
+        objective, positives = self._objective(), range(classes) if classes > 2 else [1]
+        if self.loss == "hinge":
+            return None
+        return SmallClassifier(classes, positives, objective, control)
+
+    def _objective(self) -> Objective:
+        check_option(self.penalty, "penalty", ["l2"])
+        check_option(self.multi_class, "multi_class", ["ovr"])
+        if not (isinstance(self.dual, str) and self.dual == "auto"):
+            check_flag(self.dual, "dual")
+        check_option(self.loss, "loss", ["squared_hinge", "hinge"])
+        return Objective(
+            self._loss_weight(),
+            check_flag(self.fit_intercept, "fit_intercept"),
+            check_real(self.intercept_scaling, "intercept_scaling", above=0, at_most=1e100),
+        )
 
     def _loss_weight(self) -> float:
         return check_real(self.C, "C", above=0)

@@ -7,14 +7,18 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from mlfast._data.types import Doubles
+from mlfast._data.table import Table
+from mlfast._data.types import FLOAT64, Doubles
 from mlfast._estimator.base import OutlierDetector, Regressor, atomic_fit
 from mlfast._estimator.class_weights import weigh_classes
-from mlfast._estimator.svm import SupportVectorMachine, bounds_of
-from mlfast._estimator.svm_classifier import SupportVectorClassifier, fit_machine
-from mlfast._kernel.formula import KernelFunction
+from mlfast._estimator.kernel_parameters import KernelChoice
+from mlfast._estimator.svm import SupportVectorMachine, bounds_of, trainer_for, weights_of
+from mlfast._estimator.svm_classifier import SupportVectorClassifier, fit_machine, fit_small_classes
+from mlfast._kernel.formula import Formula, Kernel, KernelFunction
 from mlfast._model.state import State
+from mlfast._solvers.small.svm import SmallOneClass, SmallSVR
 from mlfast._solvers.svm.duals import fit_one_class, fit_regression
+from mlfast._solvers.svm.problem import DualSettings
 from mlfast._validation import check_real
 
 
@@ -173,12 +177,17 @@ class SVC(SupportVectorClassifier):
         X, weights = self._check_rows(X, sample_weight)
         labels, codes = self._check_labels(y, X.shape[0])
         classes = weigh_classes(self.class_weight, labels, codes, weights)
-        bounds = bounds_of(self.C, classes.with_factors(codes, weights))
+        choice = self._own_kernel(X.shape[1], self._column_labels)
         # As in scikit-learn, class weights do not move γ, unless they are 0.
         counted = classes.without_absent(codes, weights)
-        trainer = self._trainer(X, classes.renumber(codes), counted, settings.threads)
+        table = Table(X, classes.renumber(codes).astype(FLOAT64), counted, settings.threads)
         seed = self._calibration_seed()
-        fit = fit_machine(trainer, classes, codes, weights, bounds, settings, seed)
+        fit = fit_small_classes(table, choice, classes, self.C, settings) if seed is None else None
+        if fit is None:
+            weights = np.ones(len(codes)) if weights is None else weights
+            bounds = bounds_of(self.C, classes.with_factors(codes, weights))
+            trainer = trainer_for(table, choice)
+            fit = fit_machine(trainer, classes, codes, weights, bounds, settings, seed)
         self._finish(fit.record, fit.report)
         return self
 
@@ -315,13 +324,26 @@ class SVR(Regressor, SupportVectorMachine):
         -------
         self
         """
-        settings, epsilon = self._settings(), check_real(self.epsilon, "epsilon", at_least=0)
+        settings, epsilon = self._settings(), self._epsilon()
         X, weights = self._check_rows(X, sample_weight)
-        y, bounds = self._check_targets(y, X.shape[0]), bounds_of(self.C, weights)
-        trainer = self._trainer(X, y, weights, settings.threads)
-        fit = fit_regression(trainer, y, bounds, epsilon, settings)
-        self._finish_one_decision(trainer, fit, settings)
+        table = Table(X, self._check_targets(y, X.shape[0]), weights, settings.threads)
+        choice = self._own_kernel(X.shape[1], self._column_labels)
+        if not self._finish_small(self._small_solver(choice, settings), table):
+            bounds = bounds_of(self.C, weights_of(table))
+            trainer = trainer_for(table, choice)
+            fit = fit_regression(trainer, table.y, bounds, epsilon, settings)
+            self._finish_one_decision(trainer, fit, settings)
         return self
+
+    def _epsilon(self) -> float:
+        return check_real(self.epsilon, "epsilon", at_least=0)
+
+    def _small_solver(
+        self, choice: KernelChoice[Kernel], settings: DualSettings
+    ) -> SmallSVR | None:
+        if not isinstance(choice.kernel, Formula):
+            return None
+        return SmallSVR(choice, settings, check_real(self.C, "C", above=0), self._epsilon())
 
     def predict(self, X: Any) -> Doubles:
         """Predict the target of each row, as z = θ₀ + Σ θᵢ k(x, xᵢ).
@@ -465,9 +487,13 @@ class OneClassSVM(OutlierDetector, SupportVectorMachine):
         """
         settings, nu = self._settings(), check_real(self.nu, "nu", above=0, at_most=1)
         X, weights = self._check_rows(X, sample_weight)
-        trainer = self._trainer(X, np.zeros(len(weights)), weights, settings.threads, centred=False)
-        fit = fit_one_class(trainer, bounds_of(1, weights), nu, settings)
-        self._finish_one_decision(trainer, fit, settings)
+        table = Table(X, None, weights, settings.threads)
+        choice = self._own_kernel(X.shape[1], self._column_labels)
+        solver = SmallOneClass(choice, settings, nu) if isinstance(choice.kernel, Formula) else None
+        if not self._finish_small(solver, table):
+            trainer = trainer_for(table, choice, centred=False)
+            fit = fit_one_class(trainer, bounds_of(1, weights_of(table)), nu, settings)
+            self._finish_one_decision(trainer, fit, settings)
         self.offset_ = -self.intercept_
         return self
 

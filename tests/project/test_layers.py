@@ -31,7 +31,8 @@ FAMILIES = {
     "svm": {"glm", "hinge"},
     "kernel_models": {"least_squares", "glm"},
     "widths": set(),
-    "groups": {"least_squares", "svm"},
+    "groups": set(),
+    "small": {"moments", "least_squares", "glm", "svm", "kernel_models", "groups"},
     "probabilities": set(),
 }
 IMPORT = re.compile(r"^\s*(?:from|c?import) (mlfast[\w.]*|\.[\w.]*)(?: c?import (\w+))?", re.M)

@@ -28,6 +28,11 @@ def with_labels(X: Floats, labels: list[Any]) -> Floats:
     return np.asarray(_Labelled(X, labels))
 
 
+def is_finite(values: Floats) -> bool:
+    """Tell whether all the values are, without the microsecond that NumPy takes on a few."""
+    return bool(not values.size or is_surely_finite(values, 1) or np.isfinite(values).all())
+
+
 def require_finite(
     X: Matrix, name: str = "X", *, allow_nan: bool = False, n_jobs: int | None = 1
 ) -> None:

@@ -7,9 +7,9 @@ import numpy as np
 
 cimport cython
 from cython cimport floating
-from libc.math cimport copysign, fabs
+from libc.math cimport fabs
 from libc.stdint cimport int32_t, int64_t, uint64_t
-from libc.string cimport memcmp, memcpy
+from libc.string cimport memcmp, memcpy, memset
 
 from mlfast._runtime.memory cimport address
 from mlfast._runtime.pool cimport parallel_for_with_gil
@@ -81,6 +81,64 @@ cdef bint same(const Table* table, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
     return equal_values(<const double*>table.values + a, <const double*>table.values + b, count)
 
 
+cdef uint64_t bits_for(Py_ssize_t rows) noexcept nogil:
+    """Return the low bits of a key. With the row number in them, any sort is a stable one."""
+    cdef uint64_t bits = 1
+    while bits < <uint64_t>rows:
+        bits = 2 * bits + 1
+    return bits
+
+
+cdef void join_copies(const Table* table, const uint64_t* keys, Py_ssize_t count,
+                      uint64_t low_bits, Copies* copies) noexcept nogil:
+    """Go through the sorted keys. With no table, every row is distinct."""
+    cdef Py_ssize_t i, row, group, first_alike = 0
+    copies.count = 0
+    for i in range(count):
+        row = keys[i] & low_bits
+        if i == 0 or table == NULL or (keys[i] ^ keys[i - 1]) & ~low_bits:
+            first_alike = copies.count
+        # Unequal rows of small integers often share a hash, so try each that has this one.
+        group = first_alike
+        while group < copies.count and not same(table, copies.firsts[group], row):
+            group += 1
+        if group == copies.count:
+            copies.firsts[group] = row
+            copies.count += 1
+        copies.groups[row] = group
+
+
+cdef void find_few_copies(const double* X, Py_ssize_t rows, Py_ssize_t features,
+                          const double* labels, uint64_t* workspace, Copies* copies) noexcept nogil:
+    """Do as `Repeats`, without the GIL, for up to a few thousand contiguous rows."""
+    cdef uint64_t* hashes = workspace
+    cdef uint64_t* keys = hashes + rows
+    cdef uint64_t* starts = keys + rows
+    cdef Table table = Table(
+        <const char*>X, NULL, NULL, rows, features, sizeof(double), rows, labels, hashes)
+    cdef uint64_t low_bits = bits_for(rows), buckets = 2 * rows, key
+    cdef Py_ssize_t i, place
+    hash_rows(&table, 0, X)
+    # Hashes are spread evenly, so a sort into buckets leaves little for insertion to do.
+    memset(starts, 0, (buckets + 1) * sizeof(uint64_t))
+    for i in range(rows):
+        starts[((hashes[i] >> 32) * buckets >> 32) + 1] += 1
+    for i in range(2 * rows):
+        starts[i + 1] += starts[i]
+    for i in range(rows):
+        place = (hashes[i] >> 32) * buckets >> 32
+        keys[starts[place]] = hashes[i] & ~low_bits | i
+        starts[place] += 1
+    for i in range(rows):
+        key = keys[i]
+        place = i
+        while place and keys[place - 1] > key:
+            keys[place] = keys[place - 1]
+            place -= 1
+        keys[place] = key
+    join_copies(&table, keys, rows, low_bits, copies)
+
+
 @cython.final
 cdef class Repeats:
     """The distinct (row, label) pairs among the rows of X that have weight, by their hashes.
@@ -97,7 +155,7 @@ cdef class Repeats:
 
     def __cinit__(self, X, const double[::1] labels not None, const double[::1] weights not None,
                   int threads):
-        cdef Py_ssize_t i, row, group, first_alike = 0, used = 0, size = labels.shape[0]
+        cdef Py_ssize_t i, used = 0, size = labels.shape[0]
         if not 0 < size == weights.shape[0] == (size if X is None else X.shape[0]):
             raise ValueError("There must be one label and one weight for each row.")
         self.firsts = self.first = np.empty(size, np.intp)
@@ -109,8 +167,8 @@ cdef class Repeats:
         cdef Table table
         if merges:
             table = table_of(X, &labels[0], &hashes[0], arrays)
-        # With the row number in the low bits, a plain sort does the work of a stable argsort.
-        cdef uint64_t low_bits = (1 << (<object>size).bit_length()) - 1
+        cdef uint64_t low_bits = bits_for(size)
+        cdef Copies copies = Copies(0, &self.firsts[0], &self.groups[0])
         if merges:
             parallel_for_with_gil(hash_task, &table, (size - 1) // table.rows_per_chunk + 1,
                                   threads)
@@ -119,18 +177,8 @@ cdef class Repeats:
             used += weights[i] != 0
         sortable[:used].sort()
         with nogil:
-            for i in range(used):
-                row = keys[i] & low_bits
-                if i == 0 or (keys[i] ^ keys[i - 1]) & ~low_bits:
-                    first_alike = self.count
-                # Unequal rows of small integers often share a hash, so try each that has this one.
-                group = first_alike if merges else self.count
-                while group < self.count and not same(&table, self.firsts[group], row):
-                    group += 1
-                if group == self.count:
-                    self.firsts[group] = row
-                    self.count += 1
-                self.groups[row] = group
+            join_copies(&table if merges else NULL, &keys[0], used, low_bits, &copies)
+        self.count = copies.count
         self.first = self.first[: self.count]
 
     def totals(self, const double[::1] weights not None):
@@ -159,7 +207,6 @@ cdef class Repeats:
         support = np.empty(bounds.shape[0], np.intp)
         cdef Py_ssize_t[::1] rows = support
         cdef Py_ssize_t i, j, k, found = 0
-        cdef double size, own
         with nogil:
             largest[:] = 0
             given[:] = 0
@@ -177,10 +224,8 @@ cdef class Repeats:
         with nogil:
             for k in range(coefs.shape[0]):
                 for i in range(found):
-                    j, own = self.groups[rows[i]], bounds[rows[i]]
-                    size = fabs(coefs[k, j])
-                    size = min(max(size - before[i], 0), own) if size < totals[j] else own
-                    shares[k, i] = copysign(size, coefs[k, j])
+                    j = self.groups[rows[i]]
+                    shares[k, i] = share_of(coefs[k, j], totals[j], before[i], bounds[rows[i]])
         return support[:found], result
 
 

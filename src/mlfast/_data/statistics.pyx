@@ -11,6 +11,7 @@ import numpy as np
 
 from libc.float cimport DBL_MAX
 from libc.math cimport INFINITY, fabs, isnan, sqrt
+from libc.string cimport memset
 
 from mlfast._data.finite import require_finite
 
@@ -32,14 +33,6 @@ cdef enum:
 # values has weight 0 and low > high.
 ColumnStatistics = namedtuple(
     "ColumnStatistics", "weight low high anchor offset std epsilon", module=__name__)
-
-cdef enum:  # the places of those fields, and their number
-    WEIGHT, LOW, HIGH, ANCHOR, OFFSET, STD, EPSILON, FIELDS
-
-
-cdef struct Column:
-    double weight, low, high, anchor, offset, std
-    double stored_rows, stored_weight  # of a sparse column's entries, with those that are NaN
 
 
 cdef inline void absorb(Column* total, Column part) noexcept nogil:
@@ -69,9 +62,6 @@ cdef inline void add_value(Column* total, double value, double weight) noexcept 
 
 
 cdef class StatisticsPass(Pass):
-    cdef double[:, ::1] sums, tiles
-    cdef Py_ssize_t slot_rows
-
     def __cinit__(self, Table table not None):
         cdef Py_ssize_t n = table.n_features, width = min(n, BAND_COLUMNS)
         cdef double values = 1 + table.n_values / <double>max(table.n_rows, 1)
@@ -83,7 +73,25 @@ cdef class StatisticsPass(Pass):
             self.slot_rows = spaced(self.tile_rows, row_stride(width) * 8, self.threads)
             self.tiles = zeros(self.threads * self.slot_rows, row_stride(width))
 
-    cdef inline Column* column(self, Py_ssize_t part, Py_ssize_t j) noexcept nogil:
+    cdef Column* summarise(self) except NULL nogil:
+        """Return the columns, which last until the next call. A sparse table must be whole."""
+        cdef Py_ssize_t n = self.table.n_features, i, j
+        cdef Column* columns = self.column(0, 0)
+        cdef double weight = 0
+        self.cut()
+        memset(columns, 0, self.parts * n * sizeof(Column))
+        self.run()
+        if self.table.sparse:
+            for i in range(self.table.n_rows):
+                weight += row_weight(self.table, i)
+        for j in range(n):
+            # The count says exactly whether there are zeros; a difference of weights does not.
+            if self.table.sparse and columns[j].stored_rows < self.table.n_weighted:
+                add_value(columns + j, 0, max(weight - columns[j].stored_weight, 1e-300))
+            columns[j].weight /= self.table.weight_scale
+        return columns
+
+    cdef Column* column(self, Py_ssize_t part, Py_ssize_t j) noexcept nogil:
         return <Column*>&self.sums[part * self.table.n_features + j, 0]
 
     cdef void add_tile(
@@ -149,13 +157,14 @@ cdef class StatisticsPass(Pass):
             self.column(part, j).stored_weight += self.column(other, j).stored_weight
 
 
-cdef inline void write(double[:, ::1] out, Py_ssize_t j, Column column) noexcept nogil:
-    out[WEIGHT, j] = column.weight
-    out[LOW, j] = column.low if column.weight else INFINITY
-    out[HIGH, j] = column.high if column.weight else -INFINITY
-    out[ANCHOR, j] = column.anchor
-    out[OFFSET, j] = column.offset
-    out[STD, j] = column.std
+cdef void write_fields(const Column* column, double* out, Py_ssize_t step) noexcept nogil:
+    """Write all but the last field, `step` apart."""
+    out[WEIGHT * step] = column.weight
+    out[LOW * step] = column.low if column.weight else INFINITY
+    out[HIGH * step] = column.high if column.weight else -INFINITY
+    out[ANCHOR * step] = column.anchor
+    out[OFFSET * step] = column.offset
+    out[STD * step] = column.std
 
 
 def column_statistics(X, weights, int threads):
@@ -164,25 +173,14 @@ def column_statistics(X, weights, int threads):
     cdef StatisticsPass work = StatisticsPass(table)
     result = np.empty((FIELDS, table.n_features))
     cdef double[:, ::1] out = result
-    cdef double rows = 0, weight = 0
-    cdef bint suspect = False
-    cdef Column column
-    cdef Py_ssize_t i, j
+    cdef bint suspect = table.n_weighted < table.n_rows  # the pass does not read the others
+    cdef const Column* columns
+    cdef Py_ssize_t j
     with nogil:
-        work.run()
-        if table.sparse or table.weighted:
-            for i in range(table.n_rows):
-                rows += row_weight(table, i) > 0
-                weight += row_weight(table, i)
-                suspect |= row_weight(table, i) == 0  # the pass did not read it
+        columns = work.summarise()
         for j in range(table.n_features):
-            column = work.column(0, j)[0]
-            # The count says exactly whether there are zeros; a difference of weights does not.
-            if table.sparse and column.stored_rows < rows:
-                add_value(&column, 0, max(weight - column.stored_weight, 1e-300))
-            suspect |= column.low == -INFINITY or column.high == INFINITY
-            column.weight /= table.weight_scale
-            write(out, j, column)
+            suspect |= columns[j].low == -INFINITY or columns[j].high == INFINITY
+            write_fields(columns + j, &out[0, j], out.shape[1])
             out[EPSILON, j] = 2.0**-23 if table.single else 2.0**-52
     if suspect:
         require_finite(X, allow_nan=True)
@@ -203,7 +201,7 @@ def merge_statistics(parts):
             absorb(&column, Column(
                 fields[i, WEIGHT, j], fields[i, LOW, j], fields[i, HIGH, j],
                 fields[i, ANCHOR, j], fields[i, OFFSET, j], fields[i, STD, j], 0, 0))
-        write(out, j, column)
+        write_fields(&column, &out[0, j], out.shape[1])
     return ColumnStatistics._make(result)
 
 

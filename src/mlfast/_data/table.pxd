@@ -57,9 +57,12 @@ cdef class Table:
     cdef const int32_t[::1] indices32, starts32
     cdef const double[::1] row_weights
     cdef bint single, single_targets, long_indices, weighted
+    cdef const Py_ssize_t* selected  # the rows of X that count, or NULL for all
     cdef double weight_scale
     cdef Py_ssize_t heaviest_row
+    cdef readonly Py_ssize_t n_weighted  # the rows that have any weight
 
+    cdef void select(self, const Py_ssize_t* rows, Py_ssize_t count) noexcept nogil
     cdef void copy_rows(
         self, Py_ssize_t first, Py_ssize_t count, Py_ssize_t left, Py_ssize_t right, double* out,
         Py_ssize_t row_step, Py_ssize_t column_step) noexcept nogil
@@ -68,8 +71,12 @@ cdef class Table:
         Py_ssize_t row_step, Py_ssize_t column_step, double* weights) noexcept nogil
 
 
+cdef inline Py_ssize_t source_row(Table table, Py_ssize_t row) noexcept nogil:
+    return row if table.selected == NULL else table.selected[row]
+
+
 cdef inline double row_weight(Table table, Py_ssize_t row) noexcept nogil:
-    return table.row_weights[row] * table.weight_scale if table.weighted else 1
+    return table.row_weights[source_row(table, row)] * table.weight_scale if table.weighted else 1
 
 
 cdef inline Py_ssize_t row_start(Table table, Py_ssize_t row) noexcept nogil:
@@ -87,11 +94,14 @@ cdef inline double stored_value(Table table, Py_ssize_t k) noexcept nogil:
 cdef class Pass:
     cdef Table table
     cdef Py_ssize_t tile_rows, round_rows, rows_done, parts, bands, part_size, merged
+    cdef Py_ssize_t fewest_parts
+    cdef double row_work
     cdef int threads
 
     cdef void plan(
         self, Table table, Py_ssize_t tile_rows, double row_work, Py_ssize_t part_size,
         Py_ssize_t fewest_parts, Py_ssize_t most_bands) noexcept
+    cdef void cut(self) noexcept nogil
     cdef void add_tile(
         self, Py_ssize_t first, Py_ssize_t count, Py_ssize_t part, Py_ssize_t band,
         int slot) noexcept nogil

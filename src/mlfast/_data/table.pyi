@@ -10,9 +10,15 @@ class Table:
     n_features: int
     n_targets: int
     n_values: int
+    n_weighted: int
     threads: int
     sparse: bool
     def __init__(
-        self, X: Matrix, y: Floats | None, weights: Doubles | None, threads: int
+        self,
+        X: Matrix,
+        y: Floats | None,
+        weights: Doubles | None,
+        threads: int,
+        is_empty: bool = False,
     ) -> None: ...
     def with_target(self, target: int) -> Table: ...

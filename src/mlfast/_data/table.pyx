@@ -55,14 +55,29 @@ cdef inline void copy_block(
                 out[i * row_step + j * column_step] = source[first + i, left + j]
 
 
+cdef inline void copy_from(
+    Table table, const floating[:, :] source, Py_ssize_t first, Py_ssize_t rows, Py_ssize_t left,
+    Py_ssize_t columns, double* out, Py_ssize_t row_step, Py_ssize_t column_step,
+) noexcept nogil:
+    """Do as `copy_block`, among the table's selected rows."""
+    cdef const Py_ssize_t* selected = table.selected
+    cdef Py_ssize_t i, j
+    if selected == NULL:
+        copy_block(source, first, rows, left, columns, out, row_step, column_step)
+        return
+    for j in range(columns):  # so short a loop keeps many rows on their way from memory at once
+        for i in range(rows):
+            out[i * row_step + j * column_step] = source[selected[first + i], left + j]
+
+
 cdef class Table:
     """Validated X (dense with any strides, or CSR), y (a vector, a matrix or None) and weights.
 
-    Its columns are the features, then the targets. Rows of weight 0 are never loaded.
+    Its columns are the features, then the targets. Rows of weight 0 are never loaded. A table that
+    `is_empty` has no rows until native code selects some.
     """
 
-    def __cinit__(self, X, y, weights, int threads):
-        cdef int exponent
+    def __cinit__(self, X, y, weights, int threads, bint is_empty=False):
         self.X = X
         self.y = y
         self.weights = weights
@@ -98,13 +113,36 @@ cdef class Table:
             else:
                 self.y64 = y
         self.weighted = weights is not None and self.n_rows > 0
-        self.weight_scale = 1
         if self.weighted:
             self.row_weights = weights
-            self.heaviest_row = weights.argmax()
-            # A power of two brings the weights near 1 without rounding them.
-            frexp(self.row_weights[self.heaviest_row], &exponent)
-            self.weight_scale = ldexp(1, min(-exponent, 1000))
+        self.select(NULL, 0 if is_empty else self.n_rows)
+
+    cdef void select(self, const Py_ssize_t* rows, Py_ssize_t count) noexcept nogil:
+        """Make the table these rows of X, or with NULL its first ones.
+
+        Only a reader that goes through `copy_rows`, `load` and `row_weight` heeds that.
+        """
+        cdef double heaviest = 0, weight
+        cdef Py_ssize_t weighted = 0, i
+        cdef int exponent
+        self.selected = rows
+        self.n_rows = self.n_weighted = count
+        self.weight_scale = 1
+        if not self.sparse:
+            self.n_values = count * self.n_features
+        if not self.weighted:
+            return
+        self.heaviest_row = 0
+        for i in range(count):
+            weight = self.row_weights[source_row(self, i)]
+            weighted += weight > 0
+            if weight > heaviest:
+                heaviest = weight
+                self.heaviest_row = i
+        self.n_weighted = weighted
+        # A power of two brings the weights near 1 without rounding them.
+        frexp(heaviest, &exponent)
+        self.weight_scale = ldexp(1, min(-exponent, 1000))
 
     def with_target(self, Py_ssize_t target):
         """Return the table with only one of its targets."""
@@ -117,25 +155,26 @@ cdef class Table:
         Py_ssize_t row_step, Py_ssize_t column_step,
     ) noexcept nogil:
         """Copy the columns from `left`, which is no later than the first target, up to `right`."""
-        cdef Py_ssize_t width = min(right, self.n_features) - left, i, j, k
+        cdef Py_ssize_t width = min(right, self.n_features) - left, row, i, j, k
         if width and self.sparse:
             for i in range(count):
                 for j in range(width):
                     out[i * row_step + j * column_step] = 0
-                for k in range(row_start(self, first + i), row_start(self, first + i + 1)):
+                row = source_row(self, first + i)
+                for k in range(row_start(self, row), row_start(self, row + 1)):
                     j = stored_column(self, k) - left
                     if 0 <= j < width:
                         out[i * row_step + j * column_step] = stored_value(self, k)
         elif width and self.single:
-            copy_block(self.X32, first, count, left, width, out, row_step, column_step)
+            copy_from(self, self.X32, first, count, left, width, out, row_step, column_step)
         elif width:
-            copy_block(self.X64, first, count, left, width, out, row_step, column_step)
+            copy_from(self, self.X64, first, count, left, width, out, row_step, column_step)
         out += width * column_step
         width = right - self.n_features  # of the targets
         if width > 0 and self.single_targets:
-            copy_block(self.y32, first, count, 0, width, out, row_step, column_step)
+            copy_from(self, self.y32, first, count, 0, width, out, row_step, column_step)
         elif width > 0:
-            copy_block(self.y64, first, count, 0, width, out, row_step, column_step)
+            copy_from(self, self.y64, first, count, 0, width, out, row_step, column_step)
 
     cdef Py_ssize_t load(
         self, Py_ssize_t first, Py_ssize_t count, Py_ssize_t left, Py_ssize_t right, double* out,
@@ -164,18 +203,25 @@ cdef class Pass:
         Py_ssize_t fewest_parts, Py_ssize_t most_bands,
     ) noexcept:
         """Cut the work, given the multiply-adds for a row and the doubles in a part's sums."""
-        cdef double work = table.n_rows * row_work, tasks = max(work / LEAST_TASK_WORK, 1)
-        cdef double affordable = min(SUMS_BUDGET, work / WORK_PER_SUM) / part_size
         self.table = table
+        self.row_work = row_work
         self.part_size = part_size
-        self.parts = 1
-        while 2 * self.parts <= min(max(affordable, fewest_parts), tasks, table.n_rows, MAX_PARTS):
-            self.parts *= 2
-        self.threads = <int>min(table.threads, tasks)
+        self.fewest_parts = fewest_parts
+        self.cut()
+        self.threads = <int>min(table.threads, max(table.n_rows * row_work / LEAST_TASK_WORK, 1))
         self.bands = max(min((self.threads - 1) // self.parts + 1, most_bands), 1)
         self.tile_rows = max(min(tile_rows, table.n_rows), 1)
         self.round_rows = self.tile_rows * (
             1 + <Py_ssize_t>(MOST_TASK_WORK / row_work / self.tile_rows))
+
+    cdef void cut(self) noexcept nogil:
+        """Set the parts. If the table has fewer rows than at the plan, there are no more."""
+        cdef Py_ssize_t rows = self.table.n_rows
+        cdef double work = rows * self.row_work, tasks = work / LEAST_TASK_WORK
+        cdef double affordable = min(SUMS_BUDGET, work / WORK_PER_SUM) / self.part_size
+        self.parts = 1
+        while 2 * self.parts <= min(max(affordable, self.fewest_parts), tasks, rows, MAX_PARTS):
+            self.parts *= 2
 
     cdef void add_tile(
         self, Py_ssize_t first, Py_ssize_t count, Py_ssize_t part, Py_ssize_t band, int slot
@@ -188,6 +234,7 @@ cdef class Pass:
     cdef int run(self) except -1 nogil:
         """Leave the sums of the whole table in part 0."""
         cdef Py_ssize_t pairs
+        self.cut()
         self.rows_done = 0
         self.merged = 1
         while self.rows_done * self.parts < self.table.n_rows:

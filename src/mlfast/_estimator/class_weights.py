@@ -38,6 +38,15 @@ class WeightedClasses(NamedTuple):
     def all_present(self) -> bool:
         return self.n_present == len(self.labels)
 
+    @property
+    def are_equal(self) -> bool:
+        """Whether every factor is 1."""
+        return self.factors.tolist().count(1) == len(self.factors)
+
+    def present_values(self, values: Doubles) -> Doubles:
+        """Return those of the present classes, from a value for each class."""
+        return values if self.all_present else values[self.present]
+
     def renumber(self, codes: Indices) -> Indices:
         """Return each row's index among the present classes. An absent class's rows get any."""
         if self.all_present:
@@ -53,7 +62,7 @@ class WeightedClasses(NamedTuple):
 
     def with_factors(self, codes: Indices, weights: Any) -> Any:
         """Return the rows' weights, which may be None, times the factors of their classes."""
-        if (self.factors == 1).all():
+        if self.are_equal:
             return weights
         return self.factors[codes] if weights is None else self.factors[codes] * weights
 

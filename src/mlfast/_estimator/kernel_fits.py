@@ -40,18 +40,21 @@ class KernelProblem(NamedTuple):
         loss = squared_loss(self.rows, self.settings.fit_intercept)
         solution = self.solve(loss)
         record = ridge_expansion(self.kernel, self.landmarks, solution, loss)
-        return record, report_on(solution, self.settings, self.stronger_penalty)
+        report = report_on(solution.n_iter, solution.residual, self.settings, self.stronger_penalty)
+        return record, report
 
 
-def report_on(solution: KernelSolution, settings: SolverSettings, stronger_penalty: str) -> Report:
+def report_on(
+    n_iter: int, residual: float, settings: SolverSettings, stronger_penalty: str
+) -> Report:
     advice = None
-    if not solution.residual <= settings.tol:
-        limit = "max_iter" if solution.n_iter >= settings.max_iter else "tol"
+    if not residual <= settings.tol:
+        limit = "max_iter" if n_iter >= settings.max_iter else "tol"
         advice = (
-            f"Its residual is {solution.residual:.1e}. {stronger_penalty}, scale the columns of X, "
+            f"Its residual is {residual:.1e}. {stronger_penalty}, scale the columns of X, "
             f"or raise {limit}."
         )
-    return Report(solution.n_iter, solution.residual, advice)
+    return Report(n_iter, residual, advice)
 
 
 def squared_loss(rows: Rows, fit_intercept: bool) -> SquaredLoss:

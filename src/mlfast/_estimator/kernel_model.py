@@ -12,7 +12,7 @@ from mlfast._data.source import Block, Rows
 from mlfast._data.types import Doubles, Matrix
 from mlfast._estimator.base import Regressor
 from mlfast._estimator.kernel_fits import KernelProblem
-from mlfast._estimator.kernel_parameters import resolve_kernel
+from mlfast._estimator.kernel_parameters import KernelChoice, choose_kernel
 from mlfast._estimator.landmark_parameter import Landmarks
 from mlfast._estimator.records import RecordModel, Report
 from mlfast._kernel.formula import Formula, kernel_from_state, kernel_named
@@ -26,6 +26,7 @@ from mlfast._validation import (
     check_matrix_or_sparse,
     check_random_state,
     check_real,
+    check_seed,
     check_vector,
 )
 
@@ -79,16 +80,31 @@ class KernelModel(RecordModel[KernelExpansion]):
     def _penalty(self) -> float:
         """Return the factor of ½ θᵀMθ beside Σ w loss."""
 
-    def _resolve_kernel(self, rows: Rows) -> Formula:
-        labels = self._column_labels
-        return self._kernel_with(rows, gamma=self.gamma, sigma=self.sigma, columns=labels)
+    def _own_kernel(self, n_features: int, labels: list[Any] | None) -> KernelChoice[Formula]:
+        return self._choose_kernel(n_features, gamma=self.gamma, sigma=self.sigma, columns=labels)
 
     def _kernel_with(self, rows: Rows, **width: Any) -> Formula:
+        return self._choose_kernel(rows.n_features, **width).on(rows)
+
+    def _choose_kernel(self, n_features: int, **width: Any) -> KernelChoice[Formula]:
         kind = kernel_named(self.kernel, DEFINITE_KERNELS)
-        kernel = resolve_kernel(kind, rows, degree=self.degree, coef0=self.coef0, **width)
-        if not kernel.is_positive_definite():  # there would be no minimum
+        choice = choose_kernel(kind, n_features, degree=self.degree, coef0=self.coef0, **width)
+        if not choice.kernel.is_positive_definite():  # there would be no minimum
             raise ValueError(f"coef0 must be at least 0 for this kernel, not {self.coef0}.")
-        return kernel
+        return choice
+
+    def _small_problem(
+        self, n_features: int, labels: list[Any] | None
+    ) -> tuple[KernelChoice[Formula], SolverSettings] | None:
+        """Check the parameters, and return what a small solver takes, if the model is its kind.
+
+        The linear kernel is solved in the space of the features instead.
+        """
+        if not (isinstance(self.landmarks, str) and self.landmarks == "all"):
+            return None
+        choice = self._own_kernel(n_features, labels)
+        check_seed(self.random_state)
+        return None if choice.kernel.is_linear else (choice, self._settings(self._penalty()))
 
     def _wanted_landmarks(self) -> Landmarks:
         return Landmarks.decode(self.landmarks, self.n_features_in_, self._column_labels)
@@ -101,7 +117,7 @@ class KernelModel(RecordModel[KernelExpansion]):
         if wanted.is_exact:  # it would otherwise store rows of weight 0
             rows = rows.map(Block.weighted_rows).cached()
         if kernel is None:
-            kernel = self._resolve_kernel(rows)
+            kernel = self._own_kernel(rows.n_features, self._column_labels).on(rows)
         random_state = self.random_state if seed is None else seed
         rng = None if random_state is None else check_random_state(random_state)
         landmarks = wanted.among(rows, kernel, rng, self._progress.watcher)

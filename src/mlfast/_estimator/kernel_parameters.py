@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
@@ -19,38 +19,62 @@ from mlfast._validation import check_integer, check_option, check_real, in_colum
 WIDTHS = ("gamma", "sigma")
 # The values of `gamma` that stand for a number which depends on the rows.
 GAMMA_RULES = (None, "scale", "auto")
+FLOATS = (float, np.floating)
 
 
-def resolve_kernel(
+class KernelChoice(NamedTuple, Generic[AnyKernel]):
+    """A kernel, or one at γ = 1 that `needs_rows` for its own. "scale" `is_pooled`."""
+
+    kernel: AnyKernel
+    needs_rows: bool = False
+    is_pooled: bool = False
+
+    def on(self, rows: Rows) -> AnyKernel:
+        """Return the kernel for a fit to these rows. A row counts as often as its weight says."""
+        if not self.needs_rows:
+            return self.kernel
+        assert isinstance(self.kernel, Formula)
+        with np.errstate(all="ignore"):
+            gamma = _gamma_from_rows(self.kernel, rows, self.is_pooled)
+        return self.kernel.with_gamma(checked_gamma(gamma, "The spread of X"))
+
+    def gamma_of(self, X: Doubles, weights: Doubles) -> Gamma:
+        return self.on(Rows.unlabelled(X, weights, threads=1)).gamma
+
+    def given(self, gamma: float) -> AnyKernel:
+        """Return the kernel for rows whose γ this is."""
+        return self.kernel.with_gamma(gamma) if self.needs_rows else self.kernel
+
+
+def choose_kernel(
     kind: Callable[[Gamma, int, float], AnyKernel],
-    rows: Rows,
+    n_features: int,
     *,
     gamma: object = None,
     sigma: object = None,
     degree: object = 3,
     coef0: object = 0.0,
     columns: list[Any] | None = None,
-) -> AnyKernel:
-    """Return the formula for a fit to rows X. A row counts as often as its weight says.
+) -> KernelChoice[AnyKernel]:
+    """Check the parameters of a kernel.
 
     With neither `gamma` nor `sigma`, γ = 1 / Σⱼ var(column j), leaving out far outliers.
     "scale" is 1 / (n var(X)), with the variance over all entries, and "auto" is 1 / n. The
     Laplacian, whose distance is not squared, has standard deviations in place of the variances.
     A width for each feature that has labels is matched with X's, which are `columns`.
     """
-    if isinstance(degree, float | np.floating) and float(degree).is_integer():
+    if isinstance(degree, FLOATS) and float(degree).is_integer():
         degree = int(degree)
     power = check_integer(degree, "degree", at_most=2**31 - 1)
     offset = check_real(coef0, "coef0")
-    unit: Any = kind(1.0, power, offset)
+    unit = kind(1.0, power, offset)
     if sigma is not None or not (gamma is None or isinstance(gamma, str)):
-        return kind(explicit_gamma(unit, gamma, sigma, rows.n_features, columns), power, offset)
+        width = explicit_gamma(unit, gamma, sigma, n_features, columns)
+        return KernelChoice(kind(width, power, offset))
     rule = check_option(gamma, "gamma", GAMMA_RULES)
     if rule == "auto" or not unit.has_width:
-        return kind(1 / rows.n_features, power, offset)
-    with np.errstate(all="ignore"):
-        value = _gamma_from_rows(unit, rows, pooled=rule == "scale")
-    return kind(checked_gamma(value, "The spread of X"), power, offset)
+        return KernelChoice(kind(1 / n_features, power, offset))
+    return KernelChoice(unit, True, rule == "scale")
 
 
 def match_columns(model: Any, columns: list[Any] | None) -> None:

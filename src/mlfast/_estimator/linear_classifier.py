@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mlfast._data.finite import require_finite
+from mlfast._data.finite import is_finite, require_finite
 from mlfast._data.source import Block
 from mlfast._estimator.class_weights import NEVER, WeightedClasses
 from mlfast._estimator.linear_model import LinearScores
@@ -15,11 +15,12 @@ from mlfast._model.state import State
 from mlfast._optim.control import Control
 from mlfast._runtime.threads import thread_count
 from mlfast._solvers.glm.classifiers import Fitted
+from mlfast._solvers.small.classifier import SmallClassifier
 from mlfast._validation import (
     IN_PLACE,
     check_integer,
-    check_random_state,
     check_real,
+    check_seed,
 )
 
 
@@ -33,6 +34,10 @@ class LinearClassifier(ScoreClassifier[LinearFunction], LinearScores):
     def _loss_weight(self) -> float:
         """Return C."""
 
+    @abstractmethod
+    def _small_solver(self, classes: int, control: Control) -> SmallClassifier | None:
+        """Check the parameters, and return the solver of a small table, if there is one."""
+
     def _adopt(self, record: LinearFunction, report: Report) -> None:
         super()._adopt(record, report)
         self.n_iter_ = report.n_iter
@@ -44,8 +49,7 @@ class LinearClassifier(ScoreClassifier[LinearFunction], LinearScores):
         state.instance("converged_", bool)
 
     def _control(self) -> Control:
-        if self.random_state is not None:
-            check_random_state(self.random_state)
+        check_seed(self.random_state)
         return Control(
             tol=min(check_real(self.tol, "tol", at_least=0), 1e100),  # it gets squared
             max_iter=check_integer(self.max_iter, "max_iter", at_least=1),
@@ -66,7 +70,7 @@ class LinearClassifier(ScoreClassifier[LinearFunction], LinearScores):
         return Fitted(coef, np.zeros(1), n_iter=0, residual=0.0, converged=True)
 
     def _keep_fit(self, fit: Fitted, classes: WeightedClasses, control: Control) -> None:
-        if not (np.isfinite(fit.coef).all() and np.isfinite(fit.intercept).all()):
+        if not (is_finite(fit.coef) and is_finite(fit.intercept)):
             raise ValueError("The coefficients are too large for float64: rescale X, or lower C.")
         advice = None
         if not fit.converged and fit.separable:

@@ -28,6 +28,7 @@ from mlfast._solvers.least_squares.summary import (
 )
 from mlfast._solvers.moments.covariance import Moments, require_finite_table
 from mlfast._solvers.moments.standard_form import LinearSolution
+from mlfast._solvers.small.linear import solve_small
 from mlfast._validation import (
     IN_PLACE,
     check_flag,
@@ -171,7 +172,7 @@ class DirectModel(LinearModel):
         objective = self._objective()
         X = self._check_fit_input(X, sparse=True, **IN_PLACE)
         table = self._table(X, y, sample_weight)
-        solution, content = solve_directly(table, objective)
+        solution, content = solve_small(table, objective) or solve_directly(table, objective)
         return self._keep(solution, content, table.y.ndim == 1)
 
     @atomic_update
@@ -286,7 +287,7 @@ def table_of(block: Block) -> Table:
 
 
 def _with_unread_rows_checked(table: Table) -> Table:
-    if table.weights is not None and not table.weights.all():  # the solvers never read those rows
+    if table.n_weighted < table.n_rows:  # the solvers never read those rows
         require_finite_table(table)
     return table
 

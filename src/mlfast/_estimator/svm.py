@@ -12,12 +12,13 @@ from numpy.typing import NDArray
 
 from mlfast._data.rows import as_dense
 from mlfast._data.source import Rows
+from mlfast._data.table import Table
 from mlfast._data.types import Doubles, Matrix, is_sparse
-from mlfast._estimator.kernel_parameters import resolve_kernel
+from mlfast._estimator.kernel_parameters import KernelChoice, choose_kernel
 from mlfast._estimator.records import RecordModel, Report
+from mlfast._estimator.small_kernel_fits import fit_small_machine
 from mlfast._kernel.formula import (
     NAMED_KERNELS,
-    Formula,
     Kernel,
     Precomputed,
     UserFunction,
@@ -27,6 +28,7 @@ from mlfast._kernel.formula import (
 from mlfast._model.pairwise import PairwiseMachine
 from mlfast._model.state import State
 from mlfast._runtime.threads import thread_count
+from mlfast._solvers.small.svm import SmallMachine
 from mlfast._solvers.svm.duals import Fit
 from mlfast._solvers.svm.machine import Reduction, SupportVectors
 from mlfast._solvers.svm.problem import Dual, DualSettings
@@ -70,12 +72,11 @@ class SupportVectorMachine(RecordModel[PairwiseMachine]):
         converged = state.instance("converged_", bool)
         state.require("fit_status_", state.count("fit_status_") != converged)
 
-    def _check_rows(self, X: Any, sample_weight: Any) -> tuple[Matrix, Doubles]:
-        kernel = self._kernel_kind()()
-        formula = isinstance(kernel, Formula)
-        X = self._check_fit_input(X, sparse=kernel.takes_rows, keep_float32=formula)
-        weights = check_sample_weight(sample_weight, X.shape[0])
-        return X, np.ones(X.shape[0]) if weights is None else weights
+    def _check_rows(self, X: Any, sample_weight: Any) -> tuple[Matrix, Doubles | None]:
+        is_given = isinstance(self.kernel, str) and self._kernel_kind() is Precomputed
+        is_formula = not (is_given or callable(self.kernel))
+        X = self._check_fit_input(X, sparse=not is_given, keep_float32=is_formula)
+        return X, check_sample_weight(sample_weight, X.shape[0])
 
     def _kernel_kind(self) -> Callable[..., Kernel]:
         if callable(self.kernel):
@@ -92,20 +93,16 @@ class SupportVectorMachine(RecordModel[PairwiseMachine]):
             watcher=self._progress.watcher,
         )
 
-    def _kernel_with(self, X: Matrix, weights: Doubles, threads: int, **width: Any) -> Kernel:
-        """Return the kernel that `gamma` and `sigma` in `width` give."""
+    def _choose_kernel(self, n_features: int, **width: Any) -> KernelChoice[Kernel]:
+        """Check the kernel that `gamma` and `sigma` in `width` give."""
         kind = self._kernel_kind()
-        rows = Rows.unlabelled(X, weights, threads)
-        return resolve_kernel(kind, rows, degree=self.degree, coef0=self.coef0, **width)
+        return choose_kernel(kind, n_features, degree=self.degree, coef0=self.coef0, **width)
 
-    def _trainer(
-        self, X: Matrix, labels: Any, weights: Doubles, threads: int, centred: bool = True
-    ) -> Trainer:
-        kernel = self._kernel_with(
-            X, weights, threads, gamma=self.gamma, sigma=self.sigma, columns=self._column_labels
-        )
-        rows = TrainingSet(X, np.asarray(labels, float), weights, kernel, threads)
-        return Trainer(rows, kernel, threads, centred)
+    def _own_kernel(self, n_features: int, labels: list[Any] | None) -> KernelChoice[Kernel]:
+        return self._choose_kernel(n_features, gamma=self.gamma, sigma=self.sigma, columns=labels)
+
+    def _kernel_with(self, X: Matrix, weights: Doubles, threads: int, **width: Any) -> Kernel:
+        return self._choose_kernel(X.shape[1], **width).on(Rows.unlabelled(X, weights, threads))
 
     def _record(self) -> PairwiseMachine:
         kernel = kernel_from_state(self._kernel)
@@ -138,6 +135,13 @@ class SupportVectorMachine(RecordModel[PairwiseMachine]):
         self.converged_ = report.converged
         self.fit_status_ = int(not report.converged)
 
+    def _finish_small(self, solver: SmallMachine | None, table: Table) -> bool:
+        """End a fit of one decision, if the small solver can. Return whether it has."""
+        if small := fit_small_machine(solver, table):
+            record, steps = small
+            self._finish(record, Report(int(steps[0])))
+        return bool(small)
+
     def _finish_one_decision(self, trainer: Trainer, fit: Fit, settings: DualSettings) -> None:
         record = PairwiseMachine(trainer.kernel, fit.solution, trainer.rows.X.shape[0])
         self._finish(record, Report(fit.duals[0].steps, advice=advice_on(fit.duals, settings)))
@@ -148,6 +152,18 @@ class SupportVectorMachine(RecordModel[PairwiseMachine]):
         single = not isinstance(machine.kernel, UserFunction)
         X = self._check_input(X, sparse=machine.kernel.takes_rows, keep_float32=single)
         return machine.decide(X, thread_count(self.n_jobs), reduce, signs)
+
+
+def weights_of(table: Table) -> Doubles:
+    return np.ones(table.n_rows) if table.weights is None else table.weights
+
+
+def trainer_for(table: Table, choice: KernelChoice[Kernel], centred: bool = True) -> Trainer:
+    """Prepare a table for the general solver. It has one target, or none."""
+    X, weights, threads = table.X, weights_of(table), table.threads
+    kernel = choice.on(Rows.unlabelled(X, weights, threads))
+    labels = table.y if table.n_targets else np.zeros(table.n_rows)
+    return Trainer(TrainingSet(X, labels, weights, kernel, threads), kernel, threads, centred)
 
 
 def advice_on(duals: list[Dual], settings: DualSettings) -> str | None:

@@ -8,21 +8,26 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils.metaestimators import available_if
 
+from mlfast._data.table import Table
 from mlfast._data.types import Doubles, Indices
 from mlfast._estimator.base import Classifier
 from mlfast._estimator.class_weights import NEVER, WeightedClasses
+from mlfast._estimator.kernel_parameters import KernelChoice
 from mlfast._estimator.records import Report
+from mlfast._estimator.small_kernel_fits import fit_small_machine
 from mlfast._estimator.svm import SupportVectorMachine, advice_on
+from mlfast._kernel.formula import Formula, Kernel
 from mlfast._model.pairwise import PairwiseMachine
 from mlfast._model.state import State
 from mlfast._solvers.probabilities import probabilities, winners
+from mlfast._solvers.small.svm import SmallSVC
 from mlfast._solvers.svm import voting
 from mlfast._solvers.svm.calibration import Calibration, calibrate
 from mlfast._solvers.svm.duals import Start, fit_classes
 from mlfast._solvers.svm.machine import Machine
 from mlfast._solvers.svm.problem import Dual, DualSettings
 from mlfast._solvers.svm.training_set import Trainer
-from mlfast._validation import check_flag, check_option, check_random_state
+from mlfast._validation import check_flag, check_option, check_random_state, check_real, check_seed
 
 # Probabilities follow each class's least margin, so its margin over an absent class must exceed any
 # real one. This does, and leaves seven digits in an ensemble's mean of the log-probabilities.
@@ -160,13 +165,16 @@ class SupportVectorClassifier(Classifier, SupportVectorMachine):
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'.")
         return shape
 
+    def _wants_probabilities(self) -> bool:
+        """Check that parameter, and the seed that goes with it."""
+        check_seed(self.random_state)
+        return not _is_unset(self.probability) and check_flag(self.probability, "probability")
+
     def _calibration_seed(self) -> int | None:
         """Draw the one seed that all of a fit's calibrations use, on whichever thread."""
-        wanted = not _is_unset(self.probability) and check_flag(self.probability, "probability")
-        if not wanted and self.random_state is None:
+        if not self._wants_probabilities():
             return None
-        rng = check_random_state(self.random_state)
-        return int(rng.integers(2**63)) if wanted else None
+        return int(check_random_state(self.random_state).integers(2**63))
 
     def _settings(self) -> DualSettings:
         check_option(self.decision_function_shape, "decision_function_shape", ("ovr", "ovo"))
@@ -214,12 +222,48 @@ def fit_machine(
             margin = BEYOND_ANY_MARGIN
     record = PairwiseMachine(trainer.kernel, arrays, len(codes), calibration)
     steps = np.array([dual.steps for dual in duals], int)
+    return _among_all(classes, record, steps, margin, duals + more, settings)
+
+
+def small_svc(
+    choice: KernelChoice[Kernel], settings: DualSettings, C: object, factors: Doubles
+) -> SmallSVC | None:
+    if not isinstance(choice.kernel, Formula):
+        return None
+    return SmallSVC(choice, settings, check_real(C, "C", above=0), factors)
+
+
+def fit_small_classes(
+    table: Table,
+    choice: KernelChoice[Kernel],
+    classes: WeightedClasses,
+    C: object,
+    settings: DualSettings,
+) -> ClassFit | None:
+    """Separate each pair of the present classes, whose codes the table has, if it is small."""
+    if classes.n_present == 1:
+        return None
+    solver = small_svc(choice, settings, C, classes.present_values(classes.factors)[None])
+    if (small := fit_small_machine(solver, table)) is None:
+        return None
+    record, steps = small
+    return _among_all(classes, record, steps.astype(int), -NEVER, [], settings)
+
+
+def _among_all(
+    classes: WeightedClasses,
+    record: PairwiseMachine,
+    steps: NDArray[Any],
+    margin: float,
+    duals: list[Dual],
+    settings: DualSettings,
+) -> ClassFit:
+    """Complete the fit of the present classes with those that are absent."""
     if not classes.all_present:
-        record = record.among(present, margin)
-        steps = _by_pair(steps, present)
-    advice = advice_on(duals + more, settings)
-    report = Report(steps, advice=advice, classes=classes.labels, class_weights=classes.factors)
-    return ClassFit(record, report, duals + more)
+        record = record.among(classes.present, margin)
+        steps = _by_pair(steps, classes.present)
+    report = Report(steps, 0.0, advice_on(duals, settings), classes.labels, classes.factors)
+    return ClassFit(record, report, duals)
 
 
 def _by_pair(steps: NDArray[Any], present: NDArray[np.bool_]) -> NDArray[Any]:

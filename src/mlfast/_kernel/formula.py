@@ -64,6 +64,9 @@ class Formula(Kernel):
 
     has_width = True
 
+    def with_gamma(self, gamma: Gamma) -> Self:
+        return type(self)(gamma, self.degree, self.coef0)  # in a third of the time of `replace`
+
     def native(self) -> tuple[str, float, float, int]:
         """Return the name of that function, and its scale, offset and degree."""
         return self.name, float(self.gamma), self.coef0, self.degree

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from mlfast._data.finite import require_finite
+from mlfast._data.finite import is_finite, require_finite
 from mlfast._data.types import Doubles, Matrix
-from mlfast._linalg.multiply import multiply
+from mlfast._linalg.few_rows import linear_scores
+from mlfast._linalg.multiply import has_few_rows, multiply
 
 
 def hypothesis(
@@ -15,12 +16,13 @@ def hypothesis(
     n_jobs: int | None = None,
 ) -> Doubles:
     """Return X @ slopes + intercept in float64. X is read in place, and checked for NaN and inf."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        result = multiply(X, slopes, n_jobs)
-        result += intercept
-    finite = np.isfinite(result).all()
-    if not (finite and slopes.all()):  # BLAS may skip a column whose slope is 0
+    if has_few_rows(X, slopes):
+        result = linear_scores(X, slopes, intercept)
+    else:
+        with np.errstate(over="ignore", invalid="ignore"):
+            result = multiply(X, slopes, n_jobs)
+            result += intercept
+    if not is_finite(result):  # no term is skipped, so NaN or inf in X shows there
         require_finite(X, name)
-    if not finite:
         raise ValueError(f"{name} is so large that the predictions overflow float64.")
     return result

@@ -1,6 +1,6 @@
 """A caller's rows times a model's weights, on no more threads than the caller allows.
 
-BLAS would use every core, so it gets only the products that are too small for it to thread.
+BLAS would use every core, so it gets none of these products.
 """
 
 import numpy as np
@@ -8,27 +8,32 @@ import numpy as np
 from mlfast._data.rows import as_dense
 from mlfast._data.types import FLOAT64, Doubles, Floats, Matrix
 from mlfast._linalg.dense import product
-from mlfast._runtime.blas import blas_call
+from mlfast._linalg.few_rows import linear_scores
 from mlfast._runtime.pool import parallel_map
 from mlfast._runtime.threads import thread_count
 
-# OpenBLAS keeps to one thread below 9,216 multiplications, and there it has the least overhead.
-SERIAL_BLAS_WORK = 9000
+# So many multiplications take less time in a plain loop than it takes to prepare the tiles.
+PLAIN_WORK = 12_000
 # Entries of X in a task: 4 MB of contiguous float64, which take long beside Python's overhead.
 BLOCK_ENTRIES = 1 << 19
+
+
+def has_few_rows(X: Matrix, weights: Doubles) -> bool:
+    return isinstance(X, np.ndarray) and len(X) * weights.size <= PLAIN_WORK
 
 
 def multiply(X: Matrix, weights: Matrix, n_jobs: int | None) -> Doubles:
     """Return X @ weights, dense and in float64. X is read in place, and `weights` may be 1-D."""
     if not (isinstance(X, np.ndarray) and isinstance(weights, np.ndarray)):
         return as_dense(X @ weights)
-    if len(X) * weights.size <= SERIAL_BLAS_WORK:
-        with blas_call():
-            return np.ascontiguousarray(X, FLOAT64) @ weights
+    if has_few_rows(X, weights):
+        return linear_scores(X, weights, 0.0)
     columns = np.asarray(weights, FLOAT64).reshape(len(weights), -1)
     threads = thread_count(n_jobs)
     if len(X) == 1:  # as the vector of the product, so that the weights are not packed
         result = product(columns.T, np.ascontiguousarray(X.T, FLOAT64), threads)
+    elif X.dtype == FLOAT64 and X.flags.f_contiguous:  # as a frame's values are
+        result = product(X, columns, threads)
     elif X.size <= BLOCK_ENTRIES:
         result = product(np.ascontiguousarray(X, FLOAT64), columns, threads)
     else:

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from mlfast._data.rows import as_doubles
 from mlfast._data.types import Doubles, Indices, Matrix
 from mlfast._kernel.formula import FORMULAS, Formula
-from mlfast._kernel.operator import KernelOperator
+from mlfast._kernel.sums import KernelSums
 from mlfast._model.linear import LinearFunction
 from mlfast._model.state import State
-from mlfast._solvers.groups.kernel import group_scores
 from mlfast._solvers.groups.rows import GroupedRows
+from mlfast._solvers.groups.scores import write_scores
 
 # From validated rows and a number of threads to their scores. Any number of threads may share one.
 Scorer: TypeAlias = Callable[[Matrix, int], Doubles]
@@ -34,15 +36,21 @@ class KernelExpansion(NamedTuple):
     def shape(self) -> tuple[int, ...]:
         return self.theta.shape[1:]
 
+    def for_vector(self) -> KernelExpansion:
+        """Return the expansion with one column of θ as that of a y which is a vector."""
+        kernel, landmarks, theta, intercept, _ = self
+        return KernelExpansion(kernel, landmarks, theta[:, 0], np.asarray(intercept).item())
+
     def scorer(self, threads: int) -> Scorer:
         if self.coef is not None:
             return LinearFunction(self.coef, self.intercept).scores
         kernel, landmarks, intercept = self.kernel, self.landmarks, self.intercept
         is_vector = not self.shape
         theta = self.theta.reshape(len(self.theta), -1)
-        if len(used := np.flatnonzero(theta.any(axis=1))) < len(theta):
+        if np.count_nonzero(theta) < theta.size:
+            used = np.flatnonzero(theta.any(axis=1))
             landmarks, theta = landmarks[used], theta[used]
-        sums = KernelOperator(kernel, landmarks, threads).expansion(theta, threads)
+        sums = KernelSums(kernel, landmarks, theta, threads)
 
         def scores(X: Matrix, threads: int) -> Doubles:
             z = sums.dot(X, threads) + intercept
@@ -76,7 +84,10 @@ class ExpansionStack(NamedTuple):
 
     def scores(self, rows: GroupedRows, threads: int) -> Doubles:
         """Return a column for each score."""
-        return group_scores(rows, *self, threads)
+        rows = replace(rows, X=as_doubles(rows.X, threads))
+        z = np.empty((len(rows.X), len(self.theta)))
+        rows.in_runs(lambda groups: write_scores(self, rows, groups, z), threads)
+        return z
 
     def span(self, group: int) -> slice:
         return slice(self.bounds[group], self.bounds[group + 1])
@@ -86,9 +97,8 @@ class ExpansionStack(NamedTuple):
         kernel = self.kernel.with_gamma(float(self.gamma[group]))
         points = self.points[self.span(group)].copy()
         theta = self.theta[:, self.span(group)]
-        if vector:
-            return KernelExpansion(kernel, points, theta[0].copy(), float(self.intercept[group, 0]))
-        return KernelExpansion(kernel, points, theta.T.copy(), self.intercept[group].copy())
+        expansion = KernelExpansion(kernel, points, theta.T.copy(), self.intercept[group].copy())
+        return expansion.for_vector() if vector else expansion
 
     @staticmethod
     def check(state: State, name: str, groups: int, n: int, most_points: int) -> tuple[int, int]:

@@ -24,18 +24,8 @@ cdef inline aligned(make, Py_ssize_t count, dtype):
     return block[first:first + count]
 
 
-cdef inline void* allocate(list owner, Py_ssize_t size) except NULL:
-    """Return aligned bytes that live as long as `owner`."""
-    import numpy
-    block = numpy.empty(size // sizeof(double) + CACHE_LINE // sizeof(double) + 1)
-    owner.append(block)
-    cdef char* start = address(block)
-    return start + (-<size_t>start) % CACHE_LINE
-
-
-cdef inline double[:, ::1] zeros(Py_ssize_t rows, Py_ssize_t columns):
-    import numpy
-    return aligned(numpy.zeros, rows * columns, None).reshape(rows, columns)
+cdef void* allocate(list owner, Py_ssize_t size) except NULL
+cdef double[:, ::1] zeros(Py_ssize_t rows, Py_ssize_t columns)
 
 
 cdef inline Py_ssize_t spaced(Py_ssize_t count, Py_ssize_t itemsize, int threads) noexcept nogil:

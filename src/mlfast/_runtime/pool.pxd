@@ -3,6 +3,11 @@ ctypedef void (*Task)(void* context, Py_ssize_t chunk, int slot) noexcept nogil
 # Work on the calling thread, which may therefore raise.
 ctypedef int (*Step)(void* context) except -1 nogil
 
+cdef enum:
+    # So many multiply-adds take about 10 µs. Where other threads wait for the GIL, handing it over
+    # takes longer than that.
+    BRIEF_WORK = 200_000
+
 cdef struct Alarm:
     Step check
     void* context

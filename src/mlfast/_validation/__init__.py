@@ -29,6 +29,7 @@ from mlfast._validation.parameters import (
     check_option,
     check_random_state,
     check_real,
+    check_seed,
 )
 from mlfast._validation.sparse import as_canonical_csr
 
@@ -48,6 +49,7 @@ __all__ = [
     "check_real",
     "check_same_columns",
     "check_sample_weight",
+    "check_seed",
     "check_vector",
     "column_labels",
     "distinct_labels",

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from mlfast._data.codes import number_few_labels
 from mlfast._data.finite import require_finite
 from mlfast._data.types import Doubles
 from mlfast._validation.arrays import flatten_column, refuse_length
@@ -18,18 +19,14 @@ from mlfast._validation.parameters import check_real
 MAX_CLASSES = 1024
 # Up to this many, even a number for each row may be meant as a class. Text always is.
 FEW_CLASSES = 100
-# From this many rows, two classes are found faster by comparisons than by a sort and a search.
-MANY_ROWS = 2000
 
 
 def check_labels(y: Any, n_rows: int) -> tuple[NDArray[Any], NDArray[np.intp]]:
     """Return the sorted classes in y, of which there are at least two, and each row's index."""
     labels = read_labels(y, n_rows)
-    if len(labels) >= MANY_ROWS and labels.dtype.kind in "biuf":
-        ends = np.array([labels.min(), labels.max()])
-        is_second = labels == ends[1]
-        if np.count_nonzero(labels == ends[0]) + np.count_nonzero(is_second) == n_rows:
-            return ends, is_second.astype(np.intp)
+    few = number_few_labels(labels) if labels.dtype.kind in "biufSUO" else None
+    if few is not None and len(few[0]) > 1:
+        return few
     classes = distinct_labels(labels)
     if len(classes) < 2:
         raise ValueError(f"y has only one class, {classes[0]}; a classifier needs at least two.")

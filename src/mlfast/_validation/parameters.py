@@ -72,6 +72,14 @@ def check_option(value: Any, name: str, options: Collection[Option]) -> Option:
     raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}.")
 
 
+def check_seed(random_state: Any) -> None:
+    """Check a `random_state` that will not be used, in far less time than seeding takes."""
+    if random_state is None:
+        return
+    if not isinstance(random_state, (np.random.RandomState, np.random.Generator)):
+        check_integer(random_state, "random_state")
+
+
 def check_random_state(random_state: Any) -> np.random.Generator:
     """Return a generator for None, a seed, a RandomState or a Generator; never the global one."""
     if isinstance(random_state, np.random.RandomState):

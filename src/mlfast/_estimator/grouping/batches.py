@@ -1,76 +1,72 @@
-"""The models of many groups as stacked arrays, which one native pass fits and one applies.
+"""The models of many groups as stacked arrays, which a small solver fits and one pass applies.
 
 A batch's `state` has "solved", which marks the groups that it holds. It leaves out any group that
 is large or numerically hard, and the estimator's own `fit` takes that one.
 """
 
-import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
-from mlfast._data.outliers import FAR
-from mlfast._data.source import Rows
 from mlfast._data.statistics import ColumnStatistics, merge_statistics
 from mlfast._data.types import Doubles, Floats
 from mlfast._estimator.base import fitted_copy, unlabelled
-from mlfast._estimator.kernel_model import RidgeModel
-from mlfast._estimator.kernel_parameters import resolve_kernel
 from mlfast._estimator.linear_model import SOLVED, DirectModel
-from mlfast._estimator.records import Report
+from mlfast._estimator.progress import WatchedProgress
 from mlfast._estimator.scikit_learn import CALLBACKS
-from mlfast._estimator.svm import SupportVectorMachine
-from mlfast._kernel.formula import RADIAL_KERNELS, RadialKernel
-from mlfast._model.expansion import ExpansionStack
 from mlfast._model.linear import LinearStack
-from mlfast._model.pairwise import PairwiseMachine
 from mlfast._model.state import State
-from mlfast._optim.newton import ROUNDED_RESIDUAL
 from mlfast._runtime.pool import parallel_map
-from mlfast._solvers.groups.kernel import fit_kernel_ridge, fit_svm, group_scores
-from mlfast._solvers.groups.linear import fit_linear
-from mlfast._solvers.groups.passes import group_statistics
+from mlfast._runtime.threads import thread_count
 from mlfast._solvers.groups.rows import GroupedRows
-from mlfast._solvers.least_squares.summary import FEW_COLUMNS, LinearSummary, RowCount
+from mlfast._solvers.least_squares.summary import LinearSummary, RowCount
 from mlfast._solvers.moments.covariance import Moments
 from mlfast._solvers.moments.standard_form import LinearSolution
-from mlfast._solvers.svm.machine import SupportVectors
-from mlfast._validation import check_real
+from mlfast._solvers.small.fit import SmallFit
+from mlfast._solvers.small.grouped import fit_each_group
+from mlfast._solvers.small.linear import least_squares_solver
+from mlfast._solvers.small.statistics import SmallStatistics
 
 Arrays: TypeAlias = dict[str, Any]
 
-# A larger group pays for a call of its own, which threads its rows and heeds Ctrl-C.
-MOST_ROWS = 1 << 16
-# Up to this, a group's kernel matrix is 2 MB, and one SMO working set holds it.
-MOST_KERNEL_ROWS = 512
-# Between this and its inverse, values and weights are far from overflow and underflow.
-LARGEST_PLAIN = 1e50
 # Values in a block of rows, which stays in L2 beside the coefficients gathered for it.
 BLOCK_VALUES = 1 << 15
+# The columns of `SmallLeastSquares`'s counts.
+COUNTS = ("weight", "n_rows", "rank")
 
 
 class Batch(ABC):
-    """`template` is an unfitted estimator. All but `serves` may take its parameters as valid."""
-
-    # The batch is used only if every other parameter has its default.
-    understood: ClassVar[set[str]]
+    """`template` is an unfitted estimator."""
 
     def __init__(self, template: Any, state: Arrays, threads: int) -> None:
         self.template, self.state, self.threads = template, state, threads
 
-    @classmethod
-    def serves(cls, template: Any, rows: GroupedRows) -> bool:
-        parameters = inspect.signature(type(template)).parameters
-        given = [
-            (getattr(template, k), parameters[k].default)
-            for k in parameters.keys() - cls.understood
-        ]
-        plain = rows.weights is None or _is_plain(rows.weights).all()
-        usual = all(type(value) is type(default) and value == default for value, default in given)
-        return bool(usual and plain and not hasattr(template, CALLBACKS))
+    def serves(self, rows: GroupedRows) -> bool:
+        """Check the parameters, and tell whether a small solver poses the template's problem."""
+        WatchedProgress(self.template)  # a small fit ends before a time limit or a bar could matter
+        thread_count(self.template.n_jobs)
+        if hasattr(self.template, CALLBACKS) or (solver := self._solver(rows)) is None:
+            return False
+        targets = 0 if rows.y is None else rows.y[:1].size
+        return bool(rows.sizes.min() <= solver.most_rows(rows.X.shape[1], targets))
+
+    @abstractmethod
+    def _solver(self, rows: GroupedRows) -> SmallFit | None:
+        """Return a new solver."""
+
+    def _solve(self, rows: GroupedRows, outputs: Arrays) -> NDArray[np.bool_]:
+        """Add the solver's outputs, and return which groups it has solved."""
+
+        def make_solver() -> SmallFit:
+            solver = self._solver(rows)
+            assert solver is not None
+            return solver
+
+        return fit_each_group(make_solver, rows, outputs, self.threads)
 
     @abstractmethod
     def fit(self, rows: GroupedRows) -> Arrays:
@@ -123,17 +119,16 @@ class Batch(ABC):
 class LinearBatch(Batch):
     """`LinearRegression` and `Ridge`: each group's rooted `Moments` and its coefficients."""
 
-    understood: ClassVar = {"alpha", "fit_intercept", "copy_X", "solver", "random_state", "n_jobs"}
+    _may_keep_rows = False
 
-    @classmethod
-    def serves(cls, template: Any, rows: GroupedRows) -> bool:
-        one_alpha = np.ndim(template._alpha()) == 0
-        return super().serves(template, rows) and rows.X.shape[1] <= FEW_COLUMNS and one_alpha
+    def _solver(self, rows: GroupedRows) -> SmallFit | None:
+        return least_squares_solver(self.template._objective(), self._may_keep_rows)
 
     def partial_fit(self, rows: GroupedRows) -> Arrays:
-        return self.fit(rows, may_keep_rows=True)
+        self._may_keep_rows = True
+        return self.fit(rows)
 
-    def fit(self, rows: GroupedRows, may_keep_rows: bool = False) -> Arrays:
+    def fit(self, rows: GroupedRows) -> Arrays:
         shapes = self._shapes(rows.X.shape[1], rows.y[:1].size)
         if self.state and self.state["coef"].shape[1:] != shapes["coef"]:
             raise ValueError("y must have as many targets as the earlier y had.")
@@ -141,9 +136,9 @@ class LinearBatch(Batch):
         state["solved"] = np.ones(rows.count, bool)
         for name in state if self.state else ():
             state[name][: len(self.state[name])] = self.state[name]
-        state["solved"] &= rows.sizes <= MOST_ROWS
-        fit_intercept, alpha, _ = self.template._objective()
-        fit_linear(rows, state, fit_intercept, alpha, MOST_ROWS, may_keep_rows, self.threads)
+        state["counts"] = np.column_stack([state[name] for name in COUNTS])
+        state["solved"] &= self._solve(rows, state) | (rows.sizes == 0)
+        state |= zip(COUNTS, state.pop("counts").T.copy(), strict=True)
         for name in shapes:
             state[name][~state["solved"]] = 0
         return state | {"vector": self.state.get("vector", rows.y.ndim == 1)}
@@ -189,12 +184,14 @@ class LinearBatch(Batch):
 class ScalerBatch(Batch):
     """`FeatureScaler`, which treats columns apart, and so takes all groups' side by side."""
 
-    understood: ClassVar = {"center", "scale", "n_jobs"}
+    def _solver(self, rows: GroupedRows) -> SmallFit:
+        self.template._centres()
+        return SmallStatistics()
 
     def fit(self, rows: GroupedRows) -> Arrays:
-        fields = group_statistics(replace(rows, y=None), MOST_ROWS, self.threads)[0]
-        solved = has_plain_columns(fields) & (rows.sizes <= MOST_ROWS)
-        stacked = np.array([*fields, np.full(fields.shape[1:], np.finfo(rows.X.dtype).eps)])
+        found: Arrays = {}
+        solved = self._solve(replace(rows, y=None), found) | (rows.sizes == 0)
+        stacked = found["statistics"].swapaxes(0, 1).copy()
         stacked[:, ~solved] = 0
         if self.state:
             earlier = self.state["statistics"]
@@ -229,180 +226,6 @@ class ScalerBatch(Batch):
         state.require(name, (state.array(f"{name}.scale", groups, n) > 0).all())
         statistics = state.array(f"{name}.statistics", 7, groups, n, finite=False)
         state.require(name, not np.isnan(statistics).any())
-
-
-class KernelBatch(Batch):
-    """The state holds the arrays of an `ExpansionStack`."""
-
-    @classmethod
-    def serves(cls, template: Any, rows: GroupedRows) -> bool:
-        radial = isinstance(template.kernel, str) and template.kernel in RADIAL_KERNELS
-        one_width = np.ndim(template.gamma) == np.ndim(template.sigma) == 0
-        any_small = bool(rows.sizes.min() <= MOST_KERNEL_ROWS)
-        return super().serves(template, rows) and radial and one_width and any_small
-
-    def fit(self, rows: GroupedRows) -> Arrays:
-        small = (rows.sizes <= MOST_KERNEL_ROWS).take(rows.codes.take(rows.order))
-        vector, rows = rows.y.ndim == 1, rows.take(rows.order[small])
-        y = np.asarray(rows.y, float).reshape(len(rows.y), rows.y.shape[-1] if not vector else 1)
-        rows = replace(rows, X=np.ascontiguousarray(rows.X, float), y=y)
-        gamma, usable = self._gammas(rows)
-        with np.errstate(all="ignore"):
-            state = self._solve(rows, gamma)
-        solved = usable & (rows.sizes > 0) & np.isfinite(state["intercept"]).all(axis=1)
-        kept = np.flatnonzero(solved.take(rows.codes) & state.pop("kept"))
-        state["intercept"][~solved] = 0
-        return state | {
-            "solved": solved,
-            "vector": vector,
-            "gamma": gamma,
-            "sizes": rows.sizes,
-            "bounds": kept.searchsorted(rows.starts),
-            "places": kept - rows.starts.take(rows.codes.take(kept)),
-            "points": rows.X if len(kept) == len(rows.X) else rows.X.take(kept, 0),
-            "theta": state["theta"].take(kept, 1),
-        }
-
-    def _gammas(self, rows: GroupedRows) -> tuple[Doubles, Any]:
-        """Return each group's γ, and whether its values are ordinary."""
-        fields, far_shares = group_statistics(rows, MOST_KERNEL_ROWS, self.threads, FAR)
-        usable, template = has_plain_columns(fields), self.template
-        if not np.isfinite(rows.X).all():
-            usable[rows.codes[~np.isfinite(rows.X).all(axis=1)]] = False
-        std = np.where(usable[:, None], fields[-1], 0)
-        if template.sigma is not None or template.gamma not in (None, "scale"):
-            return np.full(rows.count, self._gamma_of(np.zeros((1, std.shape[1])), None)), usable
-        spread = (std ** self._kernel(1.0).power).sum(axis=1)
-        gamma = 1 / np.where(spread > 0, spread, 1)
-        # Only a group whose far rows hold half of its variance can have outliers.
-        asked = (far_shares > 0.49) | (template.gamma == "scale")
-        for group in np.flatnonzero(asked & usable & (rows.sizes > 0)):
-            at = slice(*rows.starts[group : group + 2])
-            weights = None if rows.weights is None else rows.weights[at]
-            gamma[group] = self._gamma_of(rows.X[at], weights)
-        return gamma, usable
-
-    def _gamma_of(self, X: Doubles, weights: Doubles | None) -> float:
-        width = {"gamma": self.template.gamma, "sigma": self.template.sigma}
-        rows = Rows.unlabelled(X, weights, threads=1)
-        return float(resolve_kernel(type(self._kernel(1.0)), rows, **width).gamma)
-
-    def _kernel(self, gamma: float) -> RadialKernel:
-        template = self.template
-        return RADIAL_KERNELS[template.kernel](gamma, int(template.degree), float(template.coef0))
-
-    @abstractmethod
-    def _solve(self, rows: GroupedRows, gamma: Doubles) -> Arrays:
-        """Return "theta", "intercept", a "figure" for each group, and which rows are "kept"."""
-
-    def apply(self, rows: GroupedRows) -> tuple[Floats, Any]:
-        z = self._stack().scores(rows, self.threads)
-        with np.errstate(all="ignore"):
-            again = ~np.isfinite(np.einsum("it->i", z) + np.einsum("ij->i", rows.X))
-        return z[:, 0] if self.state["vector"] else z, again
-
-    def _stack(self) -> ExpansionStack:
-        arrays = (self.state[name] for name in ExpansionStack._fields[1:])
-        return ExpansionStack(self._kernel(1.0), *arrays)
-
-    @staticmethod
-    def check(state: State, name: str, groups: int, n: int) -> None:
-        count, targets = ExpansionStack.check(state, name, groups, n, MOST_KERNEL_ROWS)
-        state.require(name, targets == 1 if state.instance(f"{name}.vector", bool) else targets)
-        state.array(f"{name}.solved", groups, kinds="b")
-        state.array(f"{name}.sizes", groups, kinds="i")
-        state.array(f"{name}.places", count, kinds="i")
-        state.array(f"{name}.figure", groups, kinds="if")
-
-
-class KernelRidgeBatch(KernelBatch):
-    """Exact `KernelRidge`. A group's figure is its residual."""
-
-    understood: ClassVar = {"alpha", "kernel", "gamma", "sigma", "fit_intercept", "tol"} | {
-        "max_iter",
-        "random_state",
-        "n_jobs",
-    }
-
-    def _solve(self, rows: GroupedRows, gamma: Doubles) -> Arrays:
-        settings, kernel = self.template._settings(self.template._penalty()), self._kernel(1.0)
-        weights = np.ones(len(rows.y)) if rows.weights is None else rows.weights
-
-        def sums(values: Doubles) -> Any:
-            return np.array([np.bincount(rows.codes, weights * v, rows.count) for v in values.T]).T
-
-        total = np.bincount(rows.codes, weights, rows.count)[:, None]
-        centre = sums(rows.y) / total if settings.fit_intercept else np.zeros(total.shape)
-        rows = replace(rows, y=rows.y - centre.take(rows.codes, 0))
-        theta, intercept = fit_kernel_ridge(
-            rows,
-            kernel,
-            gamma,
-            settings.penalty,
-            settings.fit_intercept,
-            MOST_KERNEL_ROWS,
-            self.threads,
-        )
-        z = group_scores(rows, kernel, gamma, rows.X, rows.starts, theta, intercept, self.threads)
-        errors, sizes = rows.y - z - (settings.penalty / weights * theta).T, sums(rows.y**2)
-        residual = np.sqrt(sums(errors**2) / np.where(sizes > 0, sizes, 1)).max(axis=1)
-        failed = ~(residual <= min(settings.tol, ROUNDED_RESIDUAL)) | ~_is_plain(sizes).all(axis=1)
-        intercept[failed], residual[failed] = np.nan, 0
-        return {"theta": theta, "intercept": intercept + centre, "figure": residual, "kept": True}
-
-    def _fill(self, model: RidgeModel, group: int) -> None:
-        record = self._stack().member(group, self.state["vector"])
-        model._adopt(record, Report(residual=float(self.state["figure"][group])))
-
-
-class SupportVectorBatch(KernelBatch):
-    """A group's figure is its count of steps."""
-
-    understood: ClassVar = {"C", "kernel", "gamma", "sigma", "tol", "n_jobs"}
-
-    def _solve_dual(
-        self, rows: GroupedRows, gamma: Doubles, epsilon: float | None, tol: float
-    ) -> Arrays:
-        C = check_real(self.template.C, "C", above=0)
-        theta, intercept, steps = fit_svm(
-            rows, self._kernel(1.0), gamma, C, epsilon, tol, MOST_KERNEL_ROWS, self.threads
-        )
-        return {"theta": theta, "intercept": intercept, "figure": steps, "kept": theta[0] != 0}
-
-    def _machine(self, group: int) -> PairwiseMachine:
-        stack = self._stack()
-        kernel, points, theta, intercept, _ = stack.member(group, vector=False)
-        support = self.state["places"][stack.span(group)]
-        counts = np.array([len(support)])
-        arrays = SupportVectors(support, points, counts, theta.T, np.asarray(intercept), None)
-        return PairwiseMachine(kernel, arrays, int(self.state["sizes"][group]))
-
-
-class SVRBatch(SupportVectorBatch):
-    """`SVR`."""
-
-    understood: ClassVar = SupportVectorBatch.understood | {"epsilon"}
-
-    @classmethod
-    def serves(cls, template: Any, rows: GroupedRows) -> bool:
-        return super().serves(template, rows) and template.epsilon != 0
-
-    def _solve(self, rows: GroupedRows, gamma: Doubles) -> Arrays:
-        epsilon = check_real(self.template.epsilon, "epsilon")
-        tol = self.template._settings().tol * epsilon  # SVR's `tol` is a share of at least ε
-        return self._solve_dual(rows, gamma, epsilon, tol)
-
-    def _fill(self, model: SupportVectorMachine, group: int) -> None:
-        model._adopt(self._machine(group), Report(int(self.state["figure"][group])))
-
-
-def _is_plain(sizes: Doubles) -> Any:
-    return (sizes == 0) | ((sizes > 1 / LARGEST_PLAIN) & (sizes < LARGEST_PLAIN))
-
-
-def has_plain_columns(fields: Doubles) -> Any:
-    _, low, high, *_ = fields
-    return _is_plain(np.maximum(np.maximum(-low, high), 0)).all(axis=1)
 
 
 def _side_by_side(statistics: Doubles) -> ColumnStatistics:

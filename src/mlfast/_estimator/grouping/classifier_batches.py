@@ -1,50 +1,36 @@
-"""The batches of classifiers, for a table with two classes. They fit y = ±1, and keep scores z."""
+"""The batches of classifiers, for a table with two classes. They keep scores z."""
 
-import math
 from abc import abstractmethod
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
-from mlfast._data.standardisation import Standardisation
 from mlfast._data.types import Doubles, Floats
 from mlfast._estimator.class_weights import NEVER
 from mlfast._estimator.constant import ConstantClassifier
-from mlfast._estimator.grouping.batches import (
-    Arrays,
-    Batch,
-    KernelBatch,
-    SupportVectorBatch,
-    has_plain_columns,
-)
+from mlfast._estimator.grouping.batches import Arrays, Batch
+from mlfast._estimator.grouping.kernel_batches import KernelBatch, SupportVectorBatch
 from mlfast._estimator.linear_classifier import LinearClassifier
 from mlfast._estimator.records import Report
-from mlfast._estimator.svm_classifier import SupportVectorClassifier
-from mlfast._loss.losses import Logistic, SquaredHinge, TwoClassLoss
+from mlfast._estimator.svm_classifier import SupportVectorClassifier, small_svc
 from mlfast._model.linear import LinearStack
 from mlfast._model.state import State
-from mlfast._solvers.glm.scaling import penalised_point
-from mlfast._solvers.groups.newton import fit_newton
-from mlfast._solvers.groups.passes import group_statistics
 from mlfast._solvers.groups.rows import GroupedRows
-from mlfast._solvers.least_squares.summary import FEW_COLUMNS
 from mlfast._solvers.probabilities import probabilities, winners
-from mlfast._validation import check_class_weight, check_flag
-
-# A thread copies a group's rows. This many take about as long as a fit's Python does.
-MOST_NEWTON_ROWS = 4096
+from mlfast._solvers.small.fit import SmallFit
+from mlfast._validation import check_class_weight
 
 
 class TwoClassBatch(Batch):
     """A group with one class has a constant score, which gives that class all the probability."""
 
     first_on_tie = False  # whether a score of exactly 0 gives the first class
+    _factors: Doubles = np.ones((1, 2))  # of the classes, in each group
 
-    @classmethod
-    def serves(cls, template: Any, rows: GroupedRows) -> bool:
+    def serves(self, rows: GroupedRows) -> bool:
         others = rows.y[rows.y != rows.y[0]]
-        return super().serves(template, rows) and bool((others == others[0]).all())
+        return bool((others == others[0]).all()) and super().serves(rows)
 
     def fit(self, rows: GroupedRows) -> Arrays:
         classes = np.sort(rows.y[[0, (rows.y != rows.y[0]).argmax()]])
@@ -55,20 +41,20 @@ class TwoClassBatch(Batch):
             factors = totals.mean(axis=1, keepdims=True) / np.where(totals, totals, np.inf)
         else:
             factors = np.tile(check_class_weight(given, classes, cells, None), (rows.count, 1))
-        self._factors, mixed = factors, totals.all(axis=1)
-        state = self._fit_signs(replace(rows, y=2.0 * second - 1), mixed)
-        state["intercept"][~mixed] = np.where(totals[~mixed, :1], NEVER, -NEVER)
-        state["solved"] &= factors.all(axis=1) | ~mixed
-        return state | {"classes": classes, "factors": factors}
+        self._factors = factors
+        state = self._fit_codes(replace(rows, y=second.astype(float)))
+        if (is_constant := ~totals.all(axis=1)).any():
+            state["intercept"][is_constant] = np.where(totals[is_constant, :1], NEVER, -NEVER)
+            is_constant[rows.codes[~np.isfinite(rows.X).all(axis=1)]] = False
+        return state | {
+            "solved": state["solved"] | is_constant,
+            "classes": classes,
+            "factors": factors,
+        }
 
     @abstractmethod
-    def _fit_signs(self, rows: GroupedRows, mixed: Any) -> Arrays:
-        """Return the state, with no slopes in a group that is not `mixed`."""
-
-    def _weighted(self, rows: GroupedRows) -> GroupedRows:
-        """Apply the class weights. They count in the loss, but not in the default γ."""
-        factors = self._factors.ravel().take(2 * rows.codes + (rows.y.ravel() > 0))
-        return replace(rows, weights=factors if rows.weights is None else factors * rows.weights)
+    def _fit_codes(self, rows: GroupedRows) -> Arrays:
+        """Return the state for a y of 0 and 1, with no slopes in a group that it has not solved."""
 
     def model(self, group: int, n: int) -> Any:
         intercept = self.state["intercept"][group, 0]
@@ -91,38 +77,29 @@ class TwoClassBatch(Batch):
         state.array(f"{name}.factors", groups, 2)
 
 
-class LogisticBatch(TwoClassBatch):
-    """`LogisticRegression`, solved to rounding whatever `tol` is."""
+class LinearClassifierBatch(TwoClassBatch):
+    """`LogisticRegression`, and `LinearSVC` under the squared hinge loss."""
 
-    understood: ClassVar = {"alpha", "C", "fit_intercept", "class_weight", "tol"} | {
-        "random_state",
-        "n_jobs",
-    }
-    loss: type[TwoClassLoss] = Logistic
-    intercept_penalty = 0.0
     first_on_tie = True
 
-    @classmethod
-    def serves(cls, template: Any, rows: GroupedRows) -> bool:
-        narrow = rows.X.shape[1] <= FEW_COLUMNS
-        return narrow and template._loss_weight() < math.inf and super().serves(template, rows)
+    def _solver(self, rows: GroupedRows) -> SmallFit | None:
+        solver: SmallFit | None = self.template._small_solver(2, self.template._control())
+        return solver
 
-    def _fit_signs(self, rows: GroupedRows, mixed: Any) -> Arrays:
-        C, free = self.template._loss_weight(), self.template.fit_intercept
-        fields = group_statistics(rows, MOST_NEWTON_ROWS, self.threads)[0]
-        _, _, _, mean, _, std = fields
-        centre, spread = standard = Standardisation.of(mean, std, check_flag(free, "fit_intercept"))
-        scale = standard.scale(1 / math.sqrt(C))
-        reference = (penalised_point(centre, spread) - centre) * scale
-        frames = centre, scale, reference
-        objective = self.loss(), C, self.intercept_penalty if free else None
-        coef, intercept, steps = fit_newton(
-            self._weighted(rows), *frames, *objective, MOST_NEWTON_ROWS, self.threads
-        )
-        solved = has_plain_columns(fields) & (np.isfinite(intercept) | ~mixed)
-        solved[rows.codes[~np.isfinite(np.einsum("ij->i", rows.X))]] = False
-        coef[~(solved & mixed)], intercept[~solved] = 0, 0
-        return {"solved": solved, "coef": coef, "intercept": intercept[:, None], "steps": steps}
+    def _fit_codes(self, rows: GroupedRows) -> Arrays:
+        if self.template.class_weight is not None:
+            factors = self._factors.ravel().take(2 * rows.codes + (rows.y > 0))
+            rows = replace(
+                rows, weights=factors if rows.weights is None else factors * rows.weights
+            )
+        found: Arrays = {}
+        solved = self._solve(rows, found)
+        return {
+            "solved": solved,
+            "coef": np.where(solved[:, None], found["coef"][:, 0], 0),
+            "intercept": np.where(solved[:, None], found["intercept"], 0),
+            "steps": np.where(solved, found["report"][:, 0], 0).astype(np.int64),
+        }
 
     def apply(self, rows: GroupedRows) -> tuple[Floats, Any]:
         z, again = self._linear_scores(self._stack(), rows)
@@ -145,23 +122,17 @@ class LogisticBatch(TwoClassBatch):
         state.array(f"{name}.intercept", groups, 1)
 
 
-class LinearSVCBatch(LogisticBatch):
-    """`LinearSVC` under the squared hinge loss."""
-
-    loss = SquaredHinge
-    intercept_penalty = 1.0
-
-
 class SVCBatch(TwoClassBatch, SupportVectorBatch):
     """`SVC` without probabilities."""
 
-    understood: ClassVar = SupportVectorBatch.understood | {"class_weight", "random_state"}
+    def _solver(self, rows: GroupedRows) -> SmallFit | None:
+        template, choice = self.template, self._choice(rows.X.shape[1])
+        if template._wants_probabilities():
+            return None
+        return small_svc(choice, template._settings(), template.C, self._factors)
 
-    def _fit_signs(self, rows: GroupedRows, mixed: Any) -> Arrays:
+    def _fit_codes(self, rows: GroupedRows) -> Arrays:
         return KernelBatch.fit(self, rows)
-
-    def _solve(self, rows: GroupedRows, gamma: Doubles) -> Arrays:
-        return self._solve_dual(self._weighted(rows), gamma, None, self.template._settings().tol)
 
     def _fill(self, model: SupportVectorClassifier, group: int) -> None:
         machine = self._machine(group)

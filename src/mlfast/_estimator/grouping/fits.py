@@ -58,9 +58,8 @@ class GroupFits:
                 return fit_model(model, method, self._features(rows, members), *parts)
 
         left = rows.sizes > 0
-        if self.kind and (state or (not earlier and self.kind.serves(self.template, rows))):
-            _check_parameters(self.template, rows)
-            state = getattr(self.kind(self.template, state, self.threads), method)(rows)
+        if self.kind and (state or (not earlier and self._batch().serves(rows))):
+            state = getattr(self._batch(), method)(rows)
             left &= ~state["solved"]
         fitted = self._map(fit_group, np.flatnonzero(left).tolist(), rows)
         wanted = type(final_step(self.template))
@@ -144,16 +143,6 @@ def fresh(template: Any) -> Any:
     seed = getattr(template, "random_state", None)
     shallow = isinstance(template, Estimator) and isinstance(seed, int | None)
     return copy.copy(template) if shallow else clone(template)
-
-
-def _check_parameters(template: Any, rows: GroupedRows) -> None:
-    """Let the estimator's own fit check them, on the smallest table that it takes."""
-    y = np.zeros(1)
-    if is_classifier(template):
-        y = rows.y[[0, (rows.y != rows.y[0]).argmax()]]
-    elif rows.y is not None:
-        y = np.zeros((1, *rows.y.shape[1:]))
-    fresh(template).fit(np.eye(len(y), rows.X.shape[1]), y)
 
 
 def fit_model(model: Any, method: str, X: Any, y: Any, weights: Doubles | None) -> Any:

@@ -98,7 +98,9 @@ class KernelRidgeSearch(TunedModel[KernelExpansion], RidgeModel):
                 if settings.has_stopped():
                     raise Stopped
                 record = ridge_expansion(kernel, points, solution, loss)
-                report = report_on(solution, settings, self._stronger_penalty)
+                report = report_on(
+                    solution.n_iter, solution.residual, settings, self._stronger_penalty
+                )
                 model = self._candidate(record, report, alpha=alphas[a], gamma=grid.entries[g])
                 scores[a, g, folds[place]] = search.score(model, folds[place])
                 solved[a, g, folds[place]] = True

@@ -15,6 +15,7 @@ from mlfast._solvers.least_squares.direct import LeastSquares, solve_rows
 from mlfast._solvers.least_squares.leave_one_out import leave_one_out
 from mlfast._solvers.least_squares.tall import solve_moments
 from mlfast._solvers.moments.covariance import require_finite_table
+from mlfast._solvers.small.linear import leave_one_out_small, solve_small
 from mlfast._validation import IN_PLACE, check_flag, check_option, check_vector
 
 
@@ -41,7 +42,8 @@ class RidgeSearch(CrossValidated[LinearFunction], LinearModel):
         self.alpha_, self.best_score_ = alphas[best], scores[best, range(len(best))]
         if len(best) == 1:
             self.alpha_, self.best_score_ = float(self.alpha_[0]), float(self.best_score_[0])
-        solution, _ = solve_rows(table, LeastSquares(intercept, self.alpha_))
+        problem = LeastSquares(intercept, self.alpha_)
+        solution, _ = solve_small(table, problem) or solve_rows(table, problem)
         self._keep_solution(solution, table.y.ndim == 1)
 
     @classmethod
@@ -70,11 +72,12 @@ class RidgeSearch(CrossValidated[LinearFunction], LinearModel):
     ) -> tuple[Doubles, Doubles]:
         """Return what ranks the alphas, and their scores: one column, or one for each target."""
         scorer, y, weights = check_scorer(self.scoring), table.y, table.weights
-        count = table.n_rows if weights is None else np.count_nonzero(weights)
+        count = table.n_weighted
         if count < 2:  # with nothing to score, the first alpha stands
             return np.zeros((len(alphas), 1)), np.full((len(alphas), 1), np.nan)
         keep = self.store_cv_results or scorer is not None
-        squares, unit, errors = leave_one_out(table, intercept, alphas, keep)
+        problem = table, intercept, alphas, keep
+        squares, unit, errors = leave_one_out_small(*problem) or leave_one_out(*problem)
         if errors is not None:
             errors = errors.T.reshape(*y.shape, len(alphas))
             shares = 1 if weights is None else weights.reshape(-1, *[1] * y.ndim)

@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 
 from mlfast._data.rows import values_per_row
+from mlfast._data.table import Table
 from mlfast._data.types import Matrix
 from mlfast._estimator.class_weights import weigh_classes
+from mlfast._estimator.kernel_parameters import KernelChoice
 from mlfast._estimator.search.base import Search, TunedModel
 from mlfast._estimator.search.grids import GammaGrid, centre_outward, check_grid
 from mlfast._estimator.svm import advice_on, bounds_of
-from mlfast._estimator.svm_classifier import SupportVectorClassifier, fit_machine
-from mlfast._kernel.formula import FORMULAS, kernel_named
+from mlfast._estimator.svm_classifier import SupportVectorClassifier, fit_machine, fit_small_classes
+from mlfast._kernel.formula import FORMULAS, Kernel, kernel_named
 from mlfast._model.pairwise import PairwiseMachine
 from mlfast._runtime.budget import budget
 from mlfast._runtime.pool import parallel_map
@@ -35,7 +37,8 @@ class SupportVectorSearch(TunedModel[PairwiseMachine], SupportVectorClassifier):
         kernel_named(self.kernel, FORMULAS)
         settings = self._settings()
         Cs = check_grid(self.Cs, "Cs", SMALLEST_C, LARGEST_C)
-        X, weights = self._check_rows(given, sample_weight)
+        X, given_weights = self._check_rows(given, sample_weight)
+        weights = np.ones(X.shape[0]) if given_weights is None else given_weights
         labels, codes = self._check_labels(y, X.shape[0])
         classes = weigh_classes(self.class_weight, labels, codes, weights)
         whole = classes.with_factors(codes, weights)
@@ -43,7 +46,6 @@ class SupportVectorSearch(TunedModel[PairwiseMachine], SupportVectorClassifier):
         grid = GammaGrid(self.gammas, partial(self._kernel_with, X, threads=settings.threads), used)
         targets = classes.renumber(codes).astype(float)
         rows = TrainingSet(X, targets, used, grid.kernels[0], settings.threads)
-        given_weights = None if sample_weight is None else weights
         costs = None
         if self.class_weight is not None:  # or the search would choose the C that undoes them
             costs = whole / np.where(weights > 0, weights, 1) * (weights.sum() / whole.sum())
@@ -93,9 +95,13 @@ class SupportVectorSearch(TunedModel[PairwiseMachine], SupportVectorClassifier):
             if timed and search.stopped and stage == 0:
                 scores[:] = np.nan  # the small values of C on the way to the centre prove nothing
         search.record("C", Cs, grid, scores)
-        trainer = Trainer(rows, grid.named(self.best_params_["gamma"]), settings.threads)
-        bounds = bounds_of(self.best_params_["C"], whole)
-        fit = fit_machine(trainer, classes, codes, weights, bounds, settings, seed)
+        kernel, C = grid.named(self.best_params_["gamma"]), self.best_params_["C"]
+        table = Table(X, targets, used, settings.threads)
+        choice = KernelChoice[Kernel](kernel)
+        fit = fit_small_classes(table, choice, classes, C, settings) if seed is None else None
+        if fit is None:
+            trainer = Trainer(rows, kernel, settings.threads)
+            fit = fit_machine(trainer, classes, codes, weights, bounds_of(C, whole), settings, seed)
         advice = search.advice or advice_on(failed + fit.duals, settings)
         self._finish(fit.record, fit.report._replace(advice=advice))
 

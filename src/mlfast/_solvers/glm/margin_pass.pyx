@@ -28,12 +28,6 @@ cdef enum:  # the totals, after the fields of `Totals`
     SLACK
     CURVATURE
 
-cdef enum Task:
-    EVALUATE
-    HESSIAN_PRODUCT
-    HESSIAN_DIAGONAL
-    DUAL_POINT
-
 
 cdef class MarginPass(StandardRows):
     """The Hessian has `blocks` blocks: none, one for the mean over the scores, or one for a pair.
@@ -43,27 +37,30 @@ cdef class MarginPass(StandardRows):
     Afterwards `extra` holds the factors by which the pass combined the rows.
     """
 
-    cdef Loss loss
-    cdef Task task
-    cdef double threshold
-    cdef bint hessian, remember, has_extra
-    cdef double[::1] memory
-    cdef double[:, ::1] theta, step, workspace, extra, extra_moves
-
     def __cinit__(
         self, Table table not None, centre, scale, Loss loss not None, Py_ssize_t blocks,
         bint remember,
     ):
         cdef Py_ssize_t k = loss.scores
+        cdef double[:, ::1] vectors
         if blocks not in (0, 1, k * (k - 1) // 2):
             raise ValueError("The scores and the blocks do not match.")
         self.prepare(table, centre, scale, k, blocks, LOSS_WORK * k + PAIR_WORK * blocks)
         self.loss = loss
         self.workspace = scratch(self.threads, 2 * loss.tile_size + k * TILE_ROWS)
-        self.theta = zeros(k, self.stride)
-        self.step = zeros(k, self.stride)
+        vectors = zeros(2 * k, self.stride)
+        self.theta = vectors[:k]
+        self.step = self.extra = self.extra_moves = vectors[k:]
         if remember:
             self.keep_curvatures()
+
+    cdef int differentiate(self) except -1 nogil:
+        """Leave the loss at `theta`, its gradient and its whole Hessian in the first part's sums."""
+        self.task = EVALUATE
+        self.hessian = True
+        self.threshold = 0
+        self.used = self.part_size
+        return self.run()
 
     cdef void add_tile(
         self, Py_ssize_t first, Py_ssize_t count, Py_ssize_t part, Py_ssize_t band, int slot

@@ -21,7 +21,10 @@ cdef class StandardRows(Pass):
     cdef int prepare(
         self, Table table, centre, scale, Py_ssize_t scores, Py_ssize_t blocks, double row_work
     ) except -1:
-        """`row_work` counts a row's multiply-adds beyond those on its features."""
+        """`row_work` counts a row's multiply-adds beyond those on its features.
+
+        With None for `centre`, the caller fills that and the scale in.
+        """
         cdef Py_ssize_t n = table.n_features
         if table.n_targets > 1:
             raise ValueError("The table has more than one target.")
@@ -37,13 +40,13 @@ cdef class StandardRows(Pass):
         self.tiles = scratch(self.threads, 2 * padded(self.tile_rows) * self.stride)
         self.spare = scratch(self.threads, self.stride)
         frame = zeros(3, self.stride)
-        np.asarray(frame)[:2, :n] = centre, scale
+        if centre is not None:
+            np.asarray(frame)[:2, :n] = centre, scale
         self.centre, self.scale, self.ones = frame[0], frame[1], frame[2]
         self.ones[n] = 1
         self.in_place = (
             n > 0 and not table.sparse and not table.single and table.X64.strides[0] > 0
-            and table.X64.strides[1] == sizeof(double)
-            and (not table.weighted or table.weights.min() * table.weight_scale > 0))
+            and table.X64.strides[1] == sizeof(double))
         return 0
 
     cdef Py_ssize_t block_start(self, Py_ssize_t block) noexcept nogil:
@@ -63,12 +66,16 @@ cdef class StandardRows(Pass):
             for i in range(self.used):
                 self.sums[part, i] = 0
         # Whole vectors pass the end of a row, so the table's last rows are copied.
-        if self.in_place and first + count + PADDING <= self.table.n_rows:
+        cdef bint in_place = (self.in_place and self.table.selected == NULL
+                              and first + count + PADDING <= self.table.n_rows)
+        if in_place:
+            for i in range(count):
+                weights[i] = row_weight(self.table, first + i)
+                in_place &= weights[i] > 0
+        if in_place:
             rows.values = <double*>&self.table.X64[first, 0]
             rows.stride = self.table.X64.strides[0] // <Py_ssize_t>sizeof(double)
             self.table.copy_rows(first, count, n, end, codes, 1, 0)
-            for i in range(count):
-                weights[i] = row_weight(self.table, first + i)
         else:
             count = self.table.load(first, count, 0, end, tile.values, self.stride, 1, weights)
             for i in range(count):

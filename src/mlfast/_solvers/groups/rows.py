@@ -1,5 +1,6 @@
 """A table whose rows are in numbered groups, in any order."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -7,7 +8,11 @@ from typing import Any, Self
 import numpy as np
 
 from mlfast._data.types import Doubles, Indices
+from mlfast._runtime.pool import parallel_map
 from mlfast._solvers.groups.counting import counting_sort
+
+# Enough runs that the threads finish together, each with enough rows to hide Python's part.
+RUNS_PER_THREAD, RUN_ROWS = 8, 2048
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,15 @@ class GroupedRows:
 
     def members(self, group: int) -> Indices:
         return self.order[self.starts[group] : self.starts[group + 1]]
+
+    def in_runs(self, function: Callable[[Indices], None], threads: int) -> None:
+        """Call `function` on runs of the groups that have rows, side by side."""
+        groups = np.flatnonzero(self.sizes)
+        runs = (
+            1 if threads == 1 else min(RUNS_PER_THREAD * threads, len(self.order) // RUN_ROWS + 1)
+        )
+        edges = self.starts[groups].searchsorted(np.arange(1, runs) * len(self.order) // runs)
+        parallel_map(function, [run for run in np.split(groups, edges) if len(run)], threads)
 
     def take(self, rows: Indices) -> Self:
         X, y, weights = (take(part, rows) for part in (self.X, self.y, self.weights))

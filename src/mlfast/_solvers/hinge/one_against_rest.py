@@ -5,13 +5,13 @@ coordinate descent is tried first.
 """
 
 import math
+from collections.abc import Sequence
 from functools import cache, partial
 
 import numpy as np
 
 from mlfast._data.finite import require_finite
 from mlfast._data.table import Table
-from mlfast._data.types import Doubles
 from mlfast._loss.losses import SquaredHinge
 from mlfast._optim.control import Control
 from mlfast._runtime.pool import parallel_map
@@ -30,11 +30,24 @@ from mlfast._solvers.hinge.problem import HingeProblem
 from mlfast._solvers.hinge.support_vectors import LinearMachine
 
 
+def stack_fits(fits: list[Fitted]) -> Fitted:
+    """Return the fit that has the scores of all these."""
+    suspects = [fit.extreme_column for fit in fits if fit.extreme_column is not None]
+    return Fitted(
+        coef=np.vstack([fit.coef for fit in fits]),
+        intercept=np.hstack([fit.intercept for fit in fits]),
+        n_iter=max(fit.n_iter for fit in fits),
+        residual=max(fit.residual for fit in fits),
+        converged=all(fit.converged for fit in fits),
+        extreme_column=suspects[0] if suspects else None,
+    )
+
+
 class OneAgainstRest:
-    """As in LIBLINEAR, a class's factor weighs its rows only in its own machine, of several."""
+    """The machines of a table whose target holds the codes of so many `classes`."""
 
     def __init__(
-        self, table: Table, factors: Doubles, objective: Objective, squared: bool, control: Control
+        self, table: Table, classes: int, objective: Objective, squared: bool, control: Control
     ) -> None:
         self.passes, _ = plan_passes(table.n_rows, table.n_features, table.n_values, SquaredHinge())
         self.survey = cache(partial(finite_survey, table))
@@ -46,21 +59,13 @@ class OneAgainstRest:
         if not (self.by_newton or table.weights is None or table.weights.all()):
             used = np.flatnonzero(table.weights)
             table = Table(table.X[used], table.y[used], table.weights[used], table.threads)
-        self.table, self.factors, self.objective = table, factors, objective
+        self.table, self.classes, self.objective = table, classes, objective
         self.squared, self.control = squared, control
 
-    def fit(self) -> Fitted:
-        classes = range(len(self.factors)) if len(self.factors) > 2 else [1]
-        fits = parallel_map(self._fit_class, classes, self.control.threads)
-        converged = all(fit.converged for fit in fits)
-        return Fitted(
-            coef=np.vstack([fit.coef for fit in fits]),
-            intercept=np.hstack([fit.intercept for fit in fits]),
-            n_iter=max(fit.n_iter for fit in fits),
-            residual=max(fit.residual for fit in fits),
-            converged=converged,
-            extreme_column=None if converged else self._extreme_column(),
-        )
+    def fit(self, positives: Sequence[int]) -> Fitted:
+        """Separate each of these classes from all the others."""
+        fit = stack_fits(parallel_map(self._fit_class, positives, self.control.threads))
+        return fit if fit.converged else fit._replace(extreme_column=self._extreme_column())
 
     def _extreme_column(self) -> int | None:
         if self.control.has_stopped():  # there is no time to look
@@ -69,15 +74,9 @@ class OneAgainstRest:
         return scaling.extreme_column()
 
     def _fit_class(self, positive: int) -> Fitted:
-        table = self.table
-        own, others = self.factors[positive], self.factors[0] if len(self.factors) == 2 else 1
-        if own != 1 or others != 1:
-            weights = np.where(table.y == positive, own, others)
-            weights = weights if table.weights is None else weights * table.weights
-            table = Table(table.X, table.y, weights, table.threads)
         solve = partial(self._solve, positive)
-        control = sure_of_first_step(self.control, table, self.passes, len(self.factors))
-        return fit_or_draft(solve, solve, table, control, positive)
+        control = sure_of_first_step(self.control, self.table, self.passes, self.classes)
+        return fit_or_draft(solve, solve, self.table, control, positive)
 
     def _solve(self, positive: int, table: Table, control: Control) -> Fitted:
         if self.by_newton:

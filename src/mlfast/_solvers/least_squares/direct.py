@@ -19,7 +19,6 @@ from mlfast._solvers.least_squares.summary import (
 from mlfast._solvers.least_squares.tall import solve_moments, solve_table
 from mlfast._solvers.least_squares.wide import solve_wide
 from mlfast._solvers.moments.covariance import Moments, measure
-from mlfast._solvers.moments.moment_pass import count_rows
 from mlfast._solvers.moments.sparse_moments import measure_sparse
 from mlfast._solvers.moments.standard_form import LinearSolution
 
@@ -48,8 +47,8 @@ def solve_directly(
     solution, moments = solve_rows(table, problem)
     n = table.n_features
     if moments is None:
-        if not (table.sparse and n < count_rows(table) and n <= MAX_SPARSE_MOMENTS):
-            return solution, RowCount(count_rows(table))
+        if not (table.sparse and n < table.n_weighted and n <= MAX_SPARSE_MOMENTS):
+            return solution, RowCount(table.n_weighted)
         moments = measure_sparse(table)
     return solution, without_rows(moments, n, heaviest_weight(table))
 

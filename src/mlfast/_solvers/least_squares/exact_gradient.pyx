@@ -6,6 +6,8 @@ the end.
 
 import numpy as np
 
+from libc.string cimport memset
+
 from mlfast._data.table cimport Pass, Table, padded
 from mlfast._runtime.memory cimport spaced, zeros
 from mlfast._runtime.simd.micro_linear cimport Hypothesis, RowTile
@@ -18,15 +20,32 @@ cdef enum:
 cdef class ExactGradientPass(Pass):
     """A part's row of `sums` holds pairs, high and low. A slot holds a transposed tile."""
 
-    cdef const double[::1] scale, centre
-    cdef const double[:, ::1] theta
-    cdef double[:, ::1] sums, slots
-    cdef Py_ssize_t slot_rows
+    def __cinit__(self, Table table not None):
+        cdef Py_ssize_t n = table.n_features, k = table.n_targets
+        self.plan(table, TILE_ROWS, <double>PAIR_WORK * n * k, padded(2 * k * (n + 1)), 4, 1)
+        self.theta = zeros(k, n + 1)
+        self.sums = zeros(self.parts, self.part_size)
+        self.slot_rows = spaced(n + k, TILE_ROWS * sizeof(double), self.threads)
+        self.slots = zeros(self.threads * self.slot_rows, TILE_ROWS)
+
+    cdef int add_up(self, const double* scale, const double* centre) except -1 nogil:
+        """Sum at `theta`, as `exact_descent_direction` describes."""
+        self.scale = scale
+        self.centre = centre
+        self.cut()
+        memset(&self.sums[0, 0], 0, self.parts * self.part_size * sizeof(double))
+        return self.run()
+
+    cdef double total(self, Py_ssize_t target, Py_ssize_t unknown) noexcept nogil:
+        """Return the sum for an entry of `theta`. That of the intercept is stored last."""
+        cdef Py_ssize_t width = self.table.n_features + 1
+        cdef Py_ssize_t pair = 2 * (target * width + (unknown or width) - 1)
+        return (self.sums[0, pair] + self.sums[0, pair + 1]) / self.table.weight_scale
 
     cdef void add_tile(
         self, Py_ssize_t first, Py_ssize_t count, Py_ssize_t part, Py_ssize_t band, int slot
     ) noexcept nogil:
-        cdef Py_ssize_t n = self.table.n_features, width = len(self.scale), i, j
+        cdef Py_ssize_t n = self.table.n_features, width = n + self.table.n_targets, i, j
         cdef Py_ssize_t top = slot * self.slot_rows
         cdef double weights[TILE_ROWS]
         cdef double spare[2 * TILE_ROWS]
@@ -67,13 +86,14 @@ def exact_descent_direction(
     cdef Py_ssize_t n = table.n_features, k = table.n_targets
     if not scale.shape[0] == centre.shape[0] == n + k or (len(theta), theta.shape[1]) != (k, n + 1):
         raise ValueError("scale, centre and theta do not match the table.")
-    cdef ExactGradientPass work = ExactGradientPass()
-    work.scale, work.centre, work.theta = scale, centre, theta
-    work.plan(table, TILE_ROWS, <double>PAIR_WORK * n * k, padded(2 * k * (n + 1)), 4, 1)
-    work.sums = zeros(work.parts, work.part_size)
-    work.slot_rows = spaced(n + k, TILE_ROWS * sizeof(double), work.threads)
-    work.slots = zeros(work.threads * work.slot_rows, TILE_ROWS)
+    cdef ExactGradientPass work = ExactGradientPass(table)
+    result = np.empty((k, n + 1))
+    cdef double[:, ::1] out = result
+    cdef Py_ssize_t target, j
+    work.theta[:, :] = theta
     with nogil:
-        work.run()
-    pairs = np.asarray(work.sums[0, : 2 * k * (n + 1)]).reshape(k, n + 1, 2)
-    return pairs.sum(axis=2).take(np.arange(-1, n), axis=1) / table.weight_scale
+        work.add_up(&scale[0], &centre[0])
+        for target in range(k):
+            for j in range(n + 1):
+                out[target, j] = work.total(target, j)
+    return result

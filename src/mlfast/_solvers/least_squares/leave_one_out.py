@@ -22,7 +22,6 @@ from mlfast._runtime.blas import blas_call
 from mlfast._runtime.pool import parallel_map
 from mlfast._solvers.least_squares.row_space_errors import errors_by_elimination, row_space_errors
 from mlfast._solvers.moments.covariance import Moments, measure, require_finite_table
-from mlfast._solvers.moments.moment_pass import count_rows
 from mlfast._solvers.moments.normal_equations import NormalEquations
 from mlfast._solvers.moments.standard_form import StandardForm
 
@@ -45,7 +44,7 @@ def leave_one_out(
     table: Table, intercept: bool, alphas: Doubles, keep: bool
 ) -> tuple[Doubles, Doubles, Doubles | None]:
     """Return Σ w (error / unit)² by alpha and target, each target's unit, and any kept errors."""
-    m, n = count_rows(table), table.n_features
+    m, n = table.n_weighted, table.n_features
     if min(m, n) > MAX_SIZE:
         raise ValueError(f"X is too large, at {m:,} × {n:,}, to leave out each row: pass cv=5.")
     kept = np.zeros((len(alphas), table.n_targets, table.n_rows)) if keep else None

@@ -7,12 +7,13 @@ distance between the two means. So no large sum is ever subtracted from another.
 import numpy as np
 
 from libc.math cimport isfinite, sqrt
+from libc.string cimport memset
 
 from mlfast._data.table cimport (
     SHARED_SIZE, VALUE_WORK, Pass, Table, row_start, row_stride, row_weight, safe_unit,
     stored_column, stored_value)
 from mlfast._runtime.memory cimport spaced, zeros
-from mlfast._runtime.pool cimport parallel_for_with_gil
+from mlfast._runtime.pool cimport parallel_for
 from mlfast._runtime.simd.micro_linear cimport PADDING, RowTile
 
 cdef enum:
@@ -36,10 +37,6 @@ cdef enum:  # the rows of `slots`, before the threads' own
 cdef class MomentPass(Pass):
     """A band sums some columns of the upper triangle, for which it loads those before them too."""
 
-    cdef bint rooted
-    cdef Py_ssize_t width, stride, part_rows, slot_rows
-    cdef double[:, ::1] sums, slots, result
-
     def __cinit__(self, Table table not None, bint rooted):
         cdef Py_ssize_t p = table.n_features + table.n_targets
         self.rooted, self.width, self.stride = rooted, p, row_stride(p)
@@ -49,14 +46,15 @@ cdef class MomentPass(Pass):
         self.part_rows = self.stride + BAND_ROWS * self.bands
         self.slot_rows = spaced(self.tile_rows + 2, self.stride * sizeof(double), self.threads)
         self.slots = zeros(SHARED_ROWS + self.threads * self.slot_rows, self.stride)
+        self.sums = zeros(self.parts * self.part_rows, self.stride)
 
-    cdef inline Py_ssize_t edge(self, Py_ssize_t band) noexcept nogil:
+    cdef Py_ssize_t edge(self, Py_ssize_t band) noexcept nogil:
         """Return a band's first column. The bands have equal shares of the triangle."""
         if band == self.bands:
             return self.width
         return <Py_ssize_t>(self.width * sqrt(band / <double>self.bands)) // PADDING * PADDING
 
-    cdef inline Py_ssize_t state(self, Py_ssize_t part, Py_ssize_t band) noexcept nogil:
+    cdef Py_ssize_t state(self, Py_ssize_t part, Py_ssize_t band) noexcept nogil:
         return part * self.part_rows + self.stride + band * BAND_ROWS
 
     cdef void absorb(self, RowTile* tile, Py_ssize_t part, Py_ssize_t left) noexcept nogil:
@@ -122,32 +120,65 @@ cdef class MomentPass(Pass):
                 tile.count = min(TILE_ROWS, self.width - i)
                 self.absorb(&tile, part, 0)
 
-    cdef int sum_in(self, double[:] unit) except -1:
-        """Leave the table's sums in the first part, with each column divided by its unit."""
+    cdef int sum_in(self, const double* unit, const MomentFields* earlier) except -1 nogil:
+        """Sum the table, with each column divided by its unit, on top of any earlier moments."""
         cdef Py_ssize_t j
-        self.sums = zeros(self.parts * self.part_rows, self.stride)
-        with nogil:
-            self.table.copy_rows(
-                self.table.heaviest_row, 1, 0, self.width, &self.slots[ORIGIN, 0], 0, 1)
-            for j in range(self.width):
-                self.slots[SCALE, j] = 1 / unit[j]
-                self.slots[ORIGIN, j] *= self.slots[SCALE, j]
-            return self.run()
+        self.cut()
+        if self.has_run:
+            memset(&self.sums[0, 0], 0, self.parts * self.part_rows * self.stride * sizeof(double))
+        self.has_run = True
+        self.table.copy_rows(
+            self.table.heaviest_row, 1, 0, self.width, &self.slots[ORIGIN, 0], 0, 1)
+        for j in range(self.width):
+            self.slots[SCALE, j] = 1 / unit[j]
+            self.slots[ORIGIN, j] *= self.slots[SCALE, j]
+        if earlier != NULL:
+            self.resume(earlier)
+        return self.run()
 
-    cdef void write(self, Py_ssize_t task) noexcept nogil:
-        """Write some columns of the result's upper triangle, and their mirror image."""
+    cdef void resume(self, const MomentFields* earlier) noexcept nogil:
+        """Start the first part of a rooted pass from rooted moments in the same units."""
+        cdef Py_ssize_t state = self.state(0, 0), i, j
+        cdef double weight = earlier.weight[0] * self.table.weight_scale
+        self.sums[state + WEIGHT, 0] = weight
+        for i in range(self.width):
+            self.slots[ORIGIN, i] = earlier.origin[i]
+            self.sums[state + MEAN, i] = earlier.offset[i]
+            for j in range(i, self.width):
+                self.sums[i, j] = sqrt(weight) * earlier.matrix[i * self.width + j]
+
+    cdef double peak(self, Py_ssize_t column) noexcept nogil:
+        """Return a column's largest magnitude."""
+        return self.sums[self.state(0, self.bands - 1) + PEAK, column]
+
+    cdef bint write_mean(self) noexcept nogil:
+        """Write the result's weight and mean. Return whether they are finite."""
+        cdef Py_ssize_t total = self.state(0, self.bands - 1), j
+        cdef bint finite = True
+        self.result.weight[0] = self.sums[total + WEIGHT, 0] / self.table.weight_scale
+        for j in range(self.width):
+            # The sums were taken about a row, which must not outlive the pass.
+            self.result.origin[j] = self.slots[ORIGIN, j] + self.sums[total + MEAN, j]
+            self.result.offset[j] = (
+                (self.slots[ORIGIN, j] - self.result.origin[j]) + self.sums[total + MEAN, j])
+            finite &= isfinite(self.result.offset[j])
+        return finite
+
+    cdef void write_matrix(self, Py_ssize_t left, Py_ssize_t right) noexcept nogil:
+        """Write some columns of the result's upper triangle, and the rows that mirror them."""
         cdef Py_ssize_t p = self.width, i, j
         cdef double weight = self.sums[self.state(0, self.bands - 1) + WEIGHT, 0]
-        cdef double divisor = sqrt(weight) if self.rooted else weight
-        for i in range(min((task + 1) * BAND_COLUMNS, p)):
-            for j in range(max(task * BAND_COLUMNS, i), min((task + 1) * BAND_COLUMNS, p)):
-                self.result[i, j] = self.sums[i, j] / divisor
-                if not self.rooted:
-                    self.result[j, i] = self.result[i, j]
+        cdef double divisor = sqrt(weight) if self.rooted else weight, value
+        for i in range(right):
+            for j in range(max(left, i), right):
+                value = self.sums[i, j] / divisor
+                self.result.matrix[j * p + i] = 0 if self.rooted else value
+                self.result.matrix[i * p + j] = value
 
 
 cdef void write_columns(void* work, Py_ssize_t task, int slot) noexcept nogil:
-    (<MomentPass>work).write(task)
+    (<MomentPass>work).write_matrix(
+        task * BAND_COLUMNS, min((task + 1) * BAND_COLUMNS, (<MomentPass>work).width))
 
 
 def sum_sparse_products(Table table not None):
@@ -171,34 +202,26 @@ def sum_sparse_products(Table table not None):
     return np.divide(sums, total), np.divide(products, total)
 
 
-cpdef Py_ssize_t count_rows(Table table) except -1:
-    """Return how many rows have any weight."""
-    return table.n_rows if table.weights is None else np.count_nonzero(table.weights)
-
-
 def sum_moments(Table table not None, bint rooted):
     """Return the fields of `Moments`, or None if the table holds NaN or inf."""
     cdef MomentPass work = MomentPass(table, rooted)
-    cdef Py_ssize_t p = work.width, total = work.state(0, work.bands - 1), j
-    fields = np.zeros((p + 3, p))  # the matrix, and then the unit, the origin and the offset
+    cdef Py_ssize_t p = work.width, j
+    fields = np.empty((p + 3, p))  # the matrix, and then the unit, the origin and the offset
     cdef double[:, ::1] out = fields
+    cdef double weight
     cdef bint extreme = False
-    work.result = out
+    work.result = MomentFields(&weight, &out[p + 1, 0], &out[p + 2, 0], &out[0, 0])
     out[p, :] = 1
-    work.sum_in(out[p])
-    for j in range(p):
-        out[p, j] = safe_unit(work.sums[total + PEAK, j])
-        extreme |= out[p, j] != 1
-    if extreme:
-        work.sum_in(out[p])
-    for j in range(p):
-        # The sums were taken about a row, which must not outlive the pass.
-        out[p + 1, j] = work.slots[ORIGIN, j] + work.sums[total + MEAN, j]
-        out[p + 2, j] = (work.slots[ORIGIN, j] - out[p + 1, j]) + work.sums[total + MEAN, j]
-        if not isfinite(out[p + 2, j]):
-            return None
-    parallel_for_with_gil(write_columns, <void*>work, (p - 1) // BAND_COLUMNS + 1,
-                          table.threads if p * p > SHARED_SIZE else 1)
-    weight = work.sums[total + WEIGHT, 0] / table.weight_scale
-    count = float(count_rows(table))
+    with nogil:
+        work.sum_in(&out[p, 0], NULL)
+        for j in range(p):
+            out[p, j] = safe_unit(work.peak(j))
+            extreme |= out[p, j] != 1
+        if extreme:
+            work.sum_in(&out[p, 0], NULL)
+        parallel_for(write_columns, <void*>work, (p - 1) // BAND_COLUMNS + 1,
+                     table.threads if p * p > SHARED_SIZE else 1)
+    if not work.write_mean():
+        return None
+    count = float(table.n_weighted)
     return weight, fields[p], fields[p + 1], fields[p + 2], fields[:p], rooted, count

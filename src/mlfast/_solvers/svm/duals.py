@@ -18,6 +18,7 @@ from mlfast._linalg.hypothesis import hypothesis
 from mlfast._runtime.pool import parallel_map
 from mlfast._solvers.svm.machine import Machine, SupportVectors
 from mlfast._solvers.svm.pairs import members_by_class, pose_pair
+from mlfast._solvers.svm.posing import one_class_start, target_frame
 from mlfast._solvers.svm.problem import Dual, DualSettings, Problem
 from mlfast._solvers.svm.solver import WIDEST_BLOCK, prepare, solve
 from mlfast._solvers.svm.stopping import best_so_far, judge, make_drafts
@@ -25,8 +26,6 @@ from mlfast._solvers.svm.training_set import Trainer
 
 # As a share of the support vectors. Around this, the two ways to start take about as long.
 FEW_FREE = 0.25
-# As a share of the spread of y. Times the default tol, it is still far above the rounding of y.
-FINEST_SCALE = 1e-6
 # The most that a float64 kernel entry differs between a fit and a prediction, as a share of the
 # largest: each is within 1e-12 of the truth.
 ENTRY_ERRORS = 2e-12
@@ -119,11 +118,9 @@ def fit_regression(
     """Fit y, with no loss on errors up to `epsilon`. `bounds` is C times each row's weight."""
     totals = trainer.rows.repeats.totals(bounds)
     target = y[trainer.rows.repeats.first]
-    # As Σβ = 0, this moves only the intercept. The median, so that an outlier costs no digits.
-    offset = _quantile(target, 0.5)
+    offset, scale = target_frame(target, totals, epsilon)  # as Σβ = 0, only the intercept moves
     with np.errstate(over="ignore", invalid="ignore"):
         target = target - offset
-        scale = _target_scale(target, _quantile(totals, 0.5), epsilon)
         # The solver is tuned for targets near 1. A power of two brings them there exactly.
         unit = math.ldexp(1, math.frexp(scale * math.sqrt(0.5))[1])
         target, totals = target / unit, totals / unit
@@ -141,36 +138,13 @@ def fit_regression(
     return _single(trainer, result, bounds)
 
 
-def _target_scale(deviations: Doubles, bound: float, epsilon: float) -> float:
-    """Return what a regression's `tol` is a share of. It is in proportion to the units of y.
-
-    That is the standard deviation of y, unless the model works on a finer scale. So with the
-    default C and ε, and y that varies by 1 or more, it is 1, as in LIBSVM.
-    """
-    sizes = abs(deviations[deviations != 0])
-    if not len(sizes) or not math.isfinite(typical := _quantile(sizes, 0.9)):
-        return 1.0
-    # For normal data `typical` is 1.6 deviations. It is the smaller only if outliers set those.
-    spread = typical * min(2.0, float(np.std(deviations / typical)))
-    return max(min(spread, max(bound, 10 * epsilon)), epsilon, FINEST_SCALE * spread)
-
-
-def _quantile(values: Doubles, share: float) -> float:
-    """Return the lower quantile, in a tenth of the time that NumPy's takes on a small array."""
-    place = int(share * (len(values) - 1))
-    return float(np.partition(values, place)[place])
-
-
 def fit_one_class(trainer: Trainer, weights: Doubles, nu: float, settings: DualSettings) -> Fit:
     """Enclose all but at most a share `nu` of the weight."""
     totals = trainer.rows.repeats.totals(weights)
     zeros = np.zeros(len(totals))
-    running = np.cumsum(totals)
-    outside = nu * running[-1]
+    start, outside = one_class_start(totals, nu)
     # The decisions are in proportion to Σβ, so where that is small, tol must be too.
     settings = settings.but(tol=settings.tol * min(outside, 1))
-    remainder = np.maximum(outside - np.r_[0, running[:-1]], 0)
-    start = np.where(running <= outside, totals, np.minimum(remainder, totals))
     problem = Problem(trainer.places, zeros, zeros, totals)
     result = solve(trainer.matrix, problem, settings, start)
     # A row's decision is the intercept less its residual. The rows on the margin would take the

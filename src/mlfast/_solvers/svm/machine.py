@@ -5,19 +5,21 @@ The layout is LIBSVM's (Chang and Lin, 2011), which separates many classes one a
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import cached_property
-from itertools import pairwise
+from collections.abc import Callable, Sequence
+from functools import cached_property, lru_cache
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from mlfast._data.finite import is_finite
 from mlfast._data.rows import as_dense
 from mlfast._data.types import Doubles, Indices, Matrix
 from mlfast._kernel.formula import Formula, Kernel, UserFunction
-from mlfast._kernel.operator import SINGLE_ROWS, Expansion, KernelOperator
-from mlfast._kernel.tiles.planning import DOUBLE, SINGLE, Precision
+from mlfast._kernel.operator import SINGLE_ROWS, Expansion
+from mlfast._kernel.sums import KernelSums
+from mlfast._kernel.tiles.planning import SINGLE
 from mlfast._linalg.multiply import multiply
 
 Reduction: TypeAlias = Callable[[Doubles], NDArray[Any]]
@@ -47,6 +49,7 @@ class SupportVectors(NamedTuple):
     coef: Matrix | None  # the primal weights, for the linear kernel
 
 
+@lru_cache(maxsize=16)
 def pair_columns(classes: int) -> tuple[Indices, Indices]:
     """Return where the two halves of each pair's decision lie, among the groups' sums in a row."""
     first, second = np.triu_indices(classes, 1)
@@ -61,15 +64,14 @@ class Machine:
         self.kernel = kernel
         self._solution = solution
         self.classes = len(solution.dual) + 1
-        ends = np.cumsum(solution.counts) if self.classes > 2 else [len(solution.support)]
+        ends = accumulate(solution.counts.tolist()) if self.classes > 2 else [len(solution.support)]
         self._groups = [slice(*bounds) for bounds in pairwise([0, *ends])]
-        self._weights = [np.ascontiguousarray(solution.dual[:, group].T) for group in self._groups]
-        self._operators = [
-            KernelOperator(kernel, solution.vectors[group], 1)
-            for group in self._groups
+        self._weights = [solution.dual[:, group].T.copy() for group in self._groups]
+        self._exact = [
+            KernelSums(kernel, solution.vectors[group], weights, 1)
+            for group, weights in zip(self._groups, self._weights, strict=True)
             if isinstance(kernel, Formula) and not kernel.is_linear
         ]
-        self._exact = self._expansions(DOUBLE)
 
     def decide(
         self,
@@ -91,23 +93,19 @@ class Machine:
         z += self._solution.intercepts
         if single and len(unsettled := np.flatnonzero(~(abs(z) > errors).all(axis=1))):
             z[unsettled] = self.decide(X[unsettled], threads)
-        if not self.kernel.is_radial and not np.isfinite(z).all():
+        if not self.kernel.is_radial and not is_finite(z):
             raise ValueError("The kernel overflows on X: its values are too large for this model.")
         return z if reduce is None else reduce(z)
 
     def _float32_pays(self, rows: int) -> bool:
         if rows < SINGLE_ROWS or not self.kernel.is_radial:
             return False
-        return any(operator.single_pays(rows) for operator in self._operators)
-
-    def _expansions(self, precision: Precision) -> list[Expansion]:
-        pairs = zip(self._operators, self._weights, strict=False)
-        return [operator.expansion(weights, 1, precision) for operator, weights in pairs]
+        return any(sums.operator.single_pays(rows) for sums in self._exact)
 
     @cached_property
     def _in_float32(self) -> tuple[list[Expansion], Doubles]:
         """The expansions, or none if they would settle too little, and each decision's error."""
-        single = self._expansions(SINGLE)
+        single = [sums.operator.expansion(sums.weights, 1, SINGLE) for sums in self._exact]
         totals = self._by_pair([abs(weights).sum(axis=0)[None] for weights in self._weights])
         errors = min(max(expansion.error() for expansion in single), 1e100) * totals[0]
         return single if errors.sum() < SINGLE_ERROR else [], errors
@@ -119,7 +117,9 @@ class Machine:
         is_dense = coef.shape[0] * coef.shape[1] <= DENSE_GROWTH * coef.size
         return as_dense(coef).T if is_dense else coef.T.tocsr()
 
-    def _sums(self, X: Matrix, expansions: list[Expansion], threads: int) -> Doubles:
+    def _sums(
+        self, X: Matrix, expansions: Sequence[Expansion | KernelSums], threads: int
+    ) -> Doubles:
         solution = self._solution
         if expansions:
             sums = [expansion.dot(X, threads) for expansion in expansions]

@@ -5,21 +5,20 @@ The columns of z are the pairs (0, 1), (0, 2), … (1, 2), …, and a positive o
 
 import math
 from collections.abc import Iterator
+from functools import lru_cache
 
 import numpy as np
 
-from mlfast._data.types import Doubles
+from mlfast._data.types import Doubles, Indices
 
 
-def votes(z: Doubles) -> Doubles:
+def votes(z: Doubles) -> Indices:
     """Count the pairs that each class wins."""
     classes = _class_count(z)
-    won = np.zeros((classes, len(z)))
-    for i, against_later in _by_first_class(z):
-        wins = against_later > 0
-        won[i] += wins.sum(axis=0)
-        won[i + 1 :] += ~wins
-    return won.T
+    first, second = _pairs(classes)
+    winners = np.where(z > 0, first, second)
+    winners += np.arange(0, len(z) * classes, classes)[:, None]
+    return np.bincount(winners.ravel(), minlength=len(z) * classes).reshape(len(z), classes)
 
 
 def one_against_rest(z: Doubles) -> Doubles:
@@ -40,6 +39,11 @@ def margins(z: Doubles) -> Doubles:
         np.minimum(worst[i], against_later.min(axis=0), out=worst[i])
         np.minimum(worst[i + 1 :], -against_later, out=worst[i + 1 :])
     return worst.T
+
+
+@lru_cache(maxsize=16)
+def _pairs(classes: int) -> tuple[Indices, Indices]:
+    return np.triu_indices(classes, 1)
 
 
 def _class_count(z: Doubles) -> int:

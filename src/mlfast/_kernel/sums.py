@@ -1,0 +1,35 @@
+"""A fitted model's sums Σ weights[j] k(x, Y[j]), by whichever way suits the number of rows x."""
+
+from functools import cached_property
+
+import numpy as np
+
+from mlfast._data.types import FLOAT64, Doubles, Matrix
+from mlfast._kernel.direct import DirectSums
+from mlfast._kernel.formula import Formula
+from mlfast._kernel.operator import Expansion, KernelOperator
+
+
+class KernelSums:
+    """The operator is prepared only when a call needs it. Any number of threads may share one."""
+
+    def __init__(self, kernel: Formula, Y: Matrix, weights: Doubles, threads: int) -> None:
+        self.kernel, self.Y, self.weights, self._threads = kernel, Y, weights, threads
+        self._direct = DirectSums(kernel, Y, weights) if isinstance(Y, np.ndarray) else None
+
+    @cached_property
+    def operator(self) -> KernelOperator:
+        return KernelOperator(self.kernel, self.Y, self._threads)
+
+    @cached_property
+    def _expansion(self) -> Expansion:
+        return self.operator.expansion(self.weights, self._threads)
+
+    def dot(self, X: Matrix, threads: int) -> Doubles:
+        """Return a column of sums for each column of the weights."""
+        direct = self._direct
+        if direct is not None and isinstance(X, np.ndarray) and 0 < len(X) <= direct.most_rows:
+            sums = direct.dot(np.ascontiguousarray(X, FLOAT64))
+            if sums is not None:
+                return sums
+        return self._expansion.dot(X, threads)

@@ -1,0 +1,3 @@
+from mlfast._data.types import Doubles, Matrix
+
+def linear_scores(X: Matrix, slopes: Doubles, intercept: Doubles | float) -> Doubles: ...

@@ -1,0 +1,29 @@
+"""The linear scores of a few rows, in less time than NumPy takes to hand over the GIL."""
+
+import numpy as np
+
+from mlfast._data.table cimport dot
+from mlfast._runtime.memory cimport address
+
+cdef object contiguous = np.ascontiguousarray, FLOAT64 = np.dtype(float)
+
+
+def linear_scores(X, slopes, intercept):
+    """Return X @ slopes + intercept in float64. No term is skipped, so NaN in X shows."""
+    X = contiguous(X, FLOAT64)
+    coef = contiguous(slopes.T, FLOAT64)
+    intercepts = contiguous(intercept, FLOAT64)
+    cdef tuple shape = X.shape, scored = slopes.shape[1:]
+    cdef Py_ssize_t rows = shape[0], n = shape[1], scores = scored[0] if scored else 1, i, a
+    cdef Py_ssize_t step = intercepts.size > 1
+    if len(slopes) != n or coef.size != n * scores or intercepts.size not in (1, scores):
+        raise ValueError(f"The coefficients and intercepts do not match the {n} features of X.")
+    result = np.empty((rows, *scored))
+    cdef const double* values = <double*>address(X)
+    cdef const double* weights = <double*>address(coef)
+    cdef const double* constants = <double*>address(intercepts)
+    cdef double* out = <double*>address(result)
+    for i in range(rows):
+        for a in range(scores):
+            out[i * scores + a] = dot(values + i * n, weights + a * n, n) + constants[a * step]
+    return result

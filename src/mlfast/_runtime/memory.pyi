@@ -1,0 +1,3 @@
+"""Only other Cython modules call this one."""
+
+class AlignedMatrix: ...

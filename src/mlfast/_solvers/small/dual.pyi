@@ -1,0 +1,6 @@
+"""Only other Cython modules call this one."""
+
+from typing import final
+
+@final
+class SmallDual: ...

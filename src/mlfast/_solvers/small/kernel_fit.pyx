@@ -1,0 +1,107 @@
+"""What the small kernel solvers share: their rows in float64, and the kernel for those rows."""
+
+import numpy as np
+
+from libc.math cimport fabs, isfinite, pow, sqrt
+
+from mlfast._data.outliers import FAR
+from mlfast._kernel.direct import LARGEST_GAMMA, has_ordinary_gamma
+
+from mlfast._data.table cimport dot
+from mlfast._kernel.direct cimport ENTRY_WORK, entries_of, set_gamma
+from mlfast._solvers.small.fit cimport are_ordinary
+
+cdef double far = FAR, largest_gamma = LARGEST_GAMMA
+# Rows can only be outliers if the far ones hold half of the variance. This allows for rounding.
+cdef double OUTLYING_SHARE = 0.49
+
+
+cdef class KernelFit(SmallFit):
+    """Its outputs are "gamma", and the rows that have weight as "points"."""
+
+    cdef int take_kernel(self, choice) except -1:
+        """`choice` is a `KernelChoice` of a formula."""
+        self.kernel = choice.kernel
+        self.rule = POOLED if choice.is_pooled else BY_COLUMNS if choice.needs_rows else GIVEN
+        self.choice = choice
+        return 0
+
+    cdef Py_ssize_t rows_within(self, double work, Py_ssize_t n):
+        """Return the most rows whose matrix takes no more than this many multiply-adds."""
+        if self.rule == GIVEN and not has_ordinary_gamma(self.kernel):
+            return 0
+        return <Py_ssize_t>sqrt(work / (n + ENTRY_WORK))
+
+    cdef int prepare_rows(self) except -1:
+        cdef Py_ssize_t rows = self.table.n_weighted
+        self.entries = entries_of(self.kernel, self.n, self.arrays)
+        self.statistics = StatisticsPass(self.table)
+        self.gammas = self.by_group("gamma", ())
+        self.all_points = self.by_row("points", self.n)
+        self.weights = self.doubles(rows * (1 + self.targets))
+        self.y = self.weights + rows
+        return 0
+
+    cdef bint load(self) except -1 nogil:
+        """Copy the rows, and set the kernel's γ. Return whether all of that is ordinary."""
+        cdef Py_ssize_t n = self.n, rows = self.table.n_rows, i, j
+        cdef double variance = 0, total = 0, far_total = 0, norm = 0, squares, gamma
+        cdef const double* row
+        self.points = self.all_points + self.first_row * n
+        self.count = self.table.load(0, rows, 0, n, self.points, n, 1, self.weights)
+        if self.targets:
+            self.table.load(0, rows, n, n + self.targets, self.y, self.targets, 1, self.weights)
+        self.columns = self.statistics.summarise()
+        if self.count != self.table.n_weighted or not are_ordinary(self.columns, n):
+            return False
+        for j in range(n):
+            variance += self.columns[j].std ** 2
+        for i in range(self.count):
+            row = self.points + i * n
+            self.weights[i] /= self.table.weight_scale
+            squares = 0
+            for j in range(n):
+                squares += (row[j] - self.columns[j].anchor) ** 2
+            total += self.weights[i] * squares
+            if squares > far * variance:
+                far_total += self.weights[i] * squares
+            if not self.entries.is_radial:
+                norm = max(norm, dot(row, row, n))
+        if not isfinite(total):  # the statistics pass over NaN
+            return False
+        self.gammas[self.group] = 1
+        if self.rule != GIVEN:
+            gamma = self.gammas[self.group] = self.choose_gamma(far_total / total if total else 0)
+            if not 1 / largest_gamma < gamma < largest_gamma:
+                return False
+            set_gamma(&self.entries, gamma)
+        self.largest = 1
+        if not self.entries.is_radial:
+            self.largest = pow(
+                self.entries.formula.scale * norm + fabs(self.entries.formula.offset),
+                self.entries.formula.degree)
+        return self.largest < 1e50
+
+    cdef double choose_gamma(self, double far_share) except? -1 nogil:
+        """Return the γ of `KernelChoice`. Only a table that may have outliers needs Python."""
+        cdef const Column* columns = self.columns
+        cdef double spread = 0, grand_mean = 0
+        cdef Py_ssize_t j
+        if self.rule == BY_COLUMNS and far_share > OUTLYING_SHARE:
+            return self.gamma_without_outliers()
+        for j in range(self.n):
+            grand_mean += (columns[j].anchor + columns[j].offset) / self.n
+        for j in range(self.n):
+            if self.rule == POOLED:
+                spread += (columns[j].anchor + columns[j].offset - grand_mean) ** 2
+            if self.rule == BY_COLUMNS and self.entries.is_absolute:
+                spread += columns[j].std
+            else:
+                spread += columns[j].std ** 2
+        if self.rule == POOLED and self.entries.is_absolute:
+            spread = sqrt(self.n * spread)
+        return 1 / spread if spread else 1
+
+    cdef double gamma_without_outliers(self) except? -1 with gil:
+        points = np.array(<double[:self.count, :self.n]>self.points)
+        return self.choice.gamma_of(points, np.array(<double[:self.count]>self.weights))

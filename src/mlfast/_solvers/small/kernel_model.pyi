@@ -1,0 +1,3 @@
+from mlfast._solvers.small.kernel_fit import KernelFit
+
+class SmallKernelModel(KernelFit): ...

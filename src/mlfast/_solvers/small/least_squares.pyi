@@ -1,0 +1,7 @@
+from typing import final
+
+from mlfast._solvers.small.fit import SmallFit
+
+@final
+class SmallLeastSquares(SmallFit):
+    def __init__(self, fit_intercept: bool, alpha: float, may_keep_rows: bool = False) -> None: ...

@@ -1,0 +1,358 @@
+"""Least squares or ridge regression, from a triangular root R of the table's covariance.
+
+R is the Cholesky factor where that keeps its digits, and otherwise comes from a QR pass. The rest
+works in the variables of standard_form.py, and where the answer is not unique it finds the same
+one. An answer that may have lost digits is refined on the exact gradient, as in tall.py.
+"""
+
+cimport cython
+from libc.float cimport DBL_EPSILON
+from libc.math cimport INFINITY, fabs, fma, isfinite, sqrt
+from libc.string cimport memcpy, memset
+
+from mlfast._linalg.pseudoinverse import rounding_floor
+from mlfast._solvers.least_squares.summary import (
+    FEW_COLUMNS, FEWEST_HIDDEN_ROWS, LEAST_HIDING_SHARE)
+
+from mlfast._data.table cimport VALUE_WORK, dot, row_weight
+from mlfast._linalg.serial.qr cimport QR, pivoted_qr
+from mlfast._linalg.serial.triangular cimport cholesky, substitute_vector, triangular_workspace
+from mlfast._linalg.view cimport View, entry, submatrix, transpose
+from mlfast._solvers.least_squares.exact_gradient cimport ExactGradientPass
+from mlfast._solvers.moments.moment_pass cimport MomentFields, MomentPass
+from mlfast._solvers.small.fit cimport SmallFit, is_ordinary
+
+# The multiply-adds of a covariance, beyond which the general solver's overhead no longer shows.
+cdef double MOST_WORK = 2e7
+# A correlation matrix with a smaller pivot gives too few digits of its root.
+cdef double SMALLEST_CORRELATION_PIVOT = 1e-4
+# Among columns of unit length, a pivot above this leaves about eleven digits of the answer.
+cdef double SMALLEST_PIVOT = 1e-5
+# Below this, one step of refinement is not enough.
+cdef double TWICE_REFINED_PIVOT = 1e-3
+# The most by which rounding may be magnified in an answer that is not refined: 13 digits remain.
+cdef double MAX_GROWTH = 1e3
+# A penalty of this share of the smallest pivot picks the answer of least norm, and moves no digit.
+cdef double VANISHING = 1e-9
+
+cdef Py_ssize_t most_columns = FEW_COLUMNS, fewest_hidden_rows = FEWEST_HIDDEN_ROWS
+cdef double least_hiding_share = LEAST_HIDING_SHARE, pivot_floor = rounding_floor(FEW_COLUMNS)
+
+cdef enum:  # the columns of the output "counts"
+    WEIGHT, ROWS, RANK, COUNTS
+
+
+cdef double factorise(QR* qr, double floor) noexcept nogil:
+    """Make the features' columns triangular, and return the last and smallest pivot."""
+    cdef Py_ssize_t j
+    for j in range(qr.candidates):
+        qr.floors[j] = floor * floor
+    pivoted_qr(qr)
+    return fabs(entry(qr.matrix, qr.rank - 1, qr.rank - 1)[0]) if qr.rank else 1
+
+
+cdef inline void add_exactly(double* pair, double value) noexcept nogil:
+    """Add to a sum that is kept with what rounding has taken from it (Knuth's two-sum)."""
+    cdef double total = pair[0] + value, added = total - pair[0]
+    pair[1] += (pair[0] - (total - added)) + (value - added)
+    pair[0] = total
+
+
+@cython.final
+cdef class SmallLeastSquares(SmallFit):
+    """The outputs are "coef", "intercept", "counts" and the fields of rooted `Moments`.
+
+    "counts" holds the weight, the rows and the rank. A group that already has moments in the
+    outputs adds its rows to them. Unless it `may_keep_rows`, moments that would show their rows are
+    erased, and get a weight of 0.
+    """
+
+    cdef bint fit_intercept, may_keep_rows
+    cdef double alpha
+    cdef Py_ssize_t width
+    cdef MomentPass sums
+    cdef ExactGradientPass gradient
+    # The outputs, of all groups and of the one in hand.
+    cdef double* all_counts
+    cdef double* all_coefs
+    cdef double* all_intercepts
+    cdef MomentFields all_moments
+    cdef double* counts
+    cdef double* coef
+    cdef double* intercept
+    # Scratch. The first four have a value for each column.
+    cdef double* ones
+    cdef double* mean
+    cdef double* scale
+    cdef double* spare
+    cdef double* workspace
+    cdef QR qr
+
+    def __cinit__(self, bint fit_intercept, double alpha, bint may_keep_rows=False):
+        self.fit_intercept = fit_intercept
+        self.alpha = alpha
+        self.may_keep_rows = may_keep_rows
+
+    cpdef Py_ssize_t most_rows(self, Py_ssize_t n, Py_ssize_t targets):
+        cdef double width = n + targets
+        if n > most_columns or not is_ordinary(self.alpha):
+            return 0
+        return <Py_ssize_t>(MOST_WORK / width / (width / 2 + VALUE_WORK))
+
+    cdef double work(self):
+        return self.width * (self.table.n_rows * (self.width / 2.0 + VALUE_WORK)
+                             + 16.0 * self.width * self.n)
+
+    cdef int prepare(self) except -1:
+        cdef Py_ssize_t width = self.n + self.targets, j
+        self.width = width
+        self.sums = MomentPass(self.table, True)
+        if self.groups:
+            self.gradient = ExactGradientPass(self.table)
+        self.all_counts = self.by_group("counts", (COUNTS,))
+        self.all_coefs = self.by_group("coef", (self.targets, self.n))
+        self.all_intercepts = self.by_group("intercept", (self.targets,))
+        self.all_moments = MomentFields(
+            NULL, self.by_group("origin", (width,)), self.by_group("offset", (width,)),
+            self.by_group("root", (width, width)))
+        self.ones = self.doubles(width * (8 + 2 * width) + triangular_workspace(width))
+        self.mean = self.ones + width
+        self.scale = self.mean + width
+        self.spare = self.scale + width
+        self.qr.floors = self.spare + width
+        self.qr.squares = self.qr.floors + width
+        self.qr.heads = self.qr.squares + width
+        self.qr.order = <Py_ssize_t*>(self.qr.heads + width)
+        self.qr.matrix = View(self.qr.heads + 2 * width, 0, 0, 1, 2 * width)
+        self.workspace = self.qr.matrix.values + 2 * width * width
+        for j in range(width):
+            self.ones[j] = 1
+        return 0
+
+    cdef dict result(self):
+        memcpy(self.by_group("unit", (self.width,)), self.ones, self.width * sizeof(double))
+        return self.outputs
+
+    cdef bint solve(self) except -1 nogil:
+        cdef Py_ssize_t width = self.width
+        self.counts = self.all_counts + self.group * COUNTS
+        self.coef = self.all_coefs + self.group * self.targets * self.n
+        self.intercept = self.all_intercepts + self.group * self.targets
+        self.sums.result = MomentFields(
+            self.counts + <int>WEIGHT, self.all_moments.origin + self.group * width,
+            self.all_moments.offset + self.group * width,
+            self.all_moments.matrix + self.group * width * width)
+        cdef bint is_first = not self.groups or self.counts[<int>ROWS] == 0
+        if is_first:
+            self.counts[<int>ROWS] = 0
+        elif not self.counts[<int>WEIGHT]:  # its moments were erased
+            return False
+        self.counts[<int>ROWS] += self.table.n_weighted
+        if not (self.measure(is_first) and self.find_coefficients(is_first)):
+            return False
+        if not self.may_keep_rows and self.shows_rows():
+            self.counts[<int>WEIGHT] = 0
+            memset(self.sums.result.origin, 0, width * sizeof(double))
+            memset(self.sums.result.offset, 0, width * sizeof(double))
+            memset(self.sums.result.matrix, 0, width * width * sizeof(double))
+        return True
+
+    cdef bint measure(self, bint is_first) except -1 nogil:
+        """Set the rooted moments. Return whether the values are ordinary."""
+        cdef bint by_covariance = is_first and self.table.n_weighted > 2 * self.width
+        if not self.sum_moments(not by_covariance, is_first):
+            return False
+        return not by_covariance or self.take_root() or self.sum_moments(True, is_first)
+
+    cdef bint sum_moments(self, bint rooted, bint is_first) except -1 nogil:
+        cdef Py_ssize_t j
+        self.sums.rooted = rooted
+        self.sums.sum_in(self.ones, NULL if is_first else &self.sums.result)
+        for j in range(self.width):
+            if not is_ordinary(self.sums.peak(j)):
+                return False
+        self.sums.write_matrix(0, self.width)
+        return self.sums.write_mean()
+
+    cdef bint take_root(self) noexcept nogil:
+        """Replace the covariance by its root, unless some columns are nearly dependent."""
+        cdef Py_ssize_t width = self.width, i, j
+        cdef View matrix = View(self.sums.result.matrix, width, width, width, 1)
+        for i in range(width):
+            self.spare[i] = SMALLEST_CORRELATION_PIVOT * entry(matrix, i, i)[0]
+            if not self.spare[i]:  # a constant column, which the factor then passes over
+                entry(matrix, i, i)[0] = INFINITY
+        if cholesky(matrix, self.spare, self.workspace) < width:
+            return False
+        for i in range(width):
+            for j in range(i):
+                entry(matrix, j, i)[0] = entry(matrix, i, j)[0]
+                entry(matrix, i, j)[0] = 0
+            if not self.spare[i]:
+                entry(matrix, i, i)[0] = 0
+        return True
+
+    cdef bint shows_rows(self) noexcept nogil:
+        """Tell whether the rows are so few, alike or unevenly weighted as to show in moments."""
+        cdef double heaviest = row_weight(self.table, self.table.heaviest_row)
+        cdef double weight = self.counts[<int>WEIGHT] * self.table.weight_scale, spread = 0
+        cdef const double* row
+        cdef Py_ssize_t i
+        for i in range(self.n):
+            row = self.sums.result.matrix + i * self.width
+            spread += dot(row, row, self.n)
+        return (self.counts[<int>ROWS] < fewest_hidden_rows or spread == 0
+                or heaviest > (1 - least_hiding_share) * weight)
+
+    cdef bint find_coefficients(self, bint has_all_rows) except -1 nogil:
+        """Solve from the moments. Return whether the answer can be trusted."""
+        cdef QR* qr = &self.qr
+        cdef double noise = self.standardise(), pivot = factorise(qr, pivot_floor), growth
+        cdef bint is_unique = self.alpha or qr.rank == qr.candidates
+        self.counts[<int>RANK] = qr.rank
+        if pivot < max(SMALLEST_PIVOT, 100 * noise):
+            return False
+        if self.alpha or not is_unique:
+            self.penalise(pivot)
+            growth = factorise(qr, 0)
+            if qr.rank < qr.candidates or (self.alpha and growth < SMALLEST_PIVOT):
+                return False
+            pivot = growth if self.alpha else pivot
+        growth = qr.rank / pivot / pivot * self.substitute()
+        if not isfinite(growth):
+            return False
+        if growth <= MAX_GROWTH or not has_all_rows:
+            return True
+        if not is_unique:  # a single fit can afford the general solver, which refines even this
+            return self.groups > 0
+        self.refine(1 + (pivot < TWICE_REFINED_PIVOT))
+        return True
+
+    cdef double standardise(self) noexcept nogil:
+        """Set out the features that vary, at unit length, and then the targets.
+
+        Return the largest share of a feature that may be the rounding of its values.
+        """
+        cdef QR* qr = &self.qr
+        cdef Py_ssize_t width = self.width, i, j
+        cdef double* column
+        cdef double spread, noise = 0
+        qr.matrix.rows = width + 1
+        qr.matrix.columns = qr.candidates = 0
+        for j in range(width):
+            column = entry(qr.matrix, 0, qr.matrix.columns)
+            self.mean[j] = self.sums.result.origin[j] + self.sums.result.offset[j]
+            for i in range(width):
+                column[i] = self.sums.result.matrix[i * width + j]
+            column[width] = 0 if self.fit_intercept else self.mean[j]
+            spread = sqrt(dot(column, column, width + 1))
+            if j >= self.n:
+                qr.matrix.columns += 1
+            elif spread > DBL_EPSILON * fabs(self.mean[j]):
+                self.scale[j] = 1 / spread
+                noise = max(noise, DBL_EPSILON * fabs(self.mean[j]) * self.scale[j])
+                for i in range(width + 1):
+                    column[i] *= self.scale[j]
+                qr.order[qr.candidates] = j
+                qr.candidates += 1
+                qr.matrix.columns += 1
+        return noise
+
+    cdef void penalise(self, double pivot) noexcept nogil:
+        """Put the penalty's rows below R, and give each column unit length again."""
+        cdef QR* qr = &self.qr
+        cdef double* column
+        cdef double ridge = sqrt(self.alpha / self.counts[<int>WEIGHT]), damping, shrink
+        cdef Py_ssize_t i, j, filled
+        qr.matrix.rows = qr.rank + qr.candidates
+        for j in range(qr.matrix.columns):
+            column = entry(qr.matrix, 0, j)
+            filled = min(j + 1, qr.rank)
+            memset(column + filled, 0, (qr.matrix.rows - filled) * sizeof(double))
+            if j < qr.candidates:
+                damping = ridge * self.scale[qr.order[j]] if self.alpha else VANISHING * pivot
+                column[qr.rank + j] = damping
+                shrink = 1 / sqrt(1 + damping * damping)
+                self.scale[qr.order[j]] *= shrink
+                for i in range(qr.matrix.rows):
+                    column[i] *= shrink
+
+    cdef inline View lower_root(self) noexcept nogil:
+        return transpose(submatrix(self.qr.matrix, 0, 0, self.qr.rank, self.qr.rank))
+
+    cdef double substitute(self) noexcept nogil:
+        """Set the coefficients, and return the factor by which an intercept's terms cancel."""
+        cdef double* x
+        cdef double* coef
+        cdef double intercept, terms, cancellation = 1
+        cdef Py_ssize_t j, k, target
+        memset(self.coef, 0, self.targets * self.n * sizeof(double))
+        for target in range(self.targets):
+            x = entry(self.qr.matrix, 0, self.qr.rank + target)
+            coef = self.coef + target * self.n
+            substitute_vector(self.lower_root(), x, True)
+            intercept = self.mean[self.n + target]
+            terms = 0
+            for k in range(self.qr.rank):
+                j = self.qr.order[k]
+                coef[j] = x[k] * self.scale[j]
+                intercept -= coef[j] * self.mean[j]
+                terms += fabs(coef[j] * self.mean[j])
+            if not isfinite(intercept):
+                return INFINITY
+            self.intercept[target] = intercept if self.fit_intercept else 0
+            if self.fit_intercept and terms > cancellation * fabs(intercept):
+                cancellation = terms / max(fabs(intercept), DBL_EPSILON * terms)
+        return cancellation
+
+    cdef int refine(self, int steps) except -1 nogil:
+        """Take Newton steps on the exact gradient, about the rounded mean or else about 0."""
+        cdef Py_ssize_t n = self.n, target, j
+        cdef double* centre = self.mean
+        cdef double* offset = self.spare
+        cdef double* theta
+        cdef int step
+        if self.gradient is None:
+            with gil:  # most single fits never need it
+                self.gradient = ExactGradientPass(self.table)
+        for j in range(self.width):
+            centre[j] = self.sums.result.origin[j] * self.fit_intercept
+            offset[j] = self.sums.result.offset[j] * self.fit_intercept
+        for target in range(self.targets):
+            theta = &self.gradient.theta[target, 0]
+            theta[0] = offset[n + target] - dot(self.coef + target * n, offset, n)
+            for j in range(n):
+                theta[1 + j] = self.coef[target * n + j]
+        for step in range(steps):
+            self.gradient.add_up(self.ones, centre)
+            for target in range(self.targets):
+                self.correct(target, centre, offset)
+        return 0
+
+    cdef void correct(self, Py_ssize_t target, const double* centre,
+                      const double* offset) noexcept nogil:
+        """Step one target's θ. The intercept's terms can cancel, so none of them is rounded."""
+        cdef double* theta = &self.gradient.theta[target, 0]
+        cdef double* x = self.workspace
+        cdef double weight = self.counts[<int>WEIGHT], change, product
+        cdef double at_centre = self.gradient.total(target, 0) / weight * self.fit_intercept
+        cdef double[2] intercept = [centre[self.n + target], 0]
+        cdef Py_ssize_t j, k
+        for k in range(self.qr.rank):
+            j = self.qr.order[k]
+            x[k] = (self.gradient.total(target, 1 + j) - self.alpha * theta[1 + j]) / weight
+            x[k] = (x[k] - at_centre * offset[j]) * self.scale[j]
+        substitute_vector(self.lower_root(), x, False)
+        substitute_vector(self.lower_root(), x, True)
+        for k in range(self.qr.rank):
+            j = self.qr.order[k]
+            change = x[k] * self.scale[j]
+            at_centre -= change * offset[j]
+            product = fma(theta[1 + j], centre[j], 0)
+            add_exactly(intercept, -product)
+            intercept[1] -= fma(theta[1 + j], centre[j], -product) + change * centre[j]
+            theta[1 + j] += change
+            self.coef[target * self.n + j] = theta[1 + j]
+        add_exactly(intercept, theta[0])
+        self.intercept[target] = intercept[0] + (intercept[1] + at_centre)
+        theta[0] += at_centre

@@ -1,0 +1,65 @@
+"""The small linear solvers' outputs, as the results of the general ones. None means no answer."""
+
+import numpy as np
+
+from mlfast._data.finite import require_finite
+from mlfast._data.table import Table
+from mlfast._data.types import Doubles
+from mlfast._solvers.glm.classifiers import Fitted
+from mlfast._solvers.least_squares.direct import LeastSquares
+from mlfast._solvers.least_squares.summary import RowCount
+from mlfast._solvers.moments.covariance import Moments
+from mlfast._solvers.moments.standard_form import LinearSolution
+from mlfast._solvers.small.classifier import SmallClassifier
+from mlfast._solvers.small.least_squares import SmallLeastSquares
+from mlfast._solvers.small.leave_one_out import SmallLeaveOneOut
+
+
+def least_squares_solver(
+    problem: LeastSquares, may_keep_rows: bool = False
+) -> SmallLeastSquares | None:
+    """Return the solver, unless the problem has a constraint or several penalties."""
+    intercept, alpha, positive = problem
+    if positive or isinstance(alpha, np.ndarray):
+        return None
+    return SmallLeastSquares(intercept, alpha, may_keep_rows)
+
+
+def solve_small(
+    table: Table, problem: LeastSquares
+) -> tuple[LinearSolution, Moments | RowCount] | None:
+    """Do as `solve_directly`."""
+    solver = least_squares_solver(problem)
+    if solver is None or (found := solver.fit(table)) is None:
+        return None
+    weight, n_rows, rank = found["counts"].tolist()
+    solution = LinearSolution(found["coef"], found["intercept"], int(rank))
+    if not weight:
+        return solution, RowCount(int(n_rows))
+    frame = found["unit"], found["origin"], found["offset"]
+    return solution, Moments(weight, *frame, found["root"], True, n_rows)
+
+
+def leave_one_out_small(
+    table: Table, intercept: bool, alphas: Doubles, keep: bool
+) -> tuple[Doubles, Doubles, Doubles | None] | None:
+    """Do as `leave_one_out`."""
+    if (found := SmallLeaveOneOut(intercept, alphas, keep).fit(table)) is None:
+        return None
+    errors = None
+    if keep:
+        weights = np.ones(table.n_rows) if table.weights is None else table.weights
+        errors = np.zeros((len(alphas) * table.n_targets, table.n_rows))
+        errors[:, weights > 0] = found["errors"].T / np.sqrt(weights[weights > 0])
+        errors = errors.reshape(len(alphas), table.n_targets, -1)
+    return found["squares"], np.ones(table.n_targets), errors
+
+
+def classify_small(table: Table, solver: SmallClassifier | None) -> Fitted | None:
+    """Do as `fit_smooth`, or as `OneAgainstRest`."""
+    if solver is None or (found := solver.fit(table)) is None:
+        return None
+    if table.n_weighted < table.n_rows:  # it has not read the others
+        require_finite(table.X)
+    n_iter, residual, converged = found["report"].tolist()
+    return Fitted(found["coef"], found["intercept"], int(n_iter), residual, bool(converged))
