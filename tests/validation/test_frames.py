@@ -1,4 +1,7 @@
-"""A frame's nulls are missing values, and its errors name its columns."""
+"""A frame gives its values, its nulls are missing values, and its errors name its columns."""
+
+import datetime
+import gc
 
 import numpy as np
 import pandas as pd
@@ -9,7 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import mlfast
 from mlfast._data.finite import require_finite
-from mlfast._validation import check_matrix
+from mlfast._validation import IN_PLACE, check_matrix, check_vector, column_labels
+from mlfast._validation.frames import FEW_COLUMNS, FEW_ROWS, SHORT_COLUMN, read_plain_frame
 from tests.catalogue import LABELS, NAMES, TARGETS, X, fitted, make, names_taking, outputs
 
 pa = pytest.importorskip("pyarrow")
@@ -28,6 +32,79 @@ HOLED = {
     "chunked dictionary": pa.chunked_array([CODED[:1], CODED[1:]]),
     "polars": pl.Series(VALUES),
 }
+
+NULLABLE = {
+    pa.bool_(): pd.BooleanDtype(),
+    pa.int64(): pd.Int64Dtype(),
+    pa.uint64(): pd.UInt64Dtype(),
+    pa.float32(): pd.Float32Dtype(),
+}
+FROM_ARROW = {
+    "pandas": lambda table: table.to_pandas(),
+    "nullable": lambda table: table.to_pandas(types_mapper=NULLABLE.get),
+    "arrow in pandas": lambda table: table.to_pandas(types_mapper=pd.ArrowDtype),
+    "polars": pl.from_arrow,
+    "table": lambda table: table,
+    "chunked": lambda table: pa.concat_tables([table[:2], table[2:]]),
+    "batch": lambda table: table.to_batches()[0],
+}
+MIXED = [
+    ("float64", [0.1, -2.5, 1e300]),
+    ("bool", [True, False, False]),
+    ("float64", [3.0, 4.0, 5.0]),
+    ("int64", [2**53 + 1, 2**62 + 2**9 + 1, -(2**63)]),
+    ("uint64", [2**64 - 1, 0, 2**24 + 1]),
+    ("float64", [6.0, 7.0, 8.0]),
+    ("float32", [0.5, 2.0**-100, -3.0]),
+    ("int8", [-128, 127, 1]),
+    ("int64", [1, None, 3]),
+    ("float32", [1.5, None, None]),
+]
+
+
+@pytest.mark.parametrize("container", FROM_ARROW)
+@pytest.mark.parametrize("n_rows", [1, FEW_ROWS, FEW_ROWS + 1, SHORT_COLUMN + 1])
+@pytest.mark.parametrize("repeats", [1, FEW_COLUMNS])
+def test_mixed_columns_give_their_values(container, n_rows, repeats):
+    columns = [(kind, (values * n_rows)[: n_rows + 1]) for kind, values in MIXED * repeats]
+    table = pa.table({f"x{j}": pa.array(values, kind) for j, (kind, values) in enumerate(columns)})
+    frame = FROM_ARROW[container](table[1:])  # a slice starts within its buffers
+    expected = [[np.nan if v is None else float(v) for v in values[1:]] for _, values in columns]
+    assert read_plain_frame(frame) is not None
+    assert column_labels(frame) == table.column_names
+    assert_array_equal(check_matrix(frame, **IN_PLACE).T, expected, strict=True)
+
+
+@pytest.mark.parametrize("frame", FRAMES)
+def test_float32_is_kept_unless_a_column_is_wider(frame):
+    singles = {name: column.astype(np.float32) for name, column in COLUMNS.items()}
+    assert_array_equal(check_matrix(frame(singles), **IN_PLACE), np.float32(X), strict=True)
+    assert check_matrix(frame(singles)).dtype == np.float64
+    assert check_matrix(frame(singles | {"e": X[:, 0] > 0}), **IN_PLACE).dtype == np.float64
+
+
+@pytest.mark.parametrize("container", FROM_ARROW)
+def test_one_row_is_checked_as_many_are(container):
+    for value, message in [
+        ("1", "column 'b' holds text"),
+        (datetime.datetime(2020, 1, 1), "column 'b' holds dates"),
+        (np.inf, "infinity.*column 'b'"),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=message):
+            check_matrix(FROM_ARROW[container](pa.table({"a": [True], "b": [value]})))
+
+
+def test_doubles_are_read_in_place():
+    frame = pd.DataFrame(X)
+    assert np.shares_memory(check_matrix(frame, **IN_PLACE), frame.to_numpy())
+    for series in pd.Series(TARGETS), pl.Series(TARGETS):
+        assert np.shares_memory(check_vector(series, "y"), series.to_numpy())
+
+
+def test_a_frames_matrix_outlives_the_frame():
+    matrix = check_matrix(pd.DataFrame({"a": np.arange(100_000), "b": True}))
+    gc.collect()
+    assert_array_equal(matrix.sum(axis=0), [99_999 * 50_000, 100_000])
 
 
 @pytest.mark.parametrize("kind", HOLED)

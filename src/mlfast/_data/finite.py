@@ -1,5 +1,6 @@
 """Find the first value that is not finite, and say where it is."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -12,20 +13,31 @@ FINITE_BLOCK = 1 << 17
 
 
 class _Labelled:
-    """A matrix's memory and the labels of its columns. An array made from it has it as `base`."""
+    """A matrix's memory and the labels of its columns.
 
-    def __init__(self, X: Floats, labels: list[Any]) -> None:
-        self.__array_interface__ = X.__array_interface__
-        self.owner = X
+    The `base` of an array made from it is a tuple: this object, and the capsule that owns X.
+    """
+
+    __slots__ = ("__array_struct__", "labels")
+
+    def __init__(self, X: Floats, labels: Collection[Any]) -> None:
+        self.__array_struct__ = X.__array_struct__
         self.labels = labels
 
 
-def with_labels(X: Floats, labels: list[Any]) -> Floats:
+def with_labels(X: Floats, labels: Collection[Any]) -> Floats:
     """Return a view of X whose columns `require_finite` will name. Its slices have no labels.
 
     Solvers meet NaN in their own pass, far from the frame that X was read from.
     """
     return np.asarray(_Labelled(X, labels))
+
+
+def _labels_of(X: Floats) -> list[Any] | None:
+    base: object = X.base
+    if isinstance(base, tuple) and isinstance(base[0], _Labelled):
+        return list(base[0].labels)
+    return None
 
 
 def is_finite(values: Floats) -> bool:
@@ -55,6 +67,6 @@ def require_finite(
                 int(np.searchsorted(X.indptr, where[0], "right")) - 1,
                 int(X.indices[where[0]]),
             ]
-        base = values.base
-        column = f", in column {base.labels[where[1]]!r}" if isinstance(base, _Labelled) else ""
+        labels = _labels_of(values)
+        column = f", in column {labels[where[1]]!r}" if labels else ""
         raise ValueError(f"{name} contains {cause}, first at {name}{where}{column}.")

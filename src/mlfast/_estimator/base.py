@@ -210,6 +210,8 @@ class Estimator(CallbackSupportMixin, BaseEstimator, AutoRequestMixin):  # type:
 
     def _check_column_labels(self, labels: list[Any] | None) -> None:
         """Refuse other columns than the fit's, and warn if only one of the two has names."""
+        if labels is not None and [*map(str, labels)] == self._column_labels:
+            return
         name = type(self).__name__
         if labels is None and "feature_names_in_" in self.__dict__:
             warnings.warn(

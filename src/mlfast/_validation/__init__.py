@@ -16,12 +16,12 @@ from mlfast._validation.arrays import (
 from mlfast._validation.columns import (
     check_label_order,
     check_same_columns,
-    column_labels,
     entry_labels,
     has_own_labels,
     in_column_order,
 )
 from mlfast._validation.conversion import as_array
+from mlfast._validation.frames import column_labels
 from mlfast._validation.labels import check_class_weight, check_labels, distinct_labels, read_labels
 from mlfast._validation.parameters import (
     check_flag,

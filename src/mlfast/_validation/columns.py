@@ -8,14 +8,6 @@ from typing import Any
 NAMES_SHOWN = 5
 
 
-def column_labels(X: Any) -> list[Any] | None:
-    """Return the labels of a pandas, polars, Arrow or Dask frame, and None for anything else."""
-    if not hasattr(X, "columns") or getattr(X, "ndim", 2) != 2:
-        return None
-    # An Arrow table's `columns` are its values.
-    return list(X.column_names if hasattr(type(X), "column_names") else X.columns)
-
-
 def entry_labels(values: Any) -> list[Any] | None:
     """Return the keys of a dict or the index of a pandas object, and None for anything else."""
     if hasattr(values, "iloc"):

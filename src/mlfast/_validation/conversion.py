@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mlfast._data.finite import with_labels
 from mlfast._data.types import FLOAT32, FLOAT64, Doubles, Floats, is_sparse
-from mlfast._validation.columns import column_labels
+from mlfast._validation.frames import column_at, column_labels, read_plain_frame, unwrap_series
 
 
 def refuse_sparse(values: Any, name: str) -> None:
@@ -23,6 +23,12 @@ def as_floats(values: Any, name: str, keep_float32: bool, any_strides: bool) -> 
         flags = values.flags
         if flags.aligned and values.dtype.isnative and (flags.c_contiguous or any_strides):
             return values
+    order: Literal["K", "C"] = "K" if any_strides else "C"
+    if plain := read_plain_frame(values):
+        matrix = np.asarray(plain.matrix, None if keep_float32 else FLOAT64, order)
+        return with_labels(matrix if matrix.flags.aligned else matrix.copy(), plain.labels)
+    if (unwrapped := unwrap_series(values)) is not values:
+        return as_floats(unwrapped, name, keep_float32, any_strides)
     if values is None:
         raise ValueError(f"{name} must be an array, not None.")
     refuse_sparse(values, name)
@@ -31,7 +37,7 @@ def as_floats(values: Any, name: str, keep_float32: bool, any_strides: bool) -> 
     single = keep_float32 and array.dtype.type is np.float32
     dtype = FLOAT32 if single else FLOAT64
     with np.errstate(over="ignore"):  # a long double beyond float64 is reported as infinity
-        array = np.asarray(array, dtype, "K" if any_strides else "C")
+        array = np.asarray(array, dtype, order)
     if array.dtype.char != dtype.char:
         array = array.view(dtype)
     if not array.flags.aligned:
@@ -44,6 +50,7 @@ def as_floats(values: Any, name: str, keep_float32: bool, any_strides: bool) -> 
 
 def as_array(values: Any, name: str) -> NDArray[Any]:
     """Return the values, with NaN or None for a null. NumPy alone would read some as numbers."""
+    values = unwrap_series(values)
     if hasattr(type(values), "__array__") and not isinstance(values, np.ndarray):
         if len(labels := column_labels(values) or []) == 1:
             return as_array(column_at(values, 0, labels), name)[:, None]
@@ -86,7 +93,7 @@ def _numbers(values: Any, name: str) -> NDArray[Any]:
 
 
 def _frame_numbers(frame: Any, name: str, labels: list[Any]) -> NDArray[Any]:
-    """Return the values of a pandas, polars or Arrow frame, with NaN for what is missing."""
+    """Return the values of any frame, with NaN for what is missing, or name the column at fault."""
     dtypes = list(getattr(frame, "dtypes", ()))
     if hasattr(frame, "map_partitions") or not labels:
         return _numbers(frame, name)
@@ -104,12 +111,6 @@ def _frame_numbers(frame: Any, name: str, labels: list[Any]) -> NDArray[Any]:
     ]
     single = all(column.dtype == FLOAT32 for column in columns)
     return np.array(columns, FLOAT32 if single else FLOAT64).T
-
-
-def column_at(frame: Any, j: int, labels: list[Any]) -> Any:
-    if hasattr(frame, "iloc"):
-        return frame.iloc[:, j]
-    return frame.column(j) if hasattr(frame, "column_names") else frame[labels[j]]
 
 
 def _objects_as_floats(array: NDArray[Any], name: str) -> Doubles:

@@ -16,8 +16,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mlfast._data.types import Indices
-from mlfast._validation.columns import column_labels
-from mlfast._validation.conversion import as_array, column_at, refuse_sparse
+from mlfast._validation.conversion import as_array, refuse_sparse
+from mlfast._validation.frames import column_at, column_labels
 
 # Whole numbers are numbered through a table with up to this many places for each row.
 TABLE_PLACES = 4

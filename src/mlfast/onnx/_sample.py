@@ -9,7 +9,8 @@ from sklearn.utils import _safe_indexing  # documented as public, despite its na
 
 from mlfast._data.types import is_sparse
 from mlfast._validation import as_array, column_labels
-from mlfast._validation.conversion import as_floats, column_at
+from mlfast._validation.conversion import as_floats
+from mlfast._validation.frames import column_at
 from mlfast.onnx._graph import DOUBLE, SINGLE, TEXT
 from mlfast.onnx._table import Input
 
