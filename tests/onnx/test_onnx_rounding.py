@@ -6,14 +6,16 @@ import pytest
 from numpy.testing import assert_array_equal
 from sklearn import ensemble, multiclass
 from sklearn.base import clone, is_classifier
+from sklearn.decomposition import PCA
 from sklearn.impute import SimpleImputer
 from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.multioutput import MultiOutputClassifier
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import mlfast
 from mlfast.onnx import _models, to_onnx
-from tests.onnx.serving import assert_same, run
+from tests.onnx.serving import assert_same, needs_skl2onnx, run
 
 RANDOM = np.random.default_rng(0)
 LAG = RANDOM.normal(size=120)
@@ -63,6 +65,56 @@ def test_a_small_fault_beside_a_large_offset_is_refused_and_not_put_down_to_roun
     model = mlfast.Ridge().fit(TIMES[:, 2:], 1000 + TIMES[:, 2])
     with pytest.raises(TypeError, match=r"where predict gives [\d.]+$"):
         to_onnx(model, TIMES[:, 2:])
+
+
+PLAIN = TIMES[:, 2:]
+
+
+@pytest.mark.parametrize("count", [1, 5, 120])
+@pytest.mark.parametrize(
+    "model",
+    [mlfast.Ridge(), mlfast.SVR(), ensemble.VotingRegressor([("a", mlfast.Ridge())])],
+    ids=lambda model: type(model).__name__,
+)
+def test_float32_outputs_resolve_the_predictions_or_are_refused(model, count):
+    rows = PLAIN.astype(np.float32)
+    model = clone(model).fit(rows, 1000 + PLAIN[:, 0])
+    results = run(to_onnx(model, rows[:count]), rows)
+    assert results["variable"].dtype == np.float32
+    assert_same(model, rows, results, tolerance=1e-3)
+    model.fit(rows, 1.7e9 + 100 * PLAIN[:, 0])
+    with pytest.raises(TypeError, match="Give X as float64"):
+        to_onnx(model, rows[:count])
+    assert_same(model, rows, run(to_onnx(model, PLAIN[:count]), rows), tolerance=1e-6)
+
+
+@needs_skl2onnx
+def test_float32_leaves_that_cannot_resolve_the_predictions_are_refused():
+    model = ensemble.RandomForestRegressor(3, random_state=0).fit(PLAIN, 1e6 + PLAIN[:, 0])
+    with pytest.raises(TypeError, match="subtract the offset from the target"):
+        to_onnx(model, PLAIN)
+    assert_same(model.fit(PLAIN, PLAIN[:, 0]), PLAIN, tolerance=1e-5)
+
+
+@pytest.mark.parametrize("count", [1, 2, 5, 120])
+def test_an_offset_in_the_target_hides_no_error_from_a_small_sample(monkeypatch, count):
+    model = make_pipeline(StandardScaler(), PCA(), mlfast.LinearRegression())
+    y = 1.7e9 + PLAIN[:, 0] + TARGET
+    rows = np.column_stack([PLAIN, np.full(120, 0.1)])
+    try:  # whether PCA leaves rounding errors in the last column depends on the BLAS
+        exported = to_onnx(model.fit(rows, y), rows[:count])
+    except TypeError as error:
+        if "Drop any constant column" not in str(error):
+            raise
+    else:
+        assert_same(model, rows, run(exported, rows), tolerance=1e-5)
+    model.fit(PLAIN, y)
+    assert_same(model, PLAIN, run(to_onnx(model, PLAIN[:count]), PLAIN), tolerance=1e-6)
+
+    right = _models.scores_of
+    monkeypatch.setattr(_models, "scores_of", lambda r, g, x: g("Add", right(r, g, x), 1e-3))
+    with pytest.raises(TypeError, match="where predict gives"):
+        to_onnx(model, PLAIN[:count])
 
 
 def classifiers(member):

@@ -23,17 +23,25 @@ from mlfast.onnx._steps import last_step
 BATCH_ROWS = 100
 # mlfast's own graphs keep within this share of the outputs' spread, given float64.
 PRECISION = 1e-6
-# Fewer different values than this do not show their spread, and their size stands in for it.
+# So do all graphs within this share, with float32 inputs or skl2onnx's float32 constants.
+FLOAT32_PRECISION = 1e-3
+# Fewer different values than this give only a guess at their spread.
 FEWEST_VALUES = 10
-# The share of a value that is in its last few bits.
-LAST_BITS = 1e-14
+# A value's last few bits, in units of its type's epsilon.
+LAST_BITS = 45
 # Scores come in units of a margin or a logit. One that is this small may be a rounded 0.
 NOISE = 1e-9
 CANCELLATION = (
     " The model sums huge terms that cancel, so rounding in float64 moves its own answer that "
-    "much. If two columns are nearly equal, as a start and an end time are, replace one by their "
-    "difference. Otherwise subtract the offset from any column that is far from 0, or strengthen "
-    "the penalty. Then fit again."
+    "much. Drop any constant column, whose rounding errors a step such as PCA passes on. If two "
+    "columns are nearly equal, as a start and an end time are, replace one by their difference. "
+    "Otherwise subtract the offset from any column that is far from 0, or strengthen the penalty. "
+    "Then fit again."
+)
+COARSE = (
+    " The graph rounds to float32, which is too coarse for the spread of these answers. Give X as "
+    "float64. If it is already, or a step needs float32, subtract the offset from the target and "
+    "from any column that is far from 0, and fit again."
 )
 MORE_ROWS = " If that error is small beside the spread of the answers, give more rows in X."
 
@@ -125,9 +133,8 @@ class Check:
         count = own[0].shape[0]
         for method in reversed(self._numeric(wanted)):  # scores first, as they do not saturate
             right = wanted[method].astype(float)
-            spread = _spread(method, right[:count])
-            margins = PRECISION * spread + LAST_BITS * np.abs(right)
-            same = _close(found[method], right, margins) | (spread <= NOISE)
+            margins = self._spread_margins(method, wanted[method], count, PRECISION)
+            same = _close(found[method], right, margins)
             same[tied & self.ties.counts_votes] = True
             if not same.all():
                 place = tuple(np.argwhere(~same)[0])
@@ -137,6 +144,40 @@ class Check:
                     fault += CANCELLATION + (MORE_ROWS if count < FEWEST_VALUES else "")
                 return fault
         return None
+
+    def coarseness(self) -> str | None:
+        """Describe a loss to float32 beyond `FLOAT32_PRECISION` on the sample's own rows, if any.
+
+        Scores and probabilities have no offset to hide it, so `difference` is enough for them.
+        """
+        own = _accepted(self.model, self.sample.rows)
+        if self.labelled or not own or not (count := own[0].shape[0]):
+            return None
+        wanted, found, _ = self._compare(own)
+        for method in self._numeric(wanted):
+            right = wanted[method]
+            margins = self._spread_margins(method, right, count, FLOAT32_PRECISION)
+            # One row may fall on a float32 by luck, so the step between those counts too.
+            errors = np.maximum(np.abs(found[method] - right), np.spacing(abs(found[method])) / 2)
+            if (wrong := errors > margins).any():
+                fault = _mismatch(method, float(found[method][wrong][0]), right[wrong][0])
+                return fault + COARSE + (MORE_ROWS if count < FEWEST_VALUES else "")
+        return None
+
+    def _spread_margins(
+        self, method: str, values: NDArray[Any], count: int, precision: float
+    ) -> NDArray[Any]:
+        """Return a share of the spread of the first `count` values, plus each one's last bits."""
+        own = values[:count].astype(float)
+        if method == "predict" and len(np.unique(own, axis=0)) == 1:
+            # One value cannot tell an offset from a spread. The intercept is a second one.
+            step = last_step(self.model)
+            for origin in _accepted(step, np.zeros((1, getattr(step, "n_features_in_", 1)))):
+                own = np.concatenate([own, _dense(step.predict(origin))])
+        spread = _spread(method, own)
+        epsilon = np.finfo(np.float32 if values.dtype == np.float32 else float).eps
+        margins = precision * spread + LAST_BITS * epsilon * np.abs(values.astype(float))
+        return np.where(spread <= NOISE, np.inf, margins)
 
     def _is_rounding(self, method: str, row: Any, error: float) -> bool:
         """Tell whether a row's last bits move the model's own answer by about this much."""
@@ -194,7 +235,7 @@ def _mismatch(method: str, found: object, right: object) -> str:
 
 
 def _spread(method: str, values: NDArray[Any]) -> NDArray[Any]:
-    """Return each column's standard deviation, or a guess from its size if it has few values."""
+    """Return each column's standard deviation, or a generous guess if it has few values."""
     values = np.nan_to_num(values, posinf=0, neginf=0)
     # A transformer's columns are read together, and some may hold only rounding errors.
     axis = None if method == "transform" else 0
@@ -203,7 +244,9 @@ def _spread(method: str, values: NDArray[Any]) -> NDArray[Any]:
     size = np.abs(values).max(axis=axis)
     if method in ("decision_function", "predict_proba"):
         return np.asarray(np.maximum(size, 1))
-    return np.asarray(10 * size)  # a few values may all lie near 0 by chance
+    extent = np.ptp(values, axis=0).max() if axis is None else np.ptp(values, axis=0)
+    # A few values may lie close together, or near 0, by chance.
+    return np.asarray(10 * np.where(extent > NOISE, np.minimum(extent, size), size))
 
 
 def _dense(result: Any) -> NDArray[Any]:

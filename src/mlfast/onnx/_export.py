@@ -111,8 +111,10 @@ def _export(model: Any, sample: Sample, where: str) -> _Export:
     batches = trial_rows(model, sample)
     try:
         check = Check(model, exported, [*answers], graph.ties([*sample.inputs]), sample)
-        fault = check.imprecision() if tolerance == TOLERANCE else None
-        fault = fault or check.difference(batches, tolerance)
+        if tolerance == TOLERANCE:
+            fault = check.imprecision() or check.difference(batches, tolerance)
+        else:
+            fault = check.difference(batches, tolerance) or check.coarseness()
     except RuntimeFailure as failure:
         fault = str(failure)
     return _Export(exported, batches, fault)
