@@ -4,6 +4,8 @@ import os
 import pickle
 import subprocess
 import sys
+import threading
+import time
 
 import numpy as np
 import pytest
@@ -355,6 +357,48 @@ def test_an_index_that_vouches_for_the_rows_must_agree():
     other_rows = table.t.persist().map_partitions(lambda part: part.shift(freq="1s"))
     with pytest.raises(ValueError, match="y has its rows in another order"):
         slope(table[["a"]], other_rows)
+
+
+@pytest.mark.parametrize("scheduler", ["threads", "cluster"])
+def test_a_column_computed_from_the_persisted_table_is_fitted(scheduler, request, tmp_path):
+    if scheduler == "cluster":
+        request.getfixturevalue("client")
+    dd.from_pandas(ROWS, 4).to_parquet(tmp_path, write_index=False)
+    files = dd.read_parquet(tmp_path)
+    for table in files[files.k > 3].sample(frac=0.7), files.map_partitions(mix):
+        table = table.persist()
+        column = table.t.compute()
+        assert slope(table[["a"]], column) == pytest.approx(3)
+        assert slope(table[["a"]].fillna(0), table[["t"]].compute()) == pytest.approx(3)
+    another_run = files.map_partitions(mix).t.compute()
+    assert another_run.index.equals(column.index)
+    for pair in (table[["a"]], another_run), (table.shuffle("k")[["a"]], column):
+        with pytest.raises(ValueError, match="Nothing shows"):
+            slope(*pair)
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 12), reason="cached_property has no lock")
+@pytest.mark.parametrize("action", [fit, predict, transform], ids=lambda action: action.__name__)
+def test_no_frame_is_read_while_the_scheduler_builds_a_graph(client, monkeypatch, action):
+    """The two threads could deadlock."""
+    built = threading.Event()
+    build, check_rows = distributed.scheduler._materialize_graph, mlfast.dask._blocks.check_rows
+
+    def slow_build(*args, **kwargs):
+        time.sleep(0 if built.is_set() else 0.3)
+        graph = build(*args, **kwargs)
+        built.set()
+        return graph
+
+    def check_when_built(*args):
+        assert built.is_set()
+        return check_rows(*args)
+
+    model = make_pipeline(mlfast.FeatureScaler(), mlfast.Ridge()).fit(ROWS[["a"]], ROWS.t)
+    monkeypatch.setattr(distributed.scheduler, "_materialize_graph", slow_build)
+    for module in mlfast.dask._blocks, mlfast.dask._apply:
+        monkeypatch.setattr(module, "check_rows", check_when_built)
+    action(model if action is predict else model[0], dd.from_pandas(ROWS[["a"]], 4).persist())
 
 
 def as_array(frame):

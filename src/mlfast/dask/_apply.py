@@ -23,7 +23,7 @@ from mlfast._validation import (
     in_column_order,
 )
 from mlfast.dask._blocks import check_rows, shared
-from mlfast.dask._order import is_frame
+from mlfast.dask._graph import is_frame, wait_for_scheduler
 
 
 def predict(model: Any, X: Any, *, method: str = "predict") -> Any:
@@ -51,6 +51,7 @@ def predict(model: Any, X: Any, *, method: str = "predict") -> Any:
     Dask array, series or data frame
         An array for an array. For a frame, a series or a frame with the same index.
     """
+    wait_for_scheduler(X)
     return _by_block(getattr(copy.deepcopy(model), method), check_rows(X), None)
 
 
@@ -77,6 +78,7 @@ def transform(model: Any, X: Any) -> Any:
     Dask array or data frame
         An array for an array. For a frame, a frame with the same index and the model's names.
     """
+    wait_for_scheduler(X)
     X, names = check_rows(X), None
     if is_frame(X) and hasattr(model, "feature_names_in_"):
         with suppress(AttributeError):  # a step such as FunctionTransformer may name nothing
@@ -120,6 +122,7 @@ def gaussian_kernel(
     Dask array of shape (n_rows, n_columns)
         It has a block for each pair of a block of X and a block of Y.
     """
+    wait_for_scheduler(X, Y)
     labels = column_labels(X) or column_labels(Y)
     gamma = in_column_order(gamma, "gamma", labels)
     sigma = in_column_order(sigma, "sigma", labels)

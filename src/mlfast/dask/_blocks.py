@@ -28,8 +28,8 @@ from mlfast._validation import (
     check_sample_weight,
     realigned,
 )
-from mlfast.dask._graph import SharedSteps
-from mlfast.dask._order import Labels, check_block_order, check_order, is_frame, is_pandas
+from mlfast.dask._graph import SharedSteps, is_frame
+from mlfast.dask._order import Labels, check_block_order, check_order, is_pandas
 
 # Results merged by one task: few enough to hold in memory when each is landmarks by landmarks.
 FAN_IN = 8

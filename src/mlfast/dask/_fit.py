@@ -14,6 +14,7 @@ from mlfast._estimator.landmark_parameter import Landmarks
 from mlfast._validation import check_vector, read_labels
 from mlfast.dask._blocks import DaskBlocks, Reader, names_columns
 from mlfast.dask._classes import encode_classes
+from mlfast.dask._graph import wait_for_scheduler
 from mlfast.kernel_models import KernelLogisticRegression, KernelRidge
 from mlfast.linear import GradientDescentRegressor, LinearRegression, Ridge
 from mlfast.linear_classifiers import LogisticRegression
@@ -69,6 +70,7 @@ def fit(estimator: Model, X: Any, y: Any = None, sample_weight: Any = None) -> M
             "Pipeline step by step. Or fit on a sample in memory, and apply the model with "
             "mlfast.dask.predict."
         )
+    wait_for_scheduler(X, y, sample_weight)
     atomic_fit(_fit)(estimator, X, y, sample_weight)
     return estimator
 

@@ -4,6 +4,8 @@ Dask optimises each array that it takes from a frame at once, and so fuses a cop
 steps into each. The copies keep their keys. As tasks of their own they are one task again.
 """
 
+import sys
+import time
 from collections import Counter, defaultdict
 from functools import partial
 from itertools import chain
@@ -11,7 +13,7 @@ from typing import Any
 from uuid import uuid4
 
 from dask._task_spec import convert_legacy_graph
-from dask.base import is_dask_collection
+from dask.base import get_scheduler, is_dask_collection
 from dask.core import flatten
 from dask.task_spec import Alias, Task, TaskRef
 from dask.utils import funcname
@@ -61,6 +63,31 @@ class SharedSteps:
         for key in flatten(collection.__dask_keys__()):  # type: ignore[no-untyped-call]
             graph.setdefault(self.rename(key), Alias(self.rename(key), key))
         return graph
+
+
+def is_frame(collection: Any) -> bool:
+    """Tell a Dask data frame or series from a Dask array."""
+    return hasattr(collection, "map_partitions")
+
+
+def wait_for_scheduler(*collections: Any) -> None:
+    """Let a cluster's scheduler take in the graphs sent so far, before any frame is looked at.
+
+    Before Python 3.12, each `cached_property` has one lock for all instances. A scheduler in this
+    process takes those of Dask's expressions in another order than we do, and both would hang.
+    It reads a client's graphs in turn, so it has finished once it knows a task that is sent now.
+    """
+    if sys.version_info >= (3, 12) or not any(map(is_frame, collections)):
+        return
+    client: Any = getattr(get_scheduler(), "__self__", None)  # type: ignore[no-untyped-call]
+    if hasattr(client, "run_on_scheduler") and not client.asynchronous:
+        marker = client.submit(int, pure=False)  # it need not run: the workers may be busy
+        while not (marker.done() or client.run_on_scheduler(_is_known, marker.key)):
+            time.sleep(0.005)
+
+
+def _is_known(key: str, dask_scheduler: Any) -> bool:
+    return key in dask_scheduler.tasks
 
 
 def graph_of(collection: Any) -> Graph:

@@ -4,7 +4,7 @@ Two runs of a shuffle need not agree. Dask's local shuffle orders rows as they h
 the order from any shuffle depends on the number of partitions, which Dask's optimiser chooses anew
 for each selection of columns. Persisted blocks have forgotten their graph, so they may hide such a
 run. Two collections share an order if their rows have the same origins: the same shuffles and the
-same persisted blocks, or none. Failing that, their memory or their indexes must show it.
+same persisted blocks, or none. Failing that, their memory, values or indexes must show it.
 A function of the user's may be random, so X and y must not each run a copy of their own.
 """
 
@@ -22,7 +22,15 @@ from dask.core import flatten, get_dependencies
 from dask.delayed import delayed
 from dask.task_spec import Alias, DataNode, Task
 
-from mlfast.dask._graph import Graph, earlier_layers, graph_of, layer_of, steps_of, user_calls
+from mlfast.dask._graph import (
+    Graph,
+    earlier_layers,
+    graph_of,
+    is_frame,
+    layer_of,
+    steps_of,
+    user_calls,
+)
 
 # The last layer of each of Dask's shuffles of a frame. Those of an array keep a stated order.
 SHUFFLE = re.compile(r"(^|-)((disk|p2p|task|simple)shuffle|hashjoinp2p|broadcastjoin)-")
@@ -58,11 +66,6 @@ class Labels(IntEnum):
     MUST_AGREE = 3
 
 
-def is_frame(collection: Any) -> bool:
-    """Tell a Dask data frame or series from a Dask array."""
-    return hasattr(collection, "map_partitions")
-
-
 def is_pandas(block: Any) -> bool:
     return isinstance(block, pd.Series | pd.DataFrame)
 
@@ -74,6 +77,8 @@ def check_order(X: Any, column: Any, name: str) -> Labels:
     ours, theirs = _origins(X, our_graph), _origins(column, their_graph)
     if _are_same(ours, theirs) or _share_memory(ours, theirs):
         return Labels.LAZY if is_dask_collection(column) else Labels.IN_MEMORY
+    if is_frame(X) and is_pandas(column) and _equals_persisted_column(X, ours, column):
+        return Labels.LAZY
     if is_frame(X) and (is_frame(column) or is_pandas(column)) and _index_names_rows(X):
         return Labels.MUST_AGREE
     raise ValueError(
@@ -244,6 +249,25 @@ def _buffers(block: Any) -> dict[int, Any]:
     )
     owners = [array if array.base is None else array.base for array in map(np.asarray, columns)]
     return {id(owner): owner for owner in owners}
+
+
+def _equals_persisted_column(X: Any, ours: Origins, column: Any) -> bool:
+    """Tell whether a pandas column equals its namesake in the persisted table that X comes from.
+
+    Its index alone would not do: two runs of a merge number different rows alike.
+    """
+    # Not at the top, since it matters whether the program itself has imported Dask's frames.
+    from dask.dataframe.dask_expr import new_collection  # type: ignore[attr-defined]
+    from dask.dataframe.dask_expr.io import FromGraph
+
+    names = [*pd.DataFrame(column).columns]
+    for table in map(new_collection, X.expr.find_operations(FromGraph)):
+        if table.ndim == 2 and {*names} <= {*table.columns}:
+            namesake = table[names]
+            same_order = _are_same(ours, _origins(namesake, graph_of(namesake)))
+            if same_order and namesake.compute().equals(pd.DataFrame(column)):
+                return True
+    return False
 
 
 def _index_names_rows(frame: Any) -> bool:
