@@ -20,6 +20,7 @@ import mlfast
 from bench import (
     cores,
     data,
+    frames,
     kernel,
     large_svm,
     linear,
@@ -28,6 +29,7 @@ from bench import (
     ridge,
     scaling,
     self_tuning,
+    small_fits,
     svm,
     sweep,
 )
@@ -43,6 +45,8 @@ SECTIONS = {
     "G": large_svm,
     "I": self_tuning,
     "J": linear_classifiers,
+    "K": small_fits,
+    "L": frames,
     "scaling": scaling,
     "sweep": sweep,
 }

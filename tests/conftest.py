@@ -36,6 +36,11 @@ DATA = Path(os.environ.get("MLFAST_DATA", Path(__file__).parents[2] / "shared" /
 def pytest_addoption(parser):
     parser.addoption("--products", action="store_true", help="run every case of a large product")
     parser.addoption(
+        "--small-solvers",
+        action="store_true",
+        help="let the small solvers take the tables of the general solvers' tests",
+    )
+    parser.addoption(
         "--sample",
         type=int,
         metavar="N",

@@ -63,6 +63,11 @@ class GroupedModel(GroupedEstimator):
     ----------
     keys_ : array of shape (n_groups,)
         The keys, sorted. Those that `partial_fit` adds come after the earlier ones.
+    coef_ : array of shape (n_groups, ...)
+        Each group's `coef_`, in the order of `keys_`, for a linear regression or a linear
+        classifier. A class that a group lacked has zeros. It is read-only.
+    intercept_ : array of shape (n_groups, ...)
+        Their intercepts. A class that a group lacked has -746.
     classes_ : array of shape (n_classes,)
         The sorted labels of all groups, for a classifier.
     fallback_ : estimator or None
@@ -92,6 +97,14 @@ class GroupedModel(GroupedEstimator):
         self.by = by
         self.fallback = fallback
         self.n_jobs = n_jobs
+
+    @property
+    def coef_(self) -> Doubles:
+        return self._linear_function().coef
+
+    @property
+    def intercept_(self) -> Doubles:
+        return np.asarray(self._linear_function().intercept)
 
     @atomic_fit
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:

@@ -56,7 +56,7 @@ def fit_long(model):
     """Fit on enough rows and features that every solver reports before it is done."""
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(1500, 40)) @ rng.normal(size=(40, 40))
-    y = rng.integers(0, 3, len(rows))
+    y = (rows[:, :3] + rng.normal(0, 5, (len(rows), 3))).argmax(axis=1)
     model.fit(rows, y if is_classifier(model) else y + rows[:, 0])
     return outputs(model, rows[:20])
 

@@ -19,6 +19,7 @@ from mlfast._runtime.pool import parallel_map, record, with_alarm
 from mlfast._runtime.threads import thread_count
 from tests.catalogue import NAMES
 from tests.runtime.test_threads import pooled_job, posix, run_script
+from tests.solvers.routes import general_solvers
 
 PATIENCE = 20  # seconds, after which a wait has failed
 
@@ -171,7 +172,7 @@ def test_an_alarm_stops_a_long_loop_part_way(count):
 @pytest.mark.parametrize(("model", "classes", "fits"), [(SVC(), 10, 45), (SVCCV(), 2, 25)])
 def test_fits_run_side_by_side_when_there_are_more_cores_than_fits(model, classes, fits):
     X = np.random.default_rng(0).normal(size=(100, 3))
-    with cores(fits + 1):
+    with cores(fits + 1), general_solvers():
         events = record(lambda: model.fit(X, np.arange(100) % classes))
     assert any(chunks == fits <= width for _, chunks, width, _ in events)
 

@@ -1,9 +1,9 @@
-"""Number the labels of a few classes, without a sort of them all."""
+"""Number the labels of a few classes without a sort of them all, and weigh the classes."""
 
 import numpy as np
 
 from libc.stdint cimport uint8_t, uint64_t
-from libc.string cimport memcmp, memcpy
+from libc.string cimport memcmp, memcpy, memset
 
 from mlfast._runtime.memory cimport address
 
@@ -68,3 +68,18 @@ def number_few_labels(labels):
     for i in range(rows):
         out[i] = ranks[out[i]]
     return np.array(classes, labels.dtype.newbyteorder("=")), codes
+
+
+def class_totals(const Py_ssize_t[:] codes not None, const double[:] weights, Py_ssize_t classes):
+    """Return the weight of each class. Unlike `numpy.bincount`, this keeps the GIL."""
+    if weights is not None and weights.shape[0] != codes.shape[0]:
+        raise ValueError("There must be one weight for each label.")
+    result = np.empty(classes)
+    cdef double* totals = <double*>address(result)
+    cdef Py_ssize_t i
+    memset(totals, 0, classes * sizeof(double))
+    for i in range(codes.shape[0]):
+        if not 0 <= codes[i] < classes:
+            raise ValueError("A label is not among the classes.")
+        totals[codes[i]] += 1 if weights is None else weights[i]
+    return result

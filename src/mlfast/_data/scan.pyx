@@ -1,5 +1,7 @@
 """Look for NaN and infinity at the speed of memory, on the pool."""
 
+import numpy as np
+
 from cpython.buffer cimport (
     PyBUF_STRIDES,
     PyBuffer_IsContiguous,
@@ -16,6 +18,8 @@ from mlfast._runtime.threads import thread_count
 
 cdef enum:
     TASK_BYTES = 1 << 19  # they take about 20 µs
+
+cdef object ndarray = np.ndarray, FLOAT64 = np.dtype(float)
 
 cdef struct Scan:
     const char* values
@@ -46,6 +50,28 @@ cdef void scan_task(void* context, Py_ssize_t task, int slot) noexcept nogil:
         word_swap(&scan.found, 1)
 
 
+cdef bint finds_nothing(Scan* scan, n_jobs) except -1:
+    cdef Py_ssize_t tasks = (scan.size - 1) // TASK_BYTES + 1
+    parallel_for_with_gil(scan_task, scan, tasks, thread_count(n_jobs) if tasks > 1 else 1)
+    return not word_load(&scan.found)
+
+
+def is_ready(values, int ndim, bint finite, n_jobs):
+    """Tell whether this is an aligned, C-contiguous float64 array, which is not empty.
+
+    If it is to be `finite`, that is checked too.
+    """
+    cdef Py_buffer view
+    if type(values) is not ndarray or values.dtype is not FLOAT64:
+        return False
+    PyObject_GetBuffer(values, &view, PyBUF_STRIDES)
+    cdef bint ready = (view.ndim == ndim and view.len and <size_t>view.buf % sizeof(double) == 0
+                       and PyBuffer_IsContiguous(&view, b"C"))
+    cdef Scan scan = Scan(<char*>view.buf, view.len, view.itemsize, 0)
+    PyBuffer_Release(&view)
+    return ready and (not finite or finds_nothing(&scan, n_jobs))
+
+
 def is_surely_finite(values, n_jobs):
     """Tell whether this is a contiguous array of native floats, and every one is finite."""
     cdef Py_buffer view
@@ -56,8 +82,4 @@ def is_surely_finite(values, n_jobs):
     cdef Scan scan = Scan(<char*>view.buf, view.len, view.itemsize, 0)
     cdef bint contiguous = PyBuffer_IsContiguous(&view, b"A")
     PyBuffer_Release(&view)
-    if not contiguous:
-        return False
-    cdef Py_ssize_t tasks = (scan.size - 1) // TASK_BYTES + 1
-    parallel_for_with_gil(scan_task, &scan, tasks, thread_count(n_jobs) if tasks > 1 else 1)
-    return not word_load(&scan.found)
+    return contiguous and finds_nothing(&scan, n_jobs)

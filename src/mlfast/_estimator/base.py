@@ -27,7 +27,7 @@ from sklearn.callback import CallbackSupportMixin
 from sklearn.exceptions import DataConversionWarning, NotFittedError
 
 from mlfast._data.types import Floats, Matrix
-from mlfast._estimator.drafts import open_draft, publish_draft, set_attribute
+from mlfast._estimator.drafts import freeze_arrays, open_draft, publish_draft, set_attribute
 from mlfast._estimator.progress import UNWATCHED, Progress, WatchedProgress, caller_level
 from mlfast._estimator.scikit_learn import CALLBACKS, FIT_IN_PROGRESS, AutoRequestMixin
 from mlfast._model.state import State
@@ -164,8 +164,7 @@ class Estimator(CallbackSupportMixin, BaseEstimator, AutoRequestMixin):  # type:
         """
         cache = self._cache
         if name not in cache:
-            for attribute in [key for key in [*vars(self)] if key[-1] == "_"]:
-                _make_read_only(getattr(self, attribute))
+            freeze_arrays(self)
             cache.setdefault(name, build())
         value: Derived = cache[name]
         return value
@@ -309,14 +308,6 @@ def without_names(model: Any) -> Any:
 def _are_names(labels: list[Any] | None) -> bool:
     """Tell whether a frame's labels are what scikit-learn takes for feature names."""
     return labels is not None and all(isinstance(label, str) for label in labels)
-
-
-def _make_read_only(value: Any) -> None:
-    for array in (
-        (value.data, value.indices, value.indptr) if hasattr(value, "indptr") else (value,)
-    ):
-        if isinstance(array, np.ndarray):
-            array.setflags(write=False)
 
 
 def _default_parameters(kind: type) -> dict[str, Any]:

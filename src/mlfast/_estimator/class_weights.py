@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mlfast._data.types import FLOAT64, Doubles, Indices
+from mlfast._data.codes import class_totals
+from mlfast._data.types import Doubles, Indices
 from mlfast._model.expansion import KernelExpansion
 from mlfast._validation import check_class_weight
 
@@ -102,19 +103,15 @@ def weigh_classes(
 ) -> WeightedClasses:
     """Weigh the classes of rows whose labels are `labels[codes]`."""
     factors = check_class_weight(class_weight, labels, codes, weights)
-    if weights is None and len(labels) == 2:  # counting is ten times as fast
-        seconds = np.count_nonzero(codes)
-        totals = np.array([len(codes) - seconds, seconds], FLOAT64)
-    else:
-        totals = np.bincount(codes, weights, len(labels)).astype(FLOAT64)
+    totals = class_totals(codes, weights, len(labels))
     if class_weight is not None:
         with np.errstate(over="ignore"):
             totals *= factors
             if not math.isfinite(totals.sum()):
                 raise ValueError("class_weight times sample_weight is beyond the range of float64.")
-    n_present = np.count_nonzero(totals)
+    n_present = len(labels) - totals.tolist().count(0)
     if not n_present:
         raise ValueError("sample_weight and class_weight leave no class with any weight.")
     if n_present < len(labels):
         factors[totals == 0] = 0
-    return WeightedClasses(labels, factors, totals, int(n_present))
+    return WeightedClasses(labels, factors, totals, n_present)

@@ -3,6 +3,8 @@
 This is compiled because, in Python, it took a quarter of the time of a small fit.
 """
 
+from numpy import ndarray
+
 from cpython.object cimport PyObject_GenericSetAttr
 
 
@@ -31,6 +33,19 @@ def publish_draft(estimator, draft, set settings not None):
     del state["_unlearned"]
     state["_learned"] = tuple([name for name in state if name not in settings])
     PyObject_GenericSetAttr(estimator, "__dict__", state)
+
+
+def freeze_arrays(estimator):
+    """Make the arrays of the fitted attributes read-only, those of a sparse matrix too."""
+    for name in list(<dict>estimator.__dict__):
+        if not (<str>name).endswith("_"):
+            continue
+        value = getattr(estimator, name)
+        if isinstance(value, ndarray):
+            value.setflags(False)
+        elif hasattr(value, "indptr"):
+            for array in (value.data, value.indices, value.indptr):
+                array.setflags(False)
 
 
 def set_attribute(estimator, name, value):

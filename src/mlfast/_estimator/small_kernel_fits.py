@@ -3,7 +3,7 @@
 from mlfast._data.rows import as_doubles, take_rows
 from mlfast._data.source import Block
 from mlfast._data.table import Table
-from mlfast._data.types import FLOAT64, Doubles, Matrix
+from mlfast._data.types import FLOAT64, Indices, Matrix
 from mlfast._model.expansion import KernelExpansion
 from mlfast._model.pairwise import PairwiseMachine
 from mlfast._solvers.small.kernel_model import SmallKernelModel
@@ -28,7 +28,7 @@ def fit_small_expansion(
 
 def fit_small_machine(
     solver: SmallMachine | None, table: Table
-) -> tuple[PairwiseMachine, Doubles] | None:
+) -> tuple[PairwiseMachine, Indices] | None:
     """Return a machine that has converged, and the steps of each of its problems."""
     if solver is None or (found := solver.fit(table)) is None:
         return None
@@ -40,4 +40,4 @@ def fit_small_machine(
         support, vectors, found["counts"], found["dual"], found["intercept"], found.get("coef")
     )
     kernel = solver.choice.given(float(found["gamma"]))
-    return PairwiseMachine(kernel, arrays, table.n_rows), found["steps"]
+    return PairwiseMachine(kernel, arrays, table.n_rows), found["steps"].astype(int)

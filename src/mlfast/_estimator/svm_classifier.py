@@ -15,7 +15,13 @@ from mlfast._estimator.class_weights import NEVER, WeightedClasses
 from mlfast._estimator.kernel_parameters import KernelChoice
 from mlfast._estimator.records import Report
 from mlfast._estimator.small_kernel_fits import fit_small_machine
-from mlfast._estimator.svm import SupportVectorMachine, advice_on
+from mlfast._estimator.svm import (
+    SupportVectorMachine,
+    advice_on,
+    bounds_of,
+    trainer_for,
+    weights_of,
+)
 from mlfast._kernel.formula import Formula, Kernel
 from mlfast._model.pairwise import PairwiseMachine
 from mlfast._model.state import State
@@ -199,9 +205,9 @@ def fit_machine(
     settings: DualSettings,
     seed: int | None,
     start: Start | None = None,
+    small: tuple[PairwiseMachine, Indices] | None = None,
 ) -> ClassFit:
-    """Separate each pair of classes and, given a seed, calibrate."""
-    present = classes.present
+    """Separate each pair of classes, unless a `small` fit has, and given a seed, calibrate."""
     calibration = None
     margin = -NEVER
     duals: list[Dual] = []
@@ -211,18 +217,43 @@ def fit_machine(
         if seed is not None:  # its margin and a rival's lie twice `margin` apart
             calibration = Calibration(0.5, np.zeros(1), np.zeros(1))
     else:
-        arrays, duals = fit_classes(trainer, codes, bounds, settings, start)
+        if small is None:
+            arrays, duals = fit_classes(trainer, codes, bounds, settings, start)
+        else:
+            arrays = small[0].arrays
         if seed is not None:
             machine = Machine(trainer.kernel, arrays)
             weights = np.where(bounds > 0, weights, 0)
-            factors = classes.factors[present]
+            factors = classes.present_values(classes.factors)
             calibration, more = calibrate(
                 trainer, machine, codes, weights, bounds, factors, settings, seed
             )
             margin = BEYOND_ANY_MARGIN
     record = PairwiseMachine(trainer.kernel, arrays, len(codes), calibration)
-    steps = np.array([dual.steps for dual in duals], int)
+    steps = np.array([dual.steps for dual in duals], int) if small is None else small[1]
     return _among_all(classes, record, steps, margin, duals + more, settings)
+
+
+def fit_final_machine(
+    table: Table,
+    choice: KernelChoice[Kernel],
+    classes: WeightedClasses,
+    codes: Indices,
+    C: object,
+    settings: DualSettings,
+    seed: int | None,
+) -> ClassFit:
+    """Fit a table whose y holds the codes among the present classes, which alone have weight."""
+    small = None
+    if classes.n_present > 1:
+        solver = small_svc(choice, settings, C, classes.present_values(classes.factors)[None])
+        small = fit_small_machine(solver, table)
+    if small is not None and seed is None:
+        return _among_all(classes, *small, -NEVER, [], settings)
+    weights = weights_of(table)
+    bounds = bounds_of(C, classes.with_factors(codes, weights))
+    trainer = trainer_for(table, choice if small is None else KernelChoice(small[0].kernel))
+    return fit_machine(trainer, classes, codes, weights, bounds, settings, seed, small=small)
 
 
 def small_svc(
@@ -231,23 +262,6 @@ def small_svc(
     if not isinstance(choice.kernel, Formula):
         return None
     return SmallSVC(choice, settings, check_real(C, "C", above=0), factors)
-
-
-def fit_small_classes(
-    table: Table,
-    choice: KernelChoice[Kernel],
-    classes: WeightedClasses,
-    C: object,
-    settings: DualSettings,
-) -> ClassFit | None:
-    """Separate each pair of the present classes, whose codes the table has, if it is small."""
-    if classes.n_present == 1:
-        return None
-    solver = small_svc(choice, settings, C, classes.present_values(classes.factors)[None])
-    if (small := fit_small_machine(solver, table)) is None:
-        return None
-    record, steps = small
-    return _among_all(classes, record, steps.astype(int), -NEVER, [], settings)
 
 
 def _among_all(

@@ -87,11 +87,27 @@ cdef void fill_strip(const Entries* entries, const void** rows, int height,
         entries.micro.apply(&entries.formula, strip, strip, block.columns)
 
 
+cdef inline void mirror(double* matrix, Py_ssize_t stride, Py_ssize_t top,
+                        Py_ssize_t height) noexcept nogil:
+    """Copy a strip's entries from the left of the diagonal to their places above it."""
+    cdef const double* strip = matrix + top * stride
+    cdef double* column
+    cdef Py_ssize_t j, r
+    for j in range(top):
+        column = matrix + j * stride + top
+        if height == MAX_TILE_ROWS:  # so that the compiler unrolls it
+            for r in range(MAX_TILE_ROWS):
+                column[r] = strip[r * stride + j]
+        else:
+            for r in range(height):
+                column[r] = strip[r * stride + j]
+
+
 cdef void fill_matrix(const Entries* entries, const double* rows, Packed columns, bint lower,
                       double* matrix, Py_ssize_t stride) noexcept nogil:
-    """Write the matrix of the rows that were packed, in whole vectors.
+    """Write the matrix of the rows that were packed. Its rows have room for whole vectors.
 
-    With `lower`, a strip of `tile_rows` rows ends with its block on the diagonal.
+    With `lower`, each strip of `tile_rows` rows ends with its block on the diagonal.
     """
     cdef Py_ssize_t n = entries.features, top = 0
     cdef TileBlock block = TileBlock(
@@ -104,9 +120,10 @@ cdef void fill_matrix(const Entries* entries, const double* rows, Packed columns
             starts[r] = rows + (top + r) * n
         block.strip = matrix + top * stride
         top += height
-        if lower:
-            block.columns = top
+        block.columns = top
         fill_strip(entries, starts, height, &block)
+        if not lower:
+            mirror(matrix, stride, top - height, height)
 
 
 cdef void add_sums(const Entries* entries, const double* X, const Py_ssize_t* rows,

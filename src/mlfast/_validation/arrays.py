@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mlfast._data.finite import require_finite
+from mlfast._data.scan import is_ready
 from mlfast._data.types import Doubles, Floats, Matrix, is_sparse
 from mlfast._validation.conversion import as_floats
 from mlfast._validation.sparse import as_canonical_csr
@@ -32,6 +33,9 @@ def check_matrix(
     `require_finite`. `allow_empty` admits a matrix with no rows. `any_strides` is for callers that
     read X in blocks: a Fortran-order or strided matrix is then not copied either.
     """
+    array: Floats = X
+    if is_ready(X, 2, finite, n_jobs):
+        return array
     array = as_floats(X, name, keep_float32, any_strides)
     if array.ndim != 2 or not array.size:
         _check_shape(array.shape, name, allow_empty)
@@ -54,6 +58,9 @@ def check_matrix_or_sparse(
 
     Its three arrays are contiguous. `indices` and `indptr` are both int32 or both int64.
     """
+    matrix: Matrix = X
+    if is_ready(X, 2, finite, n_jobs):
+        return matrix
     if type(X) is np.ndarray or not is_sparse(X):
         return check_matrix(
             X,
@@ -65,7 +72,7 @@ def check_matrix_or_sparse(
             n_jobs=n_jobs,
         )
     _check_shape(X.shape, name, allow_empty)
-    matrix: Matrix = as_canonical_csr(X, name, keep_float32)
+    matrix = as_canonical_csr(X, name, keep_float32)
     if finite:
         require_finite(matrix, name, n_jobs=n_jobs)
     return matrix
@@ -86,6 +93,9 @@ def check_vector(
     A single column is flattened. With `allow_matrix`, a matrix of `length` rows stays a matrix.
     The other options are those of `check_matrix`.
     """
+    array: Floats = values
+    if is_ready(values, 1, finite, 1) and length in (None, len(array)):
+        return array
     array = as_floats(values, name, keep_float32, any_strides)
     if array.ndim != 1 and not (allow_matrix and array.ndim == 2 and array.shape[1]):
         array = flatten_column(array, name)

@@ -14,10 +14,13 @@ from sklearn.utils import get_tags
 from mlfast._data.types import Indices
 from mlfast._estimator.base import Estimator, Transformer, without_names
 from mlfast._estimator.grouping import batches
+from mlfast._estimator.grouping.coefficients import stack_coefficients
 from mlfast._estimator.grouping.fits import GroupFits, final_step, fit_model, fresh
 from mlfast._estimator.grouping.keys import check_stored_keys, with_new_keys
 from mlfast._estimator.grouping.outputs import SharedOutputs, output_width, transformed
 from mlfast._estimator.kernel_parameters import match_columns
+from mlfast._estimator.linear_model import LinearScores
+from mlfast._model.linear import LinearFunction
 from mlfast._model.state import State
 from mlfast._runtime.threads import thread_count
 from mlfast._solvers.groups.rows import GroupedRows, take
@@ -65,6 +68,24 @@ class GroupedEstimator(Transformer):
         if len(models) == 1:
             return models[0]
         return Pipeline(list(zip(self._template.named_steps, models, strict=True)))
+
+    def _linear_function(self) -> LinearFunction:
+        """Return the stacked coefficients, which are read-only."""
+        self._require_fitted()
+        if not isinstance(self._template, LinearScores):
+            raise AttributeError(
+                "coef_ and intercept_ need one of mlfast's linear regressions or linear classifiers "
+                f"as the estimator, not {type(self._template).__name__}. Use model[key] instead."
+            )
+
+        def stack() -> LinearFunction:
+            n = self.n_features_in_ - len(self._places)
+            function = stack_coefficients(self._fits()[0], n, vars(self).get("classes_"))
+            for array in function:
+                np.asarray(array).setflags(write=False)
+            return function
+
+        return self._cached("coefficients", stack)
 
     def _learn(self, method: str, X: Any, y: Any, sample_weight: Any) -> Self:
         table, threads = as_table(X), thread_count(self.n_jobs)

@@ -15,7 +15,7 @@ from mlfast._estimator.kernel_parameters import KernelChoice
 from mlfast._estimator.search.base import Search, TunedModel
 from mlfast._estimator.search.grids import GammaGrid, centre_outward, check_grid
 from mlfast._estimator.svm import advice_on, bounds_of
-from mlfast._estimator.svm_classifier import SupportVectorClassifier, fit_machine, fit_small_classes
+from mlfast._estimator.svm_classifier import SupportVectorClassifier, fit_final_machine, fit_machine
 from mlfast._kernel.formula import FORMULAS, Kernel, kernel_named
 from mlfast._model.pairwise import PairwiseMachine
 from mlfast._runtime.budget import budget
@@ -98,10 +98,7 @@ class SupportVectorSearch(TunedModel[PairwiseMachine], SupportVectorClassifier):
         kernel, C = grid.named(self.best_params_["gamma"]), self.best_params_["C"]
         table = Table(X, targets, used, settings.threads)
         choice = KernelChoice[Kernel](kernel)
-        fit = fit_small_classes(table, choice, classes, C, settings) if seed is None else None
-        if fit is None:
-            trainer = Trainer(rows, kernel, settings.threads)
-            fit = fit_machine(trainer, classes, codes, weights, bounds_of(C, whole), settings, seed)
+        fit = fit_final_machine(table, choice, classes, codes, C, settings, seed)
         advice = search.advice or advice_on(failed + fit.duals, settings)
         self._finish(fit.record, fit.report._replace(advice=advice))
 
