@@ -218,3 +218,13 @@ def test_scores_that_differ_only_by_rounding_give_the_frequencies(classes):
     found = model.predict_proba([[0.3, 0.3], [0.31, 0.3], [9, 9]])
     assert abs(found - found[0]).max() == 0
     assert abs(found[0] - np.bincount(y) / 90).max() < 0.1
+
+
+@pytest.mark.parametrize("absent", [0, 1, 2])
+def test_a_class_of_weight_0_has_no_probability_where_the_scores_say_nothing(absent):
+    X, y = np.ones((200, 2)), np.repeat([0, 1, 2], [140, 40, 20])
+    model = SVC(probability=True, random_state=0, class_weight={absent: 0}).fit(X, y)
+    counts = np.bincount(y, y != absent)
+    found = model.predict_proba(X[:1])[0]
+    assert found[absent] == 0
+    np.testing.assert_allclose(found, counts / counts.sum(), atol=0.1)

@@ -1,7 +1,7 @@
 """Probabilities from margins: softmax(slope · margin + bias), fitted on held-out rows.
 
 For two classes this is Platt's sigmoid. For more, a class's margin is its decision against its
-strongest rival, and there is one slope and a bias for each class. The slope is always positive, so
+strongest rival, and there is one slope and a bias for each class. The slope is never negative, so
 the probabilities keep the machine's ranking.
 """
 
@@ -36,6 +36,8 @@ AMPLE_ROWS = 200
 IN_SAMPLE_ROWS = 10
 # Margins are about 1 in size, so a smaller spread than this is rounding.
 SMALLEST_SPREAD = 1e-9
+# The exponential of this is 0.
+ABSENT_BIAS = -746.0
 
 
 class Calibration(NamedTuple):
@@ -50,8 +52,12 @@ class Calibration(NamedTuple):
         return logits(scores, self.slope, biases)
 
     def among(self, present: NDArray[np.bool_]) -> Calibration:
-        """Return this map of the `present` classes as one of all. The rest lose by margins."""
-        biases = np.full(len(present), self.biases.min())
+        """Return this map of the `present` classes as one of all.
+
+        The rest lose by their margins. A fitted slope may be 0, so then they lose by a bias too.
+        """
+        is_fitted = len(self.biases) > 1
+        biases = np.full(len(present), self.biases.min() + (ABSENT_BIAS if is_fitted else 0))
         biases[present] = self.biases
         log_weights = np.full(len(present), self.log_weights.min())
         log_weights[present] = self.log_weights
