@@ -215,9 +215,12 @@ class _TestedSteps(_Steps):
     def review(self, last: Point, step: Step[Doubles]) -> Ending | None:
         seems_to_diverge = self._seems_to_diverge(step)
         self.previous_decrement = step.decrement
-        if self.objective.careful or seems_to_diverge:
+        # Steps that the jitter cuts short fall steadily too. But they keep as much of their slope
+        # as of their decrement, where a step toward infinity keeps about 1/e.
+        kept = SLOW_FALL if seems_to_diverge else STRAIGHT
+        is_straight = inner(step.direction, self.point.gradient) < kept * step.slope
+        if self.objective.careful or (seems_to_diverge and not is_straight):
             return super().review(last, step)
-        is_straight = inner(step.direction, self.point.gradient) < STRAIGHT * step.slope
         allowed = EXACT_FAILURES if self.objective.exact else 0
         if is_straight or self.failed_tests > allowed or self.n_iter >= QUICK_STEPS:
             self.give_up_shortcuts()
@@ -227,6 +230,7 @@ class _TestedSteps(_Steps):
         if self.objective.careful:
             return False
         self.objective.turn_careful()
+        self.previous_decrement = math.inf  # it understated what was left
         self.point = self.objective.evaluate(self.point.theta, True, self.point.curvature)
         return True
 
