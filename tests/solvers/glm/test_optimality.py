@@ -381,3 +381,48 @@ def test_one_large_column_under_the_linear_kernel(name, shape, unit):
 def test_three_classes_that_are_separated_far_beyond_rounding(seed):
     X, y = np.random.default_rng(seed).normal(size=(6, 8)) * 1e8, np.arange(6) % 3
     assert excess(mlfast.LogisticRegression(C=100).fit(X, y), X, y) < 1e-6
+
+
+@pytest.mark.parametrize("duration", [3e3, 5e3, 1e4])
+def test_a_short_duration_between_timestamps_is_not_taken_for_separation(duration):
+    rng = np.random.default_rng(0)
+    start, delay = 1.7e12 + rng.integers(3e10, size=500), rng.exponential(duration, 500).round()
+    y = delay / duration - 1 + rng.logistic(size=500) > 0
+    raw, plain = (
+        mlfast.LogisticRegression(C=np.inf).fit(np.c_[start, end], y)
+        for end in (start + delay, delay)
+    )
+    assert raw.n_iter_[0] < 15
+    assert raw.coef_[0, 1] == pytest.approx(plain.coef_[0, 1], rel=1e-4)
+
+
+@pytest.mark.parametrize("name", ["SVC", "SVR"])
+@pytest.mark.parametrize("unit", [1e3, 1e9])
+def test_a_duration_beside_its_two_timestamps_changes_no_prediction(name, unit):
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        x, delay = rng.normal(size=(300, 2)), rng.exponential(size=300)
+        z = x[:, 0] + delay - 1 + rng.logistic(size=300)
+        y = z if name == "SVR" else z > 0
+        x[rng.random(300) < 0.5] = 99_999_999
+        start = (unit * (1.7e9 + rng.uniform(0, 86_400, 300))).round()
+        end = start + (unit * 600 * delay).round()
+        raw, plain = (
+            MODELS[name](1).fit(X, y).score(X, y)
+            for X in (np.c_[x, start, end, end - start], np.c_[x, start, end - start])
+        )
+        assert raw == pytest.approx(plain, abs=0.01)
+
+
+@pytest.mark.parametrize("nu", [0.05, 0.5])
+def test_one_class_on_timestamps_flags_the_most_weight_that_nu_allows(nu):
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        X = np.c_[rng.normal(40, 12, 200), 1.7e9 + rng.uniform(0, 86_400, 200)]
+        weights = rng.lognormal(size=200)
+        model = mlfast.OneClassSVM(kernel="linear", nu=nu).fit(X, sample_weight=weights)
+        order = X[:, 1].argsort()
+        expected = weights[order].cumsum() <= nu * weights.sum()
+        flagged = model.predict(X[order]) < 0
+        assert (flagged <= expected).all()
+        assert weights[order][expected & ~flagged].sum() < 0.01 * weights.sum()

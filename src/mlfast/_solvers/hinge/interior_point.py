@@ -35,6 +35,8 @@ SHORT_STEP = 0.02
 MOST_STARTS = 12
 # The rows on the margin outweigh the others by 1 / gap, so the diagonal is barely raised.
 JITTER = 1e-15
+# That of a QR factor. Without it, steps along large dependent columns follow their rounding.
+QR_JITTER = 1e-24
 # Below this gap, the errors tell which β belong at their bounds.
 SETTLED_GAP = 1e-7
 # The free β make up for the others as if a move of their scores by 1 changed them by this many
@@ -47,7 +49,8 @@ class InteriorPoint:
     """Steps become short if the gap has fallen too early, or if rounding spoils them.
 
     The method then starts again from where it stands, and is `careful` from there on: it takes QR
-    factors, as nearly dependent columns need, and computes the errors afresh.
+    factors, as nearly dependent columns need, and computes the errors afresh. Their jitter may
+    hide a real difference in the columns' last digits, so it lasts one run unless that is proven.
     """
 
     def __init__(self, hinge: StandardHinge, table: Table, tol: float) -> None:
@@ -57,6 +60,8 @@ class InteriorPoint:
         self.table = table
         self.tol = tol
         self.careful = False
+        self.qr_jitter = QR_JITTER
+        self.is_proven = False
         self.theta = hinge.scaling.zeros()
         self.betas = self._start()
 
@@ -64,7 +69,9 @@ class InteriorPoint:
         """Yield each step's iterate, until rounding stops the progress."""
         for _ in range(MOST_STARTS):
             is_jammed = yield from self._follow_path()
-            if self.careful and not is_jammed:
+            if self.careful and self.qr_jitter and not self.is_proven:
+                self.qr_jitter = 0
+            elif self.careful and not is_jammed:
                 return
             self.careful = True
             self._advance(0)
@@ -134,9 +141,12 @@ class InteriorPoint:
 
     def _solver(self, curvatures: Doubles, block: Doubles | None) -> Solver:
         """Return what solves with the penalty plus Σ curvature aᵀa, by QR if that is not given."""
-        if block is None:
-            return by_qr(self.table, curvatures, self.hinge.scaling)
-        return factorise(block, self.hinge.scaling.penalty, self.table.threads, JITTER).solve
+        scaling = self.hinge.scaling
+        if block is not None:
+            return factorise(block, scaling.penalty, self.table.threads, JITTER).solve
+        jitter = self.qr_jitter * self.rows.combine(curvatures, 2)[:-1, 0]
+        penalty = scaling.penalty._replace(ridge=scaling.penalty.ridge + jitter)
+        return by_qr(self.table, curvatures, scaling._replace(penalty=penalty))
 
     def _settle(self) -> Answer:
         """Put each β that is heading for a bound or 0 there, and let the others make up for it."""
@@ -146,12 +156,19 @@ class InteriorPoint:
         beta = self.betas.values()
         wanted = problem.best_beta(errors)
         way_to_go = abs(beta - wanted) * hinge.sizes / abs(beta).max(initial=1e-300)
-        beta = np.where(way_to_go > abs(abs(errors) - problem.epsilon) / hinge.sizes, beta, wanted)
-        curvatures = CORRECTION_CURVATURE * problem.distance_to_bound(beta)
-        solve = self._solver(curvatures, None if self.careful else self.rows.block(curvatures))
-        for _ in range(CORRECTIONS):
-            moves = self.rows.multiply(solve(hinge.imbalance(self.theta, beta)))
-            beta = (beta + curvatures * moves).clip(problem.lower, problem.upper)
-            if (answer := hinge.judge(self.theta, errors, beta)).residual <= self.tol:
-                break
+        # With no targets to set their scale, the errors grow with the square of the columns.
+        unit = max(float(np.median(abs(errors))), 1) if problem.total else 1
+        off_margin = abs(abs(errors) - problem.epsilon) / (unit * hinge.sizes)
+        beta = np.where(way_to_go > off_margin, beta, wanted)
+        curvatures = CORRECTION_CURVATURE / unit * problem.distance_to_bound(beta)
+        # QR reaches nearly dependent columns, but its long steps leave rounding in β. Cholesky's
+        # shorter ones clear that.
+        for is_by_qr in (True, False) if self.careful else (False,):
+            solve = self._solver(curvatures, None if is_by_qr else self.rows.block(curvatures))
+            for _ in range(CORRECTIONS):
+                moves = self.rows.multiply(solve(hinge.imbalance(self.theta, beta)))
+                beta = (beta + curvatures * moves).clip(problem.lower, problem.upper)
+                if (answer := hinge.judge(self.theta, errors, beta)).residual <= self.tol:
+                    self.is_proven = True
+                    return answer
         return answer

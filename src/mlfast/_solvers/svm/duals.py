@@ -154,16 +154,23 @@ def fit_one_class(trainer: Trainer, weights: Doubles, nu: float, settings: DualS
     if result.converged:  # the rows at their bounds weigh at most Σβ
         is_usual = errors <= max(settings.tol, FAR_ERRORS * float(np.median(errors)))
         inside = (result.coefs < totals) & is_usual
-        edge = (result.residuals + errors)[inside].max(initial=edge + errors.min())
+        highest = result.residuals + errors
+        edge = highest[inside].max(initial=edge + errors.min())
+        if totals[highest > edge].sum() > outside:  # Σβ is only within tol, or far rows are many
+            edge = _cutoff(highest, totals, outside)
     elif result.interrupted:  # the start is a density estimate, so any later step is usable too
         edge = judge(trainer.matrix, problem, result, settings.threads, outside)[1] + errors.min()
     else:
         machine = Machine(trainer.kernel, _single(trainer, result, weights).solution)
         z = machine.decide(trainer.rows.X[trainer.rows.repeats.first], settings.threads)[:, 0]
-        order = z.argsort()
-        edge -= z[order[np.cumsum(totals[order])[:-1].searchsorted(outside, "right")]]
-        edge += errors.min()
+        edge += _cutoff(-z, totals, outside) + errors.min()
     return _single(trainer, result._replace(intercept=float(edge)), weights)
+
+
+def _cutoff(values: Doubles, weights: Doubles, outside: float) -> float:
+    """Return the least of the values for which those above it weigh at most `outside`."""
+    order = (-values).argsort()
+    return float(values[order[np.cumsum(weights[order])[:-1].searchsorted(outside, "right")]])
 
 
 def _term_sizes(trainer: Trainer, result: Dual, total: float) -> Doubles:
