@@ -68,7 +68,7 @@ CASES = [
     Case("KernelLogisticRegression", 4),
     Case("SVCCV", 2, sizes=(200, 1000)),
     Case("KernelRidgeCV", sizes=(200, 1000)),
-    Case("KernelRegressor", options={"random_state": 0}, sizes=(200, 1000)),
+    Case("KernelRegressor", options={"random_state": 0}, sizes=(200, 500)),
 ]
 
 
@@ -86,13 +86,14 @@ def _cells(case, rows):
     one = measure(alone, repeat_for=0.1)
     job = case.job(rows) if rows == 200 and one.seconds < LONG_FIT else alone
     count = 8 * math.ceil(BATCH_SECONDS / one.seconds / 8)
+    turns = 5 if one.seconds < BATCH_SECONDS else 1
 
     def batch(threads):
         with ThreadPoolExecutor(threads) as pool:
             list(pool.map(job, range(count)))
 
     batches = [partial(batch, threads) for threads in (1, 2, 8)]
-    serial, two, eight = measure_in_turns(batches, 3, before=job, repeat_for=0.1)
+    serial, two, eight = measure_in_turns(batches, turns, before=job, repeat_for=0.1)
     has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
     target = case.gain if rows == 200 else None
     if target and not has_gil:

@@ -19,7 +19,7 @@ from mlfast._estimator.kernel_fits import report_on
 from mlfast._estimator.kernel_model import KernelModel, RidgeModel
 from mlfast._estimator.kernel_parameters import KernelChoice
 from mlfast._estimator.records import Report, SoftmaxClassifier
-from mlfast._estimator.small_kernel_fits import fit_small_expansion
+from mlfast._estimator.small_kernel_fits import fit_small_expansion, fit_small_ridge
 from mlfast._kernel.formula import Formula
 from mlfast._model.expansion import KernelExpansion
 from mlfast._model.state import State
@@ -155,9 +155,9 @@ class KernelRidge(RidgeModel):
         weights = check_sample_weight(sample_weight, len(y))
         threads = thread_count(self.n_jobs)
         solver = self._small_solver(X.shape[1], self._column_labels)
-        if small := fit_small_expansion(solver, Table(X, y, weights, threads)):
+        if small := fit_small_ridge(solver, Table(X, y, weights, threads)):
             record, n_iter, residual = small
-            self._finish(record.for_vector() if y.ndim == 1 else record, Report(n_iter, residual))
+            self._finish(record, Report(n_iter, residual))
         else:
             self._fit_rows(Rows(Block(X, y, weights, threads)))
         return self

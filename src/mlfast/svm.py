@@ -13,7 +13,7 @@ from mlfast._estimator.base import OutlierDetector, Regressor, atomic_fit
 from mlfast._estimator.class_weights import weigh_classes
 from mlfast._estimator.kernel_parameters import KernelChoice
 from mlfast._estimator.svm import SupportVectorMachine, bounds_of, trainer_for, weights_of
-from mlfast._estimator.svm_classifier import SupportVectorClassifier, fit_final_machine
+from mlfast._estimator.svm_classifier import SupportVectorClassifier, fit_table
 from mlfast._kernel.formula import Formula, Kernel, KernelFunction
 from mlfast._model.state import State
 from mlfast._solvers.small.svm import SmallOneClass, SmallSVR
@@ -182,7 +182,7 @@ class SVC(SupportVectorClassifier):
         counted = classes.without_absent(codes, weights)
         table = Table(X, classes.renumber(codes).astype(FLOAT64), counted, settings.threads)
         seed = self._calibration_seed()
-        fit = fit_final_machine(table, choice, classes, codes, self.C, settings, seed)
+        fit = fit_table(table, choice, classes, codes, self.C, settings, seed)
         self._finish(fit.record, fit.report)
         return self
 

@@ -107,3 +107,4 @@ cdef class Pass:
         int slot) noexcept nogil
     cdef void merge(self, Py_ssize_t part, Py_ssize_t other, int slot) noexcept nogil
     cdef int run(self) except -1 nogil
+    cdef int run_with_gil(self) except -1

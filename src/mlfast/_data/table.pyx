@@ -13,7 +13,7 @@ from libc.math cimport frexp, ldexp
 
 from mlfast._runtime.cpu cimport active_isa
 from mlfast._runtime.memory cimport scattered
-from mlfast._runtime.pool cimport parallel_for
+from mlfast._runtime.pool cimport BRIEF_WORK, parallel_for
 from mlfast._runtime.simd.micro_linear cimport LinearKernels, linear_kernels
 
 # Four for each of 64 threads, so that they finish together.
@@ -246,6 +246,13 @@ cdef class Pass:
                          self.threads if pairs * self.part_size > 2 * SHARED_SIZE else 1)
             self.merged *= 2
         return 0
+
+    cdef int run_with_gil(self) except -1:
+        """Do as `run`, and let go of the GIL unless the work is brief."""
+        if self.table.n_rows * self.row_work <= BRIEF_WORK:
+            return self.run()
+        with nogil:
+            return self.run()
 
 
 cdef void add_rows(void* work, Py_ssize_t task, int slot) noexcept nogil:

@@ -7,6 +7,7 @@ from mlfast._data.types import FLOAT64, Indices, Matrix
 from mlfast._model.expansion import KernelExpansion
 from mlfast._model.pairwise import PairwiseMachine
 from mlfast._solvers.small.kernel_model import SmallKernelModel
+from mlfast._solvers.small.kernel_ridge import SmallKernelRidge
 from mlfast._solvers.small.svm import SmallMachine
 from mlfast._solvers.svm.machine import SupportVectors
 
@@ -24,6 +25,16 @@ def fit_small_expansion(
     n_iter, residual = found["report"].tolist()
     record = KernelExpansion(kernel, points, found["theta"], found["intercept"])
     return record, int(n_iter), residual
+
+
+def fit_small_ridge(
+    solver: SmallKernelRidge | None, table: Table
+) -> tuple[KernelExpansion, int, float] | None:
+    """Do as `fit_small_expansion`, with θ in the shape of y."""
+    if (fit := fit_small_expansion(solver, table)) is None or table.y.ndim > 1:
+        return fit
+    record, n_iter, residual = fit
+    return record.for_vector(), n_iter, residual
 
 
 def fit_small_machine(

@@ -102,8 +102,8 @@ class SupportVectorClassifier(Classifier, SupportVectorMachine):
         else:
             self._shape()
             score = voting.one_against_rest if self.break_ties else voting.votes
-            picks = self._scores(X, lambda z: score(z).argmax(axis=1), not self.break_ties)
-        return self.classes_.take(picks)
+            picks = self._scores(X, lambda z: winners(score(z)), not self.break_ties)
+        return self.classes_[picks]
 
     @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Doubles:
@@ -234,7 +234,20 @@ def fit_machine(
     return _among_all(classes, record, steps, margin, duals + more, settings)
 
 
-def fit_final_machine(
+def fit_small_classes(
+    table: Table,
+    choice: KernelChoice[Kernel],
+    classes: WeightedClasses,
+    C: object,
+    settings: DualSettings,
+) -> tuple[PairwiseMachine, Indices] | None:
+    if classes.n_present == 1:
+        return None
+    solver = small_svc(choice, settings, C, classes.present_values(classes.factors)[None])
+    return fit_small_machine(solver, table)
+
+
+def fit_table(
     table: Table,
     choice: KernelChoice[Kernel],
     classes: WeightedClasses,
@@ -244,10 +257,7 @@ def fit_final_machine(
     seed: int | None,
 ) -> ClassFit:
     """Fit a table whose y holds the codes among the present classes, which alone have weight."""
-    small = None
-    if classes.n_present > 1:
-        solver = small_svc(choice, settings, C, classes.present_values(classes.factors)[None])
-        small = fit_small_machine(solver, table)
+    small = fit_small_classes(table, choice, classes, C, settings)
     if small is not None and seed is None:
         return _among_all(classes, *small, -NEVER, [], settings)
     weights = weights_of(table)

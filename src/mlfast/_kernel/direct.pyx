@@ -15,6 +15,7 @@ from mlfast._linalg.view cimport View
 from mlfast._runtime.memory cimport address, allocate, round_up
 from mlfast._runtime.pool cimport BRIEF_WORK
 from mlfast._runtime.simd.micro_tiles cimport MAX_TILE_ROWS, TileBlock, formula_named
+from mlfast._runtime.turns cimport await_turn, end_turn
 
 cdef enum:
     FLOOR = -200  # an entry below this power of two becomes 0, or products would be subnormal
@@ -203,7 +204,9 @@ cdef class DirectSums:
             self.add_to(X, out)
         else:
             with nogil:
+                end_turn()
                 self.add_to(X, out)
+                await_turn()
         for i in range(count * self.targets):
             if not isfinite(out[i]):
                 return None

@@ -5,12 +5,12 @@ A large matrix is halved until the serial routine suits it, so most of the work 
 
 import numpy as np
 
-from libc.math cimport INFINITY, isfinite, sin, sqrt
+from libc.math cimport INFINITY
 
 from mlfast._linalg.dense import add_product, substitute
 
-from mlfast._data.table cimport dot
-from mlfast._linalg.serial.triangular cimport cholesky, substitute_vector, triangular_workspace
+from mlfast._linalg.serial.triangular cimport (
+    cholesky, inverse_norm, substitute_vector, triangular_workspace)
 from mlfast._linalg.view cimport submatrix, view_of
 from mlfast._runtime.memory cimport allocate
 
@@ -18,7 +18,6 @@ cdef enum:
     TINY_WORKSPACE = 2048  # a factor that needs no more takes less time than handing over the GIL
     SMALL_FACTOR = 192  # up to this, splitting a factorisation costs more than it saves
     SMALL_SOLVE = 512  # up to this, solving for one vector is too short to share out
-    POWER_STEPS = 3  # they bring the estimate of the condition number within a small factor
 
 
 cdef Py_ssize_t factorise_serially(View matrix, const double* floors) except -1:
@@ -98,13 +97,7 @@ cdef class Cholesky:
 
     cdef double inverse_norm(self, double[::1] x) except -1:
         """Do as `condition`, in a workspace of the factor's size."""
-        cdef double norm = 1
-        cdef Py_ssize_t j
-        for j in range(self.size):
-            x[j] = sin(1.0 + j * j)  # no pattern in data is orthogonal to this
-        for _ in range(POWER_STEPS):
-            for j in range(self.size):
-                x[j] /= norm
-            self.apply_inverse(x)
-            norm = sqrt(dot(&x[0], &x[0], self.size))
-        return max(norm, 1) if isfinite(norm) else INFINITY
+        if self.size <= SMALL_FACTOR:
+            return inverse_norm(self.lower, &x[0]) if self.size else 1
+        with nogil:
+            return inverse_norm(self.lower, &x[0])

@@ -11,7 +11,7 @@ from mlfast._linalg.serial cimport product as serial, triangular
 from mlfast._linalg.serial.product cimport BLOCK_COLUMNS, DEPTH, LINE, active_tiles, pieces
 from mlfast._linalg.view cimport View, submatrix, view_of
 from mlfast._runtime.memory cimport allocate, round_up, spaced
-from mlfast._runtime.pool cimport parallel_for
+from mlfast._runtime.pool cimport BRIEF_WORK, Task, parallel_for
 
 cdef enum:
     BLOCK_ROWS = 576  # enough rows to pay for packing a block's panels
@@ -40,6 +40,15 @@ cdef list reserve(Job* job, Py_ssize_t size, int threads):
     job.scratch_size = spaced(round_up(size, LINE), sizeof(double), threads)
     job.scratch = <double*>allocate(owner, threads * job.scratch_size * sizeof(double))
     return owner
+
+
+cdef int parallel_for_work(Task task, Job* job, Py_ssize_t chunks, int threads,
+                           double work) except -1:
+    """Do as `parallel_for`, and let go of the GIL unless the multiply-adds are few."""
+    if work <= BRIEF_WORK:
+        return parallel_for(task, job, chunks, 1)
+    with nogil:
+        return parallel_for(task, job, chunks, threads)
 
 
 cdef void product_task(void* context, Py_ssize_t index, int slot) noexcept nogil:
@@ -79,7 +88,8 @@ def add_product(const double[:, :] left not None, const double[:, :] right not N
         job.weights = &weights[0]
     job.scale = scale
     job.lower = lower
-    if <double>terms * job.out.rows * max(job.out.columns, LINE) < PARALLEL_COST:
+    cdef double work = <double>terms * job.out.rows * max(job.out.columns, LINE)
+    if work < PARALLEL_COST:
         threads = 1
     # Each thread gets four blocks. Low ones would not pay for their packing, so they get narrower.
     job.block_columns = 2 * BLOCK_COLUMNS
@@ -94,10 +104,9 @@ def add_product(const double[:, :] left not None, const double[:, :] right not N
     blocks = pieces(job.out.rows, job.block_rows) * job.blocks_across
     threads = <int>min(threads, blocks)
     _scratch = reserve(&job, serial.product_workspace(terms, job.block_columns), threads)
-    with nogil:
-        for segment in range(pieces(terms, SEGMENT)):
-            job.first_term = segment * SEGMENT
-            parallel_for(product_task, &job, blocks, threads)
+    for segment in range(pieces(terms, SEGMENT)):
+        job.first_term = segment * SEGMENT
+        parallel_for_work(product_task, &job, blocks, threads, work)
 
 
 cdef void vector_product_task(void* context, Py_ssize_t index, int slot) noexcept nogil:
@@ -125,8 +134,8 @@ def product(left, right, int threads):
             pieces(STREAMED_VALUES, job.left.columns), active_tiles().tile_rows)
     else:
         job.block_rows = min(round_up(pieces(job.left.rows, threads), LINE), STREAMED_COLUMNS)
-    with nogil:
-        parallel_for(vector_product_task, &job, pieces(job.left.rows, job.block_rows), threads)
+    parallel_for_work(vector_product_task, &job, pieces(job.left.rows, job.block_rows), threads,
+                      4.0 * job.left.rows * job.left.columns)
     return out
 
 
@@ -165,9 +174,9 @@ def substitute(const double[:, :] root not None, double[:, :] values not None, i
     job.transposed = transposed
     job.block_columns = 1 if by_vectors else active_tiles().panel_width
     cdef Py_ssize_t tasks = pieces(job.out.columns, job.block_columns)
-    if <double>size * size * job.out.columns < PARALLEL_COST:
+    cdef double work = <double>size * size * job.out.columns
+    if work < PARALLEL_COST:
         threads = 1
     threads = <int>min(threads, tasks)
     _scratch = reserve(&job, size if by_vectors else triangular.triangular_workspace(size), threads)
-    with nogil:
-        parallel_for(substitution_task, &job, tasks, threads)
+    parallel_for_work(substitution_task, &job, tasks, threads, 4 * work)

@@ -1,4 +1,4 @@
-"""The linear scores of a few rows, in less time than NumPy takes to hand over the GIL."""
+"""The scores of a few rows, in less time than NumPy takes to hand over the GIL."""
 
 import numpy as np
 
@@ -26,4 +26,17 @@ def linear_scores(X, slopes, intercept):
     for i in range(rows):
         for a in range(scores):
             out[i * scores + a] = dot(values + i * n, weights + a * n, n) + constants[a * step]
+    return result
+
+
+def largest_columns(const double[:, :] z not None):
+    """Return the first column at which each row is largest. No value may be NaN."""
+    result = np.empty(z.shape[0], np.intp)
+    cdef Py_ssize_t* out = <Py_ssize_t*>address(result)
+    cdef Py_ssize_t best, i, a
+    for i in range(z.shape[0]):
+        best = 0
+        for a in range(1, z.shape[1]):
+            best = a if z[i, a] > z[i, best] else best
+        out[i] = best
     return result

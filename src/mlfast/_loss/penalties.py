@@ -10,8 +10,8 @@ from mlfast._data.types import EPSILON, Doubles
 from mlfast._linalg.vectors import inner
 from mlfast._loss.conjugate import inverse_norm
 
-# A long sum's rounding, as a share of its terms' magnitudes. Their errors mostly cancel, and a larger
-# allowance would hide a real difference between two large columns.
+# A long sum's rounding, as a share of its terms' magnitudes. Their errors mostly cancel, and a
+# larger allowance would hide a real difference between two large columns.
 SUM_ROUNDING = 2 * EPSILON
 
 Solver = Callable[[Doubles], Doubles]

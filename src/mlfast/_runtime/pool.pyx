@@ -27,6 +27,7 @@ from mlfast._runtime.scheduler cimport (
     open_job,
     vacate,
 )
+from mlfast._runtime.turns cimport end_turn
 
 
 cdef extern from "pythread.h" nogil:
@@ -152,6 +153,7 @@ cdef int parallel_for(Task task, void* context, Py_ssize_t chunks, int threads) 
     The calling thread takes chunk 0, and the others start in order.
     """
     cdef Py_ssize_t chunk
+    end_turn()
     if chunks > 1 and threads > 1:
         if recording:
             return run_recorded(task, context, chunks, threads, threads)

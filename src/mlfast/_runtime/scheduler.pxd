@@ -34,6 +34,7 @@ cdef Py_ssize_t claim(Job* job) noexcept nogil
 cdef bint await_helpers(Job* job) noexcept nogil
 cdef void close_job(Job* job) noexcept nogil
 cdef Job* current_job() noexcept nogil
+cdef int core_count() noexcept nogil
 cdef void occupy() noexcept nogil
 cdef void vacate() noexcept nogil
 cdef void halt_at_exit() noexcept nogil

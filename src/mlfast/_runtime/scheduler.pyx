@@ -378,6 +378,10 @@ cdef Job* current_job() noexcept nogil:
     return <Job*>innermost
 
 
+cdef int core_count() noexcept nogil:
+    return <int>word_load(&cores)
+
+
 cdef void occupy() noexcept nogil:
     """Count this thread as a caller, which holds a core, until `vacate`."""
     global occupations

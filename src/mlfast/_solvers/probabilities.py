@@ -6,6 +6,10 @@ z has a column for each class or, for two classes, one column: the log-odds of t
 import numpy as np
 
 from mlfast._data.types import Doubles, Indices
+from mlfast._linalg.few_rows import largest_columns
+
+# So few take less time than handing over the GIL, as NumPy would.
+FEW_SCORES = 4096
 
 
 def log_softmax(z: Doubles) -> Doubles:
@@ -24,7 +28,7 @@ def log_softmax(z: Doubles) -> Doubles:
 def winners(z: Doubles, first_on_tie: bool = False) -> Indices:
     """Return the most probable class. Of two, z = 0 gives the second, unless `first_on_tie`."""
     if z.shape[1] > 1:
-        best: Indices = z.argmax(axis=1)
+        best: Indices = largest_columns(z) if z.size <= FEW_SCORES else z.argmax(axis=1)
     elif first_on_tie:
         best = (z[:, 0] > 0.0).astype(np.intp)
     else:

@@ -29,7 +29,7 @@ KERNELS = {
 
 @st.composite
 def tables(draw, classes=(2, 3, 5), most_rows=150):
-    """Return X, its layout, a quantity, labels and weights. Rows repeat, and some have no weight."""
+    """Return X, its layout, a quantity, labels and weights. Rows repeat, and some weigh 0."""
     rng = np.random.default_rng(draw(SEEDS))
     m, n = draw(st.integers(12, most_rows)), draw(st.sampled_from([1, 2, 7, 8, 9, 17]))
     X = rng.normal(size=(m, n)).round(draw(st.sampled_from([0, 6]))).astype(np.float32)

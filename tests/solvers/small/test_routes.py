@@ -1,4 +1,4 @@
-"""A small fit gives one model: alone or as a group, in any thread, and as the general solver does."""
+"""A small fit gives one model: alone or as a group, in any thread, and as a large fit would."""
 
 from concurrent.futures import ThreadPoolExecutor
 

@@ -74,8 +74,8 @@ class GroupedEstimator(Transformer):
         self._require_fitted()
         if not isinstance(self._template, LinearScores):
             raise AttributeError(
-                "coef_ and intercept_ need one of mlfast's linear regressions or linear classifiers "
-                f"as the estimator, not {type(self._template).__name__}. Use model[key] instead."
+                "coef_ and intercept_ need one of mlfast's linear regressions or classifiers as "
+                f"the estimator, not {type(self._template).__name__}. Use model[key] instead."
             )
 
         def stack() -> LinearFunction:

@@ -181,9 +181,9 @@ class Search:
         # Not by `score`, which checks its input for longer than a small fit takes.
         predictions = without_names(model).predict(self._X[test])
         if self._costs is not None:
-            return 1 - float(np.average((predictions != y) * self._costs[test], weights=weights))
+            return 1 - float(_mean((predictions != y) * self._costs[test], weights))
         if self._is_classifier:
-            return float(np.average(predictions == y, weights=weights))
+            return float(_mean(predictions == y, weights))
         reference = (self._y, self._weights) if self._shares_variance else (y, weights)
         return _r2(predictions - y, weights, *reference)
 
@@ -261,7 +261,9 @@ def _has_sorted_column(X: Any) -> bool:
 
 def check_scorer(scoring: Any) -> Any:
     """Return the scorer that `scoring` names, or None."""
-    if not (scoring is None or isinstance(scoring, str) or callable(scoring)):
+    if scoring is None:
+        return None
+    if not (isinstance(scoring, str) or callable(scoring)):
         raise ValueError(f"scoring must be None, a name or one scorer, not {scoring!r}.")
     return get_scorer(scoring)
 
@@ -284,12 +286,19 @@ def takes_weights(scorer: Any) -> bool:
     return False
 
 
+def _mean(values: NDArray[Any], weights: Doubles | None) -> Any:
+    """Average over the rows. Without weights, this takes a third of the time of NumPy's."""
+    if weights is None:
+        return np.add.reduce(values) / len(values)
+    return np.average(values, axis=0, weights=weights)
+
+
 def _r2(errors: Doubles, weights: Doubles | None, y: Doubles, y_weights: Doubles | None) -> float:
     """Return 1 - mean(errors²) / var(y), averaged over the targets, in any units."""
     y = y - y[0]  # so that a constant has a variance of exactly 0
     unit = np.maximum(abs(y).max(axis=0), abs(errors).max(axis=0))
     with np.errstate(divide="ignore", invalid="ignore"):
-        deviations = (y - np.average(y, axis=0, weights=y_weights)) / unit
-        variance = np.average(deviations**2, axis=0, weights=y_weights)
-        loss = np.average((errors / unit) ** 2, axis=0, weights=weights)
-        return float(np.mean(np.where(variance > 0, 1 - loss / variance, unit == 0)))
+        deviations = (y - _mean(y, y_weights)) / unit
+        variance = _mean(deviations**2, y_weights)
+        loss = _mean((errors / unit) ** 2, weights)
+        return float(_mean(np.where(variance > 0, 1 - loss / variance, unit == 0).ravel(), None))

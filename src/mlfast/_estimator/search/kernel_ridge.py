@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from mlfast._data.rows import as_doubles
 from mlfast._data.source import Block, Rows
+from mlfast._data.table import Table
 from mlfast._data.types import Doubles, Matrix
 from mlfast._estimator.kernel_fits import report_on, ridge_expansion, squared_loss
 from mlfast._estimator.kernel_model import RidgeModel
+from mlfast._estimator.kernel_parameters import KernelChoice
 from mlfast._estimator.landmark_parameter import Landmarks
 from mlfast._estimator.search.base import Search, TunedModel
 from mlfast._estimator.search.grids import GammaGrid, centre_outward, check_grid
+from mlfast._estimator.small_kernel_fits import fit_small_ridge
 from mlfast._kernel.formula import Formula
 from mlfast._kernel.operator import KernelOperator
 from mlfast._model.expansion import KernelExpansion
@@ -29,12 +32,17 @@ from mlfast._solvers.kernel_models.folds import (
     landmark_fits,
     landmark_searches_at_once,
 )
+from mlfast._solvers.kernel_models.solution import SolverSettings
+from mlfast._solvers.small.kernel_ridge import SmallKernelRidge
 from mlfast._validation import check_random_state, check_sample_weight
 
 # alpha is about the noise's share of the variance of y, so this runs from clean data to noise.
 SMALLEST_ALPHA, LARGEST_ALPHA = 1e-3, 10.0
 # A fold's fit needs only the digits that its score shows: this many times the last fit's `tol`.
 SEARCH_TOL = 100
+
+# The indices of its alpha and its fold, its model, its iterations and its residual.
+Candidate: TypeAlias = tuple[int, int, KernelExpansion, int, float]
 
 
 class KernelRidgeSearch(TunedModel[KernelExpansion], RidgeModel):
@@ -90,24 +98,35 @@ class KernelRidgeSearch(TunedModel[KernelExpansion], RidgeModel):
             else:
                 try_kernel(g, grid.kernels[g], points, range(n_folds))
 
-        def try_kernel(g: int, kernel: Formula, points: Matrix, folds: Sequence[int]) -> None:
-            given = kernel, rows, loss, map(search.training_weights, folds), alphas, settings
-            exact = wanted.is_exact
-            fits = exact_fits(*given) if exact else landmark_fits(*given, points)
+        def solve(kernel: Formula, points: Matrix, folds: Sequence[int]) -> Iterator[Candidate]:
+            """Fit small folds one by one, and the others so that they share their products."""
+            others = list(folds)
+            while wanted.is_exact and others:
+                weights = search.training_weights(others[0])
+                if not (small := _small_fits(kernel, rows, weights, alphas, settings)):
+                    break
+                fold = others.pop(0)
+                yield from ((a, fold, *fit) for a, fit in enumerate(small))
+            if not others:
+                return
+            given = kernel, rows, loss, map(search.training_weights, others), alphas, settings
+            fits = exact_fits(*given) if wanted.is_exact else landmark_fits(*given, points)
             for a, place, solution in fits:
+                record = ridge_expansion(kernel, points, solution, loss)
+                yield a, others[place], record, solution.n_iter, solution.residual
+
+        def try_kernel(g: int, kernel: Formula, points: Matrix, folds: Sequence[int]) -> None:
+            for a, fold, record, n_iter, residual in solve(kernel, points, folds):
                 if settings.has_stopped():
                     raise Stopped
-                record = ridge_expansion(kernel, points, solution, loss)
-                report = report_on(
-                    solution.n_iter, solution.residual, settings, self._stronger_penalty
-                )
+                report = report_on(n_iter, residual, settings, self._stronger_penalty)
                 model = self._candidate(record, report, alpha=alphas[a], gamma=grid.entries[g])
-                scores[a, g, folds[place]] = search.score(model, folds[place])
-                solved[a, g, folds[place]] = True
+                scores[a, g, fold] = search.score(model, fold)
+                solved[a, g, fold] = True
                 if report.advice is not None:
                     unfinished.setdefault(g, report.advice)
                 # A direct solution reports no iterations, so each fit is reported as well.
-                settings.must_stop(solution.n_iter, solution.residual)
+                settings.must_stop(n_iter, residual)
 
         order = centre_outward(grid.values)
         if search.watcher:  # it may be stopped, and then the first values of γ should be complete
@@ -127,3 +146,19 @@ class KernelRidgeSearch(TunedModel[KernelExpansion], RidgeModel):
             raise ValueError("Every candidate is too near singular. Raise alphas, or scale X.")
         search.record("alpha", alphas, grid, scores)
         return unfinished[min(unfinished)] if unfinished else None
+
+
+def _small_fits(
+    kernel: Formula, rows: Block, weights: Doubles, alphas: list[float], settings: SolverSettings
+) -> list[tuple[KernelExpansion, int, float]] | None:
+    """Return one fold's fit for each alpha, or None unless the small solver can do them all."""
+    if kernel.is_linear:
+        return None
+    table, settings = Table(rows.X, rows.y, weights, settings.threads), settings.unreported()
+    fits = []
+    for alpha in alphas:
+        solver = SmallKernelRidge(KernelChoice(kernel), settings.but(penalty=alpha))
+        if (fit := fit_small_ridge(solver, table)) is None:
+            return None
+        fits.append(fit)
+    return fits

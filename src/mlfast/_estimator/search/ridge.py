@@ -1,5 +1,6 @@
 """RidgeCV's search: by leaving out each row in turn, or on the folds of a splitter."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -36,15 +37,20 @@ class RidgeSearch(CrossValidated[LinearFunction], LinearModel):
             ranks, scores = self._score_rows(table, intercept, alphas)
         else:
             raise ValueError("groups needs a cv that uses them, such as GroupKFold().")
-        if np.isnan(ranks).all(axis=0).any():
-            raise ValueError(f"No alpha has a score with this cv and scoring={self.scoring!r}.")
-        best = np.nanargmax(ranks, axis=0)
-        self.alpha_, self.best_score_ = alphas[best], scores[best, range(len(best))]
+        best = [self._best_of(column) for column in ranks.T.tolist()]
         if len(best) == 1:
-            self.alpha_, self.best_score_ = float(self.alpha_[0]), float(self.best_score_[0])
+            self.alpha_, self.best_score_ = float(alphas[best[0]]), float(scores[best[0], 0])
+        else:
+            self.alpha_, self.best_score_ = alphas[best], scores[best, range(len(best))]
         problem = LeastSquares(intercept, self.alpha_)
         solution, _ = solve_small(table, problem) or solve_rows(table, problem)
         self._keep_solution(solution, table.y.ndim == 1)
+
+    def _best_of(self, ranks: list[float]) -> int:
+        scored = [rank for rank in ranks if not math.isnan(rank)]
+        if not scored:
+            raise ValueError(f"No alpha has a score with this cv and scoring={self.scoring!r}.")
+        return ranks.index(max(scored))
 
     @classmethod
     def _check_state(cls, state: State) -> None:
@@ -87,7 +93,7 @@ class RidgeSearch(CrossValidated[LinearFunction], LinearModel):
             if self.store_cv_results:
                 self.cv_results_ = np.ascontiguousarray(results)
         if scorer is None:  # in the units of y the squares may be out of range, so they do not rank
-            if not self.alpha_per_target:
+            if not self.alpha_per_target and table.n_targets > 1:
                 squares = (squares * np.square(unit / unit.max())).mean(axis=1, keepdims=True)
                 unit = unit.max(keepdims=True)
             with np.errstate(over="ignore"):

@@ -15,7 +15,12 @@ from mlfast._estimator.kernel_parameters import KernelChoice
 from mlfast._estimator.search.base import Search, TunedModel
 from mlfast._estimator.search.grids import GammaGrid, centre_outward, check_grid
 from mlfast._estimator.svm import advice_on, bounds_of
-from mlfast._estimator.svm_classifier import SupportVectorClassifier, fit_final_machine, fit_machine
+from mlfast._estimator.svm_classifier import (
+    SupportVectorClassifier,
+    fit_machine,
+    fit_table,
+    small_svc,
+)
 from mlfast._kernel.formula import FORMULAS, Kernel, kernel_named
 from mlfast._model.pairwise import PairwiseMachine
 from mlfast._runtime.budget import budget
@@ -67,16 +72,26 @@ class SupportVectorSearch(TunedModel[PairwiseMachine], SupportVectorClassifier):
             g, fold = path
             trained = search.training_weights(fold)
             fold_classes = weigh_classes(self.class_weight, labels, codes, trained)
-            kernel = grid.in_fold(g, fold_classes.without_absent(codes, trained))
-            trainer = Trainer(rows, kernel, shared.threads)
+            counted = fold_classes.without_absent(codes, trained)
+            kernel = grid.in_fold(g, counted)
+            table = Table(X, fold_classes.renumber(codes).astype(float), counted, shared.threads)
+            choice = KernelChoice[Kernel](kernel)
+            solver = small_svc(choice, shared, max(Cs), fold_classes.factors[None])
+            # Small fits are quicker from a cold start than the general ones are from a warm one.
+            is_small = solver and table.n_weighted <= solver.most_rows(X.shape[1], 1)
+            trainer = None if is_small else Trainer(rows, kernel, shared.threads)
             duals, previous = latest.pop(path, ([], 1.0))
             failed = []
             for c in steps[g]:
-                bounds = bounds_of(Cs[c], fold_classes.with_factors(codes, trained))
-                start = Start(duals, Cs[c] / previous) if duals else None
-                record, report, duals = fit_machine(
-                    trainer, fold_classes, codes, trained, bounds, shared, seed, start
-                )
+                if trainer is None:
+                    fit = fit_table(table, choice, fold_classes, codes, Cs[c], shared, seed)
+                else:
+                    bounds = bounds_of(Cs[c], fold_classes.with_factors(codes, trained))
+                    start = Start(duals, Cs[c] / previous) if duals else None
+                    fit = fit_machine(
+                        trainer, fold_classes, codes, trained, bounds, shared, seed, start
+                    )
+                record, report, duals = fit
                 if search.stopped:
                     break
                 model = self._candidate(record, report, C=Cs[c], gamma=grid.entries[g])
@@ -98,7 +113,7 @@ class SupportVectorSearch(TunedModel[PairwiseMachine], SupportVectorClassifier):
         kernel, C = grid.named(self.best_params_["gamma"]), self.best_params_["C"]
         table = Table(X, targets, used, settings.threads)
         choice = KernelChoice[Kernel](kernel)
-        fit = fit_final_machine(table, choice, classes, codes, C, settings, seed)
+        fit = fit_table(table, choice, classes, codes, C, settings, seed)
         advice = search.advice or advice_on(failed + fit.duals, settings)
         self._finish(fit.record, fit.report._replace(advice=advice))
 

@@ -8,6 +8,5 @@ cdef Py_ssize_t triangular_workspace(Py_ssize_t size) noexcept nogil
 cdef void substitute(View root, View values, bint transposed, double* workspace) noexcept nogil
 cdef void substitute_vector(View root, double* x, bint transposed) noexcept nogil
 cdef Py_ssize_t cholesky(View matrix, const double* floors, double* workspace) noexcept nogil
-cdef Py_ssize_t pivoted_cholesky(View matrix, double floor, Py_ssize_t* order,
-                                 double* workspace) noexcept nogil
+cdef double inverse_norm(View root, double* x) noexcept nogil
 cdef void invert_cholesky(View root, View out, double* workspace) noexcept nogil

@@ -4,17 +4,17 @@ Only the lower triangle of a root or of a symmetric matrix counts. Columns are s
 a time, in which the finished rows hold -x, because a tile can only add.
 """
 
-from libc.math cimport INFINITY, sqrt
+from libc.math cimport INFINITY, isfinite, sin, sqrt
 from libc.string cimport memset
 
 from mlfast._data.table cimport dot
 from mlfast._linalg.serial.product cimport (
-    WIDEST_PANEL, active_tiles, add_vector_product, find_rows, pack, pieces, round_down)
+    WIDEST_PANEL, active_tiles, find_rows, pack, pieces, round_down)
 from mlfast._linalg.view cimport entry, submatrix, transpose
 from mlfast._runtime.simd.micro_tiles cimport MAX_TILE_ROWS, TileBlock, TileKernels
 
 cdef enum:
-    SHORT_ROW = 16  # below this, plain loops take less time than calling a micro-kernel
+    POWER_STEPS = 3  # they bring the estimate of the condition number within a small factor
 
 
 cdef Py_ssize_t triangular_workspace(Py_ssize_t size) noexcept nogil:
@@ -144,55 +144,22 @@ cdef Py_ssize_t cholesky(View matrix, const double* floors, double* workspace) n
     return rank
 
 
-cdef Py_ssize_t pivoted_cholesky(View matrix, double floor, Py_ssize_t* order,
-                                 double* workspace) noexcept nogil:
-    """Replace a matrix of contiguous rows by the L of matrix[order][:, order], and return its rank.
+cdef double inverse_norm(View root, double* x) noexcept nogil:
+    """Estimate the norm of (L Lᵀ)⁻¹ by the power method, in a workspace of L's size.
 
-    The largest pivot goes first, so the last is about the least eigenvalue. It stops when none is
-    above `floor`, and only the first `rank` columns are then those of L.
+    With a unit diagonal, that is about the condition number.
     """
-    cdef Py_ssize_t size = matrix.rows, i, k, best
-    cdef double* explained = workspace
-    cdef double pivot, value
-    for i in range(size):
-        order[i] = i
-    for k in range(size):
-        best = k
-        for i in range(k + 1, size):
-            if entry(matrix, i, i)[0] > entry(matrix, best, best)[0]:
-                best = i
-        if not entry(matrix, best, best)[0] > floor:
-            return k
-        order[k], order[best] = order[best], order[k]
-        swap_symmetric(matrix, k, best)
-        entry(matrix, k, k)[0] = pivot = sqrt(entry(matrix, k, k)[0])
-        if k < SHORT_ROW:
-            for i in range(k + 1, size):
-                explained[i] = dot(entry(matrix, i, 0), entry(matrix, k, 0), k)
-        else:
-            memset(explained, 0, size * sizeof(double))
-            add_vector_product(submatrix(matrix, k + 1, 0, size - k - 1, k), entry(matrix, k, 0),
-                               explained + k + 1)
-        for i in range(k + 1, size):
-            entry(matrix, i, k)[0] = value = (entry(matrix, i, k)[0] - explained[i]) / pivot
-            entry(matrix, i, i)[0] -= value * value
-    return size
-
-
-cdef inline void swap(double* a, double* b) noexcept nogil:
-    a[0], b[0] = b[0], a[0]
-
-
-cdef void swap_symmetric(View matrix, Py_ssize_t a, Py_ssize_t b) noexcept nogil:
-    """Exchange the rows a ≤ b, and those columns, within the lower triangle."""
-    cdef Py_ssize_t i
-    swap(entry(matrix, a, a), entry(matrix, b, b))
-    for i in range(a):
-        swap(entry(matrix, a, i), entry(matrix, b, i))
-    for i in range(a + 1, b):
-        swap(entry(matrix, i, a), entry(matrix, b, i))
-    for i in range(b + 1, matrix.rows):
-        swap(entry(matrix, i, a), entry(matrix, i, b))
+    cdef double norm = 1
+    cdef Py_ssize_t j
+    for j in range(root.rows):
+        x[j] = sin(1.0 + j * j)  # no pattern in data is orthogonal to this
+    for _ in range(POWER_STEPS):
+        for j in range(root.rows):
+            x[j] /= norm
+        substitute_vector(root, x, False)
+        substitute_vector(root, x, True)
+        norm = sqrt(dot(x, x, root.rows))
+    return max(norm, 1) if isfinite(norm) else INFINITY
 
 
 cdef void invert_cholesky(View root, View out, double* workspace) noexcept nogil:

@@ -9,7 +9,7 @@ import numpy as np
 from libc.float cimport DBL_EPSILON
 from libc.math cimport INFINITY, isfinite, sqrt
 
-from mlfast._runtime.pool cimport checkpoint
+from mlfast._runtime.pool cimport BRIEF_WORK, checkpoint
 from mlfast._solvers.descent.quadratic cimport Cost, Evaluation
 from mlfast._data.table cimport dot
 
@@ -44,17 +44,21 @@ cdef class DescentLoop:
         self.tol = tol
         self.point = Evaluation(cost.size)
         self.parameters, self.gradient = self.point.theta, self.point.gradient
-        with nogil:
-            cost.evaluate(self.point)
-            self.value_at_zero = self.point.value
-            self.norm_at_zero = self.gradient_norm()
+        self.evaluate_start()
+        self.value_at_zero = self.point.value
+        self.norm_at_zero = self.gradient_norm()
         if start is not None:
             self.parameters[:] = start
-            with nogil:
-                cost.evaluate(self.point)
+            self.evaluate_start()
             if self.norm_at_zero == 0:  # 0 is the solution, so only the start can set a scale
                 self.norm_at_zero = self.gradient_norm()
         return 0
+
+    cdef int evaluate_start(self) except -1:
+        if self.cost.work <= BRIEF_WORK:
+            return self.cost.evaluate(self.point)
+        with nogil:
+            return self.cost.evaluate(self.point)
 
     cdef double gradient_norm(self) noexcept nogil:
         """Return ‖∇J‖, even where its square is out of range."""
@@ -95,21 +99,30 @@ cdef class DescentLoop:
         path_array = np.empty((steps, self.size)) if keep_path else None
         cdef double[::1] values = values_array
         cdef double[:, ::1] path = path_array
-        cdef Py_ssize_t taken = 0, j
-        cdef double work = 0
-        with nogil:
-            while taken < steps and not self.halted:
-                self.step()
-                values[taken] = self.point.value
-                if keep_path:
-                    for j in range(self.size):
-                        path[taken, j] = self.parameters[j]
-                taken += 1
-                work += self.cost.work
-                if work > CHECK_WORK:
-                    checkpoint()
-                    work = 0
+        # A small fit may end within a few steps, which take less time than handing over the GIL.
+        cdef Py_ssize_t brief = <Py_ssize_t>min(BRIEF_WORK / self.cost.work, steps)
+        cdef Py_ssize_t taken = self.take_steps(0, brief, values, path)
+        if taken < steps and not self.halted:
+            with nogil:
+                taken = self.take_steps(taken, steps, values, path)
         return values_array[:taken], path_array[:taken] if keep_path else None
+
+    cdef Py_ssize_t take_steps(self, Py_ssize_t taken, Py_ssize_t steps, double[::1] values,
+                               double[:, ::1] path) except -1 nogil:
+        cdef double work = 0
+        cdef Py_ssize_t j
+        while taken < steps and not self.halted:
+            self.step()
+            values[taken] = self.point.value
+            if path is not None:
+                for j in range(self.size):
+                    path[taken, j] = self.parameters[j]
+            taken += 1
+            work += self.cost.work
+            if work > CHECK_WORK:
+                checkpoint()
+                work = 0
+        return taken
 
 
 cdef class TextbookDescent(DescentLoop):

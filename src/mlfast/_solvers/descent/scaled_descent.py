@@ -80,7 +80,9 @@ def _descend(
     history = np.zeros(max(map(len, values)))
     with np.errstate(over="ignore"):
         for own, spread in zip(values, target_spread * form.unit[n:], strict=True):
-            history += np.pad(own, (0, len(history) - len(own)), "edge") * spread * spread
+            costs = own * spread * spread
+            history[: len(own)] += costs
+            history[len(own) :] += costs[-1]
     theta = np.array([loop.theta for loop in loops]) * target_spread[:, None]
     solution = form.solution(theta[:, 1:] * scale[:n], None, theta[:, 0])
     return DescentOutcome(solution, history, all(loop.converged for loop in loops))
@@ -94,7 +96,7 @@ def _suits_one_scale(form: StandardForm, table: Table) -> bool:
     steps into the other directions, where only the penalty curves.
     """
     n = form.n
-    rows = table.n_rows if table.weights is None else np.count_nonzero(table.weights)
+    rows = table.n_weighted
     if not (form.penalised and form.live.sum() > rows and (form.unit[:n] == 1).all()):
         return False
     variances = np.square(form.spread[:n])
@@ -111,7 +113,8 @@ def _cost(
     table: Table | None,
     threads: int,
 ) -> Cost:
-    columns = np.append(np.arange(form.n), form.n + target)
+    columns = np.arange(form.n + 1)
+    columns[-1] += target
     centre = (form.centre * form.unit)[columns]
     stored_scale = form.per_user_unit(scale)[columns]
     scale = scale[columns]
@@ -124,7 +127,7 @@ def _cost(
         if covariance is None:
             return rows
     assert covariance is not None
-    correlation = covariance[np.ix_(columns, columns)] * scale * scale[:, None]
+    correlation = covariance[columns[:, None], columns] * scale * scale[:, None]
     return MomentCost(
         correlation, form.mean[columns] * scale, penalty, form.intercept, rows, threads
     )

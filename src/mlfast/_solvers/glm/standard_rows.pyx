@@ -147,8 +147,7 @@ cdef class StandardRows(Pass):
         """Run the pass. Return the totals, the first vectors as columns, and any blocks."""
         cdef Py_ssize_t p = self.width, end = PADDING + vectors * self.stride
         self.used = self.part_size if blocks else end
-        with nogil:
-            self.run()
+        self.run_with_gil()
         sums = np.asarray(self.sums[0, :self.used]) / self.table.weight_scale
         columns = sums[PADDING:end].reshape(vectors, self.stride)[:, :p].T
         if not blocks:

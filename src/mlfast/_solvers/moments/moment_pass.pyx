@@ -13,7 +13,7 @@ from mlfast._data.table cimport (
     SHARED_SIZE, VALUE_WORK, Pass, Table, row_start, row_stride, row_weight, safe_unit,
     stored_column, stored_value)
 from mlfast._runtime.memory cimport spaced, zeros
-from mlfast._runtime.pool cimport parallel_for
+from mlfast._runtime.pool cimport BRIEF_WORK, parallel_for
 from mlfast._runtime.simd.micro_linear cimport PADDING, RowTile
 
 cdef enum:
@@ -202,25 +202,35 @@ def sum_sparse_products(Table table not None):
     return np.divide(sums, total), np.divide(products, total)
 
 
+cdef int sum_in_safe_units(MomentPass work, double* unit) except -1 nogil:
+    """Choose the units, and write the matrix."""
+    cdef Py_ssize_t p = work.width, j
+    cdef bint extreme = False
+    for j in range(p):
+        unit[j] = 1
+    work.sum_in(unit, NULL)
+    for j in range(p):
+        unit[j] = safe_unit(work.peak(j))
+        extreme |= unit[j] != 1
+    if extreme:
+        work.sum_in(unit, NULL)
+    return parallel_for(write_columns, <void*>work, (p - 1) // BAND_COLUMNS + 1,
+                        work.table.threads if p * p > SHARED_SIZE else 1)
+
+
 def sum_moments(Table table not None, bint rooted):
     """Return the fields of `Moments`, or None if the table holds NaN or inf."""
     cdef MomentPass work = MomentPass(table, rooted)
-    cdef Py_ssize_t p = work.width, j
+    cdef Py_ssize_t p = work.width
     fields = np.empty((p + 3, p))  # the matrix, and then the unit, the origin and the offset
     cdef double[:, ::1] out = fields
     cdef double weight
-    cdef bint extreme = False
     work.result = MomentFields(&weight, &out[p + 1, 0], &out[p + 2, 0], &out[0, 0])
-    out[p, :] = 1
-    with nogil:
-        work.sum_in(&out[p, 0], NULL)
-        for j in range(p):
-            out[p, j] = safe_unit(work.peak(j))
-            extreme |= out[p, j] != 1
-        if extreme:
-            work.sum_in(&out[p, 0], NULL)
-        parallel_for(write_columns, <void*>work, (p - 1) // BAND_COLUMNS + 1,
-                     table.threads if p * p > SHARED_SIZE else 1)
+    if (table.n_rows + p) * work.row_work <= BRIEF_WORK:
+        sum_in_safe_units(work, &out[p, 0])
+    else:
+        with nogil:
+            sum_in_safe_units(work, &out[p, 0])
     if not work.write_mean():
         return None
     count = float(table.n_weighted)

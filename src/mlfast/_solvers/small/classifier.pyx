@@ -26,7 +26,8 @@ from mlfast._solvers.small.fit cimport SmallFit, are_ordinary, is_ordinary
 
 cdef enum:
     MOST_STEPS = 40  # ten are usual
-    MOST_TRIALS = 20
+    MOST_HINGE_STEPS = 200  # under a weak penalty, rows cross their margins one at a time
+    MOST_TRIALS = 40
     MOST_UNKNOWNS = 320  # a larger factor is worth the general solver's threads
     ROW_WORK = 500  # a row's loss takes about as long as this many multiply-adds
 
@@ -48,6 +49,7 @@ cdef double silencing_offset = scaling.SILENCING_OFFSET, margin = steps.MARGIN
 cdef double harmless_move = steps.HARMLESS_MOVE, separation_decrement = steps.SEPARATION_DECREMENT
 cdef double rounded_residual = newton.ROUNDED_RESIDUAL
 cdef double rounding = line_search.ROUNDING, enough_gain = line_search.ENOUGH_GAIN
+cdef double flattening = line_search.ENOUGH_FLATTENING
 cdef double coarse_tol = classifiers.COARSE_TOL
 cdef Py_ssize_t coarse_stride = classifiers.COARSE_STRIDE, coarse_steps = classifiers.COARSE_STEPS
 cdef Py_ssize_t coarse_rows_each = classifiers.COARSE_ROWS_EACH
@@ -277,11 +279,12 @@ cdef class SmallClassifier(SmallFit):
     cdef Ending descend(self, bint roughly) except? FAILED nogil:
         """Take Newton steps. Rough ones prove nothing, and are not reported."""
         cdef double objective = self.evaluate(), gain, decrement
+        cdef Py_ssize_t most_steps = MOST_HINGE_STEPS if self.is_hinge else MOST_STEPS
         cdef bint must_stop = False
         self.n_iter = 0
         if not objective <= 1.001 * self.weight * max(1, log(self.k)):
             return FAILED  # the start is worse than θ = 0
-        while self.n_iter < (coarse_steps if roughly else MOST_STEPS):
+        while self.n_iter < (coarse_steps if roughly else most_steps):
             if not self.find_step():
                 return FAILED
             gain = -dot(self.step, self.gradient, self.size)
@@ -333,16 +336,23 @@ cdef class SmallClassifier(SmallFit):
         return True
 
     cdef double search(self, double objective, double gain) except? -1 nogil:
-        """Move along the step while it gains enough, and return the objective there."""
-        cdef double length = 1, reached, least
+        """Move to a length that meets the conditions of line_search.py, and return the objective."""
+        cdef double length = 1, low = 0, high = 1, reached, least
         memcpy(self.last_theta, self.theta, self.size * sizeof(double))
         for _ in range(MOST_TRIALS):
             self.move(self.last_theta, length)
             reached = self.evaluate()
-            if reached - objective <= rounding * objective - enough_gain * length * gain:
+            if not reached - objective <= rounding * objective - enough_gain * length * gain:
+                high = length
+            elif length < 1 and dot(self.step, self.gradient, self.size) < -flattening * gain:
+                low = length
+            else:
                 return reached
-            least = length * gain / 2 / (reached - objective + length * gain)  # of a parabola
-            length *= min(least, 0.5) if least > 0.1 else 0.1
+            if low:
+                length = (low + high) / 2
+            else:
+                least = length * gain / 2 / (reached - objective + length * gain)  # of a parabola
+                length *= min(least, 0.5) if least > 0.1 else 0.1
         return INFINITY
 
     cdef void move(self, const double* origin, double length) noexcept nogil:

@@ -7,6 +7,7 @@ import numpy as np
 
 from mlfast._runtime.memory cimport address, allocate
 from mlfast._runtime.pool cimport BRIEF_WORK, checkpoint
+from mlfast._runtime.turns cimport await_turn, end_turn
 
 
 cdef class SmallFit:
@@ -47,7 +48,9 @@ cdef class SmallFit:
             solved = self.solve_if_ordinary()
         else:
             with nogil:
+                end_turn()
                 solved = self.solve_if_ordinary()
+                await_turn()
         return self.result() if solved else None
 
     def fit_groups(self, rows, const Py_ssize_t[::1] groups not None, dict outputs not None):

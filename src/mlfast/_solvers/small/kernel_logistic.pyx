@@ -7,7 +7,7 @@ conjugate gradients need only products with K and W, and δ₀ is what they proj
 """
 
 cimport cython
-from libc.math cimport INFINITY, fabs, log, sqrt
+from libc.math cimport INFINITY, fabs, log, pow, sqrt
 from libc.string cimport memcpy, memset
 
 from mlfast._loss.losses import log_loss
@@ -24,7 +24,7 @@ from mlfast._solvers.small.kernel_model cimport MOST_ENTRY_WORK, MOST_SCORES, Sm
 
 cdef enum:
     # Beyond these, the general solver's threads and preconditioners make up for its overhead.
-    MOST_ROWS = 1024
+    MOST_ROWS = 1536
     MOST_PRODUCTS = 1000
     MOST_HALVINGS = 20
 
@@ -73,8 +73,9 @@ cdef class SmallKernelLogistic(SmallKernelModel):
     cpdef Py_ssize_t most_rows(self, Py_ssize_t n, Py_ssize_t targets):
         if self.loss.scores > MOST_SCORES or not self.penalty:
             return 0
-        return min(self.rows_within(MOST_ENTRY_WORK, n),
-                   <Py_ssize_t>(MOST_ROWS / sqrt(sqrt(self.loss.scores))))
+        # A weaker penalty takes more products, and so gains more from a preconditioner.
+        cdef double share = min(max(pow(self.penalty, 0.2), 1 / 3.0), 1)
+        return min(self.rows_within(MOST_ENTRY_WORK, n), <Py_ssize_t>(MOST_ROWS * share))
 
     cdef int prepare(self) except -1:
         cdef Py_ssize_t rows = self.table.n_weighted, k = self.loss.scores

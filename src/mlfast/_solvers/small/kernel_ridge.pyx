@@ -13,7 +13,7 @@ from mlfast._solvers.small.fit cimport is_ordinary
 from mlfast._solvers.small.kernel_model cimport MOST_ENTRY_WORK, MOST_SCORES, SmallKernelModel
 
 cdef enum:
-    MOST_ROWS = 512  # a larger factor is worth the general solver's threads
+    MOST_ROWS = 1024  # a larger factor is worth the general solver's threads
 
 cdef double rounded_residual = ROUNDED_RESIDUAL
 

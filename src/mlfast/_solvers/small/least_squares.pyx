@@ -1,8 +1,9 @@
 """Least squares or ridge regression, from a triangular root R of the table's covariance.
 
-R is the Cholesky factor where that keeps its digits, and otherwise comes from a QR pass. The rest
-works in the variables of standard_form.py, and where the answer is not unique it finds the same
-one. An answer that may have lost digits is refined on the exact gradient, as in tall.py.
+A well-conditioned table is solved from its covariance, and R is that matrix's Cholesky factor. Any
+other takes a QR pass, and pivoted factors that find its rank. Both work in the variables of
+standard_form.py, and where the answer is not unique they find the same one. An answer that may have
+lost digits is refined on the exact gradient, as in tall.py.
 """
 
 cimport cython
@@ -16,7 +17,8 @@ from mlfast._solvers.least_squares.summary import (
 
 from mlfast._data.table cimport VALUE_WORK, dot, row_weight
 from mlfast._linalg.serial.qr cimport QR, pivoted_qr
-from mlfast._linalg.serial.triangular cimport cholesky, substitute_vector, triangular_workspace
+from mlfast._linalg.serial.triangular cimport (
+    cholesky, inverse_norm, substitute_vector, triangular_workspace)
 from mlfast._linalg.view cimport View, entry, submatrix, transpose
 from mlfast._solvers.least_squares.exact_gradient cimport ExactGradientPass
 from mlfast._solvers.moments.moment_pass cimport MomentFields, MomentPass
@@ -28,8 +30,10 @@ cdef double MOST_WORK = 2e7
 cdef double SMALLEST_CORRELATION_PIVOT = 1e-4
 # Among columns of unit length, a pivot above this leaves about eleven digits of the answer.
 cdef double SMALLEST_PIVOT = 1e-5
-# Below this, one step of refinement is not enough.
-cdef double TWICE_REFINED_PIVOT = 1e-3
+# Up to this, a covariance is factorised as it is, and one step of refinement is enough.
+cdef double MAX_CONDITION = 1e7
+# A column that varies by less than this share of its mean is mostly rounding.
+cdef double LEAST_VARIATION = 1e-9
 # The most by which rounding may be magnified in an answer that is not refined: 13 digits remain.
 cdef double MAX_GROWTH = 1e3
 # A penalty of this share of the smallest pivot picks the answer of least norm, and moves no digit.
@@ -101,7 +105,7 @@ cdef class SmallLeastSquares(SmallFit):
 
     cdef double work(self):
         return self.width * (self.table.n_rows * (self.width / 2.0 + VALUE_WORK)
-                             + 16.0 * self.width * self.n)
+                             + 4.0 * self.width * self.n)
 
     cdef int prepare(self) except -1:
         cdef Py_ssize_t width = self.n + self.targets, j
@@ -148,7 +152,14 @@ cdef class SmallLeastSquares(SmallFit):
         elif not self.counts[<int>WEIGHT]:  # its moments were erased
             return False
         self.counts[<int>ROWS] += self.table.n_weighted
-        if not (self.measure(is_first) and self.find_coefficients(is_first)):
+        cdef double condition = INFINITY
+        if is_first and self.table.n_weighted > width + 1:
+            if not self.sum_moments(False, True):
+                return False
+            condition = self.factorise_covariance()
+        if not condition <= MAX_CONDITION:
+            condition = self.factorise_root() if self.sum_moments(True, is_first) else INFINITY
+        if not (condition < INFINITY and self.find_coefficients(condition, is_first)):
             return False
         if not self.may_keep_rows and self.shows_rows():
             self.counts[<int>WEIGHT] = 0
@@ -157,14 +168,8 @@ cdef class SmallLeastSquares(SmallFit):
             memset(self.sums.result.matrix, 0, width * width * sizeof(double))
         return True
 
-    cdef bint measure(self, bint is_first) except -1 nogil:
-        """Set the rooted moments. Return whether the values are ordinary."""
-        cdef bint by_covariance = is_first and self.table.n_weighted > 2 * self.width
-        if not self.sum_moments(not by_covariance, is_first):
-            return False
-        return not by_covariance or self.take_root() or self.sum_moments(True, is_first)
-
     cdef bint sum_moments(self, bint rooted, bint is_first) except -1 nogil:
+        """Set the moments. Return whether the values are ordinary."""
         cdef Py_ssize_t j
         self.sums.rooted = rooted
         self.sums.sum_in(self.ones, NULL if is_first else &self.sums.result)
@@ -172,7 +177,45 @@ cdef class SmallLeastSquares(SmallFit):
             if not is_ordinary(self.sums.peak(j)):
                 return False
         self.sums.write_matrix(0, self.width)
-        return self.sums.write_mean()
+        if not self.sums.write_mean():
+            return False
+        for j in range(self.width):
+            self.mean[j] = self.sums.result.origin[j] + self.sums.result.offset[j]
+        return True
+
+    cdef inline double moment(self, Py_ssize_t i, Py_ssize_t j) noexcept nogil:
+        cdef double covariance = self.sums.result.matrix[i * self.width + j]
+        return covariance if self.fit_intercept else covariance + self.mean[i] * self.mean[j]
+
+    cdef double factorise_covariance(self) noexcept nogil:
+        """Do as `factorise_root`, for features that are plainly independent, and root the moments."""
+        cdef QR* qr = &self.qr
+        cdef double ridge = self.alpha / self.counts[<int>WEIGHT]
+        cdef Py_ssize_t i, j, k, target
+        qr.rank = 0
+        for j in range(self.n):
+            if not self.moment(j, j):
+                continue
+            if not self.sums.result.matrix[j * self.width + j] > (
+                    LEAST_VARIATION * self.mean[j]) ** 2:
+                return INFINITY
+            self.scale[j] = 1 / sqrt(self.moment(j, j) + ridge)
+            for k in range(qr.rank):
+                i = qr.order[k]
+                entry(qr.matrix, k, qr.rank)[0] = self.moment(j, i) * self.scale[i] * self.scale[j]
+            entry(qr.matrix, qr.rank, qr.rank)[0] = 1
+            qr.order[qr.rank] = j
+            qr.rank += 1
+        qr.candidates = qr.rank
+        self.counts[<int>RANK] = qr.rank
+        if cholesky(self.lower_root(), NULL, self.workspace) < qr.rank:
+            return INFINITY
+        for target in range(self.targets):
+            for k in range(qr.rank):
+                entry(qr.matrix, k, qr.rank + target)[0] = (
+                    self.moment(self.n + target, qr.order[k]) * self.scale[qr.order[k]])
+            substitute_vector(self.lower_root(), entry(qr.matrix, 0, qr.rank + target), False)
+        return inverse_norm(self.lower_root(), self.spare) if self.take_root() else INFINITY
 
     cdef bint take_root(self) noexcept nogil:
         """Replace the covariance by its root, unless some columns are nearly dependent."""
@@ -204,29 +247,44 @@ cdef class SmallLeastSquares(SmallFit):
         return (self.counts[<int>ROWS] < fewest_hidden_rows or spread == 0
                 or heaviest > (1 - least_hiding_share) * weight)
 
-    cdef bint find_coefficients(self, bint has_all_rows) except -1 nogil:
-        """Solve from the moments. Return whether the answer can be trusted."""
+    cdef double factorise_root(self) noexcept nogil:
+        """Leave the penalised system's R in `qr`, and after it Qᵀ times the targets.
+
+        Return about the condition number of RᵀR, or infinity if the answer cannot be trusted.
+        """
         cdef QR* qr = &self.qr
-        cdef double noise = self.standardise(), pivot = factorise(qr, pivot_floor), growth
-        cdef bint is_unique = self.alpha or qr.rank == qr.candidates
+        cdef double noise = self.standardise(), pivot = factorise(qr, pivot_floor), penalised
         self.counts[<int>RANK] = qr.rank
         if pivot < max(SMALLEST_PIVOT, 100 * noise):
-            return False
-        if self.alpha or not is_unique:
+            return INFINITY
+        if self.alpha or qr.rank < qr.candidates:
             self.penalise(pivot)
-            growth = factorise(qr, 0)
-            if qr.rank < qr.candidates or (self.alpha and growth < SMALLEST_PIVOT):
-                return False
-            pivot = growth if self.alpha else pivot
-        growth = qr.rank / pivot / pivot * self.substitute()
+            penalised = factorise(qr, 0)
+            if qr.rank < qr.candidates or (self.alpha and penalised < SMALLEST_PIVOT):
+                return INFINITY
+            pivot = penalised if self.alpha else pivot
+        return qr.rank / pivot / pivot
+
+    cdef bint find_coefficients(self, double condition, bint has_all_rows) except -1 nogil:
+        """Solve from the factor. Return whether the answer can be trusted."""
+        cdef double growth = condition * self.substitute()
         if not isfinite(growth):
             return False
         if growth <= MAX_GROWTH or not has_all_rows:
             return True
-        if not is_unique:  # a single fit can afford the general solver, which refines even this
-            return self.groups > 0
-        self.refine(1 + (pivot < TWICE_REFINED_PIVOT))
+        if not self.alpha and self.counts[<int>RANK] < self.qr.candidates:
+            return self.groups > 0 or self.dependent_growth(growth) <= MAX_GROWTH
+        self.refine(1 + (condition > MAX_CONDITION))
         return True
+
+    cdef double dependent_growth(self, double growth) noexcept nogil:
+        """Return a closer estimate for dependent columns, which only the general solver refines.
+
+        An exact fit has no residual, and so does not square the condition number.
+        """
+        growth /= self.qr.rank
+        cdef bint is_exact = self.counts[<int>RANK] + self.fit_intercept >= self.counts[<int>ROWS]
+        return sqrt(growth) if is_exact else growth
 
     cdef double standardise(self) noexcept nogil:
         """Set out the features that vary, at unit length, and then the targets.
@@ -241,7 +299,6 @@ cdef class SmallLeastSquares(SmallFit):
         qr.matrix.columns = qr.candidates = 0
         for j in range(width):
             column = entry(qr.matrix, 0, qr.matrix.columns)
-            self.mean[j] = self.sums.result.origin[j] + self.sums.result.offset[j]
             for i in range(width):
                 column[i] = self.sums.result.matrix[i * width + j]
             column[width] = 0 if self.fit_intercept else self.mean[j]

@@ -15,7 +15,7 @@ from mlfast._linalg.view cimport View, entry, submatrix, transpose
 from mlfast._solvers.small.fit cimport SmallFit, is_ordinary
 
 # The multiply-adds beyond which the general solver's one decomposition is the quicker.
-cdef double MOST_WORK = 1e7
+cdef double MOST_WORK = 6e6
 # The most that rounding may be, as a share of an error.
 cdef double LARGEST_ROUNDING = 1e-9
 
@@ -48,7 +48,7 @@ cdef class SmallLeaveOneOut(SmallFit):
         self.keep = keep
 
     cpdef Py_ssize_t most_rows(self, Py_ssize_t n, Py_ssize_t targets):
-        return <Py_ssize_t>(MOST_WORK / self.alphas.shape[0] / (n + 8.0) / (n + 8.0 * targets))
+        return <Py_ssize_t>(MOST_WORK / self.alphas.shape[0] / (n + 16.0) / (n / 2.0 + 12 * targets))
 
     cdef double work(self):
         return 2 * MOST_WORK * self.table.n_rows / self.most_rows(self.n, self.targets)

@@ -24,11 +24,15 @@ from mlfast._solvers.small.kernel_fit cimport KernelFit
 from mlfast._solvers.svm.posing cimport TargetFrame, fill_in_order, frame_targets
 
 cdef enum:
-    MOST_ROWS = 640  # in one dual problem: beyond them, its matrix leaves the cache
+    # In one dual problem. A hard one gains from the general solver's smaller working sets sooner.
+    MOST_ROWS = 1024
+    MOST_HARD_ROWS = 512
     MOST_CLASS_SHARE = 8  # all the classes may have this many times the rows of one problem
 
 # The multiply-adds of a problem's entries, beyond which the operator's products are the quicker.
-cdef double MOST_ENTRY_WORK = 1.2e7
+cdef double MOST_ENTRY_WORK = 4e7
+# A problem with larger bounds than this counts as hard.
+cdef double EASY_BOUND = 2
 # Each thread that solves pairs of classes gets at least this many.
 cdef double LEAST_THREAD_WORK = 2e6
 
@@ -71,7 +75,10 @@ cdef class SmallMachine(KernelFit):
         return 0
 
     cdef Py_ssize_t problem_rows(self, Py_ssize_t n):
-        return min(self.rows_within(MOST_ENTRY_WORK, n), MOST_ROWS) if is_ordinary(self.C) else 0
+        cdef bint is_easy = self.C <= EASY_BOUND and not self.goal.is_linear
+        if not is_ordinary(self.C):
+            return 0
+        return min(self.rows_within(MOST_ENTRY_WORK, n), MOST_ROWS if is_easy else MOST_HARD_ROWS)
 
     cpdef Py_ssize_t most_rows(self, Py_ssize_t n, Py_ssize_t targets):
         return self.problem_rows(n) * min(max(self.classes, 2), 2 * MOST_CLASS_SHARE) // 2
@@ -339,7 +346,9 @@ cdef class SmallOneClass(SmallMachine):
 
     cpdef Py_ssize_t most_rows(self, Py_ssize_t n, Py_ssize_t targets):
         """Its coefficients do not sum to 0, so a linear kernel could not be centred."""
-        return 0 if self.goal.is_linear or not is_ordinary(self.nu) else self.problem_rows(n)
+        if self.goal.is_linear or not is_ordinary(self.nu):
+            return 0
+        return self.problem_rows(n) * 3 // 4  # the general solver computes fewer of its entries
 
     cdef bint solve_distinct(self) except -1 nogil:
         return self.enclose(<SmallDual>self.solvers[0])

@@ -6,7 +6,7 @@ The layout is LIBSVM's (Chang and Lin, 2011), which separates many classes one a
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, TypeAlias
 
@@ -21,6 +21,7 @@ from mlfast._kernel.operator import SINGLE_ROWS, Expansion
 from mlfast._kernel.sums import KernelSums
 from mlfast._kernel.tiles.planning import SINGLE
 from mlfast._linalg.multiply import multiply
+from mlfast._solvers.svm.tally import join_pairs
 
 Reduction: TypeAlias = Callable[[Doubles], NDArray[Any]]
 
@@ -49,7 +50,6 @@ class SupportVectors(NamedTuple):
     coef: Matrix | None  # the primal weights, for the linear kernel
 
 
-@lru_cache(maxsize=16)
 def pair_columns(classes: int) -> tuple[Indices, Indices]:
     """Return where the two halves of each pair's decision lie, among the groups' sums in a row."""
     first, second = np.triu_indices(classes, 1)
@@ -140,6 +140,4 @@ class Machine:
         """Turn each group's sums against the other classes into one for each pair."""
         if self.classes == 2:
             return sums[0]
-        first, second = pair_columns(self.classes)
-        stacked = np.concatenate(sums, axis=1)
-        return stacked[:, first] + stacked[:, second]
+        return join_pairs(np.concatenate(sums, axis=1), self.classes)

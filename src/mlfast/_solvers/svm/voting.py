@@ -5,20 +5,16 @@ The columns of z are the pairs (0, 1), (0, 2), … (1, 2), …, and a positive o
 
 import math
 from collections.abc import Iterator
-from functools import lru_cache
 
 import numpy as np
 
-from mlfast._data.types import Doubles, Indices
+from mlfast._data.types import Doubles
+from mlfast._solvers.svm.tally import count_votes
 
 
-def votes(z: Doubles) -> Indices:
+def votes(z: Doubles) -> Doubles:
     """Count the pairs that each class wins."""
-    classes = _class_count(z)
-    first, second = _pairs(classes)
-    winners = np.where(z > 0, first, second)
-    winners += np.arange(0, len(z) * classes, classes)[:, None]
-    return np.bincount(winners.ravel(), minlength=len(z) * classes).reshape(len(z), classes)
+    return count_votes(z, _class_count(z))
 
 
 def one_against_rest(z: Doubles) -> Doubles:
@@ -39,11 +35,6 @@ def margins(z: Doubles) -> Doubles:
         np.minimum(worst[i], against_later.min(axis=0), out=worst[i])
         np.minimum(worst[i + 1 :], -against_later, out=worst[i + 1 :])
     return worst.T
-
-
-@lru_cache(maxsize=16)
-def _pairs(classes: int) -> tuple[Indices, Indices]:
-    return np.triu_indices(classes, 1)
 
 
 def _class_count(z: Doubles) -> int:
