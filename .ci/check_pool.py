@@ -74,6 +74,28 @@ def search_and_learn(n_jobs):
     return mlfast.KernelRidgeCV(**options).fit(*rows).best_score_, learned.alpha_
 
 
+def fit_small_tables(seed):
+    """Run each small solver: alone, on the pool, and on groups."""
+    rows = np.random.default_rng(seed % 2).normal(size=(600, 4))
+    y, labels = rows[:, 0] * rows[:, 1], rows.argmax(axis=1)
+    keyed = np.column_stack([np.arange(6000) % 60, np.tile(rows, (10, 1))])
+    results = []
+    for kind in (mlfast.Ridge, mlfast.RidgeCV, mlfast.KernelRidge, mlfast.SVR, mlfast.OneClassSVM):
+        results.append(kind().fit(rows[:150], y[:150]).predict(rows))
+    for kind in (mlfast.LogisticRegression, mlfast.LinearSVC, mlfast.SVC):
+        results.append(kind().fit(rows, labels).decision_function(rows)[:, 0])
+        grouped = mlfast.GroupedModel(kind(), 0).fit(keyed, np.tile(y, 10) > 0)
+        results.append(grouped.decision_function(keyed)[:600])
+    results.append(mlfast.KernelLogisticRegression().fit(rows[:150], labels[:150]).predict(rows))
+    results.append(mlfast.LogisticRegression().fit(tall, tall[:, 0] > tall[:, 1] ** 2).coef_[0])
+    for kind in (mlfast.Ridge, mlfast.KernelRidge, mlfast.SVR):
+        results.append(mlfast.GroupedModel(kind(), 0).fit(keyed, np.tile(y, 10)).predict(keyed))
+    return np.concatenate(results)
+
+
+small_results = [fit_small_tables(0), fit_small_tables(1)]
+with ThreadPoolExecutor(4) as callers:
+    assert np.array_equal(list(callers.map(fit_small_tables, range(8))), small_results * 4)
 assert search_and_learn(None) == search_and_learn(1)
 exercise(None)
 with ThreadPoolExecutor(3) as callers:

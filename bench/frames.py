@@ -1,4 +1,4 @@
-"""Frames of mixed types, beside the same values in an array."""
+"""L. Frames of mixed types, beside the same values in an array."""
 
 from functools import partial
 

@@ -19,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 import mlfast
-from bench import data, large_svm, linear_classifiers, svm
+from bench import data, large_svm, linear_classifiers, small_fits, svm
 from bench.measure import LONG_SECONDS, Measurement, measure
 from bench.run import Run, memory
 
@@ -30,6 +30,7 @@ LANDMARKS = {"gamma": 0.25, "landmarks": 2000, "random_state": 0}
 class Case(NamedTuple):
     build: Callable  # from the run to a call, or to a call and what must come before it
     sets: tuple[str, ...] = ()
+    target: float = NO_SLOWER
 
 
 def _kernel(form, features, dtype, rows=6000):
@@ -105,7 +106,14 @@ def _descent(steps):
     return partial(mlfast.gradient_descent, learning_rate=0.01, max_iter=steps)
 
 
+SMALL_FITS = {
+    f"Small fit and prediction: {case.name}": case for case in small_fits.CASES if case.gain
+}
 CASES = {
+    **{
+        name: Case(lambda run, case=case: case.job(200), target=case.over_released)
+        for name, case in SMALL_FITS.items()
+    },
     **{
         f"{form}, {features} features, {dtype}": _kernel(form, features, dtype)
         for dtype in ("float64", "float32")
@@ -148,6 +156,7 @@ CASES = {
         lambda run: partial(mlfast.SVC(kernel="linear").fit, *data.news20(run.directory)),
         data.NEWS20,
     ),
+    "Groups: FeatureScaler, flights by plane": _groups(mlfast.FeatureScaler()),
     "Groups: Ridge, flights by plane": _groups(mlfast.Ridge()),
     "Groups: KernelRidge, flights by plane": _groups(mlfast.KernelRidge()),
     "Groups: SVR, flights by plane": _groups(mlfast.SVR()),
@@ -214,7 +223,7 @@ def compare(run, python, turns):
                 min(c, key=lambda each: each.seconds) for c in zip(*results, strict=True)
             )
             peaks = {"Peak": memory(ours), "Its peak": memory(theirs)}
-            run.row(run.versus(name, ours, "released", theirs, NO_SLOWER) | peaks)
+            run.row(run.versus(name, ours, "released", theirs, case.target) | peaks)
     print("", *(f"- {note}" for note in sorted(run.notes)), sep="\n")
 
 

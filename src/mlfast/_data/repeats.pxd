@@ -17,6 +17,6 @@ cdef inline Py_ssize_t few_copies_workspace(Py_ssize_t rows) noexcept nogil:
 
 
 cdef inline double share_of(double coef, double total, double before, double own) noexcept nogil:
-    """Return a copy's part of a coefficient. The bounds are all copies', the earlier and its own."""
+    """Return a copy's part of a coefficient, from the bounds of all, those before and itself."""
     cdef double size = fabs(coef)
     return copysign(min(max(size - before, 0), own) if size < total else own, coef)

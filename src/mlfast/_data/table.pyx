@@ -61,13 +61,19 @@ cdef inline void copy_from(
 ) noexcept nogil:
     """Do as `copy_block`, among the table's selected rows."""
     cdef const Py_ssize_t* selected = table.selected
-    cdef Py_ssize_t i, j
+    cdef Py_ssize_t last = columns - 1, i
     if selected == NULL:
         copy_block(source, first, rows, left, columns, out, row_step, column_step)
         return
-    for j in range(columns):  # so short a loop keeps many rows on their way from memory at once
+    selected += first
+    # A row's two ends fetch its lines, and so short a loop keeps many on their way at once.
+    for i in range(rows):
+        out[i * row_step] = source[selected[i], left]
+        out[i * row_step + last * column_step] = source[selected[i], left + last]
+    if last > 1:
         for i in range(rows):
-            out[i * row_step + j * column_step] = source[selected[first + i], left + j]
+            copy_block(source, selected[i], 1, left + 1, last - 1,
+                       out + i * row_step + column_step, row_step, column_step)
 
 
 cdef class Table:
@@ -182,6 +188,11 @@ cdef class Table:
     ) noexcept nogil:
         """Copy the rows of positive weight and their scaled weights; return how many there are."""
         cdef Py_ssize_t end = first + count, loaded = 0, run
+        if not self.weighted:
+            self.copy_rows(first, count, left, right, out, row_step, column_step)
+            for run in range(count):
+                weights[run] = 1
+            return count
         while first < end:
             run = 0
             while first + run < end and row_weight(self, first + run) > 0:
@@ -237,6 +248,9 @@ cdef class Pass:
         self.cut()
         self.rows_done = 0
         self.merged = 1
+        if self.bands == 1 and self.table.n_rows * self.row_work <= BRIEF_WORK:
+            add_rows(<void*>self, 0, 0)  # a tiny group takes about as long as a loop's checks
+            return 0
         while self.rows_done * self.parts < self.table.n_rows:
             parallel_for(add_rows, <void*>self, self.parts * self.bands, self.threads)
             self.rows_done += self.round_rows

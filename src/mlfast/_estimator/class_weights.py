@@ -42,7 +42,7 @@ class WeightedClasses(NamedTuple):
     @property
     def are_equal(self) -> bool:
         """Whether every factor is 1."""
-        return self.factors.tolist().count(1) == len(self.factors)
+        return bool(self.factors.tolist().count(1) == len(self.factors))
 
     def present_values(self, values: Doubles) -> Doubles:
         """Return those of the present classes, from a value for each class."""

@@ -93,9 +93,9 @@ cdef class Cholesky:
 
     def condition(self):
         """Estimate the inverse's norm. With a unit diagonal, that is about the condition number."""
-        return self.inverse_norm(np.empty(self.size))
+        return self.condition_in(np.empty(self.size))
 
-    cdef double inverse_norm(self, double[::1] x) except -1:
+    cdef double condition_in(self, double[::1] x) except -1:
         """Do as `condition`, in a workspace of the factor's size."""
         if self.size <= SMALL_FACTOR:
             return inverse_norm(self.lower, &x[0]) if self.size else 1

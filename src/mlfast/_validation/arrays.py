@@ -58,9 +58,9 @@ def check_matrix_or_sparse(
 
     Its three arrays are contiguous. `indices` and `indptr` are both int32 or both int64.
     """
-    matrix: Matrix = X
     if is_ready(X, 2, finite, n_jobs):
-        return matrix
+        ready: Floats = X
+        return ready
     if type(X) is np.ndarray or not is_sparse(X):
         return check_matrix(
             X,
@@ -72,7 +72,7 @@ def check_matrix_or_sparse(
             n_jobs=n_jobs,
         )
     _check_shape(X.shape, name, allow_empty)
-    matrix = as_canonical_csr(X, name, keep_float32)
+    matrix: Matrix = as_canonical_csr(X, name, keep_float32)
     if finite:
         require_finite(matrix, name, n_jobs=n_jobs)
     return matrix

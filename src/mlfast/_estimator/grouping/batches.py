@@ -139,8 +139,9 @@ class LinearBatch(Batch):
         state["counts"] = np.column_stack([state[name] for name in COUNTS])
         state["solved"] &= self._solve(rows, state) | (rows.sizes == 0)
         state |= zip(COUNTS, state.pop("counts").T.copy(), strict=True)
+        unsolved = np.flatnonzero(~state["solved"])
         for name in shapes:
-            state[name][~state["solved"]] = 0
+            state[name][unsolved] = 0
         return state | {"vector": self.state.get("vector", rows.y.ndim == 1)}
 
     def apply(self, rows: GroupedRows) -> tuple[Floats, Any]:

@@ -43,7 +43,8 @@ class TwoClassBatch(Batch):
             factors = np.tile(check_class_weight(given, classes, cells, None), (rows.count, 1))
         self._factors = factors
         state = self._fit_codes(replace(rows, y=second.astype(float)))
-        if (is_constant := ~totals.all(axis=1)).any():
+        is_constant = np.minimum(totals[:, 0], totals[:, 1]) == 0
+        if is_constant.any():
             state["intercept"][is_constant] = np.where(totals[is_constant, :1], NEVER, -NEVER)
             is_constant[rows.codes[~np.isfinite(rows.X).all(axis=1)]] = False
         return state | {

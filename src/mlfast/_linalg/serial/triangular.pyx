@@ -14,6 +14,7 @@ from mlfast._linalg.view cimport entry, submatrix, transpose
 from mlfast._runtime.simd.micro_tiles cimport MAX_TILE_ROWS, TileBlock, TileKernels
 
 cdef enum:
+    TINY_SIZE = 8  # up to this, plain loops take less time than packing a panel
     POWER_STEPS = 3  # they bring the estimate of the condition number within a small factor
 
 
@@ -135,12 +136,35 @@ cdef Py_ssize_t cholesky(View matrix, const double* floors, double* workspace) n
     """
     cdef const TileKernels* micro = active_tiles()
     cdef Py_ssize_t known = 0, rank = 0, end
+    if matrix.rows <= TINY_SIZE:
+        return tiny_cholesky(matrix, floors)
     while known < matrix.rows:
         end = min(known + micro.panel_width, matrix.rows)
         rank += solve_panel(
             micro, submatrix(matrix, 0, 0, end, end),
             transpose(submatrix(matrix, known, 0, end - known, end)), known, floors, workspace)
         known = end
+    return rank
+
+
+cdef Py_ssize_t tiny_cholesky(View matrix, const double* floors) noexcept nogil:
+    cdef double[TINY_SIZE] inverses
+    cdef Py_ssize_t rank = 0, i, j, k
+    cdef double* row
+    cdef double rest
+    for i in range(matrix.rows):
+        row = entry(matrix, i, 0)
+        for j in range(i + 1):
+            rest = row[j]
+            for k in range(j):
+                rest -= row[k] * entry(matrix, j, 0)[k]
+            row[j] = rest * inverses[j] if j < i else rest
+        if row[i] > (0 if floors == NULL else floors[i]):
+            row[i] = sqrt(row[i])
+            rank += 1
+        else:
+            row[i] = INFINITY
+        inverses[i] = 1 / row[i]
     return rank
 
 

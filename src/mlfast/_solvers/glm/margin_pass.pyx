@@ -55,7 +55,7 @@ cdef class MarginPass(StandardRows):
             self.keep_curvatures()
 
     cdef int differentiate(self) except -1 nogil:
-        """Leave the loss at `theta`, its gradient and its whole Hessian in the first part's sums."""
+        """Leave the loss at `theta`, its gradient and its Hessian in the first part's sums."""
         self.task = EVALUATE
         self.hessian = True
         self.threshold = 0

@@ -12,7 +12,7 @@ from mlfast._runtime.pool import parallel_map
 from mlfast._solvers.groups.counting import counting_sort
 
 # Enough runs that the threads finish together, each with enough rows to hide Python's part.
-RUNS_PER_THREAD, RUN_ROWS = 8, 2048
+RUNS_PER_THREAD, RUN_ROWS = 4, 2048
 
 
 @dataclass(frozen=True)

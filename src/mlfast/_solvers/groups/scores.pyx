@@ -4,6 +4,7 @@ from mlfast._kernel.direct cimport (
     Entries, Packed, add_sums, entries_of, pack_rows, packed_size, set_gamma, weight_stride)
 from mlfast._runtime.memory cimport allocate
 from mlfast._runtime.pool cimport checkpoint
+from mlfast._runtime.turns cimport await_turn, end_turn
 
 cdef enum:
     CHECKED_ROWS = 4096  # Ctrl-C waits for this many
@@ -34,6 +35,7 @@ def write_scores(stack, rows, const Py_ssize_t[::1] groups not None, double[:, :
     cdef double* weights = panels + packed_size(largest, n)
     cdef Packed columns
     with nogil:
+        end_turn()
         for k in range(groups.shape[0]):
             group = groups[k]
             first = bounds[group]
@@ -54,3 +56,4 @@ def write_scores(stack, rows, const Py_ssize_t[::1] groups not None, double[:, :
                          columns, weights, targets, &out[0, 0])
                 i += CHECKED_ROWS
                 checkpoint()
+        await_turn()

@@ -53,7 +53,7 @@ cdef class NormalEquations:
         parallel_for_with_gil(fill_rows, <void*>self, 1 + n * n // SHARED_SIZE, threads)
         self.factor = Cholesky(memory[:n], memory[n + 1], threads)
         self.rank -= n - self.factor.rank
-        self.condition = self.factor.inverse_norm(self.system[n + 1])  # the floors have served
+        self.condition = self.factor.condition_in(self.system[n + 1])  # the floors have served
         self.usable = self.condition * floor < 1 and self.factor.complete
 
     @property

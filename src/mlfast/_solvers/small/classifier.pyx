@@ -25,7 +25,8 @@ from mlfast._solvers.glm.margin_pass cimport MarginPass
 from mlfast._solvers.small.fit cimport SmallFit, are_ordinary, is_ordinary
 
 cdef enum:
-    MOST_STEPS = 40  # ten are usual
+    USUAL_STEPS = 6
+    MOST_STEPS = 40
     MOST_HINGE_STEPS = 200  # under a weak penalty, rows cross their margins one at a time
     MOST_TRIALS = 40
     MOST_UNKNOWNS = 320  # a larger factor is worth the general solver's threads
@@ -70,7 +71,7 @@ cdef class SmallClassifier(SmallFit):
     cdef double C, intercept_scaling, tol
     cdef long long max_iter
     cdef double* positives
-    cdef object settings
+    cdef object given_positives
     cdef const double[:, :] start_coef
     cdef const double[:] start_intercept
     cdef StatisticsPass statistics
@@ -103,7 +104,7 @@ cdef class SmallClassifier(SmallFit):
         """`objective` is an `Objective`, and `start` an earlier coef and intercept."""
         self.C, self.fit_intercept, self.intercept_scaling = objective
         self.classes = classes
-        self.settings = positives
+        self.given_positives = positives
         self.is_hinge = positives is not None
         self.machines = len(positives) if self.is_hinge else 1
         self.k = classes if classes > 2 and not self.is_hinge else 1
@@ -128,7 +129,8 @@ cdef class SmallClassifier(SmallFit):
                                MOST_WORK / self.machines / row_work)
 
     cdef double work(self):
-        return 6.0 * self.machines * self.table.n_rows * self.k * (self.size * self.n + ROW_WORK / 3)
+        cdef double row_work = self.k * (self.size * self.n + ROW_WORK / 3.0)
+        return USUAL_STEPS * self.machines * self.table.n_rows * row_work
 
     cdef int prepare(self) except -1:
         cdef Py_ssize_t n = self.n, p = n + 1, k = self.k, size = p * k, i
@@ -161,7 +163,7 @@ cdef class SmallClassifier(SmallFit):
         self.sample = <Py_ssize_t*>(self.workspace + triangular_workspace(size))
         if self.is_hinge:
             for i in range(self.machines):
-                self.positives[i] = self.settings[i]
+                self.positives[i] = self.given_positives[i]
         return 0
 
     cdef bint solve(self) except -1 nogil:
@@ -252,7 +254,7 @@ cdef class SmallClassifier(SmallFit):
         return 0 if self.has_start else self.start_from_samples()
 
     cdef int start_from_samples(self) except -1 nogil:
-        """Improve θ on every 49th and then every 7th row of a tall table, as `coarse_start` does."""
+        """Improve θ on every 49th and then every 7th row of a tall table, like `coarse_start`."""
         cdef const Py_ssize_t* selected = self.table.selected
         cdef Py_ssize_t rows = self.table.n_rows, stride = 1, count, i
         cdef Py_ssize_t fewest = max(coarse_rows_each * max(self.n + 1, self.k), fewest_coarse_rows)
@@ -336,7 +338,7 @@ cdef class SmallClassifier(SmallFit):
         return True
 
     cdef double search(self, double objective, double gain) except? -1 nogil:
-        """Move to a length that meets the conditions of line_search.py, and return the objective."""
+        """Move by a length that meets the conditions of line_search.py. Return the objective."""
         cdef double length = 1, low = 0, high = 1, reached, least
         memcpy(self.last_theta, self.theta, self.size * sizeof(double))
         for _ in range(MOST_TRIALS):
@@ -382,6 +384,7 @@ cdef class SmallClassifier(SmallFit):
         """Solve the Hessian for the gradient. Return whether that can be trusted."""
         cdef Py_ssize_t p = self.n + 1, k = self.k, size = self.size, i, j
         cdef Py_ssize_t start = self.rows.block_start(0)
+        cdef double ridge = self.strength * self.intercept_ridge
         cdef View hessian = View(self.hessian, size, size, size, 1)
         memset(self.hessian, 0, size * size * sizeof(double))
         join_blocks(View(&self.rows.sums[0, start], p, p, self.rows.stride, 1),
@@ -391,8 +394,7 @@ cdef class SmallClassifier(SmallFit):
         if self.intercept_ridge:
             for i in range(size):
                 for j in range(i + 1):
-                    entry(hessian, i, j)[0] += (
-                        self.strength * self.intercept_ridge * self.reference[i] * self.reference[j])
+                    entry(hessian, i, j)[0] += ridge * self.reference[i] * self.reference[j]
         if k > 1:
             for j in range(p):
                 resist_common_move(entry(hessian, j * k, j * k), k, size)

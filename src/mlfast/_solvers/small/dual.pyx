@@ -79,7 +79,7 @@ cdef class SmallDual:
         return False
 
     cdef bint narrow_gap(self, Goal goal, double tol) noexcept nogil:
-        """Run SMO until fresh residuals violate nothing by more than `tol`, and set the intercept."""
+        """Run SMO until fresh residuals show no violation over `tol`, and set the intercept."""
         cdef long long budget = STEPS_PER_ROW * self.count
         cdef double gap, total = 0, mean_target = 0
         cdef Variable* variables = self.smo.variables

@@ -9,6 +9,9 @@ from mlfast._runtime.memory cimport address, allocate
 from mlfast._runtime.pool cimport BRIEF_WORK, checkpoint
 from mlfast._runtime.turns cimport await_turn, end_turn
 
+cdef enum:
+    CHECKED_ROWS = 256  # Ctrl-C waits for groups with so many in all
+
 
 cdef class SmallFit:
     """A subclass takes its settings when it is made, and overrides the first five methods.
@@ -61,7 +64,7 @@ cdef class SmallFit:
         cdef const Py_ssize_t[::1] order = rows.order, starts = rows.starts
         cdef Table table = Table(rows.X, rows.y, rows.weights, 1, is_empty=True)
         cdef Py_ssize_t most = self.most_rows(table.n_features, table.n_targets)
-        cdef Py_ssize_t largest = 0, count, i
+        cdef Py_ssize_t largest = 0, unchecked = 0, count, i
         self.groups = starts.shape[0] - 1
         self.all_rows = order.shape[0]
         if table.sparse or self.all_rows != len(rows.X):
@@ -77,6 +80,7 @@ cdef class SmallFit:
         result = np.zeros(groups.shape[0], bool)
         cdef unsigned char[::1] solved = result.view(np.uint8)
         with nogil:
+            end_turn()
             for i in range(groups.shape[0]):
                 self.group = groups[i]
                 self.first_row = starts[self.group]
@@ -84,7 +88,11 @@ cdef class SmallFit:
                 if 0 < count <= most:
                     table.select(&order[self.first_row], count)
                     solved[i] = table.n_weighted == count and self.solve_if_ordinary()
+                    unchecked += count
+                if unchecked > CHECKED_ROWS:
                     checkpoint()
+                    unchecked = 0
+            await_turn()
         return result
 
     cdef int attach(self, Table table, dict outputs) except -1:

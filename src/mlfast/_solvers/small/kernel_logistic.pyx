@@ -177,7 +177,7 @@ cdef class SmallKernelLogistic(SmallKernelModel):
         if self.fit_intercept:
             for a in range(self.k):
                 theta = self.vector(THETA) + a * self.stride
-                excess = self.sum(theta) / total
+                excess = self.sum(THETA, a) / total
                 for i in range(self.count):
                     theta[i] -= self.row_weights[i] * excess
         self.multiply(self.vector(THETA), self.vector(SCORES))
@@ -200,7 +200,7 @@ cdef class SmallKernelLogistic(SmallKernelModel):
                 return False
             slope[0] = self.inner(GRADIENT, MOVES)
             for a in range(self.k):
-                slope[0] += self.intercept_step[a] * self.sum(self.vector(SLOPES) + a * self.stride)
+                slope[0] += self.intercept_step[a] * self.sum(SLOPES, a)
             # An error that is small beside the step makes it a direction of descent.
             if not size > max(-share * share * slope[0], floor):
                 return size == size
@@ -242,7 +242,7 @@ cdef class SmallKernelLogistic(SmallKernelModel):
                 self.fill_score(REST, b, a == b)
             self.times_curvature(REST, CURVED_REST)
             for b in range(k):
-                entry(self.constants, a, b)[0] = self.sum(self.vector(CURVED_REST) + b * self.stride)
+                entry(self.constants, a, b)[0] = self.sum(CURVED_REST, b)
             least = min(least, entry(self.constants, a, a)[0])
         if k > 1:  # the loss ignores a move of all classes alike, and no right side asks for one
             for a in range(k * k):
@@ -253,7 +253,7 @@ cdef class SmallKernelLogistic(SmallKernelModel):
         """Set `means` to the constant scores that W turns into the same sums as these values."""
         cdef Py_ssize_t a
         for a in range(self.k):
-            self.means[a] = self.sum(self.vector(values) + a * self.stride)
+            self.means[a] = self.sum(values, a)
         substitute_vector(self.constants, self.means, False)
         substitute_vector(self.constants, self.means, True)
 
@@ -301,7 +301,7 @@ cdef class SmallKernelLogistic(SmallKernelModel):
                 place = a * self.stride + index * TILE_ROWS
                 memcpy(self.vector(out) + place, moves + a * TILE_ROWS, rows.count * sizeof(double))
 
-    # Arithmetic on the vectors, which hold zeros after each score's rows.
+    # Arithmetic on the vectors.
 
     cdef void combine(self, Vector own, double kept, Vector other, double added) noexcept nogil:
         cdef double* x = self.vector(own)
@@ -314,15 +314,15 @@ cdef class SmallKernelLogistic(SmallKernelModel):
         cdef double total = 0
         cdef Py_ssize_t a
         for a in range(self.k):
-            total += dot(self.vector(first) + a * self.stride, self.vector(second) + a * self.stride,
-                         self.count)
+            total += dot(self.vector(first) + a * self.stride,
+                         self.vector(second) + a * self.stride, self.count)
         return total
 
-    cdef double sum(self, const double* values) noexcept nogil:
+    cdef double sum(self, Vector which, Py_ssize_t score) noexcept nogil:
         cdef double total = 0
         cdef Py_ssize_t i
         for i in range(self.count):
-            total += values[i]
+            total += self.vector(which)[score * self.stride + i]
         return total
 
     cdef void fill_score(self, Vector which, Py_ssize_t score, double value) noexcept nogil:

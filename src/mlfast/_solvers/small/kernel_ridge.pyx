@@ -61,7 +61,7 @@ cdef class SmallKernelRidge(SmallKernelModel):
         if cholesky(root, NULL, self.workspace) < count:
             return False
         self.centre_targets()
-        self.substitute(root)
+        self.find_theta(root)
         self.multiply(self.theta, self.scores)
         for a in range(self.k):
             own = self.residual_of(a)
@@ -85,7 +85,7 @@ cdef class SmallKernelRidge(SmallKernelModel):
                 self.y[i * self.k + a] -= self.centres[a]
                 self.theta[a * self.stride + i] = self.y[i * self.k + a]
 
-    cdef void substitute(self, View root) noexcept nogil:
+    cdef void find_theta(self, View root) noexcept nogil:
         """With u = L⁻¹ 1 and v = L⁻¹ y, θ₀ is u·v / u·u and θ is L⁻ᵀ (v - θ₀ u)."""
         cdef Py_ssize_t count = self.count, a, i
         cdef View values = View(self.theta, count, self.k + 1, 1, self.stride)

@@ -8,7 +8,7 @@ lost digits is refined on the exact gradient, as in tall.py.
 
 cimport cython
 from libc.float cimport DBL_EPSILON
-from libc.math cimport INFINITY, fabs, fma, isfinite, sqrt
+from libc.math cimport INFINITY, M_E, fabs, fma, isfinite, sqrt
 from libc.string cimport memcpy, memset
 
 from mlfast._linalg.pseudoinverse import rounding_floor
@@ -32,6 +32,8 @@ cdef double SMALLEST_CORRELATION_PIVOT = 1e-4
 cdef double SMALLEST_PIVOT = 1e-5
 # Up to this, a covariance is factorised as it is, and one step of refinement is enough.
 cdef double MAX_CONDITION = 1e7
+# A bound on the condition number that is no more than this is not worth sharpening.
+cdef double HARMLESS_CONDITION = 30
 # A column that varies by less than this share of its mean is mostly rounding.
 cdef double LEAST_VARIATION = 1e-9
 # The most by which rounding may be magnified in an answer that is not refined: 13 digits remain.
@@ -188,7 +190,7 @@ cdef class SmallLeastSquares(SmallFit):
         return covariance if self.fit_intercept else covariance + self.mean[i] * self.mean[j]
 
     cdef double factorise_covariance(self) noexcept nogil:
-        """Do as `factorise_root`, for features that are plainly independent, and root the moments."""
+        """Do as `factorise_root`, for plainly independent features, and root the moments."""
         cdef QR* qr = &self.qr
         cdef double ridge = self.alpha / self.counts[<int>WEIGHT]
         cdef Py_ssize_t i, j, k, target
@@ -215,7 +217,15 @@ cdef class SmallLeastSquares(SmallFit):
                 entry(qr.matrix, k, qr.rank + target)[0] = (
                     self.moment(self.n + target, qr.order[k]) * self.scale[qr.order[k]])
             substitute_vector(self.lower_root(), entry(qr.matrix, 0, qr.rank + target), False)
-        return inverse_norm(self.lower_root(), self.spare) if self.take_root() else INFINITY
+        return self.condition() if self.take_root() else INFINITY
+
+    cdef double condition(self) noexcept nogil:
+        """With a unit diagonal, the least eigenvalue is at least the determinant over e."""
+        cdef double bound = M_E
+        cdef Py_ssize_t k
+        for k in range(self.qr.rank):
+            bound /= entry(self.qr.matrix, k, k)[0] ** 2
+        return bound if bound <= HARMLESS_CONDITION else inverse_norm(self.lower_root(), self.spare)
 
     cdef bint take_root(self) noexcept nogil:
         """Replace the covariance by its root, unless some columns are nearly dependent."""
@@ -368,7 +378,6 @@ cdef class SmallLeastSquares(SmallFit):
         cdef double* centre = self.mean
         cdef double* offset = self.spare
         cdef double* theta
-        cdef int step
         if self.gradient is None:
             with gil:  # most single fits never need it
                 self.gradient = ExactGradientPass(self.table)
@@ -380,7 +389,7 @@ cdef class SmallLeastSquares(SmallFit):
             theta[0] = offset[n + target] - dot(self.coef + target * n, offset, n)
             for j in range(n):
                 theta[1 + j] = self.coef[target * n + j]
-        for step in range(steps):
+        for _ in range(steps):
             self.gradient.add_up(self.ones, centre)
             for target in range(self.targets):
                 self.correct(target, centre, offset)

@@ -48,7 +48,8 @@ cdef class SmallLeaveOneOut(SmallFit):
         self.keep = keep
 
     cpdef Py_ssize_t most_rows(self, Py_ssize_t n, Py_ssize_t targets):
-        return <Py_ssize_t>(MOST_WORK / self.alphas.shape[0] / (n + 16.0) / (n / 2.0 + 12 * targets))
+        cdef double row_work = (n + 16.0) * (n / 2.0 + 12 * targets)
+        return <Py_ssize_t>(MOST_WORK / self.alphas.shape[0] / row_work)
 
     cdef double work(self):
         return 2 * MOST_WORK * self.table.n_rows / self.most_rows(self.n, self.targets)
@@ -76,7 +77,8 @@ cdef class SmallLeaveOneOut(SmallFit):
         cdef Py_ssize_t index
         if self.groups or self.table.n_weighted <= self.n + 1 or not self.load():
             return False
-        memset(self.products.values, 0, self.products.rows * self.products.row_step * sizeof(double))
+        memset(self.products.values, 0,
+               self.products.rows * self.products.row_step * sizeof(double))
         add_product(
             self.columns, transpose(self.columns), self.products, 1, NULL, 0, self.workspace)
         for index in range(self.alphas.shape[0]):
@@ -90,8 +92,8 @@ cdef class SmallLeaveOneOut(SmallFit):
         cdef double* column
         cdef double total = 0, mean, size
         cdef Py_ssize_t i, j
-        self.count = self.table.load(
-            0, self.table.n_rows, 0, columns.rows, columns.values, 1, columns.row_step, self.weights)
+        self.count = self.table.load(0, self.table.n_rows, 0, columns.rows, columns.values, 1,
+                                     columns.row_step, self.weights)
         if self.count != columns.columns:
             return False
         for i in range(self.count):

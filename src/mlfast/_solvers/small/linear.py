@@ -46,7 +46,7 @@ def leave_one_out_small(
     """Do as `leave_one_out`."""
     if (found := SmallLeaveOneOut(intercept, alphas, keep).fit(table)) is None:
         return None
-    errors = None
+    errors: Doubles | None = None
     if keep:
         weights = np.ones(table.n_rows) if table.weights is None else table.weights
         errors = np.zeros((len(alphas) * table.n_targets, table.n_rows))
