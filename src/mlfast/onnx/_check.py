@@ -170,10 +170,12 @@ class Check:
         """Return a share of the spread of the first `count` values, plus each one's last bits."""
         own = values[:count].astype(float)
         if method == "predict" and len(np.unique(own, axis=0)) == 1:
-            # One value cannot tell an offset from a spread. The intercept is a second one.
+            # One value cannot tell an offset from a spread. The intercept is a second one, if it
+            # is nearer than 0: columns that lie far from 0 can make it of any size.
             step = last_step(self.model)
             for origin in _accepted(step, np.zeros((1, getattr(step, "n_features_in_", 1)))):
-                own = np.concatenate([own, _dense(step.predict(origin))])
+                intercept = _dense(step.predict(origin))
+                own = np.concatenate([own, intercept * (abs(intercept - own[0]) < abs(own[0]))])
         spread = _spread(method, own)
         epsilon = np.finfo(np.float32 if values.dtype == np.float32 else float).eps
         margins = precision * spread + LAST_BITS * epsilon * np.abs(values.astype(float))
