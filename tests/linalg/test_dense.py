@@ -144,3 +144,14 @@ def test_rows_times_weights_on_every_route(shape, targets):
     X = rng.normal(size=shape[::-1]).astype(np.float32).T
     weights = rng.normal(size=(*targets, shape[1])).T
     np.testing.assert_allclose(multiply(X, weights, 2), X.astype(float) @ weights, atol=1e-10)
+
+
+@pytest.mark.parametrize("shape", [(13_000, 1), (3000, 22), (70, 700), (40_000, 17)])
+@pytest.mark.parametrize("targets", [(), (3,)])
+def test_a_layout_changes_no_bit_of_a_product(shape, targets):
+    rng = np.random.default_rng(0)
+    X, weights = rng.normal(size=shape).astype(np.float32), rng.normal(size=(shape[1], *targets))
+    expected = multiply(X.astype(float), weights, 1)
+    assert_allclose(expected, X.astype(float) @ weights, atol=1e-12)
+    for held in (X, np.asfortranarray(X, float), np.repeat(X, 2, axis=1)[:, ::2]):
+        assert np.array_equal(multiply(held, weights, None), expected)

@@ -9,6 +9,7 @@ from mlfast._data.rows import as_dense
 from mlfast._data.types import FLOAT64, Doubles, Floats, Matrix
 from mlfast._linalg.dense import product
 from mlfast._linalg.few_rows import linear_scores
+from mlfast._linalg.tiled_product import tiled_product
 from mlfast._runtime.pool import parallel_map
 from mlfast._runtime.threads import thread_count
 
@@ -32,8 +33,10 @@ def multiply(X: Matrix, weights: Matrix, n_jobs: int | None) -> Doubles:
     threads = thread_count(n_jobs)
     if len(X) == 1:  # as the vector of the product, so that the weights are not packed
         result = product(columns.T, np.ascontiguousarray(X.T, FLOAT64), threads)
-    elif X.dtype == FLOAT64 and X.flags.f_contiguous:  # as a frame's values are
-        result = product(X, columns, threads)
+    elif columns.shape[1] == 1 and not (X.dtype == FLOAT64 and X.flags.c_contiguous):
+        result = tiled_product(X, columns.ravel(), threads)
+    elif X.dtype == FLOAT64 and X.flags.f_contiguous and not X.flags.c_contiguous:
+        result = product(X, columns, threads)  # a frame's values, which need no copy
     elif X.size <= BLOCK_ENTRIES:
         result = product(np.ascontiguousarray(X, FLOAT64), columns, threads)
     else:
