@@ -1,7 +1,5 @@
 """A fitted model's sums Σ weights[j] k(x, Y[j]), by whichever way suits the number of rows x."""
 
-from functools import cached_property
-
 import numpy as np
 
 from mlfast._data.types import FLOAT64, Doubles, Matrix
@@ -13,17 +11,18 @@ from mlfast._kernel.operator import Expansion, KernelOperator
 class KernelSums:
     """The operator is prepared only when a call needs it. Any number of threads may share one."""
 
+    _operator: KernelOperator | None = None
+    _expansion: Expansion | None = None
+
     def __init__(self, kernel: Formula, Y: Matrix, weights: Doubles, threads: int) -> None:
         self.kernel, self.Y, self.weights, self._threads = kernel, Y, weights, threads
         self._direct = DirectSums(kernel, Y, weights) if isinstance(Y, np.ndarray) else None
 
-    @cached_property
     def operator(self) -> KernelOperator:
-        return KernelOperator(self.kernel, self.Y, self._threads)
-
-    @cached_property
-    def _expansion(self) -> Expansion:
-        return self.operator.expansion(self.weights, self._threads)
+        """Threads that race may each prepare one, which is better than waiting for a lock."""
+        if self._operator is None:
+            self._operator = KernelOperator(self.kernel, self.Y, self._threads)
+        return self._operator
 
     def dot(self, X: Matrix, threads: int) -> Doubles:
         """Return a column of sums for each column of the weights."""
@@ -32,4 +31,6 @@ class KernelSums:
             sums = direct.dot(np.ascontiguousarray(X, FLOAT64))
             if sums is not None:
                 return sums
+        if self._expansion is None:
+            self._expansion = self.operator().expansion(self.weights, self._threads)
         return self._expansion.dot(X, threads)

@@ -113,8 +113,7 @@ def _cost(
     table: Table | None,
     threads: int,
 ) -> Cost:
-    columns = np.arange(form.n + 1)
-    columns[-1] += target
+    columns = np.append(np.arange(form.n), form.n + target) if target else slice(form.n + 1)
     centre = (form.centre * form.unit)[columns]
     stored_scale = form.per_user_unit(scale)[columns]
     scale = scale[columns]
@@ -127,7 +126,7 @@ def _cost(
         if covariance is None:
             return rows
     assert covariance is not None
-    correlation = covariance[columns[:, None], columns] * scale * scale[:, None]
+    correlation = covariance[columns][:, columns] * scale * scale[:, None]
     return MomentCost(
         correlation, form.mean[columns] * scale, penalty, form.intercept, rows, threads
     )

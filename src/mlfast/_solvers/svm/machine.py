@@ -100,12 +100,12 @@ class Machine:
     def _float32_pays(self, rows: int) -> bool:
         if rows < SINGLE_ROWS or not self.kernel.is_radial:
             return False
-        return any(sums.operator.single_pays(rows) for sums in self._exact)
+        return any(sums.operator().single_pays(rows) for sums in self._exact)
 
     @cached_property
     def _in_float32(self) -> tuple[list[Expansion], Doubles]:
         """The expansions, or none if they would settle too little, and each decision's error."""
-        single = [sums.operator.expansion(sums.weights, 1, SINGLE) for sums in self._exact]
+        single = [sums.operator().expansion(sums.weights, 1, SINGLE) for sums in self._exact]
         totals = self._by_pair([abs(weights).sum(axis=0)[None] for weights in self._weights])
         errors = min(max(expansion.error() for expansion in single), 1e100) * totals[0]
         return single if errors.sum() < SINGLE_ERROR else [], errors
