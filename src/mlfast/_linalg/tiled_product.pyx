@@ -1,4 +1,4 @@
-"""A matrix of any layout times a vector, with the bits that a contiguous float64 copy would give."""
+"""A matrix of any layout times a vector, with the bits that a contiguous copy would give."""
 
 import numpy as np
 

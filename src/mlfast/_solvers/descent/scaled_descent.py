@@ -126,7 +126,7 @@ def _cost(
         if covariance is None:
             return rows
     assert covariance is not None
-    correlation = covariance[columns][:, columns] * scale * scale[:, None]
+    correlation = np.ascontiguousarray(covariance[columns][:, columns]) * scale * scale[:, None]
     return MomentCost(
         correlation, form.mean[columns] * scale, penalty, form.intercept, rows, threads
     )
