@@ -77,3 +77,12 @@ def test_kernel_ridge_equals_ridge_on_raw_protein_casp(data_file):
         X, y = arrays["X"], arrays["y"]
     expected = mlfast.Ridge().fit(X, y).predict(X)
     assert_allclose(mlfast.KernelRidge(kernel="linear").fit(X, y).predict(X), expected, atol=1e-8)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_one_class_flags_no_more_than_nu_when_its_slopes_are_all_rounding(seed):
+    rng = np.random.default_rng(seed)
+    X, weights = rng.normal(size=(150, 10)), rng.integers(0, 4, 150)
+    X[:, -1] = X[:, 0]
+    model = mlfast.OneClassSVM(kernel="linear", nu=1e-6, tol=1e-6).fit(X, sample_weight=weights)
+    assert (model.predict(X)[weights > 0] == 1).all()

@@ -154,7 +154,7 @@ def fit_one_class(trainer: Trainer, weights: Doubles, nu: float, settings: DualS
     if result.converged:  # the rows at their bounds weigh at most Σβ
         is_usual = errors <= max(settings.tol, FAR_ERRORS * float(np.median(errors)))
         inside = (result.coefs < totals) & is_usual
-        highest = result.residuals + errors
+        highest = _predicted_residuals(trainer, result) + errors
         edge = highest[inside].max(initial=edge + errors.min())
         if totals[highest > edge].sum() > outside:  # Σβ is only within tol, or far rows are many
             edge = _cutoff(highest, totals, outside)
@@ -171,6 +171,13 @@ def _cutoff(values: Doubles, weights: Doubles, outside: float) -> float:
     """Return the least of the values for which those above it weigh at most `outside`."""
     order = (-values).argsort()
     return float(values[order[np.cumsum(weights[order])[:-1].searchsorted(outside, "right")]])
+
+
+def _predicted_residuals(trainer: Trainer, result: Dual) -> Doubles:
+    """Return them as a prediction will find them: slopes of nearly 0 are all rounding."""
+    if result.slopes is None:
+        return result.residuals
+    return -hypothesis(trainer.rows.distinct, as_dense(result.slopes)[0], 0.0)
 
 
 def _term_sizes(trainer: Trainer, result: Dual, total: float) -> Doubles:
