@@ -605,3 +605,13 @@ def test_nearly_separable_classes_on_landmarks_under_a_weak_penalty(seed):
     model = KernelLogisticRegression(1e8, kernel="poly", landmarks=20, random_state=seed)
     assert model.fit(X, y).converged_
     assert model.score(X, y) > 0.98
+
+
+def test_a_logistic_fit_that_rounding_ruins_is_not_called_converged():
+    rng = np.random.default_rng(1)
+    X = rng.normal(size=(150, 3))
+    y = X.sum(axis=1) + rng.normal(size=150) > 0
+    model = KernelLogisticRegression(kernel="poly")
+    assert model.fit(X, y).score(X, y) > 0.8
+    with pytest.raises(ValueError, match="too near singular"):
+        model.fit(X + np.array([1000, 0, 0]), y)

@@ -162,8 +162,14 @@ class RidgeObjective(ExactObjective):
 class CurvedObjective(ExactObjective):
     """A loss whose curvature changes from step to step, so that a step need not be exact."""
 
+    @cached_property
+    def _first_objective(self) -> float:
+        z = np.tile(self.loss.start() * self.settings.fit_intercept, (self.system.rows, 1))
+        return evaluate(self.loss, z, self.targets, self.weights, self.settings.threads).value
+
     def sizes(self, objective: float) -> float:
-        return 2 * objective
+        """A point that is worse than the start must not seem near, by having a large objective."""
+        return 2 * min(objective, self._first_objective)
 
     def norm(self, shares: Doubles) -> float:
         return math.sqrt(shares.sum())

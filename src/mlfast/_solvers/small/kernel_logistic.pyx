@@ -20,11 +20,12 @@ from mlfast._linalg.serial.triangular cimport cholesky, substitute_vector, trian
 from mlfast._linalg.view cimport View, entry
 from mlfast._loss.losses cimport TILE_ROWS, Loss, Scores, Totals
 from mlfast._runtime.pool cimport checkpoint
-from mlfast._solvers.small.kernel_model cimport MOST_ENTRY_WORK, MOST_SCORES, SmallKernelModel
+from mlfast._solvers.small.kernel_model cimport MOST_ENTRY_WORK, SmallKernelModel
 
 cdef enum:
     # Beyond these, the general solver's threads and preconditioners make up for its overhead.
     MOST_ROWS = 1536
+    MOST_SCORES = 32
     MOST_PRODUCTS = 1000
     MOST_HALVINGS = 20
 
@@ -63,7 +64,7 @@ cdef class SmallKernelLogistic(SmallKernelModel):
     cdef View constants  # the Cholesky factor of the curvature among constant scores
     cdef double* workspace
     cdef long long products
-    cdef double objective, residual
+    cdef double objective, first_objective, residual
 
     def __cinit__(self, choice, settings, const double[::1] factors not None):
         self.take_settings(choice, settings)
@@ -103,7 +104,9 @@ cdef class SmallKernelLogistic(SmallKernelModel):
         if self.must_stop(0, INFINITY) or not (self.fill() and self.begin()):
             return False
         self.products = 0
+        self.first_objective = INFINITY
         self.evaluate()
+        self.first_objective = self.objective
         while not (self.residual <= self.tol and self.is_confirmed()):
             if not self.find_step(&slope) or not self.search(slope):
                 return False
@@ -165,7 +168,7 @@ cdef class SmallKernelLogistic(SmallKernelModel):
                     squares += self.vector(GRADIENT)[place] ** 2 / max(
                         curvature, min(rows.weights[i], least))
         self.objective = totals.loss + self.penalty * fabs(self.inner(THETA, SCORES)) / 2
-        self.residual = sqrt(squares / 2 / self.objective)
+        self.residual = sqrt(squares / 2 / min(self.objective, self.first_objective))
 
     cdef bint is_confirmed(self) noexcept nogil:
         """Undo the drift of Σθ and of K θ, and tell whether the residual is then within `tol`."""
