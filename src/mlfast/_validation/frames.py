@@ -191,10 +191,10 @@ def _arrow_column(column: Any) -> NDArray[Any] | list[Any]:
     n_rows = len(column)
     if n_rows == 1:
         return [column[0].as_py()]
-    if n_rows > FEW_ROWS and not column.null_count:
+    if n_rows > FEW_ROWS and not column.null_count and getattr(column, "num_chunks", 1) == 1:
         dtype = _arrow_types()[column.type.id]
-        chunk, *others = getattr(column, "chunks", [column])
-        if not others and dtype.kind != "b":  # flags are packed as bits
+        if dtype.kind != "b":  # flags are packed as bits
+            [chunk] = getattr(column, "chunks", [column])
             return np.frombuffer(chunk.buffers()[1], dtype, n_rows, chunk.offset * dtype.itemsize)
     return np.asarray(column) if n_rows > SHORT_COLUMN else list(column.to_pylist())
 
