@@ -217,6 +217,7 @@ class LogisticRegression(SoftmaxClassifier[LinearFunction], LinearClassifier):
         self._keep_fit(fit, classes, control)
 
     def _small_solver(self, classes: int, control: Control) -> SmallClassifier:
+        check_flag(self.warm_start, "warm_start")
         return SmallClassifier(classes, None, self._objective(classes), control)
 
     def _loss_weight(self) -> float:

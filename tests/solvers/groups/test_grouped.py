@@ -454,6 +454,27 @@ def test_small_groups_hide_no_error_in_a_parameter(estimator, size, message):
         GroupedModel(estimator, 0).fit(np.c_[np.arange(12) // size, X[:12]], np.arange(12) % 2)
 
 
+def test_a_batch_checks_a_flag_that_it_has_no_use_for():
+    with pytest.raises(TypeError, match="warm_start"):
+        GroupedModel(mlfast.LogisticRegression(warm_start="x"), 0).fit(TABLE, Y > 0)
+
+
+def test_partial_fit_refuses_a_changed_parameter(tmp_path):
+    model = GroupedModel(Ridge(np.float64(2)), 0, n_jobs=1).partial_fit(TABLE, Y)
+    model = reloaded(model, tmp_path)
+    with pytest.raises(ValueError, match="fitted with alpha="):
+        model.set_params(estimator__alpha=50).partial_fit(TABLE, Y)
+    model.set_params(estimator__alpha=2, n_jobs=2).partial_fit(TABLE, Y)
+    assert_allclose(model.coef_, GroupedModel(Ridge(1), 0).fit(TABLE, Y).coef_)
+
+
+def test_kernel_ridge_batches_many_targets():
+    targets = np.sin(X @ rng.normal(size=(4, 52)))
+    model = GroupedModel(KernelRidge(), 0).fit(TABLE, targets)
+    assert not model._stages[0]["models"]
+    assert_as_separate_fits(model, X, targets)
+
+
 @pytest.mark.parametrize("name", ["KernelRidgeCV", "KernelRegressor"])
 def test_a_table_of_one_row_is_fitted(name):
     assert GroupedModel(make(name), 0).fit([[0, 1.0]], [4]).predict([[0, 2.0]]) == pytest.approx(4)

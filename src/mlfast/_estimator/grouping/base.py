@@ -3,6 +3,7 @@
 import copy
 from dataclasses import replace
 from functools import partial
+from numbers import Number
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -92,6 +93,7 @@ class GroupedEstimator(Transformer):
         resumed = self.__sklearn_is_fitted__()
         if resumed:
             self._check_table(table)
+            self._check_unchanged()
         else:
             self._begin(table)
         keys, codes, columns = self._read_keys(table)
@@ -153,6 +155,18 @@ class GroupedEstimator(Transformer):
                 f"X has {table.shape[1]} features, but GroupedModel is expecting "
                 f"{self.n_features_in_} features as input."
             )
+
+    def _check_unchanged(self) -> None:
+        """Refuse to add rows under other parameters than those that the groups were fitted with."""
+        given = self.estimator.get_params()
+        for name, kept in self._template.get_params().items():
+            is_same = np.array_equal(given.get(name), kept) or repr(given.get(name)) == repr(kept)
+            is_plain = isinstance(kept, Number | str | np.ndarray | None)
+            if is_plain and not is_same and not name.endswith("n_jobs"):
+                raise ValueError(
+                    f"The groups were fitted with {name}={kept!r}, which partial_fit cannot "
+                    "change. Set it back, or call fit."
+                )
 
     def _read_keys(self, table: Any) -> tuple[list[Any], Indices, list[KeyColumn]]:
         keys, codes, columns = read_keys(table, self._places)

@@ -40,9 +40,10 @@ def write_scores(stack, rows, const Py_ssize_t[::1] groups not None, double[:, :
             group = groups[k]
             first = bounds[group]
             size = bounds[group + 1] - first
-            for target in range(targets):
-                for i in range(starts[group], starts[group + 1]):
+            for i in range(starts[group], starts[group + 1]):
+                for target in range(targets):
                     out[order[i], target] = intercept[group, target]
+            for target in range(targets):
                 for i in range(weight_stride(size)):
                     weights[target * weight_stride(size) + i] = (
                         theta[target, first + i] if i < size else 0)

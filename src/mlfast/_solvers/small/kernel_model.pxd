@@ -4,7 +4,6 @@ from mlfast._solvers.small.kernel_fit cimport KernelFit
 cdef enum:
     # The multiply-adds of the entries, beyond which the operator's products are the quicker.
     MOST_ENTRY_WORK = 60_000_000
-    MOST_SCORES = 32  # with more, products with one vector at a time are too slow
 
 
 cdef class SmallKernelModel(KernelFit):

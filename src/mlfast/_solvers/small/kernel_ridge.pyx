@@ -10,10 +10,11 @@ from mlfast._data.table cimport dot, padded
 from mlfast._linalg.serial.triangular cimport cholesky, substitute, triangular_workspace
 from mlfast._linalg.view cimport View, entry, submatrix
 from mlfast._solvers.small.fit cimport is_ordinary
-from mlfast._solvers.small.kernel_model cimport MOST_ENTRY_WORK, MOST_SCORES, SmallKernelModel
+from mlfast._solvers.small.kernel_model cimport MOST_ENTRY_WORK, SmallKernelModel
 
 cdef enum:
     MOST_ROWS = 1024  # a larger factor is worth the general solver's threads
+    MOST_VALUES = 32_768  # of y. With more, products with one target at a time are too slow
 
 cdef double rounded_residual = ROUNDED_RESIDUAL
 
@@ -33,9 +34,7 @@ cdef class SmallKernelRidge(SmallKernelModel):
         self.take_settings(choice, settings)
 
     cpdef Py_ssize_t most_rows(self, Py_ssize_t n, Py_ssize_t targets):
-        if targets > MOST_SCORES:
-            return 0
-        return min(self.rows_within(MOST_ENTRY_WORK, n), MOST_ROWS)
+        return min(self.rows_within(MOST_ENTRY_WORK, n), MOST_ROWS, MOST_VALUES // max(targets, 1))
 
     cdef int prepare(self) except -1:
         cdef Py_ssize_t rows = self.table.n_weighted, k = self.targets
