@@ -33,6 +33,7 @@ from mlfast._solvers.least_squares.inference import RegressionSummary, describe,
 from mlfast._solvers.least_squares.summary import KeptRows
 from mlfast._solvers.moments.covariance import Moments, measure
 from mlfast._solvers.moments.standard_form import LinearSolution
+from mlfast._solvers.small.linear import descend_small
 from mlfast._validation import (
     IN_PLACE,
     check_flag,
@@ -342,7 +343,8 @@ class GradientDescentRegressor(LinearModel):
     def _fit_rows(self, rows: Rows) -> Self:
         if (block := rows.in_memory()) is not None:  # each step may read the rows again
             table = table_of(block)
-            outcome = descend_on_table(table, self._settings(table.n_targets))
+            settings = self._settings(table.n_targets)
+            outcome = descend_small(table, settings) or descend_on_table(table, settings)
             return self._keep_outcome(outcome, block.y.ndim == 1)
         moments, vector, _ = self._summary(rows, partial(measure, rooted=False))
         assert isinstance(moments, Moments)

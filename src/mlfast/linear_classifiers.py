@@ -27,6 +27,8 @@ from mlfast._solvers.glm.classifiers import Fitted, Objective
 from mlfast._solvers.glm.smooth import fit_smooth
 from mlfast._solvers.hinge.one_against_rest import OneAgainstRest, stack_fits
 from mlfast._solvers.small.classifier import SmallClassifier
+from mlfast._solvers.small.fit import SmallFit
+from mlfast._solvers.small.hinge import SmallHinge
 from mlfast._solvers.small.linear import classify_small
 from mlfast._validation import check_flag, check_option, check_real
 
@@ -385,8 +387,8 @@ class LinearSVC(LinearClassifier):
 
         def fit(positives: Sequence[int], weights: Doubles | None) -> Fitted:
             table = Table(block.X, codes, weights, control.threads)
-            solver = SmallClassifier(count, positives, objective, control) if is_squared else None
-            small = classify_small(table, solver)
+            solver = SmallClassifier if is_squared else SmallHinge
+            small = classify_small(table, solver(count, positives, objective, control))
             return small or OneAgainstRest(table, count, objective, is_squared, control).fit(
                 positives
             )
@@ -403,11 +405,10 @@ class LinearSVC(LinearClassifier):
 
         return stack_fits(parallel_map(fit_weighted, range(count), control.threads))
 
-    def _small_solver(self, classes: int, control: Control) -> SmallClassifier | None:
+    def _small_solver(self, classes: int, control: Control) -> SmallFit:
         objective, positives = self._objective(), range(classes) if classes > 2 else [1]
-        if self.loss == "hinge":
-            return None
-        return SmallClassifier(classes, positives, objective, control)
+        solver = SmallHinge if self.loss == "hinge" else SmallClassifier
+        return solver(classes, positives, objective, control)
 
     def _objective(self) -> Objective:
         check_option(self.penalty, "penalty", ["l2"])

@@ -32,7 +32,16 @@ FAMILIES = {
     "kernel_models": {"least_squares", "glm"},
     "widths": set(),
     "groups": set(),
-    "small": {"moments", "least_squares", "glm", "svm", "kernel_models", "groups"},
+    "small": {
+        "moments",
+        "descent",
+        "least_squares",
+        "glm",
+        "hinge",
+        "svm",
+        "kernel_models",
+        "groups",
+    },
     "probabilities": set(),
 }
 IMPORT = re.compile(r"^\s*(?:from|c?import) (mlfast[\w.]*|\.[\w.]*)(?: c?import (\w+))?", re.M)

@@ -15,7 +15,7 @@ from mlfast._model.state import State
 from mlfast._optim.control import Control
 from mlfast._runtime.threads import thread_count
 from mlfast._solvers.glm.classifiers import Fitted
-from mlfast._solvers.small.classifier import SmallClassifier
+from mlfast._solvers.small.fit import SmallFit
 from mlfast._validation import (
     IN_PLACE,
     check_integer,
@@ -35,8 +35,8 @@ class LinearClassifier(ScoreClassifier[LinearFunction], LinearScores):
         """Return C."""
 
     @abstractmethod
-    def _small_solver(self, classes: int, control: Control) -> SmallClassifier | None:
-        """Check the parameters, and return the solver of a small table, if there is one."""
+    def _small_solver(self, classes: int, control: Control) -> SmallFit:
+        """Check the parameters, and return the solver of a small table."""
 
     def _adopt(self, record: LinearFunction, report: Report) -> None:
         super()._adopt(record, report)

@@ -1,3 +1,6 @@
 """Only other Cython modules call this one."""
 
+from typing import final
+
+@final
 class AlignedMatrix: ...

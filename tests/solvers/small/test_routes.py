@@ -23,12 +23,15 @@ STACKED = [
     (mlfast.LogisticRegression(max_iter=1000, class_weight="balanced", max_time=100), 1e-4),
     (mlfast.LogisticRegression(C=np.inf, warm_start=True, random_state=1), 1e-4),
     (mlfast.LinearSVC(intercept_scaling=5, class_weight={0: 2}, tol=1e-6), 1e-4),
+    (mlfast.LinearSVC(loss="hinge", C=3, class_weight={0: 2}, tol=1e-5), 1e-3),
     (mlfast.KernelRidge(0.1, kernel="laplacian", gamma="scale", max_time=100), 1e-9),
     (mlfast.SVC(class_weight="balanced", shrinking=False, cache_size=10, max_iter=10**6), 5e-3),
     (mlfast.SVR(epsilon=0, sigma=2, shrinking=False), 5e-3),
 ]
 OTHERS = [
     (mlfast.RidgeCV([0.1, 30, 1000]), 1e-12),
+    (mlfast.GradientDescentRegressor(alpha=2), 1e-9),
+    (mlfast.GradientDescentRegressor(learning_rate=0.3, fit_intercept=False, tol=1e-3), 1e-12),
     (mlfast.KernelRidge(kernel="poly"), 1e-9),
     (mlfast.KernelLogisticRegression(10, kernel="matern32"), 1e-4),
     (mlfast.SVC(kernel="linear", gamma="scale"), 2e-2),

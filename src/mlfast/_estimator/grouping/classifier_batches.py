@@ -79,12 +79,12 @@ class TwoClassBatch(Batch):
 
 
 class LinearClassifierBatch(TwoClassBatch):
-    """`LogisticRegression`, and `LinearSVC` under the squared hinge loss."""
+    """`LogisticRegression` and `LinearSVC`."""
 
     first_on_tie = True
 
-    def _solver(self, rows: GroupedRows) -> SmallFit | None:
-        solver: SmallFit | None = self.template._small_solver(2, self.template._control())
+    def _solver(self, rows: GroupedRows) -> SmallFit:
+        solver: SmallFit = self.template._small_solver(2, self.template._control())
         return solver
 
     def _fit_codes(self, rows: GroupedRows) -> Arrays:

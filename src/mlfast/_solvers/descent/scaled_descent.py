@@ -56,19 +56,12 @@ def descend_on_moments(
     return _descend(form, moments.matrix, table, settings)
 
 
-def _descend(
-    form: StandardForm, covariance: Doubles | None, table: Table | None, settings: DescentSettings
-) -> DescentOutcome:
-    n = form.n
-    # Targets are standardised too. That changes no step, and keeps their squares in range.
-    target_spread = np.where(form.spread[n:] > 0, form.spread[n:], 1)
-    scale = np.append(form.scale(damped=settings.rate is None), 1 / target_spread)
-    if settings.any_scale and table is not None and _suits_one_scale(form, table):
-        scale[:n] = form.live * scale[:n][form.live].min()
+def descend_on_costs(
+    costs: list[Cost], starts: list[Doubles | None], spreads: Doubles, settings: DescentSettings
+) -> tuple[list[DescentLoop], Doubles]:
+    """Return each standardised target's loop, and their total cost in the user's units by step."""
     loops: list[DescentLoop] = []
-    for target in range(len(target_spread)):
-        cost = _cost(form, scale, target, covariance, table, settings.threads)
-        start = _start(form, scale, target, settings)
+    for cost, start in zip(costs, starts, strict=True):
         if settings.rate is None:
             rows = cost.rows if isinstance(cost, MomentCost) else None
             loops.append(ConjugateDescent(cost, start, settings.tol, rows))
@@ -79,10 +72,29 @@ def _descend(
     ).values
     history = np.zeros(max(map(len, values)))
     with np.errstate(over="ignore"):
-        for own, spread in zip(values, target_spread * form.unit[n:], strict=True):
-            costs = own * spread * spread
-            history[: len(own)] += costs
-            history[len(own) :] += costs[-1]
+        for own, spread in zip(values, spreads.tolist(), strict=True):
+            unscaled = own * spread * spread
+            history[: len(own)] += unscaled
+            history[len(own) :] += unscaled[-1]
+    return loops, history
+
+
+def _descend(
+    form: StandardForm, covariance: Doubles | None, table: Table | None, settings: DescentSettings
+) -> DescentOutcome:
+    n = form.n
+    # Targets are standardised too. That changes no step, and keeps their squares in range.
+    target_spread = np.where(form.spread[n:] > 0, form.spread[n:], 1)
+    scale = np.append(form.scale(damped=settings.rate is None), 1 / target_spread)
+    if settings.any_scale and table is not None and _suits_one_scale(form, table):
+        scale[:n] = form.live * scale[:n][form.live].min()
+    targets = range(len(target_spread))
+    loops, history = descend_on_costs(
+        [_cost(form, scale, target, covariance, table, settings.threads) for target in targets],
+        [_start(form, scale, target, settings) for target in targets],
+        target_spread * form.unit[n:],
+        settings,
+    )
     theta = np.array([loop.theta for loop in loops]) * target_spread[:, None]
     solution = form.solution(theta[:, 1:] * scale[:n], None, theta[:, 0])
     return DescentOutcome(solution, history, all(loop.converged for loop in loops))

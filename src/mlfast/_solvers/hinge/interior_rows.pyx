@@ -9,13 +9,11 @@ take twice as many.
 import numpy as np
 
 cimport cython
-from libc.math cimport NAN, fabs, isfinite
+from libc.math cimport NAN, fabs, isfinite, sqrt
 
-from mlfast._data.table cimport Table
 from mlfast._loss.losses cimport TILE_ROWS
 from mlfast._runtime.memory cimport zeros
-from mlfast._runtime.simd.micro_linear cimport RowTile
-from mlfast._solvers.glm.standard_rows cimport StandardRows
+from mlfast._runtime.simd.micro_linear cimport PADDING, RowTile
 
 cdef enum:
     BETA_WORK = 100  # a pass takes about as long for one β as for this many multiply-adds
@@ -23,58 +21,67 @@ cdef enum:
 # A β with a smaller share of the mean range hardly counts, and its multipliers must not overflow.
 cdef double LEAST_RANGE = 1e-24
 
-cdef enum Phase:
-    PREDICT
-    CORRECT
-    ADVANCE
-
-# What a pass gathers over the β.
-cdef struct Totals:
-    double steepest  # the largest share by which a whole step would shrink a slack or a multiplier
-    double products  # Σ width r u, or a term of its change
-    double loss
-
 
 @cython.final
 cdef class InteriorRows(StandardRows):
     """The β of `InteriorPoint`, on a table without weights. `curvatures` has each row's sum."""
 
-    cdef readonly object curvatures
-    cdef const double[:, ::1] target, lower, ranges
-    cdef const double[:, ::1] shares  # of the common value, for r u
-    cdef double[:, ::1] errors, move, direction
-    cdef double[:, ::1] inverse_hessian  # of the barrier: 1 / Σ (u / r)
-    cdef double[:, :, ::1] r, u
-    cdef double[:, :, ::1] changes  # in turn: the second-order terms, and the changes in u
-    cdef double[::1] row_curvatures, score_moves
-    cdef double product, trust, length
-    cdef Phase phase
-    cdef bint is_careful
-
-    def __init__(self, Table table not None, centre, scale, target, lower, upper, sizes, spread):
+    def __init__(self, Table table not None, centre, scale, target, lower, upper,
+                 const double[::1] sizes not None, double spread):
         """Each β lies on one side of 0. It starts half way out, or less for a row of large size.
 
         `spread` is about how large the errors may become.
         """
         if table.weighted or not target.shape == lower.shape == upper.shape == (
-                len(target), table.n_rows):
+                len(target), table.n_rows) or len(sizes) != table.n_rows:
             raise ValueError("The targets and the bounds do not match the table.")
+        self.attach(table, centre, scale, target, lower, upper - lower)
+        with nogil:
+            self.begin(&sizes[0], spread)
+
+    cdef int attach(self, Table table, centre, scale, target, lower, ranges) except -1:
+        """A caller may fill the arrays in later, and select fewer rows, all of some weight."""
         self.prepare(table, centre, scale, 1, 1, BETA_WORK * len(target))
         self.direction = zeros(1, self.stride)
-        self.lower = lower
-        self.ranges = ranges = upper - lower
-        shares = np.maximum(ranges / ranges.mean(), LEAST_RANGE) ** -0.5
-        shares *= ranges.sum() / (shares * ranges).sum()
-        self.shares = shares
-        self.target = target
-        self.errors = target.copy()
-        near_zero = np.array([lower == 0, lower != 0])
-        self.r = np.where(near_zero, 0.5 / sizes, 1 - 0.5 / sizes)
-        self.u = np.maximum([-target, target], 0) + spread * shares * np.where(near_zero, sizes, 1)
-        self.changes = np.zeros((2, *target.shape))
-        self.inverse_hessian, self.move = np.zeros((2, *target.shape))
+        self.target, self.lower, self.ranges = target, lower, ranges
+        cdef double[:, :, ::1] state = np.empty((10, *target.shape))
+        self.r, self.u, self.changes = state[:2], state[2:4], state[4:6]
+        self.shares, self.errors = state[6], state[7]
+        self.inverse_hessian, self.move = state[8], state[9]
         self.row_curvatures = self.curvatures = np.zeros(table.n_rows)
-        self.score_moves = np.zeros(table.n_rows)
+        self.score_moves = np.empty(table.n_rows)
+        return 0
+
+    cdef void begin(self, const double* sizes, double spread) noexcept nogil:
+        """Set the slacks and the multipliers. With NULL for `sizes`, each is 1."""
+        cdef Py_ssize_t betas = self.errors.shape[0], rows = self.table.n_rows, b, i, near
+        cdef double mean = 0, shared = 0, size, start
+        for b in range(betas):
+            for i in range(rows):
+                mean += self.ranges[b, i]
+        mean /= betas * rows
+        for b in range(betas):
+            for i in range(rows):
+                self.shares[b, i] = 1 / sqrt(max(self.ranges[b, i] / mean, LEAST_RANGE))
+                shared += self.shares[b, i] * self.ranges[b, i]
+        for b in range(betas):
+            for i in range(rows):
+                self.shares[b, i] *= mean * betas * rows / shared
+                self.errors[b, i] = self.target[b, i]
+                near = self.lower[b, i] != 0  # the bound that is 0
+                size = sizes[i] if sizes else 1
+                start = spread * self.shares[b, i]
+                self.r[near, b, i] = 0.5 / size
+                self.r[1 - near, b, i] = 1 - 0.5 / size
+                self.u[0, b, i] = max(-self.target[b, i], 0) + start * (1 if near else size)
+                self.u[1, b, i] = max(self.target[b, i], 0) + start * (size if near else 1)
+
+    cdef Totals* sweep(self, Phase phase) except NULL nogil:
+        """Run a phase for a native caller, who finds its vectors and its block in the sums."""
+        self.phase = phase
+        self.used = self.part_size if phase == ADVANCE else PADDING + 2 * self.stride
+        self.run()
+        return <Totals*>&self.sums[0, 0]
 
     def predict(self, step):
         """Try θ's step toward r u = 0. Return its steepest share, and its second-order term.
@@ -156,6 +163,10 @@ cdef class InteriorRows(StandardRows):
             elif self.phase == CORRECT:
                 for i in range(count):
                     self.correct_one(b, first + i, scores[i], &totals)
+            elif self.phase == COMBINE:
+                for i in range(count):
+                    self.score_moves[first + i] = scores[i]
+                    factors[i] += self.value(b, first + i)
             else:
                 self.move_betas(b, first, count, scores)
                 for i in range(count):
@@ -164,6 +175,8 @@ cdef class InteriorRows(StandardRows):
         if self.phase == PREDICT:
             self.add_sums(&tile, factors, part, 0, slot)
             self.add_sums(&tile, others, part, 1, slot)
+        elif self.phase == COMBINE:
+            self.add_sums(&tile, factors, part, 0, slot)
         elif self.phase == ADVANCE:
             self.add_sums(&tile, factors, part, 0, slot)
             for i in range(count):

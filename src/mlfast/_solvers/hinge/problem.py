@@ -34,6 +34,11 @@ class Answer(NamedTuple):
     violation: float
 
 
+def margin_share(gap_tol: float) -> float:
+    """Return the share by which `with_margin` moves a corner."""
+    return min(gap_tol, 0.1) ** 2 / 4
+
+
 class HingeProblem(NamedTuple):
     """The hinge, its square, the ε-insensitive loss and the one-class problem are all of this form.
 
@@ -64,7 +69,7 @@ class HingeProblem(NamedTuple):
         Where classes are separable, or the penalty is weak, the least excess outweighs the whole
         objective. So the corners move inward, at the cost of at most half the gap that is allowed.
         """
-        share = min(gap_tol, 0.1) ** 2 / 4
+        share = margin_share(gap_tol)
         if self.epsilon:
             return self._replace(epsilon=self.epsilon * (1 - share))
         if self.ridge is None and not (self.lower[0] and self.upper[0]):

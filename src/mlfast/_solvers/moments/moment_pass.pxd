@@ -16,6 +16,7 @@ cdef class MomentPass(Pass):
     cdef MomentFields result
 
     cdef int sum_in(self, const double* unit, const MomentFields* earlier) except -1 nogil
+    cdef bint sum_ordinary(self, const double* ones, const MomentFields* earlier) except -1 nogil
     cdef double peak(self, Py_ssize_t column) noexcept nogil
     cdef bint write_mean(self) noexcept nogil
     cdef void write_matrix(self, Py_ssize_t left, Py_ssize_t right) noexcept nogil

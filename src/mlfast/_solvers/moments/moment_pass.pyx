@@ -147,6 +147,16 @@ cdef class MomentPass(Pass):
             for j in range(i, self.width):
                 self.sums[i, j] = sqrt(weight) * earlier.matrix[i * self.width + j]
 
+    cdef bint sum_ordinary(self, const double* ones, const MomentFields* earlier) except -1 nogil:
+        """Write the result in the table's own units. Return whether its magnitudes allow that."""
+        cdef Py_ssize_t j
+        self.sum_in(ones, earlier)
+        for j in range(self.width):
+            if safe_unit(self.peak(j)) != 1:
+                return False
+        self.write_matrix(0, self.width)
+        return self.write_mean()
+
     cdef double peak(self, Py_ssize_t column) noexcept nogil:
         """Return a column's largest magnitude."""
         return self.sums[self.state(0, self.bands - 1) + PEAK, column]

@@ -4,10 +4,10 @@ from typing import final
 from mlfast._data.types import Doubles
 from mlfast._optim.control import Control
 from mlfast._solvers.glm.classifiers import Objective
-from mlfast._solvers.small.fit import SmallFit
+from mlfast._solvers.small.linear_classifier import SmallLinearClassifier
 
 @final
-class SmallClassifier(SmallFit):
+class SmallClassifier(SmallLinearClassifier):
     def __init__(
         self,
         classes: int,

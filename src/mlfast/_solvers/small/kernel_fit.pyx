@@ -4,8 +4,8 @@ import numpy as np
 
 from libc.math cimport fabs, isfinite, pow, sqrt
 
-from mlfast._data.outliers import FAR
-from mlfast._kernel.direct import LARGEST_GAMMA, has_ordinary_gamma
+from mlfast._data import outliers
+from mlfast._kernel import direct
 
 from mlfast._data.table cimport dot
 from mlfast._kernel.direct cimport ENTRY_WORK, entries_of, set_gamma
@@ -14,7 +14,7 @@ from mlfast._solvers.small.fit cimport are_ordinary
 cdef enum:
     MOST_FEATURES = 4096  # a wider table may be sparse, and its dense panels would be large
 
-cdef double far = FAR, largest_gamma = LARGEST_GAMMA
+cdef double far = outliers.FAR, largest_gamma = direct.LARGEST_GAMMA
 # Rows can only be outliers if the far ones hold half of the variance. This allows for rounding.
 cdef double OUTLYING_SHARE = 0.49
 
@@ -31,7 +31,7 @@ cdef class KernelFit(SmallFit):
 
     cdef Py_ssize_t rows_within(self, double work, Py_ssize_t n):
         """Return the most rows whose matrix takes no more than this many multiply-adds."""
-        if n > MOST_FEATURES or (self.rule == GIVEN and not has_ordinary_gamma(self.kernel)):
+        if n > MOST_FEATURES or (self.rule == GIVEN and not direct.has_ordinary_gamma(self.kernel)):
             return 0
         return <Py_ssize_t>sqrt(work / (n + ENTRY_WORK))
 

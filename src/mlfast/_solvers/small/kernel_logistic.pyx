@@ -12,7 +12,7 @@ from libc.string cimport memcpy, memset
 
 from mlfast._loss.losses import log_loss
 from mlfast._optim import line_search
-from mlfast._solvers.kernel_models.objective import LOOSEST_SOLVE
+from mlfast._solvers.kernel_models import objective as general
 
 from mlfast._data.table cimport dot, padded
 from mlfast._linalg.serial.product cimport pieces
@@ -44,7 +44,7 @@ cdef enum Vector:  # each has an entry for each score of each row
     VECTORS
 
 cdef double enough_gain = line_search.ENOUGH_GAIN, rounding = 10 * line_search.ROUNDING
-cdef double loosest_solve = LOOSEST_SOLVE
+cdef double loosest_solve = general.LOOSEST_SOLVE
 
 
 @cython.final

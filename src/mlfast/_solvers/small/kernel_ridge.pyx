@@ -4,7 +4,7 @@ cimport cython
 from libc.math cimport INFINITY, fabs, sqrt
 from libc.string cimport memcpy
 
-from mlfast._optim.newton import ROUNDED_RESIDUAL
+from mlfast._optim import newton
 
 from mlfast._data.table cimport dot, padded
 from mlfast._linalg.serial.triangular cimport cholesky, substitute, triangular_workspace
@@ -16,7 +16,7 @@ cdef enum:
     MOST_ROWS = 1024  # a larger factor is worth the general solver's threads
     MOST_VALUES = 32_768  # of y. With more, products with one target at a time are too slow
 
-cdef double rounded_residual = ROUNDED_RESIDUAL
+cdef double rounded_residual = newton.ROUNDED_RESIDUAL
 
 
 @cython.final

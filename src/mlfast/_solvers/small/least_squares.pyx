@@ -12,8 +12,7 @@ from libc.math cimport INFINITY, M_E, fabs, fma, isfinite, sqrt
 from libc.string cimport memcpy, memset
 
 from mlfast._linalg.pseudoinverse import rounding_floor
-from mlfast._solvers.least_squares.summary import (
-    FEW_COLUMNS, FEWEST_HIDDEN_ROWS, LEAST_HIDING_SHARE)
+from mlfast._solvers.least_squares import summary
 
 from mlfast._data.table cimport VALUE_WORK, dot, row_weight
 from mlfast._linalg.serial.qr cimport QR, pivoted_qr
@@ -41,8 +40,9 @@ cdef double MAX_GROWTH = 1e3
 # A penalty of this share of the smallest pivot picks the answer of least norm, and moves no digit.
 cdef double VANISHING = 1e-9
 
-cdef Py_ssize_t most_columns = FEW_COLUMNS, fewest_hidden_rows = FEWEST_HIDDEN_ROWS
-cdef double least_hiding_share = LEAST_HIDING_SHARE, pivot_floor = rounding_floor(FEW_COLUMNS)
+cdef Py_ssize_t most_columns = summary.FEW_COLUMNS, fewest_hidden_rows = summary.FEWEST_HIDDEN_ROWS
+cdef double least_hiding_share = summary.LEAST_HIDING_SHARE
+cdef double pivot_floor = rounding_floor(summary.FEW_COLUMNS)
 
 cdef enum:  # the columns of the output "counts"
     WEIGHT, ROWS, RANK, COUNTS
@@ -174,12 +174,7 @@ cdef class SmallLeastSquares(SmallFit):
         """Set the moments. Return whether the values are ordinary."""
         cdef Py_ssize_t j
         self.sums.rooted = rooted
-        self.sums.sum_in(self.ones, NULL if is_first else &self.sums.result)
-        for j in range(self.width):
-            if not is_ordinary(self.sums.peak(j)):
-                return False
-        self.sums.write_matrix(0, self.width)
-        if not self.sums.write_mean():
+        if not self.sums.sum_ordinary(self.ones, NULL if is_first else &self.sums.result):
             return False
         for j in range(self.width):
             self.mean[j] = self.sums.result.origin[j] + self.sums.result.offset[j]

@@ -5,14 +5,16 @@ import numpy as np
 from mlfast._data.finite import require_finite
 from mlfast._data.table import Table
 from mlfast._data.types import Doubles
+from mlfast._solvers.descent.scaled_descent import DescentOutcome, DescentSettings
 from mlfast._solvers.glm.classifiers import Fitted
 from mlfast._solvers.least_squares.direct import LeastSquares
 from mlfast._solvers.least_squares.summary import RowCount
 from mlfast._solvers.moments.covariance import Moments
 from mlfast._solvers.moments.standard_form import LinearSolution
-from mlfast._solvers.small.classifier import SmallClassifier
+from mlfast._solvers.small.descent import SmallDescent
 from mlfast._solvers.small.least_squares import SmallLeastSquares
 from mlfast._solvers.small.leave_one_out import SmallLeaveOneOut
+from mlfast._solvers.small.linear_classifier import SmallLinearClassifier
 
 
 def least_squares_solver(
@@ -40,6 +42,14 @@ def solve_small(
     return solution, Moments(weight, *frame, found["root"], True, n_rows)
 
 
+def descend_small(table: Table, settings: DescentSettings) -> DescentOutcome | None:
+    """Do as `descend_on_table`."""
+    if (found := SmallDescent(settings).fit(table)) is None:
+        return None
+    solution = LinearSolution(found["coef"], found["intercept"], None)
+    return DescentOutcome(solution, found["costs"], bool(found["converged"]))
+
+
 def leave_one_out_small(
     table: Table, intercept: bool, alphas: Doubles, keep: bool
 ) -> tuple[Doubles, Doubles, Doubles | None] | None:
@@ -55,9 +65,9 @@ def leave_one_out_small(
     return found["squares"], np.ones(table.n_targets), errors
 
 
-def classify_small(table: Table, solver: SmallClassifier | None) -> Fitted | None:
+def classify_small(table: Table, solver: SmallLinearClassifier) -> Fitted | None:
     """Do as `fit_smooth`, or as `OneAgainstRest`."""
-    if solver is None or (found := solver.fit(table)) is None:
+    if (found := solver.fit(table)) is None:
         return None
     if table.n_weighted < table.n_rows:  # it has not read the others
         require_finite(table.X)

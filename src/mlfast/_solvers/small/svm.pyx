@@ -11,7 +11,7 @@ from libc.math cimport INFINITY, fabs
 from libc.stdint cimport uint64_t
 from libc.string cimport memcpy, memset
 
-from mlfast._solvers.svm.duals import ENTRY_ERRORS
+from mlfast._solvers.svm import duals as general
 
 from mlfast._data.repeats cimport Copies, few_copies_workspace, find_few_copies, share_of
 from mlfast._data.table cimport dot, row_weight
@@ -36,7 +36,7 @@ cdef double EASY_BOUND = 2
 # Each thread that solves pairs of classes gets at least this many.
 cdef double LEAST_THREAD_WORK = 2e6
 
-cdef double entry_errors = ENTRY_ERRORS
+cdef double entry_errors = general.ENTRY_ERRORS
 
 
 cdef class SmallMachine(KernelFit):

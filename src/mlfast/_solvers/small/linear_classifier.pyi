@@ -1,0 +1,3 @@
+from mlfast._solvers.small.fit import SmallFit
+
+class SmallLinearClassifier(SmallFit): ...
