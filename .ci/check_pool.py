@@ -7,6 +7,7 @@ and are cancelled by an error or an alarm. Every result must equal the serial on
 import contextlib
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import joblib
 import numpy as np
@@ -82,7 +83,10 @@ def fit_small_tables(seed):
     results = []
     for kind in (mlfast.Ridge, mlfast.RidgeCV, mlfast.KernelRidge, mlfast.SVR, mlfast.OneClassSVM):
         results.append(kind().fit(rows[:150], y[:150]).predict(rows))
-    for kind in (mlfast.LogisticRegression, mlfast.LinearSVC, mlfast.SVC):
+    results.append(mlfast.GradientDescentRegressor().fit(rows, y).coef_)
+    hinge = partial(mlfast.LinearSVC, loss="hinge")
+    results.append(hinge().fit(keyed, np.tile(y, 10) > 0).coef_[0])
+    for kind in (mlfast.LogisticRegression, mlfast.LinearSVC, hinge, mlfast.SVC):
         results.append(kind().fit(rows, labels).decision_function(rows)[:, 0])
         grouped = mlfast.GroupedModel(kind(), 0).fit(keyed, np.tile(y, 10) > 0)
         results.append(grouped.decision_function(keyed)[:600])

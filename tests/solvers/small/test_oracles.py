@@ -90,7 +90,33 @@ def test_leave_one_out_is_a_refit_without_each_row(table, intercept, has_dummies
             assert_allclose(found, weights[row] * errors**2, rtol=1e-7, atol=1e-12)
 
 
-@given(tables(), st.sampled_from(["logistic", "squared hinge"]), st.sampled_from([0.01, 1, 100]))
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@given(tables(), st.booleans(), st.sampled_from([0, 5]))
+def test_descent_takes_the_textbook_steps(table, intercept, alpha):
+    X, layout, z, y, weights = table
+    targets, shares = np.column_stack([z, 100 * y]), weights / weights.sum()
+    assume(X[weights > 0].std(axis=0).all())
+    model = mlfast.GradientDescentRegressor(
+        learning_rate=0.02, max_iter=4, tol=0, alpha=alpha, fit_intercept=intercept, warm_start=True
+    )
+    fit(fit(model, layout(X), targets, weights), layout(X), targets, weights)
+    centred = X - intercept * shares @ X
+    spread = np.sqrt(shares @ centred**2)
+    A = np.column_stack([np.full(len(X), intercept), centred / spread])
+    theta, costs = np.zeros((A.shape[1], 2)), []
+    penalty = np.append(0, alpha / weights.sum() / spread**2)
+    for _ in range(8):
+        theta -= 0.02 * (A.T * shares @ (A @ theta - targets) + penalty[:, None] * theta)
+        costs.append((shares @ (A @ theta - targets) ** 2 + penalty @ theta**2).sum() / 2)
+    assert_allclose(model.predict(X), A @ theta, atol=1e-10)
+    assert_allclose(model.cost_history_, costs[3:], rtol=1e-10)
+
+
+@given(
+    tables(),
+    st.sampled_from(["logistic", "squared hinge", "hinge"]),
+    st.sampled_from([0.01, 1, 100]),
+)
 def test_a_linear_classifier_has_the_least_objective(table, name, C):
     X, layout, _, y, weights = table
     X = (X * 2.0 ** np.arange(X.shape[1]) % 1e4 + 64).astype(np.float32).astype(float)
@@ -102,7 +128,7 @@ def test_a_linear_classifier_has_the_least_objective(table, name, C):
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @settings(max_examples=60)
 @given(
-    st.sampled_from(["logistic", "squared hinge", "SVC", "SVR"]),
+    st.sampled_from(["logistic", "squared hinge", "hinge", "SVC", "SVR"]),
     SEEDS,
     st.sampled_from([(7, 9), (200, 4), (60, 20), (15_000, 2)]),
     st.lists(st.sampled_from(KINDS), min_size=1, max_size=2),
