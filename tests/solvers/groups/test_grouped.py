@@ -1,6 +1,7 @@
 """GroupedModel against a separate fit to each group."""
 
 import pickle
+from copy import deepcopy
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from uuid import UUID
@@ -16,6 +17,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone, is_classifier
 from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
+from sklearn.multioutput import MultiOutputRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
@@ -462,10 +464,19 @@ def test_a_batch_checks_a_flag_that_it_has_no_use_for():
 def test_partial_fit_refuses_a_changed_parameter(tmp_path):
     model = GroupedModel(Ridge(np.float64(2)), 0, n_jobs=1).partial_fit(TABLE, Y)
     model = reloaded(model, tmp_path)
-    with pytest.raises(ValueError, match="fitted with alpha="):
-        model.set_params(estimator__alpha=50).partial_fit(TABLE, Y)
+    for name, value in [("estimator__alpha", 50), ("by", 1), ("fallback", "all")]:
+        with pytest.raises(ValueError, match=f"{name.split('_')[-1]} has changed"):
+            deepcopy(model).set_params(**{name: value}).partial_fit(TABLE, Y)
     model.set_params(estimator__alpha=2, n_jobs=2).partial_fit(TABLE, Y)
     assert_allclose(model.coef_, GroupedModel(Ridge(1), 0).fit(TABLE, Y).coef_)
+
+
+def test_partial_fit_keeps_a_wrapper_and_watches_its_list():
+    wrapper, both = MultiOutputRegressor(Ridge([2])), np.column_stack([Y, -Y])
+    model = GroupedModel(wrapper, 0).partial_fit(TABLE, both).partial_fit(TABLE, both)
+    assert_allclose(model.predict(TABLE), GroupedModel(Ridge(1), 0).fit(TABLE, both).predict(TABLE))
+    with pytest.raises(ValueError, match="alpha has changed"):
+        model.set_params(estimator__estimator__alpha=[3]).partial_fit(TABLE, both)
 
 
 def test_kernel_ridge_batches_many_targets():

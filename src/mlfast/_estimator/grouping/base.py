@@ -3,7 +3,6 @@
 import copy
 from dataclasses import replace
 from functools import partial
-from numbers import Number
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -19,6 +18,7 @@ from mlfast._estimator.grouping.coefficients import stack_coefficients
 from mlfast._estimator.grouping.fits import GroupFits, final_step, fit_model, fresh
 from mlfast._estimator.grouping.keys import check_stored_keys, with_new_keys
 from mlfast._estimator.grouping.outputs import SharedOutputs, output_width, transformed
+from mlfast._estimator.grouping.parameters import changed_parameters
 from mlfast._estimator.kernel_parameters import match_columns
 from mlfast._estimator.linear_model import LinearScores
 from mlfast._model.linear import LinearFunction
@@ -93,7 +93,7 @@ class GroupedEstimator(Transformer):
         resumed = self.__sklearn_is_fitted__()
         if resumed:
             self._check_table(table)
-            self._check_unchanged()
+            self._check_unchanged(table)
         else:
             self._begin(table)
         keys, codes, columns = self._read_keys(table)
@@ -156,17 +156,16 @@ class GroupedEstimator(Transformer):
                 f"{self.n_features_in_} features as input."
             )
 
-    def _check_unchanged(self) -> None:
+    def _check_unchanged(self, table: Any) -> None:
         """Refuse to add rows under other parameters than those that the groups were fitted with."""
-        given = self.estimator.get_params()
-        for name, kept in self._template.get_params().items():
-            is_same = np.array_equal(given.get(name), kept) or repr(given.get(name)) == repr(kept)
-            is_plain = isinstance(kept, Number | str | np.ndarray | None)
-            if is_plain and not is_same and not name.endswith("n_jobs"):
-                raise ValueError(
-                    f"The groups were fitted with {name}={kept!r}, which partial_fit cannot "
-                    "change. Set it back, or call fit."
-                )
+        changed = changed_parameters(self._template, self.estimator)
+        changed += ["by"] * (key_positions(self.by, table) != self._places)
+        changed += ["fallback"] * ((self.fallback is None) != (self.fallback_ is None))
+        if changed:
+            raise ValueError(
+                f"{changed[0]} has changed since the groups were fitted, and partial_fit cannot "
+                "follow that. Set it back, or call fit."
+            )
 
     def _read_keys(self, table: Any) -> tuple[list[Any], Indices, list[KeyColumn]]:
         keys, codes, columns = read_keys(table, self._places)

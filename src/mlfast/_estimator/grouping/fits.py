@@ -192,11 +192,13 @@ def _ending_in(model: Any, last: Any) -> Any:
 
 def _fit(model: Any, method: str, X: Any, y: Any, weights: Doubles | None) -> Any:
     if weights is None:
-        return getattr(model, method)(X, y)
-    if not isinstance(model, Pipeline):
-        return getattr(model, method)(X, y, sample_weight=weights)
-    with config_context(enable_metadata_routing=False):
-        return model.fit(X, y, **dict.fromkeys(_weight_names(model, True), weights))
+        getattr(model, method)(X, y)
+    elif not isinstance(model, Pipeline):
+        getattr(model, method)(X, y, sample_weight=weights)
+    else:
+        with config_context(enable_metadata_routing=False):
+            model.fit(X, y, **dict.fromkeys(_weight_names(model, True), weights))
+    return model  # which not every `partial_fit` returns
 
 
 def _weight_names(pipeline: Any, required: bool) -> Iterator[str]:
