@@ -88,8 +88,8 @@ class LinearClassifier(ScoreClassifier[LinearFunction], LinearScores):
         elif not fit.converged:
             limit = "max_iter" if fit.n_iter >= control.max_iter else "tol"
             advice = (
-                "Replace nearly equal columns of X by their differences, clip any extreme values, "
-                f"lower C, or raise {limit}."
+                f"Lower C, or raise {limit}. It also helps to replace nearly equal columns of X by "
+                "their differences, and to clip extreme values."
             )
         coef = classes.widen(fit.coef, split=self._split)
         record = LinearFunction(coef, classes.widen(fit.intercept, NEVER, self._split))

@@ -483,3 +483,11 @@ def test_ctrl_c_stops_a_long_pass_and_a_long_descent():
         with pytest.raises(KeyboardInterrupt):
             fit()
         assert time.perf_counter() - started < 3
+
+
+def test_a_start_whose_cost_overflows_is_not_called_converged():
+    X = np.random.default_rng(0).normal(size=(30, 2))
+    model = GradientDescentRegressor(warm_start=True)
+    model.coef_ = np.array([1e160, 0])
+    with pytest.warns(ConvergenceWarning):
+        assert not model.fit(X, X[:, 0]).converged_

@@ -86,3 +86,10 @@ def test_one_class_flags_no_more_than_nu_when_its_slopes_are_all_rounding(seed):
     X[:, -1] = X[:, 0]
     model = mlfast.OneClassSVM(kernel="linear", nu=1e-6, tol=1e-6).fit(X, sample_weight=weights)
     assert (model.predict(X)[weights > 0] == 1).all()
+
+
+def test_a_tolerance_below_rounding_takes_few_more_steps():
+    X, y = problem(2000, 50)
+    usual, exact = (mlfast.LinearSVC(loss="hinge", tol=tol).fit(X, y) for tol in (1e-6, 0))
+    assert exact.converged_
+    assert exact.n_iter_ <= usual.n_iter_ + 6

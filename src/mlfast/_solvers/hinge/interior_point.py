@@ -24,6 +24,8 @@ STEP_SHARE = 0.995
 TRUSTED_LENGTH = 0.5
 # Rounding has the last word at this gap.
 LEAST_GAP = 1e-18
+# No fresh start gains on an answer with this residual, whose gap is about the objective's rounding.
+LEAST_RESIDUAL = 1e-7
 # A run ends after this many steps in a row that make no progress.
 IDLE_STEPS = 6
 # A step makes progress if it leaves less than this share of the best gap.
@@ -61,7 +63,7 @@ class InteriorPoint:
         self.tol = tol
         self.careful = False
         self.qr_jitter = QR_JITTER
-        self.is_proven = False
+        self.least_residual = math.inf
         self.theta = hinge.scaling.zeros()
         self.betas = self._start()
 
@@ -69,7 +71,9 @@ class InteriorPoint:
         """Yield each step's iterate, until rounding stops the progress."""
         for _ in range(MOST_STARTS):
             is_jammed = yield from self._follow_path()
-            if self.careful and self.qr_jitter and not self.is_proven:
+            if self.tol < self.least_residual <= LEAST_RESIDUAL:
+                return
+            if self.careful and self.qr_jitter and self.least_residual > self.tol:
                 self.qr_jitter = 0
             elif self.careful and not is_jammed:
                 return
@@ -91,7 +95,7 @@ class InteriorPoint:
             is_moving = gap < PROGRESS * best or (gap > WIDE_GAP and length > SHORT_STEP)
             idle = 0 if is_moving else idle + 1
             best = min(best, gap)
-            is_candidate = gap <= SETTLED_GAP and (gap <= self.tol**2 or idle > 0)
+            is_candidate = gap <= SETTLED_GAP and (gap <= max(self.tol**2, LEAST_GAP) or idle > 0)
             yield Iterate(1, math.sqrt(gap), is_candidate, self._settle)
         return best > SETTLED_GAP
 
@@ -168,7 +172,8 @@ class InteriorPoint:
             for _ in range(CORRECTIONS):
                 moves = self.rows.multiply(solve(hinge.imbalance(self.theta, beta)))
                 beta = (beta + curvatures * moves).clip(problem.lower, problem.upper)
-                if (answer := hinge.judge(self.theta, errors, beta)).residual <= self.tol:
-                    self.is_proven = True
+                answer = hinge.judge(self.theta, errors, beta)
+                self.least_residual = min(self.least_residual, answer.residual)
+                if answer.residual <= self.tol:
                     return answer
         return answer

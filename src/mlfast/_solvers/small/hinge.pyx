@@ -51,7 +51,7 @@ cdef class SmallHinge(SmallLinearClassifier):
         self.corner = 1 + problem.margin_share(self.tol)
 
     cpdef Py_ssize_t most_rows(self, Py_ssize_t n, Py_ssize_t targets):
-        if n > MOST_FEATURES or not self.has_ordinary_penalty():
+        if n > MOST_FEATURES or self.tol < sqrt(DBL_EPSILON) or not self.has_ordinary_penalty():
             return 0
         return <Py_ssize_t>(MOST_WORK / self.machines / ((n + 8.0) ** 2 + ROW_WORK))
 
