@@ -53,7 +53,7 @@ def _public_fits(run):
     for case in large_svm.CASES:
         rows = LARGE_ROWS[case.name]
         title = f"SVC, {rows:,} rows of {case.name}, γ {case.gamma}"
-        if case.target and run.wants(title, case.name):
+        if case.rows > rows and run.wants(title, case.name):
             X, y = (each[:rows] for each in case.load(run))
             _row(run, title, partial(mlfast.SVC(C=case.C, gamma=case.gamma).fit, X, y), WIDE)
     for estimator, name, rows, targets in FITS:
