@@ -8,11 +8,17 @@ from mlfast._runtime.memory cimport address
 cdef object contiguous = np.ascontiguousarray, FLOAT64 = np.dtype(float)
 
 
+cdef as_doubles(values):
+    """Return them contiguous and aligned, which an array that was mapped from a file may not be."""
+    array = contiguous(values, FLOAT64)
+    return array.copy() if <size_t>address(array) % sizeof(double) else array
+
+
 def linear_scores(X, slopes, intercept):
     """Return X @ slopes + intercept in float64. No term is skipped, so NaN in X shows."""
-    X = contiguous(X, FLOAT64)
-    coef = contiguous(slopes.T, FLOAT64)
-    intercepts = contiguous(intercept, FLOAT64)
+    X = as_doubles(X)
+    coef = as_doubles(slopes.T)
+    intercepts = as_doubles(intercept)
     cdef tuple shape = X.shape, scored = slopes.shape[1:]
     cdef Py_ssize_t rows = shape[0], n = shape[1], scores = scored[0] if scored else 1, i, a
     cdef Py_ssize_t step = intercepts.size > 1
