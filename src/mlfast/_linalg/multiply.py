@@ -29,7 +29,7 @@ def multiply(X: Matrix, weights: Matrix, n_jobs: int | None) -> Doubles:
         return as_dense(X @ weights)
     if has_few_rows(X, weights):
         return linear_scores(X, weights, 0.0)
-    columns = np.require(weights, FLOAT64, "AE").reshape(len(weights), -1)
+    columns = np.require(weights, FLOAT64, ["A", "E"]).reshape(len(weights), -1)
     threads = thread_count(n_jobs)
     if len(X) == 1:  # as the vector of the product, so that the weights are not packed
         result = product(columns.T, np.ascontiguousarray(X.T, FLOAT64), threads)
