@@ -91,7 +91,7 @@ def _pandas_labels(index: Any) -> list[Any]:
 def _read_pandas(frame: Any) -> Numbers | None:
     """Read the blocks in which pandas keeps the columns of each type.
 
-    This is the only use of a library's private attributes: `_mgr`, and a nullable column's `_data`
+    This is the only use of pandas' private attributes: `_mgr`, and a nullable column's `_data`
     and `_mask`. The public `dtypes` and `to_numpy` take four to five times as long on a small
     frame, and give up the GIL. A pandas that lacks those attributes takes the general way.
     """

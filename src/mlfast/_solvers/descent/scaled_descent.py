@@ -125,7 +125,7 @@ def _cost(
     table: Table | None,
     threads: int,
 ) -> Cost:
-    columns = np.append(np.arange(form.n), form.n + target) if target else slice(form.n + 1)
+    columns = np.append(np.arange(form.n), form.n + target)
     centre = (form.centre * form.unit)[columns]
     stored_scale = form.per_user_unit(scale)[columns]
     scale = scale[columns]
@@ -138,7 +138,7 @@ def _cost(
         if covariance is None:
             return rows
     assert covariance is not None
-    correlation = np.ascontiguousarray(covariance[columns][:, columns]) * scale * scale[:, None]
+    correlation = covariance[np.ix_(columns, columns)] * scale * scale[:, None]
     return MomentCost(
         correlation, form.mean[columns] * scale, penalty, form.intercept, rows, threads
     )

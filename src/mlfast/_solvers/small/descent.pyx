@@ -10,17 +10,12 @@ from libc.float cimport DBL_EPSILON
 from libc.math cimport fabs, hypot, isfinite, sqrt
 
 from mlfast._solvers.descent import quadratic, scaled_descent
+from mlfast._solvers.small import least_squares
 
 from mlfast._data.table cimport VALUE_WORK
 from mlfast._runtime.memory cimport address
 from mlfast._solvers.moments.moment_pass cimport MomentFields, MomentPass
-from mlfast._solvers.small.fit cimport SmallFit, is_ordinary
-
-cdef enum:
-    MOST_FEATURES = 64
-
-# The multiply-adds of a covariance, beyond which the general solver's overhead no longer shows.
-cdef double MOST_WORK = 2e7
+from mlfast._solvers.small.fit cimport SmallFit
 
 
 @cython.final
@@ -44,10 +39,7 @@ cdef class SmallDescent(SmallFit):
         self.alpha = settings.alpha
 
     cpdef Py_ssize_t most_rows(self, Py_ssize_t n, Py_ssize_t targets):
-        cdef double width = n + targets
-        if n > MOST_FEATURES or not is_ordinary(self.alpha):
-            return 0
-        return <Py_ssize_t>(MOST_WORK / width / (width / 2 + VALUE_WORK))
+        return least_squares.most_moment_rows(n, targets, self.alpha)
 
     cdef double work(self):
         return self.width * self.table.n_rows * (self.width / 2.0 + VALUE_WORK)

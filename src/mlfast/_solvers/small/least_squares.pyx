@@ -48,6 +48,14 @@ cdef enum:  # the columns of the output "counts"
     WEIGHT, ROWS, RANK, COUNTS
 
 
+cpdef Py_ssize_t most_moment_rows(Py_ssize_t n, Py_ssize_t targets, double alpha):
+    """Return `most_rows` for any small fit whose main work is the table's moments."""
+    cdef double width = n + targets
+    if n > most_columns or not is_ordinary(alpha):
+        return 0
+    return <Py_ssize_t>(MOST_WORK / width / (width / 2 + VALUE_WORK))
+
+
 cdef double factorise(QR* qr, double floor) noexcept nogil:
     """Make the features' columns triangular, and return the last and smallest pivot."""
     cdef Py_ssize_t j
@@ -100,10 +108,7 @@ cdef class SmallLeastSquares(SmallFit):
         self.may_keep_rows = may_keep_rows
 
     cpdef Py_ssize_t most_rows(self, Py_ssize_t n, Py_ssize_t targets):
-        cdef double width = n + targets
-        if n > most_columns or not is_ordinary(self.alpha):
-            return 0
-        return <Py_ssize_t>(MOST_WORK / width / (width / 2 + VALUE_WORK))
+        return most_moment_rows(n, targets, self.alpha)
 
     cdef double work(self):
         return self.width * (self.table.n_rows * (self.width / 2.0 + VALUE_WORK)
