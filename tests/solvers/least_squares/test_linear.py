@@ -491,3 +491,12 @@ def test_a_start_whose_cost_overflows_is_not_called_converged():
     model.coef_ = np.array([1e160, 0])
     with pytest.warns(ConvergenceWarning):
         assert not model.fit(X, X[:, 0]).converged_
+
+
+def test_the_history_keeps_its_digits_after_a_far_start():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(100, 1))
+    y = X[:, 0] + rng.normal(size=100)
+    least = mlfast.GradientDescentRegressor().fit(X, y).cost_history_[-1]
+    model = mlfast.GradientDescentRegressor(warm_start=True).fit(X, y * 1e9).fit(X, y)
+    assert_allclose(model.cost_history_[1:], least, rtol=1e-8)

@@ -21,6 +21,8 @@ cdef double RISE_OF_COST = 1e-8
 cdef double RISE_OF_FIRST_COST = 1e-20
 # The error of an entry of the gradient, for values and parameters of size 1.
 cdef double ROUNDING = 8 * DBL_EPSILON
+# A cost that was updated down to this share of the last computed one has eight digits left.
+cdef double CANCELLED = 1e-8
 # This many past gradients take 72 MB, as much as the largest covariance that a descent uses.
 cdef Py_ssize_t MAX_REMEMBERED = 3001
 
@@ -173,7 +175,7 @@ cdef class ConjugateDescent(DescentLoop):
     cdef Py_ssize_t remembered
     cdef Evaluation search
     cdef double[::1] direction, gradient_change  # the search's: d, and the Hessian times d
-    cdef double goal, squares, norm_at_restart
+    cdef double goal, squares, norm_at_restart, computed_value
 
     def __cinit__(self, Cost cost not None, const double[::1] start, double tol, Cost fallback):
         if fallback is not None and fallback.size != cost.size:
@@ -212,6 +214,7 @@ cdef class ConjugateDescent(DescentLoop):
                 self.norm_at_restart = INFINITY
                 return self.restart()
         self.norm_at_restart = norm
+        self.computed_value = self.point.value
         self.squares = norm * norm
         self.remembered = 0
         for j in range(self.size):
@@ -234,6 +237,17 @@ cdef class ConjugateDescent(DescentLoop):
             for j in range(self.size):
                 self.gradient[j] -= overlap * self.past[k, j]
 
+    cdef int recompute_value(self) except -1 nogil:
+        """Compute J afresh, but keep the updated gradient, which the directions rest on."""
+        cdef Py_ssize_t j
+        for j in range(self.size):
+            self.gradient_change[j] = self.gradient[j]
+        self.cost.evaluate(self.point)
+        for j in range(self.size):
+            self.gradient[j] = self.gradient_change[j]
+        self.computed_value = self.point.value
+        return 0
+
     cdef int step(self) except -1 nogil:
         cdef Py_ssize_t size = self.size, j
         cdef double curvature, length, momentum, previous = self.squares
@@ -247,13 +261,15 @@ cdef class ConjugateDescent(DescentLoop):
             for j in range(size):
                 self.parameters[j] += length * self.direction[j]
                 self.gradient[j] += length * self.gradient_change[j]
-            self.point.value = max(self.point.value - length * previous / 2, 0)
+            self.point.value -= length * previous / 2
             self.orthogonalise()
             self.squares = dot(&self.gradient[0], &self.gradient[0], size)
             if sqrt(self.squares) > self.goal and self.remembered < size:
                 momentum = self.squares / previous
                 for j in range(size):
                     self.direction[j] = momentum * self.direction[j] - self.gradient[j]
+                if self.point.value < CANCELLED * self.computed_value:
+                    self.recompute_value()
                 return 0
         self.cost.evaluate(self.point)
         return self.restart()
