@@ -93,3 +93,16 @@ def test_a_tolerance_below_rounding_takes_few_more_steps():
     usual, exact = (mlfast.LinearSVC(loss="hinge", tol=tol).fit(X, y) for tol in (1e-6, 0))
     assert exact.converged_
     assert exact.n_iter_ <= usual.n_iter_ + 6
+
+
+@pytest.mark.parametrize("offset", [1e4, 1e6, 1.7e9])
+@pytest.mark.parametrize("rows", [40, 300])
+def test_an_offset_leaves_the_slopes_of_one_class_exact(rows, offset):
+    X = np.random.default_rng(0).normal(size=(rows, 10))
+    X[:, 0] += offset
+    model = mlfast.OneClassSVM(kernel="linear", nu=0.5).fit(X)
+    lowest = np.argsort(X[:, 0])[: rows // 2]
+    slopes = X[lowest].sum(axis=0)
+    centred = X - X.mean(axis=0)
+    assert model.converged_
+    assert_allclose(centred @ model.coef_[0], centred @ slopes, atol=1e-3 * slopes[0])

@@ -136,12 +136,12 @@ class InteriorPoint:
         target, lower, upper = np.atleast_2d(target, lower, upper)
         frame = hinge.scaling.centre, hinge.scaling.scale
         return InteriorRows(
-            self.table, *frame, target, lower, upper, hinge.sizes, hinge.error_scale()
+            self.table, *frame, target, lower, upper, hinge.sizes, hinge.error_scale
         )
 
     def _size(self) -> float:
         rest = self.hinge.scaling.penalty.gradient(self.theta) / 2 + self.hinge.linear_term
-        return abs(self.loss + inner(self.theta, rest)) + self.hinge.problem.floor or 1
+        return self.hinge.size(self.loss + inner(self.theta, rest)) or 1
 
     def _solver(self, curvatures: Doubles, block: Doubles | None) -> Solver:
         """Return what solves with the penalty plus Σ curvature aᵀa, by QR if that is not given."""

@@ -137,17 +137,27 @@ class StandardHinge:
         self.scaling = scaling
         self.sizes = scaling.row_sizes(X, np.sign(problem.lower + problem.upper))
         self.linear_term = self.problem.total * scaling.origin()[:, None]
+        self.error_scale = self._error_scale()
 
     def errors(self, theta: Doubles) -> Doubles:
         return self.problem.target - self.rows.multiply(theta)
 
-    def error_scale(self) -> float:
+    def _error_scale(self) -> float:
         """Return about how large errors may be. With no targets, an even β's scores tell."""
         if not self.problem.total:
             return 1.0
         theta = self.rows.combine(self.problem.upper * self.problem.total) - self.linear_term
         theta[:-1] /= np.maximum(self.scaling.penalty.ridge[:, None], 1e-100)
         return max(float(abs(self.rows.multiply(theta)).mean()), 1)
+
+    def size(self, objective: float) -> float:
+        """Return what the duality gap is a share of.
+
+        A column's offset swells the objective of one class by a term that moves every score alike.
+        So no more of it counts than the errors can make up.
+        """
+        most = abs(self.problem.total) * self.error_scale or math.inf
+        return min(abs(objective), most) + self.problem.floor
 
     def imbalance(self, theta: Doubles, beta: Doubles) -> Doubles:
         return self.scaling.penalty.gradient(theta) + self.linear_term - self.rows.combine(beta)
@@ -172,7 +182,7 @@ class StandardHinge:
             slack += rate * max(abs(beta.sum() - problem.total) - SUM_ROUNDING * abs(beta).sum(), 0)
         point = self.dual_point(theta, beta, loss, slack)
         objective, gap = duality_gap(self.scaling, theta, point)
-        residual = relative(gap, abs(objective) + problem.floor)
+        residual = relative(gap, self.size(objective))
         coef, intercept = self.scaling.to_model(theta)
         own = np.where(beta >= problem.upper, original.upper, beta * self.span)
         own = np.where(beta <= problem.lower, original.lower, own)

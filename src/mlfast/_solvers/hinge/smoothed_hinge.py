@@ -45,7 +45,7 @@ class SmoothedHinge:
         self.problem = hinge.problem.with_margin(gap_tol)
         self.last = np.zeros(len(hinge.sizes))
         width = self.problem.upper - self.problem.lower
-        self.rho = width / (hinge.error_scale() * hinge.sizes**2)
+        self.rho = width / (hinge.error_scale * hinge.sizes**2)
 
     def evaluate(
         self, theta: Doubles, hessian: bool, threshold: float
