@@ -497,7 +497,7 @@ def test_a_shared_run_is_new_to_the_scheduler(client):
     rows, column = as_array(table[["a"]]), as_array(table.t)
     earlier = rows.persist()
     distributed.wait(earlier)
-    assert slope(rows, column, lazy(np.ones(3000)).persist()) == pytest.approx(3)
+    assert slope(rows, column) == pytest.approx(3)
     assert slope(*persist(rows, column)) == pytest.approx(3)
     assert slope(rows.rechunk(700, method="p2p"), column) == pytest.approx(3)
 
@@ -514,6 +514,33 @@ def test_two_runs_of_a_random_function_are_refused():
     table = source.map_partitions(mix)
     with pytest.raises(ValueError, match="Nothing shows"):
         slope(*persist(table[["a"]].values), *persist(table.t.values))
+
+
+@pytest.mark.parametrize("scheduler", ["threads", "cluster"])
+def test_an_earlier_run_of_a_random_function_is_refused(scheduler, request):
+    if scheduler == "cluster":
+        request.getfixturevalue("client")
+    source = dd.from_pandas(ROWS, 4)
+    both = lazy(ROWS[["a", "t"]].to_numpy())
+    mixed = both.map_blocks(lambda block: np.random.default_rng().permutation(block))
+    pairs = [(mixed[:, :1], mixed[:, 1].compute()), (lazy(mixed[:, :1].compute()), mixed[:, 1])]
+    for table in (
+        source.map_partitions(mix),
+        source.map_partitions(lambda part: mix(part.loc[1000:])),  # its first block is empty
+        dd.from_map(mix, [ROWS[:1000], ROWS[1000:]]),
+        dd.from_delayed([dask.delayed(mix)(ROWS)]),
+    ):
+        pairs.append((table[["a"]], table.t.compute().to_numpy()))
+        pairs.append((table[["a"]].values, table.t.compute().to_numpy()))
+    for rows, column in pairs:
+        with pytest.raises(ValueError, match="gives other rows each time it runs"):
+            slope(rows, column)
+    with pytest.raises(ValueError, match=r"X and sample_weight.*other rows each time"):
+        slope(mixed[:, :1], mixed[:, 1], np.arange(3000.0))
+    seeded = source.map_partitions(lambda part: part.sample(frac=1, random_state=0))
+    weights = lazy(np.ones(3000)).persist()
+    assert slope(seeded[["a"]].values, seeded.t.values, weights) == pytest.approx(3)
+    assert slope(seeded[["a"]], seeded.t.compute().to_numpy()) == pytest.approx(3)
 
 
 def test_a_function_that_only_one_side_runs_is_fitted():
@@ -668,7 +695,7 @@ def test_the_scaler_and_the_regressions_read_the_rows_once(model, y):
     reads = []
     counted = lazy(X, 1000).map_blocks(lambda rows: reads.append(1) or rows, meta=X[:0])
     fit(clone(model), counted, y)
-    assert len(reads) == 3
+    assert len(reads) == (3 if y is None else 5)  # two runs of a block show that y may be paired
 
 
 def test_frames_of_points_are_checked_by_name():

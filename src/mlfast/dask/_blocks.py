@@ -13,9 +13,7 @@ from uuid import uuid4
 import numpy as np
 import pandas as pd  # type: ignore[import-untyped]
 from dask.base import is_dask_collection
-from dask.core import flatten
-from dask.delayed import Delayed, delayed
-from dask.highlevelgraph import HighLevelGraph
+from dask.delayed import delayed
 from numpy.typing import NDArray
 
 from mlfast._data.source import Block, Summary
@@ -173,10 +171,7 @@ class DaskBlocks:
 
 def _split(collection: Any, steps: SharedSteps) -> list[Any]:
     if steps.tasks:
-        layer = f"mlfast-blocks-{uuid4().hex}"
-        graph = HighLevelGraph({layer: steps.rewrite(collection)}, {layer: set()})
-        keys = flatten(collection.__dask_keys__())  # type: ignore[no-untyped-call]
-        return [Delayed(steps.rename(key), graph, layer=layer) for key in keys]  # type: ignore[no-untyped-call]
+        return steps.blocks(collection)
     # Optimised apart, X and y of one frame would be read twice, and partitioned differently.
     blocks = collection.to_delayed(optimize_graph=False)
     return list(blocks if is_frame(collection) else blocks.ravel())

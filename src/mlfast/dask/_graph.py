@@ -15,6 +15,8 @@ from uuid import uuid4
 from dask._task_spec import convert_legacy_graph
 from dask.base import get_scheduler, is_dask_collection
 from dask.core import flatten
+from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Alias, Task, TaskRef
 from dask.utils import funcname
 
@@ -64,6 +66,13 @@ class SharedSteps:
             graph.setdefault(self.rename(key), Alias(self.rename(key), key))
         return graph
 
+    def blocks(self, collection: Any) -> list[Any]:
+        """Return the blocks of the rewritten collection, as delayed values."""
+        layer = f"mlfast-blocks-{uuid4().hex}"
+        graph = HighLevelGraph({layer: self.rewrite(collection)}, {layer: set()})
+        keys = flatten(collection.__dask_keys__())  # type: ignore[no-untyped-call]
+        return [Delayed(self.rename(key), graph, layer=layer) for key in keys]  # type: ignore[no-untyped-call]
+
 
 def is_frame(collection: Any) -> bool:
     """Tell a Dask data frame or series from a Dask array."""
@@ -111,9 +120,17 @@ def user_calls(graph: Graph) -> dict[Any, dict[str, bool]]:
     for key, task in graph.items():
         for piece in _unfuse(key, task).items():
             for _, step in steps_of(*piece):
-                if function := _user_function(step):
+                # A reader counts only if `from_map` calls it anew for each selection of columns.
+                function = _user_function(step)
+                if function and (step.dependencies or "columns" in step.kwargs):
                     calls[function][layer_of(piece[0])] = _is_fused(task)
     return calls
+
+
+def user_layers(graph: Graph) -> set[str]:
+    """Return the layers that call a function of the user's, or read blocks by one."""
+    steps = (step for key, task in graph.items() for step in steps_of(key, task))
+    return {layer_of(key) for key, task in steps if _user_function(task)}
 
 
 def earlier_layers(blocks: Graph) -> set[str]:
@@ -153,8 +170,7 @@ def _unfuse(key: Any, task: Any) -> Graph:
 
 def _user_function(task: Any) -> tuple[int, str] | None:
     """Return the identity and the name of a function that the user applies to blocks."""
-    # A reader counts only if `from_map` calls it anew for each selection of columns.
-    if not (isinstance(task, Task) and (task.dependencies or "columns" in task.kwargs)):
+    if not isinstance(task, Task):
         return None
     function = task.kwargs.get("_func", task.func)  # `map_partitions` wraps it
     while isinstance(function, partial):
@@ -163,5 +179,6 @@ def _user_function(task: Any) -> tuple[int, str] | None:
         function = function.args[0] if selects else function.func
     # Dask calls pandas directly, so `DataFrame.sample` in that wrapper is the user's choice.
     trusted = LIBRARIES - {"pandas"} if "_func" in task.kwargs else LIBRARIES
-    package = (getattr(function, "__module__", None) or "builtins").partition(".")[0]
-    return None if package in trusted else (id(function), funcname(function))
+    module = getattr(function, "__module__", None) or "builtins"
+    is_trusted = module.partition(".")[0] in trusted and not module.startswith("numpy.random")
+    return None if is_trusted else (id(function), funcname(function))
