@@ -10,9 +10,8 @@ ENTRANCES = [
     "mlfast.linear.descend_small",
     "mlfast.linear_classifiers.classify_small",
     "mlfast.kernel_models.fit_small_expansion",
-    "mlfast._estimator.search.kernel_ridge.fit_small_ridge",
     "mlfast.kernel_models.fit_small_ridge",
-    "mlfast._estimator.search.svc.small_svc",
+    "mlfast._estimator.search.base.Search.scores_on_path",
     "mlfast._estimator.svm.fit_small_machine",
     "mlfast._estimator.svm_classifier.fit_small_machine",
 ]

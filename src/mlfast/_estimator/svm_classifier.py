@@ -101,8 +101,7 @@ class SupportVectorClassifier(Classifier, SupportVectorMachine):
             picks = winners(self._scores(X, signs=True))
         else:
             self._shape()
-            score = voting.one_against_rest if self.break_ties else voting.votes
-            picks = self._scores(X, lambda z: winners(score(z)), not self.break_ties)
+            picks = self._scores(X, self._picks, not self.break_ties)
         return self.classes_[picks]
 
     @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
@@ -138,6 +137,12 @@ class SupportVectorClassifier(Classifier, SupportVectorMachine):
             In the order of `classes_`.
         """
         return probabilities(self._logits(X, weighted=False), log=True)
+
+    def _picks(self, z: Doubles) -> Indices:
+        """Return the class that each row's decisions favour."""
+        if z.shape[1] == 1:
+            return winners(z)
+        return winners(voting.one_against_rest(z) if self.break_ties else voting.votes(z))
 
     def _logits(self, X: Any, weighted: bool = True) -> Doubles:
         scores = self._scores(X, voting.margins)

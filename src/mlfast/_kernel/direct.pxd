@@ -26,5 +26,5 @@ cdef void fill_matrix(const Entries* entries, const double* rows, Packed columns
                       double* matrix, Py_ssize_t stride) noexcept nogil
 cdef void add_sums(const Entries* entries, const double* X, const Py_ssize_t* rows,
                    Py_ssize_t count, Packed columns, const double* weights, Py_ssize_t targets,
-                   double* out) noexcept nogil
+                   double* out, Py_ssize_t row_step) noexcept nogil
 cdef Py_ssize_t weight_stride(Py_ssize_t count) noexcept nogil

@@ -129,7 +129,7 @@ cdef void fill_matrix(const Entries* entries, const double* rows, Packed columns
 
 cdef void add_sums(const Entries* entries, const double* X, const Py_ssize_t* rows,
                    Py_ssize_t count, Packed columns, const double* weights, Py_ssize_t targets,
-                   double* out) noexcept nogil:
+                   double* out, Py_ssize_t row_step) noexcept nogil:
     """Add K(x, ·) weights to the row of `out` for each of these `rows`, or with NULL the first."""
     cdef Py_ssize_t n = entries.features, panel = entries.micro.panel_width
     cdef Py_ssize_t step = STRIP_COLUMNS // panel * panel, top = 0, part, left, target
@@ -155,7 +155,7 @@ cdef void add_sums(const Entries* entries, const double* X, const Py_ssize_t* ro
                 entries.micro.weighted_sums(
                     &block, height, weights + target * weight_stride(columns.count) + left, sums, 1)
                 for r in range(height):
-                    out[places[r] * targets + target] += sums[r]
+                    out[places[r] * row_step + target] += sums[r]
         top += height
 
 
@@ -214,4 +214,4 @@ cdef class DirectSums:
 
     cdef void add_to(self, const double[:, ::1] X, double* out) noexcept nogil:
         add_sums(&self.entries, &X[0, 0], NULL, X.shape[0], self.columns, self.weights,
-                 self.targets, out)
+                 self.targets, out, self.targets)

@@ -22,6 +22,8 @@ from sklearn.model_selection import KFold, StratifiedKFold, check_cv
 from sklearn.utils import _safe_indexing
 from sklearn.utils.metadata_routing import get_routing_for_object
 
+from mlfast._data.rows import as_dense
+from mlfast._data.table import Table
 from mlfast._data.types import Doubles, Matrix
 from mlfast._estimator.base import Estimator, fitted_copy, without_names
 from mlfast._estimator.progress import caller_level
@@ -30,12 +32,15 @@ from mlfast._estimator.scikit_learn import metric_of, own_request
 from mlfast._estimator.search.grids import GammaGrid, centre_outward
 from mlfast._model.state import State
 from mlfast._optim.control import Deadline
+from mlfast._solvers.small.kernel_fit import KernelFit
 
 # The rest of max_time is left for the fit to all rows, which costs about two of a fold's.
 SEARCH_SHARE = 2 / 3
 DEFAULT_FOLDS = 5  # as in scikit-learn
 # The variance of fewer targets than this is too often near 0 to divide by.
 FEWEST_FOR_R2 = 5
+# With more test rows, the operator's products are the quicker.
+MOST_PATH_ROWS = 4096
 RESULTS = ("cv_results_", "best_index_", "best_params_", "best_score_")
 
 
@@ -167,25 +172,44 @@ class Search:
     def score(self, model: Any, fold: int) -> float:
         """Score a fitted model on a fold's test rows. Any thread may call it."""
         test = self.folds[fold][1]
-        y, weights = self._y[test], None if self._weights is None else self._weights[test]
-        if self._scorer is not None:
-            X = self._X[test] if self._frame is None else _safe_indexing(self._frame, test)
-            options = {"sample_weight": weights} if self._weighs_scores else {}
-            try:
-                with config_context(**self._config):
-                    return float(self._scorer(model, X, y, **options))
-            except ValueError as error:  # as many metrics raise for a fold that lacks a class
-                with self._lock:  # which one is kept must not depend on the threads
-                    self._scorer_error = min(error, self._scorer_error or error, key=str)
-                return math.nan
-        # Not by `score`, which checks its input for longer than a small fit takes.
-        predictions = without_names(model).predict(self._X[test])
+        if self._scorer is None:
+            # Not by `score`, which checks its input for longer than a small fit takes.
+            predictions = without_names(model).predict(self._X[test])
+            return float(self.score_predictions(predictions[None], fold)[0])
+        X = self._X[test] if self._frame is None else _safe_indexing(self._frame, test)
+        options = {"sample_weight": self._test_weights(fold)} if self._weighs_scores else {}
+        try:
+            with config_context(**self._config):
+                return float(self._scorer(model, X, self._y[test], **options))
+        except ValueError as error:  # as many metrics raise for a fold that lacks a class
+            with self._lock:  # which one is kept must not depend on the threads
+                self._scorer_error = min(error, self._scorer_error or error, key=str)
+            return math.nan
+
+    def score_predictions(self, predictions: NDArray[Any], fold: int) -> Doubles:
+        """Return the default score of each of some candidates, which lie along the first axis."""
+        test = self.folds[fold][1]
+        y, weights = self._y[test], self._test_weights(fold)
         if self._costs is not None:
-            return 1 - float(_mean((predictions != y) * self._costs[test], weights))
+            return 1 - _mean(((predictions != y) * self._costs[test]).T, weights)
         if self._is_classifier:
-            return float(_mean(predictions == y, weights))
+            return _mean((predictions == y).T, weights)
+        errors = predictions.reshape(len(predictions), len(y), -1) - y.reshape(len(y), -1)
         reference = (self._y, self._weights) if self._shares_variance else (y, weights)
-        return _r2(predictions - y, weights, *reference)
+        return _r2(errors.swapaxes(0, 1), weights, *reference)
+
+    def scores_on_path(
+        self, solver: KernelFit, table: Table, penalties: list[float], fold: int
+    ) -> Doubles | None:
+        """Return a small solver's scores of the test rows, if it can and no scorer needs models."""
+        test = self.folds[fold][1]
+        if self._scorer is not None or len(test) > MOST_PATH_ROWS or not solver.takes(table):
+            return None
+        rows = np.ascontiguousarray(as_dense(self._X[test]), float)
+        return solver.score_path(table, np.array(penalties), rows)
+
+    def _test_weights(self, fold: int) -> Doubles | None:
+        return None if self._weights is None else self._weights[self.folds[fold][1]]
 
     def record(self, name: str, penalties: list[float], gammas: GammaGrid, scores: Doubles) -> None:
         """Set the estimator's `cv_results_` and `best_*` attributes.
@@ -286,19 +310,22 @@ def takes_weights(scorer: Any) -> bool:
     return False
 
 
-def _mean(values: NDArray[Any], weights: Doubles | None) -> Any:
+def _mean(values: NDArray[Any], weights: Doubles | None) -> Doubles:
     """Average over the rows. Without weights, this takes a third of the time of NumPy's."""
     if weights is None:
-        return np.add.reduce(values) / len(values)
-    return np.average(values, axis=0, weights=weights)
+        return np.asarray(np.add.reduce(values) / len(values))
+    return np.asarray(np.average(values, axis=0, weights=weights))
 
 
-def _r2(errors: Doubles, weights: Doubles | None, y: Doubles, y_weights: Doubles | None) -> float:
-    """Return 1 - mean(errors²) / var(y), averaged over the targets, in any units."""
-    y = y - y[0]  # so that a constant has a variance of exactly 0
+def _r2(errors: Doubles, weights: Doubles | None, y: Doubles, y_weights: Doubles | None) -> Doubles:
+    """Return 1 - mean(errors²) / var(y), averaged over the targets, in any units.
+
+    The errors are by row, candidate and target.
+    """
+    y = (y - y[0]).reshape(len(y), 1, -1)  # so that a constant has a variance of exactly 0
     unit = np.maximum(abs(y).max(axis=0), abs(errors).max(axis=0))
     with np.errstate(divide="ignore", invalid="ignore"):
         deviations = (y - _mean(y, y_weights)) / unit
         variance = _mean(deviations**2, y_weights)
         loss = _mean((errors / unit) ** 2, weights)
-        return float(_mean(np.where(variance > 0, 1 - loss / variance, unit == 0).ravel(), None))
+        return _mean(np.where(variance > 0, 1 - loss / variance, unit == 0).T, None)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +19,6 @@ from mlfast._estimator.kernel_parameters import KernelChoice
 from mlfast._estimator.landmark_parameter import Landmarks
 from mlfast._estimator.search.base import Search, TunedModel
 from mlfast._estimator.search.grids import GammaGrid, centre_outward, check_grid
-from mlfast._estimator.small_kernel_fits import fit_small_ridge
 from mlfast._kernel.formula import Formula
 from mlfast._kernel.operator import KernelOperator
 from mlfast._model.expansion import KernelExpansion
@@ -32,7 +31,6 @@ from mlfast._solvers.kernel_models.folds import (
     landmark_fits,
     landmark_searches_at_once,
 )
-from mlfast._solvers.kernel_models.solution import SolverSettings
 from mlfast._solvers.small.kernel_ridge import SmallKernelRidge
 from mlfast._validation import check_random_state, check_sample_weight
 
@@ -40,9 +38,6 @@ from mlfast._validation import check_random_state, check_sample_weight
 SMALLEST_ALPHA, LARGEST_ALPHA = 1e-3, 10.0
 # A fold's fit needs only the digits that its score shows: this many times the last fit's `tol`.
 SEARCH_TOL = 100
-
-# The indices of its alpha and its fold, its model, its iterations and its residual.
-Candidate: TypeAlias = tuple[int, int, KernelExpansion, int, float]
 
 
 class KernelRidgeSearch(TunedModel[KernelExpansion], RidgeModel):
@@ -84,6 +79,7 @@ class KernelRidgeSearch(TunedModel[KernelExpansion], RidgeModel):
         settings = self._settings(min(alphas))
         tol = max(min(SEARCH_TOL * settings.tol, 1e-3), settings.tol)
         settings = settings.but(tol=tol, watcher=search.watcher)
+        unreported = settings.unreported()
         loss = squared_loss(Rows(rows), settings.fit_intercept)
         n_folds = len(search.folds)
         scores = np.full((len(alphas), len(grid.entries), n_folds), np.nan)
@@ -98,25 +94,33 @@ class KernelRidgeSearch(TunedModel[KernelExpansion], RidgeModel):
             else:
                 try_kernel(g, grid.kernels[g], points, range(n_folds))
 
-        def solve(kernel: Formula, points: Matrix, folds: Sequence[int]) -> Iterator[Candidate]:
-            """Fit small folds one by one, and the others so that they share their products."""
-            others = list(folds)
-            while wanted.is_exact and others:
-                weights = search.training_weights(others[0])
-                if not (small := _small_fits(kernel, rows, weights, alphas, settings)):
-                    break
-                fold = others.pop(0)
-                yield from ((a, fold, *fit) for a, fit in enumerate(small))
-            if not others:
-                return
-            given = kernel, rows, loss, map(search.training_weights, others), alphas, settings
-            fits = exact_fits(*given) if wanted.is_exact else landmark_fits(*given, points)
-            for a, place, solution in fits:
-                record = ridge_expansion(kernel, points, solution, loss)
-                yield a, others[place], record, solution.n_iter, solution.residual
+        def try_small(g: int, kernel: Formula, fold: int) -> bool:
+            """Score every alpha in one native call, if the fold is small."""
+            if not wanted.is_exact or kernel.is_linear:
+                return False
+            solver = SmallKernelRidge(KernelChoice(kernel), unreported)
+            table = Table(rows.X, rows.y, search.training_weights(fold), settings.threads)
+            predictions = search.scores_on_path(solver, table, alphas, fold)
+            if predictions is None:
+                return False
+            if settings.has_stopped():
+                raise Stopped
+            scores[:, g, fold] = search.score_predictions(predictions, fold)
+            solved[:, g, fold] = True
+            settings.must_stop(1, 0.0)
+            return True
 
         def try_kernel(g: int, kernel: Formula, points: Matrix, folds: Sequence[int]) -> None:
-            for a, fold, record, n_iter, residual in solve(kernel, points, folds):
+            """The folds that are not small share their products."""
+            folds = [fold for fold in folds if not try_small(g, kernel, fold)]
+            if not folds:
+                return
+            given = kernel, rows, loss, map(search.training_weights, folds), alphas, settings
+            fits = exact_fits(*given) if wanted.is_exact else landmark_fits(*given, points)
+            for a, place, solution in fits:
+                fold = folds[place]
+                record = ridge_expansion(kernel, points, solution, loss)
+                n_iter, residual = solution.n_iter, solution.residual
                 if settings.has_stopped():
                     raise Stopped
                 report = report_on(n_iter, residual, settings, self._stronger_penalty)
@@ -146,19 +150,3 @@ class KernelRidgeSearch(TunedModel[KernelExpansion], RidgeModel):
             raise ValueError("Every candidate is too near singular. Raise alphas, or scale X.")
         search.record("alpha", alphas, grid, scores)
         return unfinished[min(unfinished)] if unfinished else None
-
-
-def _small_fits(
-    kernel: Formula, rows: Block, weights: Doubles, alphas: list[float], settings: SolverSettings
-) -> list[tuple[KernelExpansion, int, float]] | None:
-    """Return one fold's fit for each alpha, or None unless the small solver can do them all."""
-    if kernel.is_linear:
-        return None
-    table, settings = Table(rows.X, rows.y, weights, settings.threads), settings.unreported()
-    fits = []
-    for alpha in alphas:
-        solver = SmallKernelRidge(KernelChoice(kernel), settings.but(penalty=alpha))
-        if (fit := fit_small_ridge(solver, table)) is None:
-            return None
-        fits.append(fit)
-    return fits

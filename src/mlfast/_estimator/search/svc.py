@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from mlfast._data.rows import values_per_row
 from mlfast._data.table import Table
-from mlfast._data.types import Matrix
-from mlfast._estimator.class_weights import weigh_classes
+from mlfast._data.types import Doubles, Matrix
+from mlfast._estimator.class_weights import WeightedClasses, weigh_classes
 from mlfast._estimator.kernel_parameters import KernelChoice
 from mlfast._estimator.search.base import Search, TunedModel
 from mlfast._estimator.search.grids import GammaGrid, centre_outward, check_grid
@@ -33,6 +33,8 @@ from mlfast._solvers.svm.training_set import Trainer, TrainingSet
 SMALLEST_C, LARGEST_C = 0.1, 1000.0
 # A fit holds up to three copies of X. More than a few run side by side only if those take 1 GB.
 ROW_COPIES, FEW_PATHS, COPIED_VALUES = 3, 4, 125_000_000
+# Every γ has the same folds. With more than these, their weights could take much memory.
+KEPT_FOLDS = 20
 
 
 class SupportVectorSearch(TunedModel[PairwiseMachine], SupportVectorClassifier):
@@ -65,33 +67,38 @@ class SupportVectorSearch(TunedModel[PairwiseMachine], SupportVectorClassifier):
         timed = self.max_time is not None
         latest: dict[tuple[int, int], tuple[list[Dual], float]] = {}
 
+        @lru_cache(KEPT_FOLDS)
+        def rows_of(fold: int) -> tuple[Doubles, WeightedClasses, Table]:
+            trained = search.training_weights(fold)
+            classes = weigh_classes(self.class_weight, labels, codes, trained)
+            counted = classes.without_absent(codes, trained)
+            targets = classes.renumber(codes).astype(float)
+            return trained, classes, Table(X, targets, counted, shared.threads)
+
         def walk(steps: dict[int, list[int]], path: tuple[int, int]) -> list[Dual]:
             """Score a stage's values of C on one path, and return the solves that failed."""
             if search.stopped:
                 return []
             g, fold = path
-            trained = search.training_weights(fold)
-            fold_classes = weigh_classes(self.class_weight, labels, codes, trained)
-            counted = fold_classes.without_absent(codes, trained)
-            kernel = grid.in_fold(g, counted)
-            table = Table(X, fold_classes.renumber(codes).astype(float), counted, shared.threads)
-            choice = KernelChoice[Kernel](kernel)
-            solver = small_svc(choice, shared, max(Cs), fold_classes.factors[None])
+            trained, fold_classes, table = rows_of(fold)
+            kernel = grid.in_fold(g, table.weights)
             # Small fits are quicker from a cold start than the general ones are from a warm one.
-            is_small = solver and table.n_weighted <= solver.most_rows(X.shape[1], 1)
-            trainer = None if is_small else Trainer(rows, kernel, shared.threads)
+            solver = small_svc(KernelChoice(kernel), shared, max(Cs), fold_classes.factors[None])
+            if solver is not None and seed is None and fold_classes.all_present:
+                z = search.scores_on_path(solver, table, [Cs[c] for c in steps[g]], fold)
+                if z is not None:
+                    picks = self._picks(z.reshape(-1, z.shape[2])).reshape(z.shape[:2])
+                    scores[steps[g], g, fold] = search.score_predictions(labels[picks], fold)
+                    return []
+            trainer = Trainer(rows, kernel, shared.threads)
             duals, previous = latest.pop(path, ([], 1.0))
             failed = []
             for c in steps[g]:
-                if trainer is None:
-                    fit = fit_table(table, choice, fold_classes, codes, Cs[c], shared, seed)
-                else:
-                    bounds = bounds_of(Cs[c], fold_classes.with_factors(codes, trained))
-                    start = Start(duals, Cs[c] / previous) if duals else None
-                    fit = fit_machine(
-                        trainer, fold_classes, codes, trained, bounds, shared, seed, start
-                    )
-                record, report, duals = fit
+                bounds = bounds_of(Cs[c], fold_classes.with_factors(codes, trained))
+                start = Start(duals, Cs[c] / previous) if duals else None
+                record, report, duals = fit_machine(
+                    trainer, fold_classes, codes, trained, bounds, shared, seed, start
+                )
                 if search.stopped:
                     break
                 model = self._candidate(record, report, C=Cs[c], gamma=grid.entries[g])

@@ -54,7 +54,7 @@ def write_scores(stack, rows, const Py_ssize_t[::1] groups not None, double[:, :
             i = starts[group]
             while i < starts[group + 1]:
                 add_sums(&entries, &X[0, 0], &order[i], min(CHECKED_ROWS, starts[group + 1] - i),
-                         columns, weights, targets, &out[0, 0])
+                         columns, weights, targets, &out[0, 0], targets)
                 i += CHECKED_ROWS
                 checkpoint()
         await_turn()

@@ -6,7 +6,6 @@ leverage is near 1, both terms are lost to rounding, so such rows go to the spac
 """
 
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,18 +14,16 @@ from mlfast._data.rows import as_dense
 from mlfast._data.table import Table
 from mlfast._data.types import EPSILON, FLOAT64, Doubles, Indices
 from mlfast._linalg.cholesky import Cholesky
-from mlfast._linalg.dense import add_product, product, substitute
+from mlfast._linalg.dense import product, substitute
 from mlfast._linalg.eigen import eigh
 from mlfast._linalg.householder import PivotedQR, triangular_root
 from mlfast._runtime.blas import blas_call
-from mlfast._runtime.pool import parallel_map
+from mlfast._solvers.least_squares.left_out_pass import sum_left_out
 from mlfast._solvers.least_squares.row_space_errors import errors_by_elimination, row_space_errors
 from mlfast._solvers.moments.covariance import Moments, measure, require_finite_table
 from mlfast._solvers.moments.normal_equations import NormalEquations
 from mlfast._solvers.moments.standard_form import StandardForm
 
-# A block's errors stay in L2, and take long beside Python's overhead.
-BLOCK_VALUES, FEWEST_BLOCK_ROWS = 1 << 16, 256
 # The decomposition takes minutes and gigabytes at this size.
 MAX_SIZE = 15_000
 # Beyond this condition number, a QR factor takes the place of the covariance.
@@ -36,8 +33,18 @@ ALPHA_SPAN = 1e10
 # 1 − leverage must be this many times its own rounding.
 LEVERAGE_MARGIN = 1e8
 
-# Gives the errors of some rows by alpha, target and row, and 1 − leverage by alpha and row.
-Errors = Callable[[slice], tuple[Doubles, Doubles]]
+
+class Decomposition(NamedTuple):
+    """What gives a row's residuals and leverages, from its values less `centre`."""
+
+    centre: Doubles  # of the features, and then of the targets
+    basis: Doubles  # to the fits at the middle alpha, in `unit`s, and then the whitened features
+    shift: Doubles  # what to subtract from those, for what rounding the centre left of the mean
+    corrections: Doubles  # from the whitened features to each alpha's change in each residual
+    inverses: Doubles  # from their squares to each alpha's leverage, for all of the `weight`
+    unit: Doubles
+    weight: float
+    intercept: bool
 
 
 def leave_one_out(
@@ -82,33 +89,10 @@ def _by_columns(
     squares = np.empty((len(alphas), table.n_targets))
     doubtful = np.zeros((len(alphas), table.n_rows), bool)  # mostly never touched
     has_doubts = False
-    step = max(BLOCK_VALUES // max(len(alphas) * table.n_targets, n), FEWEST_BLOCK_ROWS)
-
-    def sum_band(band: Indices) -> Doubles:
-        errors_of = _decompose(table, moments, intercept, alphas[band])
-
-        def sum_block(start: int) -> Doubles:
-            nonlocal has_doubts
-            rows = slice(start, start + step)
-            weights = None if table.weights is None else table.weights[rows]
-            with np.errstate(all="ignore"):
-                errors, rest = errors_of(rows)
-                if weights is not None:
-                    errors[..., weights == 0] = 0
-                    rest[:, weights == 0] = 1
-                if not rest.min() >= least_rest and (lost := rest < least_rest).any():
-                    has_doubts = True
-                    doubtful[band, rows] = lost
-                    errors[np.broadcast_to(lost[:, None], errors.shape)] = 0
-                if kept is not None:
-                    kept[band, :, rows] = errors * unit[:, None]
-            return _sum_squares(errors, weights)
-
-        sums: Doubles = np.sum(parallel_map(sum_block, range(0, table.n_rows, step), threads), 0)
-        return sums
-
     for band in _bands(alphas):
-        squares[band] = sum_band(band)
+        decomposed = _decompose(table, moments, intercept, alphas[band])
+        squares[band], in_doubt = sum_left_out(table, decomposed, band, least_rest, doubtful, kept)
+        has_doubts |= in_doubt
     if has_doubts:
         which, rows = np.flatnonzero(doubtful.any(axis=1)), np.flatnonzero(doubtful.any(axis=0))
         errors = _influential_errors(table, rows, unit, intercept, alphas[which])
@@ -134,7 +118,7 @@ class _Whitened(NamedTuple):
     gradient: Doubles  # W times the penalty's gradient there
 
 
-def _decompose(table: Table, moments: Moments, intercept: bool, alphas: Doubles) -> Errors:
+def _decompose(table: Table, moments: Moments, intercept: bool, alphas: Doubles) -> Decomposition:
     """Whiten the system at a middle alpha, so that columns of any sizes keep their digits.
 
     Each alpha's residuals are a correction to the middle one's, and so a close fit keeps its own.
@@ -148,33 +132,16 @@ def _decompose(table: Table, moments: Moments, intercept: bool, alphas: Doubles)
     basis = np.vstack([system.slopes.T, product(rotation.T, system.whitening, threads)])
     gradient = product(system.gradient.T, rotation, threads)
     with blas_call():
-        shift = basis @ form.mean[:n, None] * intercept  # what rounding the centre left of the mean
+        shift = basis @ form.mean[:n] * intercept
+    shift[:k] -= form.mean[n:] * intercept
     shares = shares.clip(0, 1)
     ratios = (alphas / middle)[:, None]
     inverses = 1 / (1 - shares + shares * ratios)
     corrections = (((ratios - 1) * inverses)[:, None] * gradient).reshape(-1, n)
     basis /= form.unit[:n]
     centre = form.centre * form.unit
-    y = table.y.reshape(table.n_rows, -1)
-
-    def errors_of(rows: slice) -> tuple[Doubles, Doubles]:
-        block = np.subtract(as_dense(table.X[rows]).T, centre[:n, None], order="C")
-        projected = product(basis, block, 1)
-        projected -= shift
-        fitted, features = projected[:k], projected[k:]
-        errors = np.empty((len(alphas), k, block.shape[1]))
-        errors[:] = ((y[rows] - centre[n:]) / form.unit[n:] - intercept * form.mean[n:]).T - fitted
-        add_product(corrections, features, errors.reshape(len(corrections), -1), 1)
-        share = (1 if table.weights is None else table.weights[rows]) / form.weight
-        features *= features
-        features *= share
-        rest = np.empty((len(alphas), block.shape[1]))
-        rest[:] = 1 - intercept * share
-        add_product(inverses, features, rest, 1, scale=-1)
-        errors /= rest[:, None]
-        return errors, rest
-
-    return errors_of
+    unit = form.unit[n:].copy()
+    return Decomposition(centre, basis, shift, corrections, inverses, unit, form.weight, intercept)
 
 
 def _whiten_covariance(covariance: Doubles, form: StandardForm, threads: int) -> _Whitened:

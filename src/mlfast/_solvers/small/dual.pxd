@@ -26,6 +26,8 @@ cdef class SmallDual:
                   double coef) noexcept nogil
     cdef bint solve(self, const Entries* entries, Goal goal) noexcept nogil
     cdef void add_slopes(self, double* slopes) noexcept nogil
+    cdef void add_scores(self, const Entries* entries, const double* rows, Py_ssize_t count,
+                         double* out, Py_ssize_t row_step) noexcept nogil
     cdef bint narrow_gap(self, Goal goal, double tol) noexcept nogil
     cdef Interval intercepts(self, double epsilon, double slack) noexcept nogil
     cdef void recompute(self) noexcept nogil

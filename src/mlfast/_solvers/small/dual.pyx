@@ -5,7 +5,8 @@ from libc.math cimport fabs, isfinite
 
 from mlfast._solvers.svm import linear_kernel
 
-from mlfast._kernel.direct cimport fill_matrix, pack_rows, packed_size
+from mlfast._kernel.direct cimport (
+    Packed, add_sums, fill_matrix, pack_rows, packed_size, weight_stride)
 from mlfast._linalg.serial.product cimport add_vector_product
 from mlfast._linalg.view cimport View
 from mlfast._runtime.memory cimport allocate
@@ -34,10 +35,10 @@ cdef class SmallDual:
             raise ValueError("The rows are too many for one working set.")
         self.n = n
         self.arrays = []
-        self.panels = <double*>allocate(
-            self.arrays, (packed_size(capacity, n) + capacity * (n + 3)) * sizeof(double))
+        self.panels = <double*>allocate(self.arrays, sizeof(double) * (
+            packed_size(capacity, n) + weight_stride(capacity) + capacity * (n + 2)))
         self.coefs = self.panels + packed_size(capacity, n)
-        self.sums = self.coefs + capacity
+        self.sums = self.coefs + weight_stride(capacity)
         self.targets = self.sums + capacity
         self.rows = self.targets + capacity
 
@@ -137,6 +138,15 @@ cdef class SmallDual:
             slack += loss - (row.coef * error - epsilon * fabs(row.coef))
             objective += loss + row.coef * (self.targets[i] - row.residual) / 2
         return slack / objective if slack > 0 else 0
+
+    cdef void add_scores(self, const Entries* entries, const double* rows, Py_ssize_t count,
+                         double* out, Py_ssize_t row_step) noexcept nogil:
+        """Add Σ β k(x, ·) for some other rows."""
+        cdef Py_ssize_t i
+        for i in range(weight_stride(self.count)):
+            self.coefs[i] = self.smo.variables[i].coef if i < self.count else 0
+        add_sums(entries, rows, NULL, count, Packed(self.panels, self.count), self.coefs, 1, out,
+                 row_step)
 
     cdef void add_slopes(self, double* slopes) noexcept nogil:
         """Add Σ β x."""

@@ -17,6 +17,7 @@ cdef class SmallFit:
     cdef bint solve(self) except -1 nogil
     cdef dict result(self)
 
+    cpdef bint takes(self, Table table)
     cdef int attach(self, Table table, dict outputs) except -1
     cdef bint solve_if_ordinary(self) except -1 nogil
     cdef double* doubles(self, Py_ssize_t count) except NULL

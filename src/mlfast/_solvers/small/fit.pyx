@@ -43,9 +43,8 @@ cdef class SmallFit:
     def fit(self, Table table not None):
         """Return the outputs for a whole table, or None if the general solver must take it."""
         cdef bint solved
-        if not 0 < table.n_weighted <= self.most_rows(table.n_features, table.n_targets):
+        if not self.takes(table):
             return None
-        self.all_rows = table.n_weighted
         self.attach(table, {})
         if self.work() <= BRIEF_WORK:
             solved = self.solve_if_ordinary()
@@ -95,10 +94,16 @@ cdef class SmallFit:
             await_turn()
         return result
 
+    cpdef bint takes(self, Table table):
+        """Tell whether a table is small enough."""
+        return 0 < table.n_weighted <= self.most_rows(table.n_features, table.n_targets)
+
     cdef int attach(self, Table table, dict outputs) except -1:
         if self.table is not None:
             raise ValueError("A solver serves one call.")
         self.table = table
+        if not self.groups:
+            self.all_rows = table.n_weighted
         self.n = table.n_features
         self.targets = table.n_targets
         self.outputs = outputs

@@ -12,6 +12,7 @@ cdef class KernelFit(SmallFit):
     cdef readonly object choice
     cdef object kernel
     cdef GammaRule rule
+    cdef double penalty  # or C
     cdef Entries entries
     cdef StatisticsPass statistics
     cdef const Column* columns
@@ -23,6 +24,10 @@ cdef class KernelFit(SmallFit):
     cdef double* y
     cdef double* weights
     cdef double largest  # bounds the entries, and whatever is rounded on the way to them
+    # Rows that each fit is to score, if any, and a row of `score_count` for each.
+    cdef const double* held
+    cdef Py_ssize_t held_count, score_count
+    cdef double* held_scores
 
     cdef int take_kernel(self, choice) except -1
     cdef Py_ssize_t rows_within(self, double work, Py_ssize_t n)

@@ -7,9 +7,12 @@ from libc.math cimport fabs, isfinite, pow, sqrt
 from mlfast._data import outliers
 from mlfast._kernel import direct
 
-from mlfast._data.table cimport dot
+from mlfast._data.table cimport Table, dot
 from mlfast._kernel.direct cimport ENTRY_WORK, entries_of, set_gamma
-from mlfast._solvers.small.fit cimport are_ordinary
+from mlfast._runtime.memory cimport address
+from mlfast._runtime.pool cimport checkpoint
+from mlfast._runtime.turns cimport await_turn, end_turn
+from mlfast._solvers.small.fit cimport are_ordinary, is_ordinary
 
 cdef enum:
     MOST_FEATURES = 4096  # a wider table may be sparse, and its dense panels would be large
@@ -19,8 +22,44 @@ cdef double far = outliers.FAR, largest_gamma = direct.LARGEST_GAMMA
 cdef double OUTLYING_SHARE = 0.49
 
 
+cdef inline bint are_finite(const double* values, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(count):
+        if not isfinite(values[i]):
+            return False
+    return True
+
+
 cdef class KernelFit(SmallFit):
     """Its outputs are "gamma", and the rows that have weight as "points"."""
+
+    def score_path(self, Table table not None, const double[::1] penalties not None,
+                   const double[:, ::1] rows not None):
+        """Fit with each penalty, and return the rows' scores by penalty, row and score.
+
+        The solver is made for the hardest penalty. None means that the general one must go on.
+        """
+        cdef Py_ssize_t solved = 0, size
+        if not (len(rows) and rows.shape[1] == table.n_features and self.takes(table)):
+            return None
+        self.held = &rows[0, 0]
+        self.held_count = rows.shape[0]
+        self.attach(table, {})
+        size = self.held_count * self.score_count
+        scores = np.empty((penalties.shape[0], self.held_count, self.score_count))
+        cdef double* out = <double*>address(scores)
+        with nogil:
+            end_turn()
+            while solved < penalties.shape[0]:
+                self.penalty = penalties[solved]
+                self.held_scores = out + solved * size
+                if not (is_ordinary(self.penalty) and self.solve_if_ordinary()
+                        and are_finite(self.held_scores, size)):
+                    break
+                solved += 1
+                checkpoint()
+            await_turn()
+        return scores if solved == penalties.shape[0] else None
 
     cdef int take_kernel(self, choice) except -1:
         """`choice` is a `KernelChoice` of a formula."""

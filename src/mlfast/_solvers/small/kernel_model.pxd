@@ -7,12 +7,13 @@ cdef enum:
 
 
 cdef class SmallKernelModel(KernelFit):
-    cdef double penalty, tol
+    cdef double tol
     cdef long long max_iter
     cdef bint fit_intercept
     cdef Py_ssize_t k, stride
     cdef View matrix  # the lower triangle, and whole blocks on the diagonal
     cdef double* panels
+    cdef double* held_weights
     cdef double* all_theta
     cdef double* all_intercepts
     cdef double* all_reports
@@ -23,3 +24,4 @@ cdef class SmallKernelModel(KernelFit):
     cdef void multiply(self, const double* vectors, double* out) noexcept nogil
     cdef void write(self, const double* theta, const double* intercept, long long n_iter,
                     double residual) noexcept nogil
+    cdef void score_held(self, const double* theta, const double* intercept) noexcept nogil

@@ -6,7 +6,8 @@ Both end on the residual of kernel_models/objective.py, which they measure afres
 from libc.string cimport memset
 
 from mlfast._data.table cimport row_stride
-from mlfast._kernel.direct cimport fill_matrix, pack_rows, packed_size
+from mlfast._kernel.direct cimport (
+    Packed, add_sums, fill_matrix, pack_rows, packed_size, weight_stride)
 from mlfast._linalg.serial.product cimport add_vector_product, pieces
 from mlfast._linalg.view cimport submatrix, transpose
 from mlfast._solvers.small.fit cimport is_ordinary
@@ -32,9 +33,11 @@ cdef class SmallKernelModel(KernelFit):
     cdef int prepare_matrix(self, Py_ssize_t k) except -1:
         cdef Py_ssize_t rows = self.table.n_weighted
         self.prepare_rows()
-        self.k = k
+        self.k = self.score_count = k
         self.stride = row_stride(rows)
         self.panels = self.doubles(packed_size(rows, self.n) + rows * self.stride)
+        if self.held_count:
+            self.held_weights = self.doubles(k * weight_stride(rows))
         self.all_theta = self.by_row("theta", k)
         self.all_intercepts = self.by_group("intercept", (k,))
         self.all_reports = self.by_group("report", (2,))
@@ -80,3 +83,16 @@ cdef class SmallKernelModel(KernelFit):
                 self.all_theta[(self.first_row + i) * self.k + a] = theta[a * self.stride + i]
         self.all_reports[2 * self.group] = n_iter
         self.all_reports[2 * self.group + 1] = residual
+        if self.held_count:
+            self.score_held(theta, intercept)
+
+    cdef void score_held(self, const double* theta, const double* intercept) noexcept nogil:
+        cdef Py_ssize_t stride = weight_stride(self.count), a, i
+        for a in range(self.k):
+            for i in range(stride):
+                self.held_weights[a * stride + i] = (
+                    theta[a * self.stride + i] if i < self.count else 0)
+            for i in range(self.held_count):
+                self.held_scores[i * self.k + a] = intercept[a]
+        add_sums(&self.entries, self.held, NULL, self.held_count, Packed(self.panels, self.count),
+                 self.held_weights, self.k, self.held_scores, self.k)

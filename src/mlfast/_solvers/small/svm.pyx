@@ -47,7 +47,6 @@ cdef class SmallMachine(KernelFit):
     """
 
     cdef Goal goal
-    cdef double C
     cdef Py_ssize_t classes, rivals, problems, capacity
     cdef int threads
     cdef void** solvers
@@ -68,15 +67,15 @@ cdef class SmallMachine(KernelFit):
         self.take_kernel(choice)
         self.goal = Goal(0, settings.tol, 1, 1, settings.max_iter, self.kernel.is_linear)
         self.watcher = settings.watcher
-        self.C = C
+        self.penalty = C
         self.classes = classes
         self.rivals = max(classes - 1, 1)
-        self.problems = max(classes * (classes - 1) // 2, 1)
+        self.problems = self.score_count = max(classes * (classes - 1) // 2, 1)
         return 0
 
     cdef Py_ssize_t problem_rows(self, Py_ssize_t n):
-        cdef bint is_easy = self.C <= EASY_BOUND and not self.goal.is_linear
-        if not is_ordinary(self.C):
+        cdef bint is_easy = self.penalty <= EASY_BOUND and not self.goal.is_linear
+        if not is_ordinary(self.penalty):
             return 0
         return min(self.rows_within(MOST_ENTRY_WORK, n), MOST_ROWS if is_easy else MOST_HARD_ROWS)
 
@@ -143,7 +142,7 @@ cdef class SmallMachine(KernelFit):
         cdef Py_ssize_t i
         for i in range(self.count):
             self.labels[i] = self.y[i] if self.targets else 0
-            self.bounds[i] = self.C * (self.weights[i] * self.factor(self.labels[i]))
+            self.bounds[i] = self.penalty * (self.weights[i] * self.factor(self.labels[i]))
             if not (1e-100 < self.bounds[i] < 1e100 and is_ordinary(fabs(self.labels[i]))):
                 return False
         find_few_copies(
@@ -176,6 +175,18 @@ cdef class SmallMachine(KernelFit):
                 intercept -= self.slopes[place * self.n + j] * self.columns[j].anchor
         self.intercepts[place] = intercept
         self.steps[place] = dual.steps
+        if self.held_count:
+            self.score_held(dual, problem)
+
+    cdef void score_held(self, SmallDual dual, Py_ssize_t problem) noexcept nogil:
+        cdef double* out = self.held_scores + problem
+        cdef Py_ssize_t n = self.n, i
+        for i in range(self.held_count):
+            out[i * self.problems] = self.intercepts[problem]
+            if self.goal.is_linear:
+                out[i * self.problems] += dot(self.held + i * n, self.slopes + problem * n, n)
+        if not self.goal.is_linear:
+            dual.add_scores(&self.entries, self.held, self.held_count, out, self.problems)
 
     cdef void spread(self) noexcept nogil:
         """Share out the coefficients among the copies, as `Repeats.spread` does."""

@@ -1,0 +1,16 @@
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mlfast._data.table import Table
+from mlfast._data.types import Doubles, Indices
+
+def sum_left_out(
+    table: Table,
+    system: Any,
+    band: Indices,
+    least_rest: float,
+    doubtful: NDArray[np.bool_],
+    kept: Doubles | None,
+) -> tuple[Doubles, bool]: ...
