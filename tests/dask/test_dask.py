@@ -543,6 +543,40 @@ def test_an_earlier_run_of_a_random_function_is_refused(scheduler, request):
     assert slope(seeded[["a"]], seeded.t.compute().to_numpy()) == pytest.approx(3)
 
 
+def test_a_random_function_is_found_however_it_is_called():
+    def shuffle(block):
+        np.random.default_rng().shuffle(block)
+        return block
+
+    rows, column = ROWS[["a"]].to_numpy(), ROWS.t.to_numpy()
+    table = dd.from_pandas(ROWS, 4).map_partitions(lambda part: part.dropna())
+    for pair in (
+        (table[["a"]].map_partitions(mix), table.t),
+        (da.concatenate([lazy(rows[:900]), lazy(rows[900:]).map_blocks(shuffle)]), column),
+        (dd.from_pandas(ROWS[["a"]], 4).map_overlap(mix, 0, 0), column),
+        (dd.from_delayed([dask.delayed(ROWS[["a"]]).sample(frac=1)]), column),
+        (da.apply_along_axis(shuffle, 0, lazy(rows.copy()), dtype=float, shape=(3000,)), column),
+        (lazy(rows.copy()).map_blocks(shuffle, dtype=float), column),
+    ):
+        with pytest.raises(ValueError, match="gives other rows each time it runs"):
+            slope(*pair)
+
+
+def test_a_function_that_works_in_place_counts_once():
+    def double(block):
+        block *= 2
+        return block
+
+    rows, column = lazy(ROWS[["a"]].to_numpy(copy=True)), ROWS.t.to_numpy()
+    assert slope(rows.map_blocks(lambda block: block.astype(np.longdouble)), column) == (
+        pytest.approx(3)
+    )
+    assert slope(rows.map_blocks(double, dtype=float), column) == pytest.approx(1.5)
+    assert slope(dd.from_pandas(ROWS[["a"]], 4).map_partitions(double), column) == (
+        pytest.approx(1.5)
+    )
+
+
 def test_a_function_that_only_one_side_runs_is_fitted():
     table = dd.from_pandas(ROWS, 4)
     doubled = table[["a"]].map_partitions(lambda part: 2 * part)
@@ -695,7 +729,7 @@ def test_the_scaler_and_the_regressions_read_the_rows_once(model, y):
     reads = []
     counted = lazy(X, 1000).map_blocks(lambda rows: reads.append(1) or rows, meta=X[:0])
     fit(clone(model), counted, y)
-    assert len(reads) == (3 if y is None else 5)  # two runs of a block show that y may be paired
+    assert len(reads) == (3 if y is None else 7)  # two runs of each end show that y may be paired
 
 
 def test_frames_of_points_are_checked_by_name():

@@ -13,7 +13,9 @@ from uuid import uuid4
 import numpy as np
 import pandas as pd  # type: ignore[import-untyped]
 from dask.base import is_dask_collection
-from dask.delayed import delayed
+from dask.core import flatten
+from dask.delayed import Delayed, delayed
+from dask.highlevelgraph import HighLevelGraph
 from numpy.typing import NDArray
 
 from mlfast._data.source import Block, Summary
@@ -170,8 +172,11 @@ class DaskBlocks:
 
 
 def _split(collection: Any, steps: SharedSteps) -> list[Any]:
-    if steps.tasks:
-        return steps.blocks(collection)
+    if steps.is_needed_for(collection):
+        layer = f"mlfast-blocks-{uuid4().hex}"
+        graph = HighLevelGraph({layer: steps.rewrite(collection)}, {layer: set()})
+        keys = flatten(collection.__dask_keys__())  # type: ignore[no-untyped-call]
+        return [Delayed(steps.rename(key), graph, layer=layer) for key in keys]  # type: ignore[no-untyped-call]
     # Optimised apart, X and y of one frame would be read twice, and partitioned differently.
     blocks = collection.to_delayed(optimize_graph=False)
     return list(blocks if is_frame(collection) else blocks.ravel())

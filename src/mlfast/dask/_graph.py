@@ -7,7 +7,6 @@ steps into each. The copies keep their keys. As tasks of their own they are one 
 import sys
 import time
 from collections import Counter, defaultdict
-from functools import partial
 from itertools import chain
 from typing import Any
 from uuid import uuid4
@@ -15,15 +14,11 @@ from uuid import uuid4
 from dask._task_spec import convert_legacy_graph
 from dask.base import get_scheduler, is_dask_collection
 from dask.core import flatten
-from dask.delayed import Delayed
-from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Alias, Task, TaskRef
-from dask.utils import funcname
+
+from mlfast.dask._functions import involves_user, on_copies, user_function
 
 Graph = dict[Any, Any]
-
-# The packages whose functions Dask puts in a graph by itself, and which are repeatable.
-LIBRARIES = {"builtins", "_operator", "dask", "distributed", "mlfast", "numpy", "pandas"}
 
 
 class SharedSteps:
@@ -34,11 +29,16 @@ class SharedSteps:
         self.tasks: Graph = {}
         lazy = [*filter(is_dask_collection, collections)]
         graphs = map(graph_of, lazy) if len(lazy) > 1 else ()
-        pieces = [[_unfuse(*item) for item in graph.items()] for graph in graphs]
+        pieces = [[unfuse(*item) for item in graph.items()] for graph in graphs]
         uses = Counter(key for tasks in pieces for key in set().union(*tasks))
         for steps in chain(*pieces):
             if len(steps) > 1 and any(uses[key] > 1 for key in steps):
                 self.tasks |= steps
+
+    def is_needed_for(self, collection: Any) -> bool:
+        """Tell whether the collection's own graph would not do."""
+        tasks = convert_legacy_graph(graph_of(collection))
+        return bool(self.tasks) or any(map(involves_user, tasks.values()))
 
     def rename(self, key: Any) -> Any:
         name = f"{layer_of(key)}-{self._suffix}"
@@ -59,19 +59,17 @@ class SharedSteps:
         }
         for key, task in tasks.items():
             if isinstance(task, Task | Alias):
-                inputs = {old: names[old] for old in task.dependencies if old in names}
                 del graph[key]
-                graph[names.get(key, key)] = task.substitute(inputs, key=names.get(key, key))
+                graph[names.get(key, key)] = renamed(task, key, names)
         for key in flatten(collection.__dask_keys__()):  # type: ignore[no-untyped-call]
             graph.setdefault(self.rename(key), Alias(self.rename(key), key))
         return graph
 
-    def blocks(self, collection: Any) -> list[Any]:
-        """Return the blocks of the rewritten collection, as delayed values."""
-        layer = f"mlfast-blocks-{uuid4().hex}"
-        graph = HighLevelGraph({layer: self.rewrite(collection)}, {layer: set()})
-        keys = flatten(collection.__dask_keys__())  # type: ignore[no-untyped-call]
-        return [Delayed(self.rename(key), graph, layer=layer) for key in keys]  # type: ignore[no-untyped-call]
+
+def renamed(task: Any, key: Any, names: dict[Any, Any]) -> Any:
+    """Return a task under any new names, in a form that may run more than once."""
+    inputs = {old: names[old] for old in task.dependencies if old in names}
+    return on_copies(task.substitute(inputs, key=names.get(key, key)))
 
 
 def is_frame(collection: Any) -> bool:
@@ -118,19 +116,13 @@ def user_calls(graph: Graph) -> dict[Any, dict[str, bool]]:
     """Return the layers that call each function of the user's, and whether each was fused."""
     calls: dict[Any, dict[str, bool]] = defaultdict(dict)
     for key, task in graph.items():
-        for piece in _unfuse(key, task).items():
+        for piece in unfuse(key, task).items():
             for _, step in steps_of(*piece):
                 # A reader counts only if `from_map` calls it anew for each selection of columns.
-                function = _user_function(step)
+                function = user_function(step)
                 if function and (step.dependencies or "columns" in step.kwargs):
                     calls[function][layer_of(piece[0])] = _is_fused(task)
     return calls
-
-
-def user_layers(graph: Graph) -> set[str]:
-    """Return the layers that call a function of the user's, or read blocks by one."""
-    steps = (step for key, task in graph.items() for step in steps_of(key, task))
-    return {layer_of(key) for key, task in steps if _user_function(task)}
 
 
 def earlier_layers(blocks: Graph) -> set[str]:
@@ -155,7 +147,7 @@ def _is_fused(task: Any) -> bool:
     return isinstance(task, Task) and task.has_subgraph()
 
 
-def _unfuse(key: Any, task: Any) -> Graph:
+def unfuse(key: Any, task: Any) -> Graph:
     """Return a fused task as a graph, if each of its steps has kept the key of its own block."""
     if not _is_fused(task):
         return {key: task}
@@ -164,21 +156,5 @@ def _unfuse(key: Any, task: Any) -> Graph:
         return {key: task}
     graph: Graph = {key: Alias(key, last)}
     for step in steps.items():
-        graph |= _unfuse(*step)
+        graph |= unfuse(*step)
     return graph
-
-
-def _user_function(task: Any) -> tuple[int, str] | None:
-    """Return the identity and the name of a function that the user applies to blocks."""
-    if not isinstance(task, Task):
-        return None
-    function = task.kwargs.get("_func", task.func)  # `map_partitions` wraps it
-    while isinstance(function, partial):
-        # The optimiser wraps it again, to select columns.
-        selects = getattr(function.func, "__name__", "") == "projected_operation"
-        function = function.args[0] if selects else function.func
-    # Dask calls pandas directly, so `DataFrame.sample` in that wrapper is the user's choice.
-    trusted = LIBRARIES - {"pandas"} if "_func" in task.kwargs else LIBRARIES
-    module = getattr(function, "__module__", None) or "builtins"
-    is_trusted = module.partition(".")[0] in trusted and not module.startswith("numpy.random")
-    return None if is_trusted else (id(function), funcname(function))

@@ -6,7 +6,7 @@ for each selection of columns. Persisted blocks have forgotten their graph, so t
 run. Two collections share an order if their rows have the same origins: the same shuffles and the
 same persisted blocks, or none. Failing that, their memory, values or indexes must show it.
 A function of the user's may be random, so X and y must not each run a copy of their own. If only
-one of them runs it, the other may hold an earlier run, so two runs of it must agree.
+one of them runs it, two runs of it must agree.
 """
 
 import re
@@ -18,22 +18,21 @@ from uuid import uuid4
 
 import numpy as np
 import pandas as pd  # type: ignore[import-untyped]
-from dask.base import compute, is_dask_collection, tokenize
+from dask.base import is_dask_collection
 from dask.core import flatten, get_dependencies
 from dask.delayed import delayed
 from dask.task_spec import Alias, DataNode, Task
 
 from mlfast.dask._graph import (
     Graph,
-    SharedSteps,
     earlier_layers,
     graph_of,
     is_frame,
     layer_of,
     steps_of,
     user_calls,
-    user_layers,
 )
+from mlfast.dask._repeatable import is_repeatable
 
 # The last layer of each of Dask's shuffles of a frame. Those of an array keep a stated order.
 SHUFFLE = re.compile(r"(^|-)((disk|p2p|task|simple)shuffle|hashjoinp2p|broadcastjoin)-")
@@ -54,9 +53,6 @@ ADVICE = (
     "fit(model, table, y='price'). For arrays that come from no frame, make both Dask arrays, "
     "and persist them only in one call: X, y = mlfast.dask.persist(X, y)."
 )
-
-# A random order of this many rows never comes twice.
-PROBED_ROWS = 20
 
 # The shuffles and persisted layers that decide the order of some rows, each with any blocks that it
 # holds, by key. Blocks that are known to be in their source's order go under SOURCE.
@@ -86,7 +82,7 @@ def check_order(X: Any, column: Any, name: str) -> Labels:
         "one."
     )
     if _are_same(ours, theirs) or _share_memory(ours, theirs):
-        if _runs_agree(X, column):
+        if is_repeatable(X, their_graph) and is_repeatable(column, our_graph):
             return Labels.LAZY if is_dask_collection(column) else Labels.IN_MEMORY
         cause = "One of them calls a function that gives other rows each time it runs."
     if is_frame(X) and is_pandas(column) and _equals_persisted_column(X, ours, column):
@@ -133,33 +129,6 @@ def _check_functions(our_graph: Graph, their_graph: Graph, name: str) -> None:
                 f"X and {name} each run their own copy of {function_name}, and nothing shows "
                 f"that it orders the rows alike each time. {ADVICE}"
             )
-
-
-def _runs_agree(X: Any, column: Any) -> bool:
-    """Tell whether the two share a run of the user's functions, or any run is like any other."""
-    ours, theirs = user_layers(graph_of(X)), user_layers(graph_of(column))
-    if ours & theirs:
-        return True
-    return (not ours or _is_repeatable(X)) and (not theirs or _is_repeatable(column))
-
-
-def _is_repeatable(collection: Any) -> bool:
-    """Compare two runs of the first blocks."""
-    rows = 0
-    for runs in zip(
-        SharedSteps().blocks(collection), SharedSteps().blocks(collection), strict=True
-    ):
-        first, second = compute(*map(delayed(_fingerprint), runs))  # type: ignore[no-untyped-call]
-        if first != second:
-            return False
-        rows += first[0]
-        if rows >= PROBED_ROWS:
-            break
-    return True
-
-
-def _fingerprint(block: Any) -> tuple[int, str]:
-    return block.shape[0], tokenize(block)
 
 
 def _origins(collection: Any, graph: Graph) -> Origins:
