@@ -485,12 +485,14 @@ def test_ctrl_c_stops_a_long_pass_and_a_long_descent():
         assert time.perf_counter() - started < 3
 
 
-def test_a_start_whose_cost_overflows_is_not_called_converged():
-    X = np.random.default_rng(0).normal(size=(30, 2))
-    model = GradientDescentRegressor(warm_start=True)
-    model.coef_ = np.array([1e160, 0])
-    with pytest.warns(ConvergenceWarning):
-        assert not model.fit(X, X[:, 0]).converged_
+@pytest.mark.parametrize("size", [1e16, 1e160])
+@pytest.mark.parametrize(("rate", "columns"), [("auto", 2), ("auto", 80), (0.1, 2)])
+def test_a_start_that_is_lost_in_its_own_rounding_is_dropped(size, rate, columns):
+    X = np.random.default_rng(0).normal(size=(30, columns))
+    model = GradientDescentRegressor(rate, warm_start=True)
+    model.coef_ = np.full(columns, size)
+    assert model.fit(X, X[:, 0]).converged_
+    assert_allclose(model.predict(X), X[:, 0], atol=1e-4)
 
 
 def test_the_history_keeps_its_digits_after_a_far_start():

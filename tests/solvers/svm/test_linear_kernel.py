@@ -106,3 +106,10 @@ def test_an_offset_leaves_the_slopes_of_one_class_exact(rows, offset):
     centred = X - X.mean(axis=0)
     assert model.converged_
     assert_allclose(centred @ model.coef_[0], centred @ slopes, atol=1e-3 * slopes[0])
+
+
+def test_one_class_flags_its_share_of_milliseconds_that_hardly_differ():
+    rng = np.random.default_rng(0)
+    X = np.c_[1.7e12 + 10 * rng.uniform(size=500), rng.normal(size=500)]
+    flagged = mlfast.OneClassSVM(kernel="linear", nu=0.1).fit_predict(X) == -1
+    assert 45 <= flagged.sum() <= 50

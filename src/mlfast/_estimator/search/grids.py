@@ -78,7 +78,7 @@ class GammaGrid:
     def is_rule(self, index: int) -> bool:
         return self.entries[index] in GAMMA_RULES
 
-    def in_fold(self, index: int, weights: Doubles) -> Any:
+    def in_fold(self, index: int, weights: Doubles | None) -> Any:
         """Return an entry's kernel for the training rows that have these weights."""
         if self.is_rule(index):
             return self._kernel_with(weights, gamma=self.entries[index])

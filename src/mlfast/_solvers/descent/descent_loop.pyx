@@ -195,9 +195,7 @@ cdef class ConjugateDescent(DescentLoop):
     cdef int restart(self) except -1 nogil:
         cdef double norm = self.gradient_norm()
         cdef Py_ssize_t j
-        if not isfinite(self.point.value):  # a start so far out that its cost overflows
-            self.halted = True
-        elif norm <= self.goal:
+        if norm <= self.goal:
             self.halted = self.converged = True
         elif not norm < self.norm_at_restart / 2:
             if self.fallback is None:

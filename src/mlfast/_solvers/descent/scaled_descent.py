@@ -19,6 +19,8 @@ from mlfast._solvers.moments.standard_form import LinearSolution, StandardForm
 USUAL_STEPS = 100
 # One scale must promise a condition number this many times smaller, since the estimate is rough.
 FEWER_STEPS = 2
+# The rounding of a warm start with larger standardised parameters would show in the model.
+FARTHEST_START = 1e12
 
 
 @dataclass(kw_only=True)
@@ -61,6 +63,8 @@ def descend_on_costs(
 ) -> tuple[list[DescentLoop], Doubles]:
     """Return each standardised target's loop, and their total cost in the user's units by step."""
     loops: list[DescentLoop] = []
+    if settings.start is not None:
+        starts = [None if _is_too_far(start) else start for start in starts]
     for cost, start in zip(costs, starts, strict=True):
         if settings.rate is None:
             rows = cost.rows if isinstance(cost, MomentCost) else None
@@ -77,6 +81,10 @@ def descend_on_costs(
             history[: len(own)] += unscaled
             history[len(own) :] += unscaled[-1]
     return loops, history
+
+
+def _is_too_far(start: Doubles | None) -> bool:
+    return start is not None and not abs(start).max() <= FARTHEST_START
 
 
 def _descend(

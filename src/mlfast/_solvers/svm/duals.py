@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mlfast._data.rows import as_dense
-from mlfast._data.types import Doubles, Indices
+from mlfast._data.types import EPSILON, Doubles, Indices
 from mlfast._linalg.hypothesis import hypothesis
 from mlfast._runtime.pool import parallel_map
 from mlfast._solvers.svm.machine import Machine, SupportVectors
@@ -150,7 +150,7 @@ def fit_one_class(trainer: Trainer, weights: Doubles, nu: float, settings: DualS
     # A row's decision is the intercept less its residual. The rows on the margin would take the
     # sign of the solver's error, so the boundary moves out past the last of them.
     edge = result.intercept
-    errors = ENTRY_ERRORS * _term_sizes(trainer, result, outside)
+    errors = _decision_errors(trainer, result, outside)
     if result.converged:  # the rows at their bounds weigh at most Σβ
         is_usual = errors <= max(settings.tol, FAR_ERRORS * float(np.median(errors)))
         inside = (result.coefs < totals) & is_usual
@@ -180,12 +180,13 @@ def _predicted_residuals(trainer: Trainer, result: Dual) -> Doubles:
     return -hypothesis(trainer.rows.distinct, as_dense(result.slopes)[0], 0.0)
 
 
-def _term_sizes(trainer: Trainer, result: Dual, total: float) -> Doubles:
-    """Return a bound on the magnitudes of the terms in each row's decision, or one for all."""
+def _decision_errors(trainer: Trainer, result: Dual, total: float) -> Doubles:
+    """Return a bound on the rounding of each row's decision, or one for all."""
     if result.slopes is None:
-        return np.array([trainer.matrix.largest * total])
+        return np.array([ENTRY_ERRORS * trainer.matrix.largest * total])
     X: Any = trainer.rows.distinct
-    return hypothesis(abs(X), abs(as_dense(result.slopes)[0]), 0.0)
+    share = min(2 * (X.shape[1] + 1) * EPSILON, ENTRY_ERRORS)
+    return share * hypothesis(abs(X), abs(as_dense(result.slopes)[0]), 0.0)
 
 
 def _single(trainer: Trainer, result: Dual, bounds: Doubles) -> Fit:
