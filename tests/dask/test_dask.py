@@ -552,7 +552,7 @@ def test_a_random_function_is_found_however_it_is_called():
     table = dd.from_pandas(ROWS, 4).map_partitions(lambda part: part.dropna())
     for pair in (
         (table[["a"]].map_partitions(mix), table.t),
-        (da.concatenate([lazy(rows[:900]), lazy(rows[900:]).map_blocks(shuffle)]), column),
+        (da.concatenate([rows[:900], da.asarray(rows[900:]).map_blocks(shuffle)]), column),
         (dd.from_pandas(ROWS[["a"]], 4).map_overlap(mix, 0, 0), column),
         (dd.from_delayed([dask.delayed(ROWS[["a"]]).sample(frac=1)]), column),
         (da.apply_along_axis(shuffle, 0, lazy(rows.copy()), dtype=float, shape=(3000,)), column),
