@@ -15,7 +15,7 @@ from mlfast._data.source import Block, Rows
 from mlfast._data.table import Table
 from mlfast._data.types import FLOAT64, Doubles
 from mlfast._estimator.base import atomic_fit
-from mlfast._estimator.class_weights import NEVER, WeightedClasses
+from mlfast._estimator.class_weights import WeightedClasses
 from mlfast._estimator.linear_classifier import LinearClassifier
 from mlfast._estimator.records import Report, SoftmaxClassifier
 from mlfast._loss.losses import log_loss
@@ -26,6 +26,7 @@ from mlfast._runtime.pool import parallel_map
 from mlfast._solvers.glm.classifiers import Fitted, Objective
 from mlfast._solvers.glm.smooth import fit_smooth
 from mlfast._solvers.hinge.one_against_rest import OneAgainstRest, stack_fits
+from mlfast._solvers.probabilities import NEVER
 from mlfast._solvers.small.classifier import SmallClassifier
 from mlfast._solvers.small.fit import SmallFit
 from mlfast._solvers.small.hinge import SmallHinge

@@ -16,11 +16,8 @@ from numpy.typing import NDArray
 from mlfast._data.codes import class_totals
 from mlfast._data.types import Doubles, Indices
 from mlfast._model.expansion import KernelExpansion
+from mlfast._solvers.probabilities import NEVER
 from mlfast._validation import check_class_weight
-
-# How far an absent class scores below the others. It is finite, for the metrics' sake, and its
-# exponential is 0.
-NEVER = -746.0
 
 
 class WeightedClasses(NamedTuple):

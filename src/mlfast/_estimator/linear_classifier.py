@@ -7,7 +7,7 @@ import numpy as np
 
 from mlfast._data.finite import is_finite, require_finite
 from mlfast._data.source import Block
-from mlfast._estimator.class_weights import NEVER, WeightedClasses
+from mlfast._estimator.class_weights import WeightedClasses
 from mlfast._estimator.linear_model import LinearScores
 from mlfast._estimator.records import Report, ScoreClassifier
 from mlfast._model.linear import LinearFunction
@@ -15,6 +15,7 @@ from mlfast._model.state import State
 from mlfast._optim.control import Control
 from mlfast._runtime.threads import thread_count
 from mlfast._solvers.glm.classifiers import Fitted
+from mlfast._solvers.probabilities import NEVER
 from mlfast._solvers.small.fit import SmallFit
 from mlfast._validation import (
     IN_PLACE,

@@ -11,7 +11,7 @@ from sklearn.utils.metaestimators import available_if
 from mlfast._data.table import Table
 from mlfast._data.types import Doubles, Indices
 from mlfast._estimator.base import Classifier
-from mlfast._estimator.class_weights import NEVER, WeightedClasses
+from mlfast._estimator.class_weights import WeightedClasses
 from mlfast._estimator.kernel_parameters import KernelChoice
 from mlfast._estimator.records import Report
 from mlfast._estimator.small_kernel_fits import fit_small_machine
@@ -25,7 +25,7 @@ from mlfast._estimator.svm import (
 from mlfast._kernel.formula import Formula, Kernel
 from mlfast._model.pairwise import PairwiseMachine
 from mlfast._model.state import State
-from mlfast._solvers.probabilities import probabilities, winners
+from mlfast._solvers.probabilities import NEVER, probabilities, winners
 from mlfast._solvers.small.svm import SmallSVC
 from mlfast._solvers.svm import voting
 from mlfast._solvers.svm.calibration import Calibration, calibrate

@@ -10,6 +10,9 @@ from mlfast._linalg.few_rows import largest_columns
 
 # So few take less time than handing over the GIL, as NumPy would.
 FEW_SCORES = 4096
+# How far an absent class scores below the others. It is finite, for the metrics' sake, and its
+# exponential is 0.
+NEVER = -746.0
 
 
 def log_softmax(z: Doubles) -> Doubles:

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from mlfast._data.types import Doubles, Floats
-from mlfast._estimator.class_weights import NEVER
 from mlfast._estimator.constant import ConstantClassifier
 from mlfast._estimator.grouping.batches import Arrays, Batch
 from mlfast._estimator.grouping.kernel_batches import KernelBatch, SupportVectorBatch
@@ -17,7 +16,7 @@ from mlfast._estimator.svm_classifier import SupportVectorClassifier, small_svc
 from mlfast._model.linear import LinearStack
 from mlfast._model.state import State
 from mlfast._solvers.groups.rows import GroupedRows
-from mlfast._solvers.probabilities import probabilities, winners
+from mlfast._solvers.probabilities import NEVER, probabilities, winners
 from mlfast._solvers.small.fit import SmallFit
 from mlfast._validation import check_class_weight
 

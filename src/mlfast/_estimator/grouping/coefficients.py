@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 from mlfast._data.rows import as_dense
 from mlfast._data.types import Doubles
-from mlfast._estimator.class_weights import NEVER
 from mlfast._estimator.grouping.fits import GroupFits
 from mlfast._model.linear import LinearFunction
+from mlfast._solvers.probabilities import NEVER
 
 
 def stack_coefficients(

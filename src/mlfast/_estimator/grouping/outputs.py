@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from mlfast._data.rows import as_dense
 from mlfast._data.types import Doubles, is_sparse
 from mlfast._estimator.base import Transformer
-from mlfast._estimator.class_weights import NEVER
 from mlfast._estimator.grouping.fits import final_step
+from mlfast._solvers.probabilities import NEVER
 
 
 class SharedOutputs(NamedTuple):

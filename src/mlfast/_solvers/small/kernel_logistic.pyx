@@ -14,7 +14,7 @@ from mlfast._loss.losses import log_loss
 from mlfast._optim import line_search
 from mlfast._solvers.kernel_models import objective as general
 
-from mlfast._data.table cimport dot, padded
+from mlfast._data.table cimport dot, padded, row_stride
 from mlfast._linalg.serial.product cimport pieces
 from mlfast._linalg.serial.triangular cimport cholesky, substitute_vector, triangular_workspace
 from mlfast._linalg.view cimport View, entry
@@ -83,10 +83,10 @@ cdef class SmallKernelLogistic(SmallKernelModel):
         cdef Py_ssize_t tile_space = (pieces(rows, TILE_ROWS) + 1) * self.loss.tile_size
         if self.targets != 1 or self.factors.shape[0] < 2:
             raise ValueError("The table does not match the classifier.")
-        self.prepare_matrix(k)
-        self.size = k * self.stride
-        self.vectors = self.doubles(VECTORS * self.size + tile_space + padded(rows)
-                                    + (k + 3) * k + 2 + triangular_workspace(k))
+        self.size = k * row_stride(rows)
+        self.vectors = self.prepare_matrix(
+            k, VECTORS * self.size + tile_space + padded(rows)
+            + (k + 3) * k + 2 + triangular_workspace(k))
         self.tiles = self.vectors + VECTORS * self.size
         self.row_weights = self.tiles + tile_space
         self.intercept = self.row_weights + padded(rows)

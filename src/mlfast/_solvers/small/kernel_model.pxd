@@ -19,7 +19,7 @@ cdef class SmallKernelModel(KernelFit):
     cdef double* all_reports
 
     cdef int take_settings(self, choice, settings) except -1
-    cdef int prepare_matrix(self, Py_ssize_t k) except -1
+    cdef double* prepare_matrix(self, Py_ssize_t k, Py_ssize_t extra) except NULL
     cdef bint fill(self) except -1 nogil
     cdef void multiply(self, const double* vectors, double* out) noexcept nogil
     cdef void write(self, const double* theta, const double* intercept, long long n_iter,

@@ -30,18 +30,23 @@ cdef class SmallKernelModel(KernelFit):
         self.watcher = settings.watcher
         return self.take_kernel(choice)
 
-    cdef int prepare_matrix(self, Py_ssize_t k) except -1:
+    cdef double* prepare_matrix(self, Py_ssize_t k, Py_ssize_t extra) except NULL:
+        """Return `extra` doubles that share the matrix's allocation.
+
+        glibc hands two such blocks back to the system after each fit, and keeps one of both.
+        """
         cdef Py_ssize_t rows = self.table.n_weighted
         self.prepare_rows()
         self.k = self.score_count = k
         self.stride = row_stride(rows)
-        self.panels = self.doubles(packed_size(rows, self.n) + rows * self.stride)
+        cdef Py_ssize_t own = packed_size(rows, self.n) + rows * self.stride
+        self.panels = self.doubles(own + extra)
         if self.held_count:
             self.held_weights = self.doubles(k * weight_stride(rows))
         self.all_theta = self.by_row("theta", k)
         self.all_intercepts = self.by_group("intercept", (k,))
         self.all_reports = self.by_group("report", (2,))
-        return 0
+        return self.panels + own
 
     cdef bint fill(self) except -1 nogil:
         """Load the rows and compute their matrix. Return whether they are ordinary."""

@@ -6,7 +6,7 @@ from libc.string cimport memcpy
 
 from mlfast._optim import newton
 
-from mlfast._data.table cimport dot, padded
+from mlfast._data.table cimport dot, padded, row_stride
 from mlfast._linalg.serial.triangular cimport cholesky, substitute, triangular_workspace
 from mlfast._linalg.view cimport View, entry, submatrix
 from mlfast._solvers.small.fit cimport is_ordinary
@@ -38,9 +38,8 @@ cdef class SmallKernelRidge(SmallKernelModel):
 
     cdef int prepare(self) except -1:
         cdef Py_ssize_t rows = self.table.n_weighted, k = self.targets
-        self.prepare_matrix(k)
-        self.root = self.doubles(
-            (rows + 2 * k + 1) * self.stride + padded(triangular_workspace(rows)) + 2 * k)
+        self.root = self.prepare_matrix(
+            k, (rows + 2 * k + 1) * row_stride(rows) + padded(triangular_workspace(rows)) + 2 * k)
         self.workspace = self.root + rows * self.stride
         self.theta = self.workspace + padded(triangular_workspace(rows))
         self.scores = self.theta + (k + 1) * self.stride

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from mlfast._data.types import Doubles, Indices
 from mlfast._runtime.pool import parallel_map
+from mlfast._solvers.probabilities import NEVER
 from mlfast._solvers.svm.duals import fit_classes
 from mlfast._solvers.svm.folds import (
     FOLDS,
@@ -36,8 +37,6 @@ AMPLE_ROWS = 200
 IN_SAMPLE_ROWS = 10
 # Margins are about 1 in size, so a smaller spread than this is rounding.
 SMALLEST_SPREAD = 1e-9
-# The exponential of this is 0.
-ABSENT_BIAS = -746.0
 
 
 class Calibration(NamedTuple):
@@ -57,7 +56,7 @@ class Calibration(NamedTuple):
         The rest lose by their margins. A fitted slope may be 0, so then they lose by a bias too.
         """
         is_fitted = len(self.biases) > 1
-        biases = np.full(len(present), self.biases.min() + (ABSENT_BIAS if is_fitted else 0))
+        biases = np.full(len(present), self.biases.min() + (NEVER if is_fitted else 0))
         biases[present] = self.biases
         log_weights = np.full(len(present), self.log_weights.min())
         log_weights[present] = self.log_weights
