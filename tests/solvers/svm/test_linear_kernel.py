@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.base import clone, is_regressor
+from sklearn.exceptions import ConvergenceWarning
 
 import mlfast
 from mlfast._solvers.svm import solver
@@ -113,3 +114,13 @@ def test_one_class_flags_its_share_of_milliseconds_that_hardly_differ():
     X = np.c_[1.7e12 + 10 * rng.uniform(size=500), rng.normal(size=500)]
     flagged = mlfast.OneClassSVM(kernel="linear", nu=0.1).fit_predict(X) == -1
     assert 45 <= flagged.sum() <= 50
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("model", [mlfast.SVCCV(), mlfast.SVC(probability=True)], ids=repr)
+def test_a_fit_with_no_time_still_has_slopes_for_every_pair(model, container):
+    X = np.random.default_rng(0).normal(size=(150, 4))
+    y = np.digitize(X[:, 0], [-0.5, 0.5])
+    with pytest.warns(ConvergenceWarning):
+        model = clone(model).set_params(kernel="linear", max_time=0).fit(container(X), y)
+    assert model.score(X, y) > 0.85

@@ -88,7 +88,7 @@ def _as_dual(machine: LinearMachine, pair_steps: int) -> Dual:
         converged=machine.converged,
         stopped=stopped,
         interrupted=stopped and machine.n_iter < machine.control.max_iter,
-        slopes=_as_row(best.coef, machine.table.X),
+        slopes=as_row(best.coef, machine.table.X),
     )
 
 
@@ -151,11 +151,11 @@ def _try_pairs(
         steps=steps,
         converged=residual <= gap_tol,
         stopped=dual.interrupted or (dual.stopped and steps >= settings.step_limit),
-        slopes=_as_row(slopes, X),
+        slopes=as_row(slopes, X),
     )
 
 
-def _as_row(slopes: Doubles, X: Matrix) -> Any:
+def as_row(slopes: Doubles, X: Matrix) -> Any:
     """Keep the slopes of sparse rows sparse: there may be hundreds of pairs of classes."""
     if isinstance(X, np.ndarray):
         return slopes[None]

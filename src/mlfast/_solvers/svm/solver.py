@@ -15,7 +15,7 @@ from mlfast._kernel.operator import GivenOperator, KernelOperator
 from mlfast._optim.control import Stopped
 from mlfast._solvers.svm.coarse import FEWEST_ROWS, coarse_start
 from mlfast._solvers.svm.decomposition import Decomposition, extent
-from mlfast._solvers.svm.linear_kernel import solve_linear
+from mlfast._solvers.svm.linear_kernel import as_row, solve_linear
 from mlfast._solvers.svm.problem import Dual, DualSettings, Problem
 
 # The automatic bound on pair updates: a few seconds of them, and far more for each row than any
@@ -42,7 +42,8 @@ def solve(
     if isinstance(matrix, KernelOperator) and matrix.kernel.is_linear:
         if coefs is None and settings.has_stopped():  # a draft will do better than one step
             zeros = np.zeros(len(problem.rows))
-            return Dual(zeros, problem.target, 0.0, 0, False, True, True)
+            slopes = as_row(np.zeros(matrix.Y.shape[1]), matrix.Y)
+            return Dual(zeros, problem.target, 0.0, 0, False, True, True, slopes)
         _checked_bound(matrix, problem)
         by_pairs = partial(_solve_by_pairs, matrix)
         return solve_linear(matrix.Y, problem, settings, by_pairs, coefs, residuals)
