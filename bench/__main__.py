@@ -26,6 +26,7 @@ from bench import (
     linear,
     linear_classifiers,
     pipelines,
+    raw_tables,
     ridge,
     scaling,
     self_tuning,
@@ -47,10 +48,11 @@ SECTIONS = {
     "J": linear_classifiers,
     "K": small_fits,
     "L": frames,
+    "M": raw_tables,
     "scaling": scaling,
     "sweep": sweep,
 }
-PEERS = ("numpy", "scipy", "scikit-learn", "scikit-learn-intelex")
+PEERS = ("numpy", "scipy", "scikit-learn", "scikit-learn-intelex", "catboost")
 
 
 def parse_arguments():
@@ -64,6 +66,12 @@ def parse_arguments():
     )
     parser.add_argument("sections", nargs="+", choices=[*SECTIONS, "all"])
     parser.add_argument("--data", type=Path, metavar="DIR", help="folder of the public data sets")
+    parser.add_argument(
+        "--tables",
+        type=Path,
+        metavar="DIR",
+        help="folder of raw tables in Parquet, whose column `target` holds floats or labels",
+    )
     parser.add_argument(
         "-k",
         dest="patterns",
@@ -89,7 +97,7 @@ def describe_machine():
 
 def main():
     arguments = parse_arguments()
-    run = Run(arguments.data, arguments.patterns, arguments.alone)
+    run = Run(arguments.data, arguments.patterns, arguments.alone, arguments.tables)
     describe_machine()
     failed = []
     for key in SECTIONS if "all" in arguments.sections else arguments.sections:

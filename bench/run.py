@@ -12,7 +12,12 @@ from pathlib import Path
 from bench import data
 from bench.measure import Measurement, measure
 
-PEER_MODULES = {"scikit-learn": "sklearn", "intelex": "sklearnex", "oneDAL": "daal4py"}
+PEER_MODULES = {
+    "CatBoost": "catboost",
+    "scikit-learn": "sklearn",
+    "intelex": "sklearnex",
+    "oneDAL": "daal4py",
+}
 
 
 @dataclass
@@ -22,6 +27,7 @@ class Run:
     directory: Path | None = None
     patterns: list[str] = field(default_factory=list)
     alone: bool = False
+    tables: Path | None = None
     ratios: list[dict] = field(default_factory=list)
     notes: set[str] = field(default_factory=set)
     _columns: tuple[str, ...] = ()
@@ -45,7 +51,7 @@ class Run:
         try:
             return import_module(PEER_MODULES[peer] + submodule)
         except ModuleNotFoundError:
-            self.notes.add(f"{peer} is not installed: `pip install scikit-learn-intelex` (x86-64)")
+            self.notes.add(f"{peer} is not installed: `pip install '.[bench]'` (x86-64)")
             return None
 
     def peer(self, call, **options):

@@ -63,10 +63,13 @@ def names_taking(parameter):
     return [name for name in NAMES if takes(make(name), parameter)]
 
 
+def takes_raw_tables(name):
+    return name in ("KernelRegressor", "KernelClassifier")
+
+
 def draws_rows(name):
     """Tell whether the model picks landmarks or folds, which depend on the rows' positions."""
-    learns = name in ("KernelRegressor", "KernelClassifier")
-    return learns or name.endswith(("CV", "landmarks", "whitened", "probability"))
+    return takes_raw_tables(name) or name.endswith(("CV", "landmarks", "whitened", "probability"))
 
 
 def target_for(model):

@@ -49,9 +49,8 @@ LOGISTIC_SOLVERS = (
 
 def _relabel(classes: WeightedClasses, block: Block) -> Block:
     """Give the rows codes among the present classes, and weights times the classes' factors."""
-    X, codes, weights, threads, number = block
-    y = classes.renumber(codes).astype(FLOAT64)
-    return Block(X, y, classes.with_factors(codes, weights), threads, number)
+    y = classes.renumber(block.y).astype(FLOAT64)
+    return block._replace(y=y, weights=classes.with_factors(block.y, block.weights))
 
 
 def _fit_logistic(

@@ -1,4 +1,4 @@
-"""Kernel models with nothing to tune. They learn the kernel from the raw columns of a table."""
+"""Kernel models with nothing to tune. They take a table as people hold it."""
 
 from __future__ import annotations
 
@@ -6,47 +6,45 @@ from functools import partial
 from typing import Any, Literal, Self, overload
 
 import numpy as np
-from numpy.typing import NDArray
 
 from mlfast._data.source import Block, Rows
 from mlfast._data.types import Doubles, Indices
 from mlfast._estimator.base import Regressor, atomic_fit
 from mlfast._estimator.class_weights import WeightedClasses
-from mlfast._estimator.records import SoftmaxClassifier
+from mlfast._estimator.records import Report, SoftmaxClassifier
 from mlfast._estimator.self_tuning import PROBE_ROWS, SelfTuningModel
-from mlfast._estimator.tuning import Tuned
-from mlfast._model.embedded import EmbeddedExpansion
-from mlfast._model.expansion import KernelExpansion
+from mlfast._estimator.tuning import HeldOut, Tuned
+from mlfast._kernel.formula import RADIAL_KERNELS, Gaussian
 from mlfast._model.state import State
+from mlfast._model.terms import TermSum
 from mlfast._runtime.threads import thread_count
-from mlfast._solvers.svm.calibration import fit_softmax
+from mlfast._solvers.probabilities import NEVER
 from mlfast._solvers.widths.uncertainty import PROCESS_ROWS, Errors, Process
-from mlfast._validation import (
-    IN_PLACE,
-    check_flag,
-    check_real,
-    check_sample_weight,
-)
-from mlfast.kernel_models import KernelRidge
+from mlfast._validation import check_flag, check_real, check_sample_weight
+from mlfast._validation.schema import Roles
 
 
 class KernelRegressor(Regressor, SelfTuningModel):
     """Predict a quantity from a table, with intervals, and with nothing to tune.
 
-    The columns may be in any units, and may be skewed, constant, one-hot or useless. The fit learns
-    a width for each, the kernel's smoothness and the penalty, and then solves kernel ridge.
+    The columns may be numbers in any units, text, categories, flags or dates, and may have gaps.
+    The model is a sum of an additive term and two kernel terms, whose widths it learns. A count or
+    a skewed amount gets the log link, and an exposure is its sample weight.
 
     Parameters
     ----------
     kernel : "auto", "laplacian", "matern12", "matern32", "matern52" or "rbf", default="auto"
-        "auto" tries them all. To name one halves the time of learning.
-    landmarks : "all", int or array of shape (n_landmarks, n_features), default="all"
+        "auto" averages the Laplacian with the best of the others. To name one halves the time.
+    categorical_features : "from_dtype" or list, default="from_dtype"
+        Further columns whose values are categories, such as integer codes: their names, their
+        positions, or a flag for each column. Text and categorical types need no naming.
+    landmarks : "all", int or table of shape (n_landmarks, n_features), default="all"
         "all" gives the exact model, which suits up to about 100,000 rows. A count, or the points
         themselves, gives a model over those landmarks alone, in time linear in the rows.
     learning_steps : int, default=60
         The steps of gradient descent on the widths. Each looks at about 1,000 rows.
-    tol : float, default=1e-6
-        The `residual_` at which the last solve stops.
+    tol : float, default=1e-3
+        The `residual_` at which the last solves stop, or less if the target has little noise.
     max_iter : int, default=1000
         The most steps of each descent that learns the kernel, and of each solve.
     max_time : float, optional
@@ -61,27 +59,20 @@ class KernelRegressor(Regressor, SelfTuningModel):
     Attributes
     ----------
     kernel_ : str
-        The kernel in use.
+        The kernel of the leading term, which has the most weight.
     sigma_ : array of shape (n_features,)
-        Each column's typical width, in its own units. It is infinite for a constant column.
+        Each column's typical width in that term, in its own units. It is infinite if not used.
     alpha_ : float
-        The penalty, for weights whose mean is 1.
+        That term's penalty under least squares, for weights whose mean is 1.
     feature_importances_ : array of shape (n_features,)
         How much the model depends on each column. They sum to 1.
-    knots_, heights_ : array of shape (n_features, n_knots)
-        The points through which each column's warp passes.
-    mixing_ : array of shape (n_features, n_features), or None
-        The matrix that multiplies the warped rows, to give `embed(X)`.
-    landmarks_ : array of shape (n_landmarks, n_features)
-        The landmarks, in the units of X. For an exact model, the rows of X that have weight.
+    landmarks_ : array of shape (n_landmarks, n_model_features)
+        The landmarks, or an exact model's rows that have weight. For an X of numbers with no gaps
+        they are in its columns and units, and otherwise they are the features made from those.
     amplitude_ : float
         The variance of the Gaussian process behind `return_std`. Its noise is `alpha_` times that.
-    dual_coef_ : array of shape (n_landmarks,)
-        θ, the weight of each landmark.
-    intercept_ : float
-        θ₀.
     residual_ : float
-        How far the last solve is from its optimum, as in `KernelRidge`.
+        How far the last solves are from their optimum, as in `KernelRidge`.
     n_iter_ : int
         The steps of learning and the iterations of the solves.
     converged_ : bool
@@ -107,9 +98,10 @@ class KernelRegressor(Regressor, SelfTuningModel):
         self,
         *,
         kernel: str = "auto",
+        categorical_features: Any = "from_dtype",
         landmarks: Any = "all",
         learning_steps: int = 60,
-        tol: float = 1e-6,
+        tol: float = 1e-3,
         max_iter: int = 1000,
         max_time: float | None = None,
         verbose: bool = False,
@@ -117,6 +109,7 @@ class KernelRegressor(Regressor, SelfTuningModel):
         n_jobs: int | None = None,
     ) -> None:
         self.kernel = kernel
+        self.categorical_features = categorical_features
         self.landmarks = landmarks
         self.learning_steps = learning_steps
         self.tol = tol
@@ -128,11 +121,11 @@ class KernelRegressor(Regressor, SelfTuningModel):
 
     @atomic_fit
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Learn the kernel, and fit y. Only the ratios of the weights matter."""
-        X = self._check_fit_input(X, **IN_PLACE | {"finite": True})
-        y = self._check_targets(y, len(X))
-        weights = check_sample_weight(sample_weight, len(X))
-        self._fit_rows(Rows(Block(X, y, weights, thread_count(self.n_jobs))))
+        """Learn the terms, and fit y. Only the ratios of the weights matter."""
+        codes, roles = self._read_fit_input(X)
+        y = self._check_targets(y, len(codes))
+        weights = check_sample_weight(sample_weight, len(codes))
+        self._fit_rows(Rows(Block(codes, y, weights, thread_count(self.n_jobs))), roles)
         return self
 
     @overload
@@ -144,10 +137,10 @@ class KernelRegressor(Regressor, SelfTuningModel):
 
         That grows away from the training rows. The first call for it takes a second or two.
         """
-        X = self._check_input(X)
+        codes = self._codes(X)
         if not check_flag(return_std, "return_std"):
-            return self._checked_scores(X)
-        return self._checked_scores(X), self._spreads(X) * self._errors().typical
+            return self._means(codes)
+        return self._means(codes), self._spreads(codes) * self._errors().typical
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> Doubles:
         """Return a lower and an upper bound for each row, as an array of shape (n_rows, 2).
@@ -156,9 +149,9 @@ class KernelRegressor(Regressor, SelfTuningModel):
         """
         if not 0 < check_real(coverage, "coverage") < 1:
             raise ValueError(f"coverage must lie between 0 and 1, not {coverage}.")
-        X = self._check_input(X)
-        reach = self._spreads(X) * self._errors().bound(float(coverage))
-        return self._checked_scores(X)[:, None] + np.outer(reach, [-1, 1])
+        codes = self._codes(X)
+        reach = self._spreads(codes) * self._errors().bound(float(coverage))
+        return self._means(codes)[:, None] + np.outer(reach, [-1, 1])
 
     @property
     def amplitude_(self) -> float:
@@ -166,38 +159,38 @@ class KernelRegressor(Regressor, SelfTuningModel):
         self._require_fitted()
         return self._errors().typical * self._errors().typical
 
-    def _fit_rows(self, rows: Rows) -> None:
-        self._keep(self._tune(rows, np.asarray))
+    def _means(self, codes: Doubles) -> Doubles:
+        return self._cached("record", self._record).link.mean(self._checked_scores(codes)[:, 0])
 
-    def _simpler(self, y: NDArray[Any]) -> KernelRidge | None:
-        return KernelRidge() if len(y) == 1 else None
-
-    def _keep(self, tuned: Tuned) -> None:
+    def _fit_rows(self, rows: Rows, roles: Roles) -> None:
         """Keep the process's rows first, and then any others that were held out."""
-        sample, held = tuned.sample, tuned.held
-        folds, errors = np.full(len(sample.y), -1), np.zeros(len(sample.y))
-        folds[held.rows], errors[held.rows] = held.folds, sample.y[held.rows] - held.scores
+        tuned, data = self._tune(rows, roles)
+        _, y, weights, all_folds = data.sample
+        held, scores = tuned.held
+        folds, errors = np.full(len(y), -1), np.zeros(len(y))
+        folds[held] = all_folds[held]
+        errors[held] = y[held] - data.link.mean(scores[:, 0])
         kept = (folds >= 0) | (np.arange(len(folds)) < PROCESS_ROWS)
-        self._rows, self._weights = sample.X[kept], sample.weights[kept]
+        self._rows, self._weights = data.codes[kept], weights[kept]
         self._folds, self._held_errors = folds[kept], errors[kept]
-        super()._keep(tuned)
+        self._keep(tuned)
 
     @classmethod
     def _check_state(cls, state: State) -> None:
-        rows = cls._check_tuned(state, ())
+        rows = cls._check_tuned(state, 1)
         state.array("_held_errors", rows)
         state.require("_weights", (state.array("_weights", rows) > 0).all())
         folds = state.array("_folds", rows, kinds="i")
-        state.require("_folds", folds.max() >= 0 and np.ptp(folds[:PROCESS_ROWS]) > 0)
+        state.require("_folds", folds.max() < 0 or np.ptp(folds[:PROCESS_ROWS]) > 0)
 
     def _process(self, rows: Indices | slice) -> Process:
-        kernel = self._cached("record", self._record).expansion.kernel
+        kernel = RADIAL_KERNELS[self.kernel_].of_unit_width()
         Z = self._embedded(self._rows[rows])
         return Process(kernel, Z, self._weights[rows], self.alpha_, thread_count(self.n_jobs))
 
-    def _spreads(self, X: Doubles) -> Doubles:
+    def _spreads(self, codes: Doubles) -> Doubles:
         process = self._cached("process", lambda: self._process(slice(PROCESS_ROWS)))
-        return process.spreads(self._embedded(X), thread_count(self.n_jobs))
+        return process.spreads(self._embedded(codes), thread_count(self.n_jobs))
 
     def _errors(self) -> Errors:
         def build() -> Errors:
@@ -211,12 +204,12 @@ class KernelRegressor(Regressor, SelfTuningModel):
         return self._cached("errors", build)
 
 
-class KernelClassifier(SoftmaxClassifier[EmbeddedExpansion], SelfTuningModel):
+class KernelClassifier(SoftmaxClassifier[TermSum], SelfTuningModel):
     """Predict a class from a table, with calibrated probabilities, and with nothing to tune.
 
-    The columns may be in any units, and may be skewed, constant, one-hot or useless. The fit learns
-    a width for each, the kernel's smoothness and the penalty. It then solves kernel ridge for each
-    class's indicator, and turns the scores into probabilities as held-out rows advise.
+    The columns may be numbers in any units, text, categories, flags or dates, and may have gaps.
+    The logits are a sum of an additive term and two kernel terms, whose widths it learns. Held-out
+    rows set the terms' weights, which calibrates the probabilities.
 
     Parameters
     ----------
@@ -224,14 +217,17 @@ class KernelClassifier(SoftmaxClassifier[EmbeddedExpansion], SelfTuningModel):
         How much each class counts in `predict` and `decision_function`. "balanced" gives every
         class the same total. The probabilities leave it out, and so stay calibrated.
     kernel : "auto", "laplacian", "matern12", "matern32", "matern52" or "rbf", default="auto"
-        "auto" tries them all. To name one halves the time of learning.
-    landmarks : "all", int or array of shape (n_landmarks, n_features), default="all"
+        "auto" averages the Laplacian with the best of the others. To name one halves the time.
+    categorical_features : "from_dtype" or list, default="from_dtype"
+        Further columns whose values are categories, such as integer codes: their names, their
+        positions, or a flag for each column. Text and categorical types need no naming.
+    landmarks : "all", int or table of shape (n_landmarks, n_features), default="all"
         "all" gives the exact model, which suits up to about 100,000 rows. A count, or the points
         themselves, gives a model over those landmarks alone, in time linear in the rows.
     learning_steps : int, default=60
         The steps of gradient descent on the widths. Each looks at about 1,000 rows.
-    tol : float, default=1e-6
-        The `residual_` at which the last solve stops.
+    tol : float, default=1e-3
+        The `residual_` at which the last solves stop, or less if the target has little noise.
     max_iter : int, default=1000
         The most steps of each descent that learns the kernel, and of each solve.
     max_time : float, optional
@@ -250,25 +246,18 @@ class KernelClassifier(SoftmaxClassifier[EmbeddedExpansion], SelfTuningModel):
     class_weight_ : array of shape (n_classes,)
         The weight of each class. It is 0 for one whose rows have no weight.
     kernel_ : str
-        The kernel in use.
+        The kernel of the leading term, which has the most weight.
     sigma_ : array of shape (n_features,)
-        Each column's typical width, in its own units. It is infinite for a constant column.
+        Each column's typical width in that term, in its own units. It is infinite if not used.
     alpha_ : float
-        The penalty, for weights whose mean is 1.
+        That term's penalty under least squares, for weights whose mean is 1.
     feature_importances_ : array of shape (n_features,)
         How much the model depends on each column. They sum to 1.
-    knots_, heights_ : array of shape (n_features, n_knots)
-        The points through which each column's warp passes.
-    mixing_ : array of shape (n_features, n_features), or None
-        The matrix that multiplies the warped rows, to give `embed(X)`.
-    landmarks_ : array of shape (n_landmarks, n_features)
-        The landmarks, in the units of X. For an exact model, the rows of X that have weight.
-    dual_coef_ : array of shape (n_landmarks, n_classes), or (n_landmarks, 1) for two classes
-        θ, the weight of each landmark in the logits of `predict_proba`.
-    intercept_ : array of shape (n_classes,), or (1,) for two classes
-        θ₀.
+    landmarks_ : array of shape (n_landmarks, n_model_features)
+        The landmarks, or an exact model's rows that have weight. For an X of numbers with no gaps
+        they are in its columns and units, and otherwise they are the features made from those.
     residual_ : float
-        How far the last solve is from its optimum, as in `KernelRidge`.
+        How far the last solves are from their optimum, as in `KernelRidge`.
     n_iter_ : int
         The steps of learning and the iterations of the solves.
     converged_ : bool
@@ -294,9 +283,10 @@ class KernelClassifier(SoftmaxClassifier[EmbeddedExpansion], SelfTuningModel):
         *,
         class_weight: Any = None,
         kernel: str = "auto",
+        categorical_features: Any = "from_dtype",
         landmarks: Any = "all",
         learning_steps: int = 60,
-        tol: float = 1e-6,
+        tol: float = 1e-3,
         max_iter: int = 1000,
         max_time: float | None = None,
         verbose: bool = False,
@@ -305,6 +295,7 @@ class KernelClassifier(SoftmaxClassifier[EmbeddedExpansion], SelfTuningModel):
     ) -> None:
         self.class_weight = class_weight
         self.kernel = kernel
+        self.categorical_features = categorical_features
         self.landmarks = landmarks
         self.learning_steps = learning_steps
         self.tol = tol
@@ -316,10 +307,10 @@ class KernelClassifier(SoftmaxClassifier[EmbeddedExpansion], SelfTuningModel):
 
     @atomic_fit
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Learn the kernel, and fit the labels y. Only the ratios of the weights matter."""
-        X = self._check_fit_input(X, **IN_PLACE | {"finite": True})
-        block, classes = self._encode_classes(X, y, sample_weight)
-        self._fit_rows(Rows(block), classes)
+        """Learn the terms, and fit the labels y. Only the ratios of the weights matter."""
+        codes, roles = self._read_fit_input(X)
+        block, classes = self._encode_classes(codes, y, sample_weight)
+        self._fit_rows(Rows(block), classes, roles)
         return self
 
     def _decisions(self, X: Any) -> Doubles:
@@ -330,18 +321,21 @@ class KernelClassifier(SoftmaxClassifier[EmbeddedExpansion], SelfTuningModel):
         weights = self.class_weight_
         return _as_logits(np.log(np.maximum(weights, weights[weights > 0].min())))
 
-    def _fit_rows(self, rows: Rows, classes: WeightedClasses) -> None:
+    def _fit_rows(self, rows: Rows, classes: WeightedClasses, roles: Roles) -> None:
         """Fit rows whose y holds the codes of these classes. Only those present are tuned."""
         if classes.n_present > 1:
-            rows = rows.map(partial(_renumber, classes))
-            tuned = self._tune(rows, partial(_indicators, classes.n_present))
-            expansion = _calibrated(tuned)
+            tuned, data = self._tune(
+                rows.map(partial(_renumber, classes)), roles, classes.n_present
+            )
+            self._rows = data.codes[:PROBE_ROWS].copy()
         else:
-            tuned = self._tuner().zero(self.n_features_in_)
-            expansion = tuned.record.expansion
-        record = tuned.record._replace(expansion=classes.widen_expansion(expansion))
+            record = TermSum.zero((self._tuner().kind or Gaussian).name)
+            held = HeldOut(np.empty(0, np.intp), np.empty((0, 1)))
+            tuned = Tuned(record, Report(n_iter=0), 1.0, np.full(1, np.inf), held)
+            self._rows = np.zeros((1, self.n_features_in_))
+        intercept = classes.widen(tuned.record.intercept, NEVER)
+        record = tuned.record.with_scores(classes.widen, intercept)
         self.class_weight_: Doubles = classes.factors
-        self._rows = tuned.sample.X[:PROBE_ROWS].copy()
         report = tuned.report._replace(classes=classes.labels)
         self._keep(tuned._replace(record=record, report=report))
 
@@ -350,27 +344,11 @@ class KernelClassifier(SoftmaxClassifier[EmbeddedExpansion], SelfTuningModel):
         classes = state.classes()
         weights = state.array("class_weight_", classes)
         state.require("class_weight_", weights.min() >= 0 and weights.any())
-        cls._check_tuned(state, (classes if classes > 2 else 1,))
-
-
-def _calibrated(tuned: Tuned) -> KernelExpansion:
-    """Fit a softmax to the held-out scores, and fold its slope and biases into θ and θ₀."""
-    sample, held, expansion = tuned.sample, tuned.held, tuned.record.expansion
-    scores = held.scores * [-0.5, 0.5] if held.scores.shape[1] == 1 else held.scores
-    weights = sample.weights[held.rows]
-    evidence = weights * (weights.sum() / (weights**2).sum())
-    slope, biases = fit_softmax(scores, sample.y[held.rows], evidence)
-    intercept = slope * expansion.intercept + _as_logits(biases)
-    return expansion._replace(theta=slope * expansion.theta, intercept=intercept)
+        cls._check_tuned(state, classes if classes > 2 else 1)
 
 
 def _renumber(classes: WeightedClasses, block: Block) -> Block:
     return block._replace(y=classes.renumber(block.y))
-
-
-def _indicators(classes: int, codes: Indices) -> Doubles:
-    """Return a column for each class. Two classes need only their difference."""
-    return _as_logits((codes[:, None] == np.arange(classes)).astype(float))
 
 
 def _as_logits(values: Doubles) -> Doubles:

@@ -126,8 +126,8 @@ def test_a_warm_start_crosses_changes_of_the_present_classes():
 @pytest.mark.parametrize("name", CLASSIFIERS)
 def test_a_lone_class_is_still_checked(name):
     y = QUADRANTS % 2
-    with pytest.raises(ValueError, match="NaN"):
-        make(name).fit(np.where(X > 2, np.nan, X), y, y * 1.0)
+    with pytest.raises(ValueError, match="infinity"):
+        make(name).fit(np.where(X > 2, np.inf, X), y, y * 1.0)
     with pytest.raises(ValueError, match="tol"):
         make(name, tol=-1).fit(X, y, y * 1.0)
     with pytest.raises(ValueError, match="no class with any weight"):

@@ -26,6 +26,7 @@ from tests.catalogue import (
     fitted,
     make,
     outputs,
+    takes_raw_tables,
     target_for,
 )
 
@@ -295,7 +296,8 @@ def test_estimators_name_bad_values(name, value, cause):
         return
     model = fitted(name)
     methods = [getattr(model, method) for method in METHODS if hasattr(model, method)]
-    for method in [lambda X: fitted(name, X), *methods]:
+    reads_value = takes_raw_tables(name) and cause != "inf"
+    for method in [] if reads_value else [lambda X: fitted(name, X), *methods]:
         with pytest.raises(ValueError, match=f"X .*{cause}"):
             method(spoiled(X, value))
     if name in SUPERVISED:

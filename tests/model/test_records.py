@@ -23,6 +23,8 @@ def test_an_adopted_record_scores_as_its_source(name):
     report = Report(classes=source.classes_ if is_classifier(source) else None)
     with fitted_copy(template, unlabelled(X.shape[1])) as model:
         model._adopt(source._record(), report)
+        if hasattr(source, "_schema"):  # it describes the columns, as their names do
+            model._schema = source._schema
     assert_array_equal(model._scores(X), source._scores(X))
     assert not template.__sklearn_is_fitted__()
 

@@ -31,6 +31,7 @@ FAMILIES = {
     "svm": {"glm", "hinge"},
     "kernel_models": {"least_squares", "glm"},
     "widths": set(),
+    "tables": {"kernel_models"},
     "groups": set(),
     "small": {
         "moments",

@@ -14,7 +14,17 @@ import mlfast
 from mlfast._data.finite import require_finite
 from mlfast._validation import IN_PLACE, check_matrix, check_vector, column_labels
 from mlfast._validation.frames import FEW_COLUMNS, FEW_ROWS, SHORT_COLUMN, read_plain_frame
-from tests.catalogue import LABELS, NAMES, TARGETS, X, fitted, make, names_taking, outputs
+from tests.catalogue import (
+    LABELS,
+    NAMES,
+    TARGETS,
+    X,
+    fitted,
+    make,
+    names_taking,
+    outputs,
+    takes_raw_tables,
+)
 
 pa = pytest.importorskip("pyarrow")
 
@@ -144,11 +154,13 @@ def test_a_null_among_text_labels_is_missing():
 @pytest.mark.parametrize("name", NAMES)
 def test_errors_name_the_column(name):
     model = fitted(name, pd.DataFrame(COLUMNS))
-    holed = np.where(np.arange(len(X)) == 7, np.inf if "Scaler" in name else np.nan, X[:, 1])
+    takes_gaps = "Scaler" in name or takes_raw_tables(name)
+    holed = np.where(np.arange(len(X)) == 7, np.inf if takes_gaps else np.nan, X[:, 1])
     for frame in FRAMES:
         for bad in (holed, ["x"] * len(X)):
-            with pytest.raises(ValueError, match="column 'b'"):
-                fitted(name, frame(COLUMNS | {"b": bad}))
+            if bad is holed or not takes_raw_tables(name):
+                with pytest.raises(ValueError, match="column 'b'"):
+                    fitted(name, frame(COLUMNS | {"b": bad}))
             with pytest.raises(ValueError, match="column 'b'"):
                 outputs(model, frame(COLUMNS | {"b": bad}))
 

@@ -35,6 +35,7 @@ class Block(NamedTuple):
     weights: Doubles | None
     threads: int  # that work on these rows may use
     number: int = 0  # its place among the blocks
+    first_row: int = 0  # where it starts in that block, if it is a batch of one
 
     def all_weights(self) -> Doubles:
         return np.ones(len(self.y)) if self.weights is None else np.ascontiguousarray(self.weights)
@@ -90,9 +91,9 @@ class Rows:
         return _apply(self.steps, self.blocks) if self.steps else self.blocks
 
     def map(self, step: Step) -> Rows:
-        """Return these rows, to be read through a step that treats each alone and keeps X's width.
+        """Return these rows, to be read through a step that treats each alone.
 
-        Nothing is computed yet.
+        Nothing is computed yet, and `n_features` stays that of the blocks.
         """
         return Rows(self.blocks, (*self.steps, step))
 
@@ -147,12 +148,13 @@ def _summarise(
 def _sum_batches(
     block: Block, steps: tuple[Step, ...], function: Callable[..., Sums], args: tuple[Any, ...]
 ) -> Sums | None:
-    X, y, weights, threads, number = block
+    X, y, weights, threads, number, _ = block
     size = rows_per_batch(X)
     total = None
     for start in range(0, len(y), size):
         rows = slice(start, start + size)
-        batch = Block(X[rows], y[rows], None if weights is None else weights[rows], threads, number)
+        own_weights = None if weights is None else weights[rows]
+        batch = Block(X[rows], y[rows], own_weights, threads, number, start)
         batch = _apply(steps, batch).weighted_rows()
         if len(batch.y):
             sums = function(batch._replace(X=as_doubles(batch.X, threads)), *args)

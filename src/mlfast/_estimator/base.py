@@ -188,12 +188,16 @@ class Estimator(CallbackSupportMixin, BaseEstimator, AutoRequestMixin):  # type:
             self._check_column_labels(column_labels(X))
         check = check_matrix_or_sparse if sparse else check_matrix
         matrix: Matrix = check(X, "X", allow_empty=True, n_jobs=self.n_jobs, **options)
-        if matrix.shape[1] != self.n_features_in_:
+        if matrix.shape[1] != self.n_features_in_:  # a call would show in a tiny prediction
+            self._check_width(matrix.shape[1])
+        return matrix
+
+    def _check_width(self, width: int) -> None:
+        if width != self.n_features_in_:
             raise ValueError(
-                f"X has {matrix.shape[1]} features, but {type(self).__name__} is expecting "
+                f"X has {width} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input."
             )
-        return matrix
 
     def _record_columns(self, count: int, labels: list[Any] | None) -> None:
         self.n_features_in_ = count

@@ -18,11 +18,11 @@ from mlfast._optim.control import Watcher, interruptibly
 from mlfast._solvers.kernel_models.landmark_choice import choose_landmarks, sample_size
 from mlfast._validation import (
     check_integer,
-    check_matrix,
     check_matrix_or_sparse,
     check_same_columns,
     column_labels,
 )
+from mlfast._validation.raw_columns import read_table
 
 
 class Landmarks(NamedTuple):
@@ -95,4 +95,5 @@ def as_plain_data(landmarks: Any) -> Any:
     labels = [*map(str, column_labels(landmarks) or ())]
     if not labels or len({*labels}) < len(labels):
         return landmarks
-    return dict(zip(labels, check_matrix(landmarks, "landmarks", finite=False).T, strict=True))
+    columns = read_table(landmarks, "landmarks", allow_empty=True).columns()
+    return {label: column.as_plain_data() for label, column in zip(labels, columns, strict=True)}

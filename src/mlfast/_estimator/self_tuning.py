@@ -2,30 +2,33 @@
 
 from __future__ import annotations
 
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
+
+import numpy as np
 
 from mlfast._data.source import Rows
 from mlfast._data.types import Doubles
-from mlfast._estimator.landmark_parameter import Landmarks
+from mlfast._estimator.landmark_parameter import Landmarks, check_landmark_labels
 from mlfast._estimator.records import RecordModel, Report
-from mlfast._estimator.tuning import Encoder, Tuned, Tuner
+from mlfast._estimator.tuning import Tuned, Tuner
+from mlfast._estimator.tuning_rows import TuningRows, prepare_rows
 from mlfast._estimator.tuning_stages import Stages
 from mlfast._kernel.formula import RADIAL_KERNELS
-from mlfast._model.embedded import EmbeddedExpansion
-from mlfast._model.expansion import KernelExpansion
 from mlfast._model.state import State
+from mlfast._model.terms import TermSum
 from mlfast._runtime.threads import thread_count
 from mlfast._solvers.kernel_models.landmark_choice import sample_size
-from mlfast._solvers.widths.embedding import Embedding
 from mlfast._validation import (
     check_integer,
     check_matrix,
     check_option,
     check_random_state,
     check_real,
-    check_vector,
 )
+from mlfast._validation.parsing import is_format
+from mlfast._validation.raw_columns import RawTable, read_table
+from mlfast._validation.schema import KINDS, Roles, Schema, named_categories
 
 # The kernel is learned on at most this many rows, and on fewer if they would take over 256 MB.
 SAMPLE_ROWS = 20_000
@@ -35,17 +38,24 @@ FEWEST_SAMPLED = 2000
 PROBE_ROWS = 256
 
 
-class SelfTuningModel(RecordModel[EmbeddedExpansion]):
+class SelfTuningModel(RecordModel[TermSum]):
     """Base of KernelRegressor and KernelClassifier, which differ in their targets.
 
-    Each keeps at least PROBE_ROWS of its sample, as `_rows`.
+    Each keeps the codes of at least PROBE_ROWS of its sample, as `_rows`.
     """
 
     _rows: Doubles
+    _schema: dict[str, Any]
+    _terms: dict[str, Any]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
 
     def embed(self, X: Any) -> Doubles:
-        """Return the rows as the kernel sees them: warped, mixed, and scaled so that σ is 1."""
-        return self._embedded(self._check_input(X))
+        """Return the rows as the leading kernel sees them: warped, mixed, and with σ = 1."""
+        return self._embedded(self._codes(X))
 
     @property
     def feature_importances_(self) -> Doubles:
@@ -57,54 +67,81 @@ class SelfTuningModel(RecordModel[EmbeddedExpansion]):
 
         return self._cached("importances", measure).copy()
 
-    def _record(self) -> EmbeddedExpansion:
-        knots = check_matrix(self.knots_, "knots_")
-        mixing = None if self.mixing_ is None else check_matrix(self.mixing_, "mixing_")
-        embedding = Embedding(knots, check_matrix(self.heights_, "heights_"), mixing)
-        kernel = RADIAL_KERNELS[self.kernel_].of_unit_width()
-        points = check_matrix(self.landmarks_, "landmarks_")
-        theta = check_vector(self.dual_coef_, "dual_coef_", len(points), allow_matrix=True)
-        return EmbeddedExpansion(embedding, KernelExpansion(kernel, points, theta, self.intercept_))
+    def _record(self) -> TermSum:
+        return TermSum.from_state(self._terms, check_matrix(self.landmarks_, "landmarks_"))
 
-    def _adopt(self, record: EmbeddedExpansion, report: Report) -> None:
-        self.knots_, self.heights_, self.mixing_ = record.embedding
-        self.kernel_ = record.expansion.kernel.name
-        self.landmarks_ = record.expansion.landmarks
-        self.dual_coef_ = record.expansion.theta
-        self.intercept_ = record.expansion.intercept
+    def _adopt(self, record: TermSum, report: Report) -> None:
+        self._terms = record.state()
+        self.landmarks_ = record.landmarks
+        self.kernel_ = record.terms[0].kernel
         self.n_iter_ = report.n_iter
         self.residual_ = report.residual
         self.converged_ = report.converged
 
-    def _embedded(self, X: Doubles) -> Doubles:
-        return self._cached("record", self._record).embedding(X, thread_count(self.n_jobs))
+    def _learn_schema(self, table: RawTable) -> tuple[Schema, Roles]:
+        """Set the attributes that describe X's columns, from X or from a sample of it."""
+        schema, roles = Schema.infer(table, named_categories(self.categorical_features, table))
+        self._record_columns(table.shape[1], table.labels)
+        self._schema = schema.state()
+        return schema, roles
+
+    def _read_fit_input(self, X: Any) -> tuple[Doubles, Roles]:
+        table = read_table(X)
+        schema, roles = self._learn_schema(table)
+        return schema.code(table), roles
+
+    def _codes(self, X: Any) -> Doubles:
+        """Return the matrix of codes, for a table with the columns of the fit."""
+        self._require_fitted()
+        table = read_table(X, allow_empty=True)
+        self._check_column_labels(table.labels)
+        self._check_width(table.shape[1])
+        return self._cached("schema", lambda: Schema(**self._schema)).code(table)
+
+    def _embedded(self, codes: Doubles) -> Doubles:
+        record = self._cached("record", self._record)
+        return record.terms[0].embedding(record.features(codes), thread_count(self.n_jobs))
 
     def _scores(self, X: Any) -> Doubles:
-        return self._checked_scores(self._check_input(X))
+        return self._checked_scores(self._codes(X))
 
-    def _checked_scores(self, X: Doubles) -> Doubles:
+    def _checked_scores(self, codes: Doubles) -> Doubles:
         threads = thread_count(self.n_jobs)
-        return self._cached("scorer", lambda: self._record().scorer(threads))(X, threads)
+        return self._cached("scorer", lambda: self._record().scorer(threads))(codes, threads)
 
     @staticmethod
-    def _check_tuned(state: State, shape: tuple[int, ...]) -> int:
+    def _check_tuned(state: State, scores: int) -> int:
         """Check the attributes that are common to both models, and return the rows kept."""
-        EmbeddedExpansion.check(state, shape)
+        _check_schema(state)
+        state.require("kernel_", TermSum.check(state, "_terms", scores) == state.take("kernel_"))
         state.require("alpha_", state.number("alpha_") > 0)
         state.array("sigma_", state.n, finite=False)
         state.count("n_iter_")
         state.instance("residual_", Real)
         state.instance("converged_", bool)
-        rows = len(state.array("_rows", None, state.n))
-        state.require("_rows", rows > 1)
-        return rows
+        rows = state.array("_rows", None, state.n, finite=False)
+        state.require("_rows", len(rows) and not np.isinf(rows).any())
+        return len(rows)
+
+    def _wanted_landmarks(self) -> Landmarks:
+        """Any points are a matrix of codes."""
+        given = self.landmarks
+        if isinstance(given, str | Integral) or not hasattr(given, "__len__"):
+            return Landmarks.decode(given, self.n_features_in_, self._column_labels)
+        check_landmark_labels(given, self._column_labels)
+        table = read_table(given, "landmarks")
+        if table.shape[1] != self.n_features_in_:
+            raise ValueError(
+                f"landmarks has {table.shape[1]} features, but X has {self.n_features_in_}."
+            )
+        return Landmarks(points=Schema(**self._schema).code(table))
 
     def _tuner(self) -> Tuner:
         max_iter = check_integer(self.max_iter, "max_iter", at_least=1)
         return Tuner(
             kind=RADIAL_KERNELS.get(check_option(self.kernel, "kernel", ["auto", *RADIAL_KERNELS])),
             steps=check_integer(self.learning_steps, "learning_steps", at_least=1),
-            landmarks=Landmarks.decode(self.landmarks, self.n_features_in_, self._column_labels),
+            landmarks=self._wanted_landmarks(),
             tol=check_real(self.tol, "tol", at_least=0),
             n_jobs=self.n_jobs,
             stages=Stages(self._progress.watcher, max_iter, self.max_time),
@@ -114,12 +151,29 @@ class SelfTuningModel(RecordModel[EmbeddedExpansion]):
         rows = min(SAMPLE_ROWS, max(SAMPLE_VALUES // self.n_features_in_, FEWEST_SAMPLED))
         return rows if landmarks.number is None else max(rows, sample_size(landmarks.number))
 
-    def _tune(self, rows: Rows, encode: Encoder) -> Tuned:
+    def _tune(self, rows: Rows, roles: Roles, classes: int = 0) -> tuple[Tuned, TuningRows]:
         tuner = self._tuner()
         rng = check_random_state(self.random_state)
-        return tuner.fit(rows, self._sample_size(tuner.landmarks), encode, rng)
+        data = prepare_rows(rows, roles, classes, self._sample_size(tuner.landmarks), rng)
+        return tuner.fit(data, rng), data
 
     def _keep(self, tuned: Tuned) -> None:
+        """A column's width is that of its number, or else the least among its features."""
+        features = tuned.record.features
         self.alpha_ = tuned.alpha
-        self.sigma_ = tuned.widths
+        self.sigma_ = np.full(self.n_features_in_, np.inf)
+        np.minimum.at(self.sigma_, features.sources, tuned.widths)
+        self.sigma_[features.numbers] = tuned.widths[: len(features.numbers)]
         self._finish(tuned.record, tuned.report)
+
+
+def _check_schema(state: State) -> None:
+    state.fields("_schema")
+    kinds, formats, levels = (
+        state.instance(f"_schema.{name}", list) for name in ("kinds", "formats", "levels")
+    )
+    state.require("_schema", len(kinds) == len(formats) == len(levels) == state.n)
+    state.require("_schema", all(isinstance(kind, str) and kind in KINDS for kind in kinds))
+    state.require("_schema", all(name is None or is_format(name) for name in formats))
+    are_text = (isinstance(each, list) and {*map(type, each)} <= {str} for each in levels)
+    state.require("_schema", all(are_text))

@@ -45,6 +45,9 @@ class Stages:
         if self._outer is not None:
             self._phase = Deadline(self._outer)
 
+    def last_control(self, threads: int) -> Control:
+        return Control(tol=0, max_iter=self.max_iter, threads=threads, watcher=self._phase)
+
     def report(self, n_iter: int, residual: float) -> bool:
         return self._phase is not None and self._phase.report(self._done + n_iter, residual)
 
@@ -52,11 +55,15 @@ class Stages:
         return self._phase is not None and self._phase.has_stopped()
 
     def add_solve(self, solve: Report) -> Report:
-        """Count a solve, and return the report of the whole fit if that is its last."""
         self._done += int(solve.n_iter)
         if not solve.converged and self.has_stopped():
             self._advice = OUT_OF_TIME
+        return solve
+
+    def report_on(self, last_solves: list[Report]) -> Report:
+        """Return the report of the whole fit."""
+        residual = max(solve.residual for solve in last_solves)
         advice = self._advice
-        if advice is None and not solve.converged:
-            advice = f"Its residual is {solve.residual:.1e}. Raise max_iter or tol."
-        return Report(self._done, solve.residual, advice)
+        if advice is None and not all(solve.converged for solve in last_solves):
+            advice = f"Its residual is {residual:.1e}. Raise max_iter or tol."
+        return Report(self._done, residual, advice)

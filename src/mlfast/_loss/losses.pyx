@@ -6,13 +6,15 @@ if that is the slope at z, and positive otherwise (the inequality of Fenchel and
 """
 
 from libc.float cimport DBL_EPSILON
-from libc.math cimport fabs, log
+from libc.math cimport exp, fabs, log, sqrt
 
 from mlfast._data.table cimport active_kernels, dot, padded
 from mlfast._runtime.simd.micro_linear cimport RowTile
 
 # To first order, no probability changes by more than its own size over moves of up to this.
 cdef double LONGEST_MOVE = 0.5
+# A trial step may go anywhere, and the loss must stay finite there.
+cdef double FARTHEST_SCORE = 400
 
 
 cdef class Loss:
@@ -66,6 +68,26 @@ cdef class Squared(Loss):
             rows.values[i] = rows.weights[i] * errors[i]
             rows.curvatures[i] = rows.weights[i]
         totals.loss += dot(rows.values, errors, rows.count) / 2
+
+
+cdef class Tweedie(Loss):
+    """Half the deviance of a mean μ = exp(z), whose variance grows as μ^1.5: 2 (√μ − √y)² / √μ.
+
+    That lies between a count's and an amount's, and allows targets of 0 (Jørgensen 1987).
+    """
+
+    def __reduce__(self):
+        return type(self), ()
+
+    cdef void evaluate(self, const Scores* rows, Totals* totals) noexcept nogil:
+        cdef double root, ratio
+        cdef Py_ssize_t i
+        for i in range(rows.count):
+            root = exp(min(max(rows.values[i], -FARTHEST_SCORE), FARTHEST_SCORE) / 2)
+            ratio = rows.targets[i] / root
+            totals.loss += 2 * rows.weights[i] * (root - sqrt(rows.targets[i])) ** 2 / root
+            rows.values[i] = rows.weights[i] * (root - ratio)
+            rows.curvatures[i] = rows.weights[i] * (root + ratio) / 2
 
 
 cdef class TwoClassLoss(Loss):

@@ -86,8 +86,43 @@ def _name_the_key_types(fitted: Fitted) -> None:
     fitted["_key_types"] = [sorted(names) if names <= {"int", "str"} else [] for names in found]
 
 
+def _make_a_sum_of_one_term(fitted: Fitted) -> None:
+    """In format 2, a self-tuning model was one kernel expansion over columns of numbers."""
+    if "knots_" not in fitted:
+        return
+    knots = fitted.pop("knots_")
+    if not (isinstance(knots, np.ndarray) and knots.ndim == 2 and knots.size):
+        raise ValueError("its knots_ are inconsistent with the rest of the model")
+    n = len(knots)
+    intercept = np.atleast_1d(fitted.pop("intercept_"))
+    theta = np.asarray(fitted.pop("dual_coef_"))
+    none = np.empty(0, np.intp)
+    embedding = knots, fitted.pop("heights_"), fitted.pop("mixing_")
+    term = {
+        "kernel": fitted["kernel_"],
+        "embedding": _named("knots heights mixing", embedding),
+        "theta": theta[:, None] if theta.ndim == 1 else theta,
+        "intercept": intercept,
+        "weight": 1.0,
+        "mean_of_root": None,
+    }
+    levels = _named("columns counts codes", (none, none, np.empty(0)))
+    # A gap takes a knot in the middle of its column's distinct ones.
+    fills = knots[np.arange(n), (knots < knots[:, -1:]).sum(axis=1) // 2]
+    features = np.arange(n), fills, none, none, levels, none, np.empty(0)
+    additive = none, np.empty(0), np.empty(0), np.empty((0, len(intercept)))
+    fitted["_schema"] = _named("kinds formats levels", (["numbers"] * n, [None] * n, [[]] * n))
+    fitted["_terms"] = {
+        "features": _named("numbers fills gaps dates levels lookups entries", features),
+        "additive": _named("features starts ends rises", additive),
+        "terms": [term],
+        "intercept": np.zeros(len(intercept)),
+        "link": {"is_log": False, "low": -np.inf, "high": np.inf},
+    }
+
+
 # The first list leads from format 1 to format 2, and so on.
-STEPS = [[_name_the_fields], [_forget_the_rows, _name_the_key_types]]
+STEPS = [[_name_the_fields], [_forget_the_rows, _name_the_key_types, _make_a_sum_of_one_term]]
 FORMAT_VERSION = len(STEPS) + 1
 
 

@@ -8,7 +8,7 @@ polars' threads, either of which costs more than the reading when other threads 
 No library is imported until one of its objects has been passed.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
@@ -56,6 +56,15 @@ def column_at(frame: Any, j: int, labels: list[Any]) -> Any:
     return frame.column(j) if hasattr(frame, "column_names") else frame[labels[j]]
 
 
+def column_arrays(frame: Any, labels: list[Any]) -> Iterable[Any]:
+    """Return each column. pandas takes ten times as long to wrap one in a series."""
+    if hasattr(frame, "_iter_column_arrays"):
+        return frame._iter_column_arrays()  # type: ignore[no-any-return]
+    if hasattr(frame, "get_columns"):
+        return frame.get_columns()  # type: ignore[no-any-return]
+    return [column_at(frame, j, labels) for j in range(len(labels))]
+
+
 def read_plain_frame(values: Any) -> Numbers | None:
     """Return the values of a frame of plain numbers and flags, and None for anything else."""
     reader = READERS.get(_class_name(type(values)))
@@ -91,7 +100,7 @@ def _pandas_labels(index: Any) -> list[Any]:
 def _read_pandas(frame: Any) -> Numbers | None:
     """Read the blocks in which pandas keeps the columns of each type.
 
-    This is the only use of pandas' private attributes: `_mgr`, and a nullable column's `_data`
+    This uses pandas' private attributes: `_mgr`, and a nullable column's `_data`
     and `_mask`. The public `dtypes` and `to_numpy` take four to five times as long on a small
     frame, and give up the GIL. A pandas that lacks those attributes takes the general way.
     """

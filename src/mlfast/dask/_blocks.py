@@ -28,11 +28,16 @@ from mlfast._validation import (
     check_sample_weight,
     realigned,
 )
+from mlfast._validation.conversion import refuse_sparse
+from mlfast._validation.raw_columns import read_table
+from mlfast._validation.schema import Schema
 from mlfast.dask._graph import SharedSteps, is_frame
 from mlfast.dask._order import Labels, check_block_order, check_order, is_pandas
 
 # Results merged by one task: few enough to hold in memory when each is landmarks by landmarks.
 FAN_IN = 8
+# A sample takes at least this many rows of each block.
+FEWEST_SAMPLED = 20
 
 
 def check_rows(X: Any, name: str = "X") -> Any:
@@ -82,9 +87,13 @@ class Reader(NamedTuple):
     read_y: Callable[[Any, int], NDArray[Any]]  # given y and the number of rows
     finite: bool  # whether to refuse NaN and infinity in X
     n_jobs: int | None
+    schema: Schema | None = None  # of a raw table, which is then read as its matrix of codes
 
     def read(self, X: Any, y: Any, weights: Any, number: int) -> Block:
-        X = check_matrix_or_sparse(X, "X", **IN_PLACE | {"finite": self.finite})
+        if self.schema is None:
+            X = check_matrix_or_sparse(X, "X", **IN_PLACE | {"finite": self.finite})
+        else:
+            X = self.schema.code(read_table(X))
         weights = check_sample_weight(weights, X.shape[0], allow_all_zero=True)
         return Block(X, self.read_y(y, X.shape[0]), weights, thread_count(self.n_jobs), number)
 
@@ -132,6 +141,15 @@ class DaskBlocks:
         summary: Summary = realigned(delayed(_merge_last)(functions, *level).compute())
         self._reader = self._reader._replace(finite=False)  # one pass has seen every value
         return summary
+
+    def sample(self, size: int) -> Any:
+        """Return up to about this many of X's rows as they are, as many from each block."""
+        count = max(size // len(self._X), FEWEST_SAMPLED)
+        pieces = [delayed(_some_rows)(block, count, self.labels) for block in self._X]
+        return delayed(_join)(0, None, *pieces).compute()
+
+    def read_by(self, schema: Schema) -> None:
+        self._reader = self._reader._replace(schema=schema)
 
     def _take(self, columns: str | list[str], name: str) -> _Named:
         names = [columns] if isinstance(columns, str) else columns
@@ -203,8 +221,14 @@ def _cut(pieces: list[Any], starts: Any, start: int, stop: int) -> Any:
     return delayed(_join)(start - starts[first], stop - starts[first], *pieces[first : last + 1])
 
 
-def _join(start: int, stop: int, *pieces: Any) -> Any:
-    present = [piece for piece in pieces if len(piece)]
+def _some_rows(block: Any, count: int, labels: list[Any] | None) -> Any:
+    refuse_sparse(block, "X")
+    rows = np.sort(np.random.default_rng(0).permutation(len(block))[:count])
+    return block[rows] if labels is None else block.iloc[rows][labels]
+
+
+def _join(start: int, stop: int | None, *pieces: Any) -> Any:
+    present = [piece for piece in pieces if len(piece)] or pieces[:1]
     if is_pandas(present[0]):
         return pd.concat(present).iloc[start:stop]
     module: Any = np.ma if any(map(np.ma.isMaskedArray, present)) else np

@@ -10,8 +10,9 @@ from sklearn.utils import get_tags
 
 from mlfast._data.source import Rows
 from mlfast._estimator.base import Estimator, atomic_fit
-from mlfast._estimator.landmark_parameter import Landmarks
+from mlfast._estimator.self_tuning import SelfTuningModel
 from mlfast._validation import check_vector, read_labels
+from mlfast._validation.raw_columns import read_table
 from mlfast.dask._blocks import DaskBlocks, Reader, names_columns
 from mlfast.dask._classes import encode_classes
 from mlfast.dask._graph import wait_for_scheduler
@@ -26,6 +27,8 @@ Model = TypeVar("Model", bound=Estimator)
 # These check the values of X themselves, in their one pass.
 ONE_PASS = (FeatureScaler, LinearRegression, Ridge, GradientDescentRegressor)
 ON_LANDMARKS = (KernelRidge, KernelLogisticRegression, KernelRegressor, KernelClassifier)
+# The kinds and the levels of a raw table's columns are read from this many rows.
+SCHEMA_ROWS = 100_000
 
 
 def fit(estimator: Model, X: Any, y: Any = None, sample_weight: Any = None) -> Model:
@@ -76,6 +79,8 @@ def fit(estimator: Model, X: Any, y: Any = None, sample_weight: Any = None) -> M
 
 
 def _fit(model: Estimator, X: Any, y: Any, sample_weight: Any) -> None:
+    if isinstance(model, ON_LANDMARKS):
+        _require_landmarks(model)
     if get_tags(model).target_tags.required:
         model._check_y_given(y, single=False)
     elif not names_columns(y, X):
@@ -85,16 +90,18 @@ def _fit(model: Estimator, X: Any, y: Any, sample_weight: Any) -> None:
     if getattr(model, "warm_start", False) and model.__sklearn_is_fitted__():
         model._check_column_labels(blocks.labels)
     model._record_columns(blocks.n_features, blocks.labels)
-    if isinstance(model, ON_LANDMARKS):
-        _require_landmarks(model)
+    roles: list[Any] = []
+    if isinstance(model, SelfTuningModel):
+        schema, *roles = model._learn_schema(read_table(blocks.sample(SCHEMA_ROWS)))
+        blocks.read_by(schema)
     if is_classifier(model):
-        model._fit_rows(*encode_classes(Rows(blocks), model.class_weight))
+        model._fit_rows(*encode_classes(Rows(blocks), model.class_weight), *roles)
     else:
-        model._fit_rows(Rows(blocks))
+        model._fit_rows(Rows(blocks), *roles)
 
 
 def _require_landmarks(model: Estimator) -> None:
-    if Landmarks.decode(model.landmarks, model.n_features_in_, model._column_labels).is_exact:
+    if isinstance(model.landmarks, str):
         raise ValueError(
             f"{type(model).__name__} on Dask needs landmarks= a count or an array of points, "
             f"not {model.landmarks!r}: an exact model keeps every row."

@@ -96,7 +96,7 @@ def _look_up(graph: Graph, column: Column, levels: NDArray[Any], entries: NDArra
     else:
         values = _as_numbers(levels)
         _require_distinct([str(value) for value in values])
-        position = _find_number(graph, values, x)
+        position = find_number(graph, values, x)
         examples = [None if level is None else float(level) for level in levels]
         unseen = 2 * np.nanmax(np.abs(values), initial=0) + 1
     column.note_levels([*examples, unseen] if len(entries) > len(levels) else examples)
@@ -121,7 +121,7 @@ def _require_distinct(keys: list[str]) -> None:
         raise TypeError(f"two of its levels would both be sent as {names[counts.argmax()]!r}.")
 
 
-def _find_number(graph: Graph, levels: NDArray[np.float64], x: str) -> str:
+def find_number(graph: Graph, levels: NDArray[np.float64], x: str) -> str:
     """Return each value's position among the levels, or their number if it is not one."""
     order = np.argsort(levels)  # NaN comes last
     unseen = len(levels)

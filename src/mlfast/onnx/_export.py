@@ -11,6 +11,7 @@ from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from mlfast._data.types import is_sparse
+from mlfast._estimator.self_tuning import SelfTuningModel
 from mlfast._validation import check_same_columns
 from mlfast.onnx._check import Check, RuntimeFailure, trial_rows
 from mlfast.onnx._graph import DOUBLE, SINGLE, TEXT, Graph
@@ -127,6 +128,8 @@ def _takes_text(model: Any) -> bool:
         return any(_takes_text(step) for _, step in model.steps)
     if isinstance(model, ColumnTransformer):
         return any(_takes_text(step) for _, step, _ in model.transformers_)
+    if isinstance(model, SelfTuningModel):
+        return any(kind in ("text", "dates") for kind in model._schema["kinds"])
     learned = [*getattr(model, "categories_", []), getattr(model, "statistics_", [])]
     return any(isinstance(value, str) for values in learned for value in values)
 

@@ -19,8 +19,9 @@ from mlfast.landmarks import LandmarkFeatures
 from mlfast.onnx._graph import DOUBLE, INTEGER, TEXT, Answers, Graph, Tensor
 from mlfast.onnx._kernels import block_rows, kernel_matrix
 from mlfast.onnx._scores import scores_of
+from mlfast.onnx._terms import mean_of
 from mlfast.scaler import FeatureScaler
-from mlfast.self_tuning import KernelClassifier
+from mlfast.self_tuning import KernelClassifier, KernelRegressor
 from mlfast.svm import SVR, OneClassSVM
 
 # A class that wins a tie has the larger probability too, by a rounding, and ensembles read that.
@@ -88,6 +89,12 @@ def _similarities(model: LandmarkFeatures, graph: Graph, x: Tensor) -> Answers:
 def _regress(model: Regressor, graph: Graph, x: Tensor) -> Answers:
     record = model._record()
     return _quantities(graph, scores_of(record, graph, x), record.shape)
+
+
+@answers_of.register
+def _regress_with_link(model: KernelRegressor, graph: Graph, x: Tensor) -> Answers:
+    record = model._record()
+    return _quantities(graph, mean_of(graph, record.link, scores_of(record, graph, x)), ())
 
 
 @answers_of.register

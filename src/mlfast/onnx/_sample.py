@@ -11,6 +11,7 @@ from mlfast._data.types import is_sparse
 from mlfast._validation import as_array, column_labels
 from mlfast._validation.conversion import as_floats
 from mlfast._validation.frames import column_at
+from mlfast._validation.raw_columns import read_table
 from mlfast.onnx._graph import DOUBLE, SINGLE, TEXT
 from mlfast.onnx._table import Input
 
@@ -63,7 +64,10 @@ class Sample:
         feed = {}
         for each, values in zip(self.inputs, self._split(rows), strict=True):
             if each.dtype == TEXT:
-                feed[each.name] = np.array([*map(str, values.flat)], TEXT).reshape(-1, 1)
+                texts = [
+                    str(v) if each.spells_gaps or not _is_gap(v) else "nan" for v in values.flat
+                ]
+                feed[each.name] = np.array(texts, TEXT).reshape(-1, 1)
             else:
                 feed[each.name] = _as_numbers(values).astype(each.dtype)
         return feed
@@ -107,13 +111,23 @@ class Sample:
         """Return a matrix for each input."""
         if self.labels is not None:
             columns = (column_at(rows, j, self.labels) for j in range(self.width))
-            return [as_array(column, "X")[:, None] for column in columns]
-        array = rows.toarray() if is_sparse(rows) else rows
-        return np.split(array, len(self.inputs), axis=1)
+            parts = [as_array(column, "X")[:, None] for column in columns]
+        else:
+            parts = np.split(rows.toarray() if is_sparse(rows) else rows, len(self.inputs), axis=1)
+        return [
+            read_table(part, allow_empty=True).columns()[0].values[:, None]
+            if each.is_date
+            else part
+            for each, part in zip(self.inputs, parts, strict=True)
+        ]
 
     def _join(self, columns: list[NDArray[Any]]) -> Any:
         """Return the columns in the sample's kind of container."""
         kind = type(self.rows)
+        for j, each in enumerate(self.inputs):
+            if each.is_date:
+                dates = (columns[j] * 1e6).round().astype("datetime64[us]")
+                columns[j] = dates if self.labels else dates.astype(TEXT)
         if self.labels is None:
             array = np.column_stack(columns)
             return kind(array) if is_sparse(self.rows) else array

@@ -17,11 +17,14 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import FeatureUnion, Pipeline
 
 from mlfast._estimator.constant import ConstantClassifier
+from mlfast._estimator.self_tuning import SelfTuningModel
+from mlfast._validation.schema import Schema
 from mlfast.grouped import GroupedModel
 from mlfast.onnx import _encoders, _foreign, _imputer, _jumps, _models
 from mlfast.onnx._graph import Answers, Graph, Tensor
 from mlfast.onnx._preprocessing import TRANSFORMERS
 from mlfast.onnx._table import Column, Table, columns_of, float_type, joined, numbers
+from mlfast.onnx._terms import codes_of
 from mlfast.onnx._wrappers import MISCONVERTED, WRAPPERS
 
 # These take text as well as numbers.
@@ -140,6 +143,9 @@ class Converter:
             raise TypeError("a GroupedModel is many models. Export each group's model[key].")
         if isinstance(model, ConstantClassifier):  # it takes text too
             return _models.answers_of(model, self.graph, table[0].tensor)
+        if isinstance(model, SelfTuningModel):
+            codes = codes_of(self.graph, Schema(**model._schema), model._record(), table)
+            return _models.answers_of(model, self.graph, codes)
         if _is_mlfast(model) or type(model) in LINEAR_MODELS:
             write = _models.answers_of if _is_mlfast(model) else _models.scikit_learn_answers
             return write(model, self.graph, Tensor(numbers(self.graph, table), (len(table),)))

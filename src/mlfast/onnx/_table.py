@@ -21,11 +21,15 @@ class Input(Tensor):
     blank : whether the sample had only gaps here, so that a step may yet find it to be text
     levels : the values that an encoder takes, by column
     gaps : the value that an imputer fills, by column
+    is_date : whether it takes dates, as seconds since 1970
+    spells_gaps : whether a gap in its text is sent as Python prints it, and not always as "nan"
     """
 
     blank: bool = False
     levels: dict[int, list[Any]] = field(default_factory=dict)
     gaps: dict[int, Any] = field(default_factory=dict)
+    is_date: bool = False
+    spells_gaps: bool = True
 
 
 class Column(NamedTuple):
@@ -48,6 +52,18 @@ class Column(NamedTuple):
         blank = isinstance(self.tensor, Input) and self.tensor.blank
         if blank and any(isinstance(value, str) for value in values):
             self.tensor.dtype = TEXT
+
+    def expect_text(self) -> None:
+        self.expect(["text"])
+        if isinstance(self.tensor, Input):
+            self.tensor.spells_gaps = False
+
+    def expect_dates(self, examples: Any) -> None:
+        if not isinstance(self.tensor, Input):
+            raise TypeError("its dates must come straight from the input.")
+        self.tensor.dtype = DOUBLE
+        self.tensor.is_date = True
+        self.note_levels([*examples])
 
     def note_levels(self, levels: list[Any]) -> None:
         origin = self.source or self

@@ -232,6 +232,8 @@ def _centres(model: Any) -> list[tuple[str, NDArray[Any]]]:
         for name in ("landmarks", "support vectors"):
             centres = getattr(step, name.replace(" ", "_") + "_", None)
             if centres is not None:
+                if centres.shape[1] != step.n_features_in_:  # they are features of a raw table
+                    return []
                 for transformer in reversed(earlier):
                     centres = transformer.inverse_transform(centres)
                 return [(name, np.asarray(centres))]

@@ -21,6 +21,7 @@ from mlfast._estimator.grouping.outputs import SharedOutputs, output_width, tran
 from mlfast._estimator.grouping.parameters import changed_parameters
 from mlfast._estimator.kernel_parameters import match_columns
 from mlfast._estimator.linear_model import LinearScores
+from mlfast._estimator.self_tuning import SelfTuningModel
 from mlfast._model.linear import LinearFunction
 from mlfast._model.state import State
 from mlfast._runtime.threads import thread_count
@@ -125,7 +126,7 @@ class GroupedEstimator(Transformer):
                 stage_rows = replace(stage_rows, X=scaled)
         self._stages = stages
         if self.fallback_ is not None:
-            whole = without_names(copy.deepcopy(self.fallback_))
+            whole = self._for_features(copy.deepcopy(self.fallback_))
             self.fallback_ = fit_model(whole, method, rows.X, rows.y, rows.weights)
             self._name_columns(self.fallback_)
         return self
@@ -175,13 +176,21 @@ class GroupedEstimator(Transformer):
         return keys, codes, columns
 
     def _features(self, table: Any, allow_empty: bool) -> Any:
-        """Return X without the keys: as floats, unless another library's step is to read it."""
+        """Return X without the keys: as floats, unless the first step is to read it as it is."""
         features = without_columns(table, self._places)
-        if isinstance(self._steps(self._template)[0], Estimator):
+        if self._takes_floats():
             return check_matrix(features, "X", allow_empty=allow_empty, **IN_PLACE)
         if not (allow_empty or table.shape[0]):
             raise ValueError("X has no rows.")
         return features
+
+    def _takes_floats(self) -> bool:
+        first = self._steps(self._template)[0]
+        return isinstance(first, Estimator) and not isinstance(first, SelfTuningModel)
+
+    def _for_features(self, model: Any) -> Any:
+        """Return a model that expects no names if `_features` gives none."""
+        return without_names(model) if self._takes_floats() else model
 
     def _targets(self, y: Any, count: int) -> Any:
         final = final_step(self._template)
@@ -210,7 +219,7 @@ class GroupedEstimator(Transformer):
 
     def _fits(self, threads: int = 1, table: Any = None) -> list[GroupFits]:
         steps = self._steps(self._template)
-        labels = self._feature_labels(table) if isinstance(steps[0], Estimator) else None
+        labels = self._feature_labels(table) if self._takes_floats() else None
         return [
             GroupFits(step, self._batches.get(type(step)), stored, self.keys_, labels, threads)
             for step, stored in zip(steps, self._stages, strict=True)
@@ -235,7 +244,7 @@ class GroupedEstimator(Transformer):
             )
         seen, others = np.flatnonzero(rows.codes >= 0), np.flatnonzero(rows.codes < 0)
         parts = [self._apply_steps(rows.take(seen), method, call, table)] if len(seen) else []
-        fallback = without_names(self.fallback_)
+        fallback = self._for_features(self.fallback_)
         together = np.concatenate([*parts, call(fallback, take(rows.X, others))])
         out = np.empty_like(together)
         out[np.concatenate([seen, others])] = together

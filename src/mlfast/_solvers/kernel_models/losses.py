@@ -69,7 +69,24 @@ class LogisticLoss(NamedTuple):
         return positions.take(codes)[:, None], weights * self.factors.take(codes)
 
 
-Loss: TypeAlias = SquaredLoss | LogisticLoss
+class TweedieLoss(NamedTuple):
+    """The deviance of the mean exp(z), for the targets y / scale, whose own mean is 1."""
+
+    scale: float
+    weight: float
+
+    @property
+    def function(self) -> losses.Loss:
+        return losses.Tweedie()
+
+    def start(self) -> Doubles:
+        return np.zeros(1)
+
+    def prepare(self, y: Doubles, weights: Doubles) -> tuple[Doubles, Doubles]:
+        return (y / self.scale)[:, None], weights
+
+
+Loss: TypeAlias = SquaredLoss | LogisticLoss | TweedieLoss
 
 
 def evaluate(

@@ -20,7 +20,7 @@ from mlfast._linalg.hypothesis import hypothesis
 from mlfast._linalg.pseudoinverse import Pseudoinverse, rounding_floor
 from mlfast._solvers.glm.classifiers import Objective
 from mlfast._solvers.glm.smooth import fit_smooth
-from mlfast._solvers.kernel_models.losses import Loss, SquaredLoss, evaluate
+from mlfast._solvers.kernel_models.losses import LogisticLoss, Loss, SquaredLoss, evaluate
 from mlfast._solvers.kernel_models.solution import KernelSolution, SingularError, SolverSettings
 from mlfast._solvers.least_squares.direct import LeastSquares, solve_rows
 
@@ -75,6 +75,7 @@ def _solve_slopes(
             raise SingularError
         n_iter, residual = 1, 0.0
     else:
+        assert isinstance(loss, LogisticLoss)
         coef, intercept, n_iter, residual, converged, *_ = fit_smooth(
             Rows(Block(X, targets[:, 0], weights, threads)),
             loss.function,

@@ -60,7 +60,7 @@ class SketchPlan(NamedTuple):
 
 def gradient_sums(batch: Block, model: Model) -> Sums:
     """Return the loss, its gradient in θ with the intercept's as a last row, and the rows."""
-    X, y, _, threads, _ = batch
+    X, y, threads = batch.X, batch.y, batch.threads
     targets, weights = model.loss.prepare(y, batch.all_weights())
     operator = model.operator(model.landmarks, threads)
     unit = weights.max() or 1
@@ -79,7 +79,7 @@ def hessian_sums(batch: Block, model: Model, plan: SketchPlan) -> Sums:
     Adding each few rows into one, with random signs, keeps the expected sum. Unlike a subsample, it
     misses no rare row. With several classes, the curvature is the diagonal of diag(p) - p pᵀ.
     """
-    X, y, _, threads, _ = batch
+    X, y, threads = batch.X, batch.y, batch.threads
     targets, weights = model.loss.prepare(y, batch.all_weights())
     operator = model.operator(model.landmarks, threads)
     unit = weights.max() or 1

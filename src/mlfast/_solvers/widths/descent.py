@@ -32,6 +32,9 @@ FIRST_ALPHA = 0.05
 SMALLEST_ALPHA = 1e-6
 # Beyond this many columns, mixing them costs more than all the rest, and mostly fits noise.
 MIXED_FEATURES = 100
+# From long widths, a wave looks like noise. So widths that are shorter by each power of this are
+# tried too, and one is the start if its error is below this share of theirs and of a constant's.
+SHORTER, CLEARLY_BETTER = 3.0, 0.7
 
 
 class Parameters(NamedTuple, Generic[Part]):
@@ -47,7 +50,7 @@ class Parameters(NamedTuple, Generic[Part]):
 
 # Each part's step, as a multiple of RATE, and the strength of its prior, log cosh.
 RATES = Parameters(alpha=1.5, scale=1.0, columns=1.0, segments=0.5, linearity=0.5, mixing=0.3)
-PRIORS = Parameters(alpha=0.1, scale=0.1, columns=1.5, segments=25.0, linearity=2.0, mixing=200.0)
+PRIORS = Parameters(alpha=0.1, scale=0.1, columns=1.5, segments=8.0, linearity=2.0, mixing=200.0)
 
 
 class Descent:
@@ -78,8 +81,10 @@ class Descent:
         self._priors = np.repeat(PRIORS, sizes)
         self.vector, self._momentum, self._squares = np.zeros((3, sum(sizes)))
         # At first, two rows lie about one width apart.
-        spreads = segments.spreads(segments.masses * np.exp(segments.gaps / 2))
-        self._masses = segments.masses / ((spreads**kind.power).sum() ** (1 / kind.power) or 1)
+        masses = segments.masses * table.emphasis[:, None]
+        spreads = segments.spreads(masses * np.exp(segments.gaps / 2))
+        self._masses = masses / ((spreads**kind.power).sum() ** (1 / kind.power) or 1)
+        self._shortening = 0.0  # the logarithm of the factor by which the start has moved
         self._queue: list[Indices] = []
         self.error = 1.0  # the recent mean squared error
 
@@ -92,6 +97,7 @@ class Descent:
         logs = (
             parts.scale + parts.columns + parts.segments + (parts.linearity + 0.5) * segments.gaps
         )
+        logs += self._shortening
         mixing = parts.mixing + np.eye(len(parts.mixing)) if parts.mixing.size else None
         return Embedding(segments.knots, segments.heights(self._masses * np.exp(logs)), mixing)
 
@@ -100,6 +106,22 @@ class Descent:
         other = copy.copy(self)
         other.kernel, other._rng = kind.of_unit_width(), copy.deepcopy(self._rng)
         return other
+
+    @property
+    def rows(self) -> int:
+        return len(self._row_sets[-1])
+
+    def rewind(self, rows: Indices, steps: int) -> None:
+        """Let the last steps be taken again, on other rows."""
+        self._row_sets = self.table.neighbours.row_sets(rows)
+        self._queue = []
+        self.taken -= steps
+
+    def vector_for(self, other: Descent) -> Doubles:
+        """Return the vector that gives this embedding in a descent with another start."""
+        vector = self.vector.copy()
+        self._parts(vector).scale[:] += self._shortening - other._shortening
+        return vector
 
     def cut(self) -> list[Indices]:
         """Return some blocks of rows that are near under the present widths."""
@@ -133,6 +155,8 @@ class Descent:
     def advance(self, until: int, threads: int, stop: Callable[[int, float], bool]) -> None:
         """Step until that many are taken, or until `stop(taken, root mean squared error)`."""
         while self.taken < min(until, self.steps):
+            if not self.taken:
+                self._choose_start(threads)
             self._queue = self._queue or self.cut()
             # Steps of equal size, so that none is left with a block or two.
             count = len(self._queue) // -(-len(self._queue) // STEP_BLOCKS)
@@ -140,6 +164,22 @@ class Descent:
             self._move(self.gradient(blocks, threads))
             if stop(self.taken, math.sqrt(self.error)):
                 return
+
+    def _choose_start(self, threads: int) -> None:
+        """Try shorter widths, for as long as rows would still have neighbours within one."""
+        features = int(self.table.segments.masses.any(axis=1).sum())
+        tries = int(math.log(self.rows) / max(features, 1) / math.log(SHORTER))
+        if not tries:
+            return
+        blocks = self.cut()[:STEP_BLOCKS]
+        errors = []
+        for power in range(tries + 1):
+            self._shortening = power * math.log(SHORTER)
+            with self._objective(blocks, self.embedding(), threads) as objective:
+                errors.append(objective.error)
+        best = int(np.argmin(errors))
+        is_better = errors[best] < CLEARLY_BETTER * min(errors[0], 1)
+        self._shortening = best * math.log(SHORTER) * is_better
 
     def _move(self, gradient: Doubles) -> None:
         """Take Adam's step. Arrays are replaced, never changed, as descents may share them."""
@@ -163,8 +203,7 @@ class Descent:
     def _objective(
         self, blocks: Sequence[Indices], at: Embedding, threads: int
     ) -> Iterator[Objective]:
-        count = len(self._row_sets[-1])
         with self.table.workspace() as workspace:
             yield Objective(
-                self.table, workspace, count, blocks, self.kernel, at, self.alpha, threads
+                self.table, workspace, self.rows, blocks, self.kernel, at, self.alpha, threads
             )

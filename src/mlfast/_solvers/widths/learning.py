@@ -1,4 +1,4 @@
-"""Choose a kernel and learn its embedding and penalty, while some rows are kept out of it.
+"""Learn kernels' embeddings and penalties, while some rows are kept out of it.
 
 Those rows show honestly how large the errors will be. A small table has too few to spare, so it is
 learned several times, each without another fold, and the parameters are averaged.
@@ -24,11 +24,12 @@ from mlfast._solvers.widths.objective import Table
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-FOLDS = 5
-# This many held-out rows fix a 90% interval's coverage to about 1.5%.
-AMPLE_HELD_OUT = 400
-# The shares of the steps at which the smoothness branches, and at which one kernel is chosen.
+# The shares of the steps at which the smoothness branches, and at which one is chosen.
 BRANCH, CHOICE = 1 / 3, 1 / 2
+# A smoother kernel overshoots on unusual rows. It must lower the error by this share to be chosen.
+SMOOTHER_GAIN = 0.08
+# With one fold, the last of the steps are taken again, this time with the held-out rows.
+FINISHING_SHARE = 0.35
 # A descent's workspace takes about 32 KB a feature. With more than this, they share one in turn.
 MANY_FEATURES = 500
 
@@ -37,12 +38,17 @@ class Learned(NamedTuple):
     kernel: RadialKernel
     embedding: Embedding
     alpha: float
+    error: float  # the mean squared error, as a share of the targets' variance
+
+
+class LearnedTerm(NamedTuple):
+    final: Learned
+    widths: Doubles
+    by_fold: list[Learned]  # from each set of training rows
 
 
 class Learning(NamedTuple):
-    final: Learned
-    widths: Doubles
-    folds: list[tuple[Indices, Learned]]  # held-out rows, and what was learned without them
+    terms: list[LearnedTerm]
     n_iter: int  # the steps of all descents
     finished: bool
 
@@ -79,52 +85,65 @@ class _Runner:
 
 def learn(
     table: Table,
-    strata: Indices,
+    training_sets: list[Indices],
     kind: type[RadialKernel] | None,
     steps: int,
     control: Control,
     rng: np.random.Generator,
 ) -> Learning:
-    """Learn from two or more shuffled rows. Each fold has its share of each of the `strata`.
+    """Learn a kernel of this kind. With none, learn the Laplacian and a Euclidean one.
 
-    A copy goes where its original does.
+    After a stop, only the first training sets may have been learned from.
     """
     runner = _Runner(steps, control, table.features)
-    distinct = np.unique(table.originals)
-    order, count = distinct[strata[distinct].argsort(kind="stable")], len(distinct)
-    held = [
-        np.isin(table.originals, order[fold::FOLDS])
-        for fold in range(min(FOLDS, count, -(-AMPLE_HELD_OUT * FOLDS // count)))
+    first, *others = training_sets
+
+    def lead(descent: Descent) -> Descent:
+        if kind is None and descent.kernel.power == 2:
+            descent = _choose_smoothness(descent, runner)
+        return runner.advance(descent, 1)
+
+    kinds = [kind] if kind else [Laplacian, Matern32]
+    leaders = runner.each(lead, [Descent(table, first, each, steps, rng) for each in kinds])
+    folds = [leaders]
+    for rows in [] if runner.stopped else others:
+        folds.append([Descent(table, rows, type(each.kernel), steps, rng) for each in leaders])
+    runner.each(partial(runner.advance, share=1), [each for fold in folds[1:] for each in fold])
+    folds[1:] = [fold for fold in folds[1:] if all(each.taken == steps for each in fold)]
+    by_fold = [[*map(_outcome, descents)] for descents in zip(*folds, strict=True)]
+    finals = [_averaged(descents) for descents in zip(*folds, strict=True)]
+    if not (others or runner.stopped):
+        for descent in finals:
+            descent.rewind(np.arange(len(table.weights)), int(FINISHING_SHARE * steps))
+        runner.each(partial(runner.advance, share=1), finals)
+    terms = [
+        LearnedTerm(final, table.segments.widths(final.embedding), own)
+        for final, own in zip(map(_outcome, finals), by_fold, strict=True)
     ]
-    first, *others = (np.flatnonzero(~is_held) for is_held in held)
-    leader = Descent(table, first, kind, steps, rng) if kind else _race(table, first, runner, rng)
-    descents = [leader, *(Descent(table, rows, type(leader.kernel), steps, rng) for rows in others)]
-    runner.each(partial(runner.advance, share=1), descents)
-    # After a stop, the later descents have hardly begun.
-    del descents[1 + sum(descent.taken == steps for descent in descents) :]
-    folds = [(np.flatnonzero(held[fold]), _outcome(each)) for fold, each in enumerate(descents)]
-    leader.vector = np.mean([each.vector for each in descents], axis=0)
-    final = _outcome(leader)
-    widths = table.segments.widths(final.embedding)
-    return Learning(final, widths, folds, runner.n_iter, not runner.stopped)
+    return Learning(terms, runner.n_iter, not runner.stopped)
 
 
-def _race(table: Table, rows: Indices, runner: _Runner, rng: np.random.Generator) -> Descent:
-    """Start every kernel, and return the descent that leads. Euclidean ones start as one."""
+def _choose_smoothness(trunk: Descent, runner: _Runner) -> Descent:
+    """The Euclidean kernels start as one. Return the branch that leads half way."""
+    runner.advance(trunk, BRANCH)
+    if runner.stopped:
+        return trunk
+    branches = [trunk.with_kernel(kind) for kind in (Matern12, Matern32, Matern52, Gaussian)]
+    runner.each(partial(runner.advance, share=CHOICE), branches)
+    blocks = branches[0].cut()
+    losses = runner.each(lambda branch: branch.loss(blocks, runner.control.threads), branches)
+    best = int(np.argmin(losses))
+    gain = (losses[0] - losses[best]) / (trunk.rows / 2)
+    return branches[best if gain > SMOOTHER_GAIN else 0]
 
-    def start(trunk: Descent) -> list[Descent]:
-        branches = [trunk]
-        if trunk.kernel.power == 2:
-            runner.advance(trunk, BRANCH)
-            branches = [trunk.with_kernel(k) for k in (Matern12, Matern32, Matern52, Gaussian)]
-        return runner.each(partial(runner.advance, share=CHOICE), branches)
 
-    trunks = [Descent(table, rows, kind, runner.steps, rng) for kind in (Matern32, Laplacian)]
-    descents = [descent for branches in runner.each(start, trunks) for descent in branches]
-    blocks = descents[0].cut()
-    losses = runner.each(lambda descent: descent.loss(blocks, runner.control.threads), descents)
-    return descents[int(np.argmin(losses))]
+def _averaged(descents: Sequence[Descent]) -> Descent:
+    leader = descents[0]
+    vectors = [each.vector_for(leader) for each in descents]
+    leader.vector = np.mean(vectors, axis=0)
+    leader.error = float(np.mean([each.error for each in descents]))
+    return leader
 
 
 def _outcome(descent: Descent) -> Learned:
-    return Learned(descent.kernel, descent.embedding(), descent.alpha)
+    return Learned(descent.kernel, descent.embedding(), descent.alpha, descent.error)

@@ -21,7 +21,6 @@ from mlfast._data.types import Doubles, Indices
 from mlfast._kernel.formula import RadialKernel
 from mlfast._runtime.pool import parallel_map
 from mlfast._solvers.widths.block import Block
-from mlfast._solvers.widths.copies import originals
 from mlfast._solvers.widths.embedding import Embedding, Segments
 from mlfast._solvers.widths.neighbours import BLOCK_ROWS, Neighbours
 
@@ -33,16 +32,21 @@ NO_ERROR = 1e-12
 
 
 class Table:
-    """The rows to learn from. The targets are centred, and the weights have a mean of about 1."""
+    """The rows to learn from. The targets are centred, and the weights have a mean of about 1.
 
-    def __init__(self, X: Doubles, targets: Doubles, weights: Doubles) -> None:
+    A feature's first width is divided by its `emphasis`.
+    """
+
+    def __init__(
+        self, X: Doubles, targets: Doubles, weights: Doubles, originals: Indices, emphasis: Doubles
+    ) -> None:
+        self.emphasis = emphasis
         self.weights = weights
-        self.originals = originals(X, targets)
         self.features = X.shape[1]
         self.segments = Segments(X)
         self.neighbours = Neighbours(X)
         # How far each counts as a row. A copy or a light row would pass for a lack of noise.
-        self.shares = np.minimum(weights, 1) / np.bincount(self.originals)[self.originals]
+        self.shares = np.minimum(weights, 1) / np.bincount(originals)[originals]
         self._columns = self.segments.places(X), np.ascontiguousarray(targets), weights
         self._spare: list[list[Block]] = []
 

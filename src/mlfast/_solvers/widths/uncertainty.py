@@ -6,6 +6,7 @@ The amplitude and the quantiles come from errors on held-out rows, each over its
 
 from __future__ import annotations
 
+import math
 from statistics import NormalDist
 
 import numpy as np
@@ -47,9 +48,12 @@ class Process:
 
 
 class Errors:
-    """The sizes of held-out errors, each over its spread."""
+    """The sizes of held-out errors, each over its spread. With none, nothing bounds an error."""
 
     def __init__(self, sizes: Doubles, weights: Doubles) -> None:
+        if not len(sizes):
+            self.typical = math.inf
+            return
         order, shares = sizes.argsort(), weights / weights.sum()
         self._sizes, largest = sizes[order], float(sizes.max()) or 1.0
         self.typical = largest * float(np.sqrt((shares * (sizes / largest) ** 2).sum()))
@@ -58,6 +62,8 @@ class Errors:
 
     def bound(self, coverage: float) -> float:
         """Return the size that this share of new errors stay within."""
+        if self.typical == math.inf:
+            return math.inf
         if coverage <= self._levels[-1]:
             return float(np.interp(coverage, np.r_[0, self._levels], np.r_[0, self._sizes]))
         # Beyond the evidence, the tail is taken to be normal.

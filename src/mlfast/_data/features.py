@@ -1,0 +1,103 @@
+"""The features of a raw table, from its matrix of codes: finite numbers with no gaps."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mlfast._data.types import Doubles, Indices
+
+DAY = 86400.0
+DATE_PARTS = 3
+# From 1 March 1968 to 1970, in a leap year's cycle, and from 1 January to 1 March.
+DAYS_SINCE_LEAP, CYCLE_DAYS, DAYS_TO_MARCH = 671.0, 1461.0, 59.0
+# 1970 began on a Thursday.
+FIRST_WEEKDAY = 3.0
+
+
+class Levels(NamedTuple):
+    """The codes that some columns had in the fit, in one ascending run for each. A gap is infinite.
+
+    Each column has a slot for each of its levels, and then one for any unseen level.
+    """
+
+    columns: Indices
+    counts: Indices
+    codes: Doubles
+
+    @classmethod
+    def of(cls, X: Doubles, columns: Indices) -> Levels:
+        runs = [np.unique(np.nan_to_num(X[:, j], nan=np.inf)) for j in columns]
+        return cls(columns, np.array([*map(len, runs)], np.intp), np.concatenate([[], *runs]))
+
+    def slots(self, X: Doubles) -> Indices:
+        """Return each cell's slot in its column. Complex numbers sort as (column, code) does."""
+        if not len(self.columns):
+            return np.empty((len(X), 0), np.intp)
+        numbers = np.arange(len(self.columns))
+        codes = X[:, self.columns]
+        keys = _pairs(numbers.repeat(self.counts), self.codes)
+        wanted = _pairs(numbers, np.where(np.isnan(codes), np.inf, codes))
+        places = np.minimum(keys.searchsorted(wanted), len(keys) - 1)
+        firsts = self.counts.cumsum() - self.counts
+        return np.where(keys[places] == wanted, places - firsts, self.counts)
+
+
+class FeatureMap(NamedTuple):
+    """In order: `numbers` with their gaps filled, flags of `gaps`, parts of `dates`, and lookups.
+
+    Lookup f reads the slots of the column `levels.columns[lookups[f]]`. Its entry for each slot
+    follows those of the lookups before it, in `entries`.
+    """
+
+    numbers: Indices
+    fills: Doubles
+    gaps: Indices
+    dates: Indices  # places among the numbers
+    levels: Levels
+    lookups: Indices
+    entries: Doubles
+
+    @property
+    def sources(self) -> Indices:
+        """The column that each feature comes from."""
+        parts = np.tile(self.numbers[self.dates], DATE_PARTS)
+        return np.concatenate([self.numbers, self.gaps, parts, self.levels.columns[self.lookups]])
+
+    @property
+    def lookup_sizes(self) -> Indices:
+        return self.levels.counts[self.lookups] + 1
+
+    def __call__(self, X: Doubles, folds: Indices | None = None) -> Doubles:
+        """With `folds`, `entries` has a row for each fold, and a row of X reads its own fold's."""
+        numbers = X[:, self.numbers]
+        parts = [np.where(np.isnan(numbers), self.fills, numbers), np.isnan(X[:, self.gaps])]
+        if len(self.dates):
+            parts += date_parts(parts[0][:, self.dates])
+        if len(self.lookups):
+            sizes = self.lookup_sizes
+            places = self.levels.slots(X)[:, self.lookups] + (sizes.cumsum() - sizes)
+            if folds is not None:
+                places += folds[:, None] * self.entries.shape[1]
+            parts.append(self.entries.take(places))
+        features = np.empty((len(X), sum(part.shape[1] for part in parts)))
+        return np.concatenate(parts, axis=1, out=features)
+
+
+def date_parts(seconds: Doubles) -> list[Doubles]:
+    """Return the weekday, the day of the year and the time of day.
+
+    29 February counts as 1 March, so a holiday has one day in every year from 1901 to 2099.
+    """
+    days = np.floor(seconds / DAY)
+    since_march = (days + DAYS_SINCE_LEAP) % CYCLE_DAYS
+    return [(days + FIRST_WEEKDAY) % 7, (since_march + DAYS_TO_MARCH) % 365, seconds - days * DAY]
+
+
+def _pairs(first: Indices, second: Doubles) -> NDArray[np.complex128]:
+    pairs = np.empty(second.shape, complex)
+    pairs.real = first
+    pairs.imag = second
+    return pairs

@@ -1,0 +1,144 @@
+"""Prepare a self-tuning fit's rows: their weights, their folds, a sample, and their features."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from mlfast._data.features import FeatureMap
+from mlfast._data.source import Block, Rows, Sums
+from mlfast._data.types import Doubles, Indices
+from mlfast._estimator.kernel_fits import squared_loss
+from mlfast._estimator.sampling import sample_rows
+from mlfast._model.terms import Link
+from mlfast._solvers.kernel_models.losses import LogisticLoss, TweedieLoss
+from mlfast._solvers.tables.encoding import Encoding, fit_encoding
+from mlfast._solvers.tables.folds import deal_folds, folds_by_place
+from mlfast._solvers.tables.likelihood import Amount, Classes, Likelihood, Quantity, is_skewed
+from mlfast._solvers.widths.copies import originals
+from mlfast._validation.schema import Roles
+
+# Lighter rows than this, against the mean, count as this heavy, so that their noise is finite.
+LIGHTEST = 1e-100
+# A row weighs at most this many times the lightest of the √m / 4 heaviest rows. One that outweighs
+# the rest of the table would leave nothing to learn a kernel from, or to judge it by.
+HEAVIEST = 5.0
+# A mean under the log link is at most this many times the sample's largest target.
+LARGEST_MEAN = 2.0
+
+
+class Part(NamedTuple):
+    """Rows in memory, whose weights have a mean of about 1. A classifier's y holds class codes."""
+
+    features: Doubles
+    y: Doubles
+    weights: Doubles
+    folds: Indices
+
+    def take(self, rows: Indices) -> Part:
+        return Part._make(values[rows] for values in self)
+
+
+class TuningRows(NamedTuple):
+    """`rows` and `sample` hold features that were fitted without each row's fold."""
+
+    rows: Rows
+    table: Part  # all the rows, or the sample of those that are held elsewhere
+    sample: Part  # in random order
+    codes: Doubles  # of the sample
+    originals: Indices  # in the sample
+    encoding: Encoding
+    likelihood: Likelihood
+    link: Link
+
+
+def prepare_rows(
+    rows: Rows, roles: Roles, classes: int, sample_size: int, rng: np.random.Generator
+) -> TuningRows:
+    """Take a matrix of codes, with weights of any size or 0. A regression has no `classes`."""
+    is_remote = rows.in_memory() is None
+    if is_remote:
+        seed = int(rng.integers(2**62))
+        rows = rows.map(partial(_with_folds_by_place, seed)).map(Block.weighted_rows)
+        block = sample_rows(rows, sample_size, seed)
+    else:
+        block = _with_dealt_folds(rows, classes, rng)
+        rows = Rows(block)
+    reweigh = partial(_reweigh, *_weight_limits(block.all_weights()))
+    rows, block = rows.map(reweigh).cached(), reweigh(block)
+    drawn = rng.permutation(len(block.y))[:sample_size]
+    X = np.asarray(block.X)
+    y, folds, weights = block.y[:, 0], block.y[:, 1].astype(np.intp), block.all_weights()
+    likelihood, link = _likelihood(rows.map(_without_folds), y, weights, classes)
+    encoding = fit_encoding(rows, X, roles, likelihood.targets, rng)
+    table = Part(encoding.by_fold(X, folds), y, weights, folds)
+    if is_remote:
+        rows = rows.map(partial(_as_features, encoding.by_fold))
+    else:
+        rows = Rows(block._replace(X=table.features, y=y))
+    sample = table.take(drawn)
+    copies = _originals(X[drawn], sample.y)
+    return TuningRows(rows, table, sample, X[drawn], copies, encoding, likelihood, link)
+
+
+def _originals(X: Doubles, y: Doubles) -> Indices:
+    return originals(np.nan_to_num(X, nan=np.inf), y)
+
+
+def _with_dealt_folds(rows: Rows, classes: int, rng: np.random.Generator) -> Block:
+    block = rows.map(Block.weighted_rows).in_memory()
+    assert block is not None
+    strata = block.y.astype(np.intp) if classes else np.zeros(len(block.y), np.intp)
+    folds = deal_folds(_originals(np.asarray(block.X), block.y), strata, rng)
+    return block._replace(y=np.column_stack([block.y, folds]).astype(float))
+
+
+def _with_folds_by_place(seed: int, block: Block) -> Block:
+    places = (block.number << 40) + block.first_row + np.arange(len(block.y))
+    return block._replace(y=np.column_stack([block.y, folds_by_place(places, seed)]).astype(float))
+
+
+def _without_folds(block: Block) -> Block:
+    return block._replace(y=block.y[:, 0])
+
+
+def _as_features(features: FeatureMap, block: Block) -> Block:
+    F = features(np.asarray(block.X), block.y[:, 1].astype(np.intp))
+    return block._replace(X=F, y=block.y[:, 0])
+
+
+def _weight_limits(weights: Doubles) -> tuple[float, float]:
+    """Return the most that a row may weigh, and the mean weight under that limit."""
+    rank = min(max(int(math.sqrt(len(weights)) / 4), 2), len(weights))
+    most = min(HEAVIEST * float(np.partition(weights, -rank)[-rank]), np.finfo(float).max)
+    largest = min(most, float(weights.max()))
+    return most, float((np.minimum(weights, most) / largest).mean()) * largest
+
+
+def _reweigh(most: float, unit: float, block: Block) -> Block:
+    weights = np.maximum(np.minimum(block.all_weights(), most) / unit, LIGHTEST)
+    return block._replace(weights=weights)
+
+
+def _likelihood(rows: Rows, y: Doubles, weights: Doubles, classes: int) -> tuple[Likelihood, Link]:
+    if classes:
+        (totals,) = rows.sum(_class_totals, classes)
+        return Classes(LogisticLoss(np.ones(classes), totals)), Link()
+    loss = squared_loss(rows, True)
+    if rows.sum(_negatives)[0]:
+        return Quantity(loss), Link()
+    if not is_skewed(y, weights):
+        return Quantity(loss), Link(False, 0.0)
+    high = min(LARGEST_MEAN * float(y.max()), np.finfo(float).max / 2)
+    return Amount(TweedieLoss(float(loss.centre), loss.weight)), Link(True, 0.0, float(high))
+
+
+def _class_totals(batch: Block, classes: int) -> Sums:
+    return (np.bincount(batch.y.astype(np.intp), batch.all_weights(), classes),)
+
+
+def _negatives(batch: Block) -> Sums:
+    return (np.count_nonzero(batch.y < 0),)

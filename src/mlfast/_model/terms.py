@@ -1,0 +1,231 @@
+"""The model of a raw table: an additive term and joint kernel terms, over the table's features."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mlfast._data.features import FeatureMap, Levels
+from mlfast._data.ramps import Ramps
+from mlfast._data.types import Doubles, Matrix
+from mlfast._kernel.formula import RADIAL_KERNELS
+from mlfast._model.expansion import KernelExpansion, Scorer
+from mlfast._model.state import State
+from mlfast._solvers.tables.blend import log_mean_of_root
+from mlfast._solvers.widths.embedding import Embedding
+
+# The features of a batch of rows take at most 32 MB.
+BATCH_VALUES = 1 << 22
+
+
+class JointTerm(NamedTuple):
+    """weight × (θ₀ + Σ θᵢ k(embed(x), embed(lⁱ))), at σ = 1.
+
+    If that sum is for the target's root, `log_mean_of_root` comes before the weight.
+    """
+
+    kernel: str
+    embedding: Embedding
+    theta: Doubles  # a column for each score
+    intercept: Doubles
+    weight: float
+    mean_of_root: Doubles | None = None
+
+    def expansion(self, landmarks: Doubles, threads: int = 1) -> KernelExpansion:
+        """Return the sum, for embedded rows."""
+        kernel = RADIAL_KERNELS[self.kernel].of_unit_width()
+        points = self.embedding(landmarks, threads)
+        return KernelExpansion(kernel, points, self.theta, self.intercept)
+
+    def on_link_scale(self, sums: Doubles) -> Doubles:
+        if self.mean_of_root is not None:
+            sums = log_mean_of_root(self.mean_of_root, sums)
+        return self.weight * sums
+
+
+class Link(NamedTuple):
+    """From a regression's score to its mean, which lies within these bounds."""
+
+    is_log: bool = False
+    low: float = -math.inf
+    high: float = math.inf
+
+    def mean(self, z: Doubles) -> Doubles:
+        if self.is_log:
+            return np.exp(np.minimum(z, math.log(self.high)))
+        return np.maximum(z, self.low)
+
+
+class TermSum(NamedTuple):
+    """z = intercept + the additive term + the joint terms, which share their landmarks.
+
+    The first joint term has the most weight. Rows are given as a matrix of codes.
+    """
+
+    features: FeatureMap
+    additive: Ramps
+    landmarks: Doubles  # as features
+    terms: list[JointTerm]
+    intercept: Doubles
+    link: Link = Link()
+
+    @classmethod
+    def zero(cls, kernel: str) -> TermSum:
+        """Return the model z = 0, whose one feature is the first column."""
+        none = np.empty(0, np.intp)
+        levels = Levels(none, none, np.empty(0))
+        features = FeatureMap(
+            np.zeros(1, np.intp), np.zeros(1), none, none, levels, none, np.empty(0)
+        )
+        embedding = Embedding(np.zeros((1, 2)), np.zeros((1, 2)), None)
+        term = JointTerm(kernel, embedding, np.zeros((1, 1)), np.zeros(1), 1.0)
+        return cls(features, Ramps.none(1), np.zeros((1, 1)), [term], np.zeros(1))
+
+    def scorer(self, threads: int) -> Scorer:
+        """Return what gives z, with a column for each score."""
+        scorers = [term.expansion(self.landmarks, threads).scorer(threads) for term in self.terms]
+        step = BATCH_VALUES // self.landmarks.shape[1] + 1
+
+        def scores(X: Matrix, threads: int) -> Doubles:
+            z = np.empty((X.shape[0], len(self.intercept)))
+            for start in range(0, len(z), step):
+                F = self.features(np.asarray(X[start : start + step]))
+                total = self.additive(F) + self.intercept
+                for term, scorer in zip(self.terms, scorers, strict=True):
+                    total += term.on_link_scale(scorer(term.embedding(F, threads), threads))
+                z[start : start + step] = total
+            return z
+
+        return scores
+
+    def with_scores(self, change: Callable[[Doubles], Doubles], intercept: Doubles) -> TermSum:
+        """Return the sum after a linear change of its scores, which takes a row for each."""
+
+        def changed(columns: Doubles) -> Doubles:
+            return np.ascontiguousarray(change(columns.T).T)
+
+        return self._replace(
+            additive=self.additive._replace(rises=changed(self.additive.rises)),
+            terms=[
+                term._replace(theta=changed(term.theta), intercept=change(term.intercept))
+                for term in self.terms
+            ],
+            intercept=intercept,
+        )
+
+    def importances(self, rows: Doubles, threads: int) -> Doubles:
+        """Return each column's share of the change in z when it is shuffled among these rows.
+
+        Two shuffles are compared, because at a training row itself z has fitted the noise.
+        """
+        scorer = self.scorer(threads)
+        unit = float(np.ptp(scorer(rows, threads) / 2)) or 1.0
+        probes = np.vstack([rows, rows])
+        changes = np.zeros(rows.shape[1])
+        for j in np.unique(self.features.sources):
+            column = rows[:, j]
+            probes[:, j] = np.r_[np.roll(column, 1), np.roll(column, 2)]
+            first, second = np.split(scorer(probes, threads) / unit, 2)
+            changes[j] = ((first - second) ** 2).sum()
+            probes[:, j] = np.r_[column, column]
+        return changes / changes.sum() if changes.any() else np.full(len(changes), 1 / len(changes))
+
+    def state(self) -> dict[str, Any]:
+        """Return all but the landmarks, as plain data."""
+        return {
+            "features": self.features._asdict() | {"levels": self.features.levels._asdict()},
+            "additive": self.additive._asdict(),
+            "terms": [t._asdict() | {"embedding": t.embedding._asdict()} for t in self.terms],
+            "intercept": self.intercept,
+            "link": self.link._asdict(),
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any], landmarks: Doubles) -> TermSum:
+        features = state["features"]
+        return cls(
+            FeatureMap(**features | {"levels": Levels(**features["levels"])}),
+            Ramps(**state["additive"]),
+            landmarks,
+            [JointTerm(**t | {"embedding": Embedding(**t["embedding"])}) for t in state["terms"]],
+            state["intercept"],
+            Link(**state["link"]),
+        )
+
+    @staticmethod
+    def check(state: State, name: str, scores: int) -> str:
+        """Check `landmarks_` and the `state` called `name`. Return the first term's kernel."""
+        state.fields(name)
+        width = _check_features(state, f"{name}.features")
+        count = len(state.array("landmarks_", None, width))
+        state.require("landmarks_", count and width)
+        _check_ramps(state, f"{name}.additive", width, scores)
+        state.array(f"{name}.intercept", scores)
+        state.fields(f"{name}.link")
+        is_log = state.instance(f"{name}.link.is_log", bool)
+        low, high = (state.instance(f"{name}.link.{end}", float) for end in ("low", "high"))
+        state.require(f"{name}.link", low < high and (high > 0 or not is_log))
+        kernels = []
+        for term in state.instance(f"{name}.terms", list):
+            state.unchecked[f"{name}.terms"] = term
+            kernels.append(_check_term(state, f"{name}.terms", width, count, scores))
+        state.require(f"{name}.terms", kernels)
+        return kernels[0]
+
+
+def _check_places(state: State, name: str, end: int) -> Any:
+    places = state.array(name, None, kinds="i")
+    state.require(name, ((places >= 0) & (places < end)).all())
+    return places
+
+
+def _check_features(state: State, name: str) -> int:
+    """Return the number of features."""
+    state.fields(name)
+    state.fields(f"{name}.levels")
+    numbers = _check_places(state, f"{name}.numbers", state.n)
+    columns = _check_places(state, f"{name}.levels.columns", state.n)
+    counts = state.array(f"{name}.levels.counts", len(columns), kinds="i")
+    state.require(name, (counts > 0).all())
+    codes = state.array(f"{name}.levels.codes", sum(counts.tolist()), finite=False)
+    features = FeatureMap(
+        numbers,
+        state.array(f"{name}.fills", len(numbers)),
+        _check_places(state, f"{name}.gaps", state.n),
+        _check_places(state, f"{name}.dates", len(numbers)),
+        Levels(columns, counts, codes),
+        _check_places(state, f"{name}.lookups", len(columns)),
+        state.array(f"{name}.entries", None),
+    )
+    state.require(name, len(features.entries) == features.lookup_sizes.sum())
+    return len(features.sources)
+
+
+def _check_ramps(state: State, name: str, width: int, scores: int) -> None:
+    state.fields(name)
+    count = len(_check_places(state, f"{name}.features", width))
+    starts, ends = state.array(f"{name}.starts", count), state.array(f"{name}.ends", count)
+    state.require(name, (starts / 2 < ends / 2).all())
+    state.array(f"{name}.rises", count, scores)
+
+
+def _check_term(state: State, name: str, width: int, landmarks: int, scores: int) -> str:
+    state.fields(name)
+    state.fields(f"{name}.embedding")
+    kernel: str = state.instance(f"{name}.kernel", str)
+    state.require(name, kernel in RADIAL_KERNELS)
+    knots = state.array(f"{name}.embedding.knots", width, None)
+    state.require(name, knots.shape[1] > 1 and (knots[:, 1:] >= knots[:, :-1]).all())
+    state.array(f"{name}.embedding.heights", *knots.shape)
+    if not state.is_none(f"{name}.embedding.mixing"):
+        state.array(f"{name}.embedding.mixing", width, width)
+    state.array(f"{name}.theta", landmarks, scores)
+    state.array(f"{name}.intercept", scores)
+    state.number(f"{name}.weight")
+    if not state.is_none(f"{name}.mean_of_root"):
+        polynomial = state.array(f"{name}.mean_of_root", 3)
+        state.require(name, polynomial[0] > 0 and polynomial.min() >= 0)
+    return kernel

@@ -1,0 +1,1 @@
+"""What the self-tuning models need beside their kernels: features, an additive term and a blend."""

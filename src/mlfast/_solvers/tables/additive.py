@@ -1,0 +1,222 @@
+"""The additive term: a broken line for each feature, under the target's own likelihood.
+
+Each line is a straight part in the feature's values, one in its ranks, and a random walk. Each part
+has a variance of its own, which MacKay's updates ("Bayesian interpolation", 1992) learn between
+Newton's steps. So a feature that does not matter costs next to nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from mlfast._data.ramps import Ramps
+from mlfast._data.types import Doubles, Indices
+from mlfast._linalg.cholesky import Cholesky
+from mlfast._linalg.dense import add_product, product, substitute
+from mlfast._linalg.vectors import inner
+from mlfast._optim.control import Control
+from mlfast._optim.line_search import Trial, search
+from mlfast._solvers.kernel_models.losses import Evaluation, Loss, evaluate, hessian_diagonal
+from mlfast._solvers.tables.additive_basis import choose_basis
+from mlfast._solvers.tables.encoding import Use
+
+# The term learns from at most this many rows. Its errors are by then small beside its bias.
+MOST_ROWS = 10_000
+STEPS, FINISHING_STEPS = 10, 2
+# A part lives if its effect's z² is above 1 + this. At 1, a third of the useless ones would.
+DOUBT = 1.0
+# A trend goes on for this many interquartile ranges, if the feature has more than a few values.
+REACH, FEW_VALUES = 2.0, 8
+# A tail is long if it goes this many of them beyond its quartile. A normal one reaches about 2.3.
+LONG_TAIL = 3.0
+# A trend's slope and a column's effect are measured on about this many rows.
+EFFECT_ROWS = 512
+# Where nothing is explained, a first width goes as this power of its effect's variance.
+EMPHASIS = 1.0
+# With no less than these, in units of the targets' variance, the system stays definite in float64.
+LEAST_VARIANCE, LEAST_NOISE = 1e-12, 1e-9
+
+
+class Additive(NamedTuple):
+    """A fit, which another may go on from. The last row of `coef` is the intercept."""
+
+    coef: Doubles
+    variances: Doubles
+    dispersion: float
+
+
+class AdditiveProblem:
+    """Rows of features, with targets and weights as `loss.prepare` gives them."""
+
+    def __init__(
+        self,
+        F: Doubles,
+        sources: Indices,
+        uses: Indices,
+        targets: Doubles,
+        weights: Doubles,
+        learned: Doubles,
+        loss: Loss,
+    ) -> None:
+        """`learned` holds the targets as the kernels see them, by which features are screened."""
+        self.F = F[:MOST_ROWS]
+        self.sources, self.uses, self.loss = sources, uses, loss
+        self.targets, self.weights = targets[:MOST_ROWS], weights[:MOST_ROWS]
+        self.start = loss.start()
+        self.basis = choose_basis(self.F, sources, uses, learned[:MOST_ROWS], len(self.start))
+        design = self.basis.ramps.heights(self.F) @ self.basis.mixing
+        self.means = design.mean(axis=0)
+        self.design = np.ones((len(design), design.shape[1] + 1))
+        np.subtract(design, self.means, out=self.design[:, :-1])
+
+    def fit(self, rows: Indices, control: Control, start: Additive | None = None) -> Additive:
+        """Fit those of these rows that the problem has kept."""
+        rows = rows[rows < MOST_ROWS]
+        design, targets, weights = self.design[rows], self.targets[rows], self.weights[rows]
+        groups, threads = self.basis.groups, control.threads
+        count = groups.max(initial=-1) + 1
+        coef = np.zeros((design.shape[1], len(self.start)))
+        coef, variances, dispersion = start or (coef, np.full(count, 0.5 / max(count, 1)), 1.0)
+        steps = FINISHING_STEPS if start else STEPS
+        grams: list[Doubles] = []
+
+        def loss_at(coef: Doubles) -> Evaluation:
+            z = product(design, coef, threads) + self.start
+            return evaluate(self.loss, z, targets, weights, threads)
+
+        point = loss_at(coef)
+        for step in range(steps):
+            if control.has_stopped():
+                break
+            # The intercept is held only enough to stay finite for a class that these rows lack.
+            ridge = np.append(dispersion / variances[groups], 1e-3 * dispersion)[:, None]
+            if not (grams and self.loss.function.is_quadratic):
+                grams = [_gram(design, h, threads) for h in hessian_diagonal(point.curvature).T]
+            gradient = product(design.T, point.gradient, threads) + ridge * coef
+            direction, freedom = _newton_step(grams, ridge[:, 0], gradient, threads)
+            coef, point = _search(loss_at, design, ridge, coef, point, direction, threads)
+            if step < steps - 1:
+                by_group = np.bincount(groups, freedom[:-1], count)
+                squares = np.bincount(groups, np.square(coef[:-1]).sum(axis=1), count)
+                by_group = by_group + DOUBT * np.minimum(by_group, 1) + 1e-12
+                variances = np.maximum(squares / by_group, LEAST_VARIANCE)
+                dispersion = _dispersion(self.loss, point, weights, freedom.sum())
+        return Additive(coef, variances, dispersion)
+
+    def function(self, fit: Additive) -> tuple[Ramps, Doubles]:
+        """Return the ramps and the intercept."""
+        intercept = self.start + fit.coef[-1] - np.einsum("p,pk->k", self.means, fit.coef[:-1])
+        return self.basis.ramps._replace(rises=self.basis.mixing @ fit.coef[:-1]), intercept
+
+    def emphasis(self, fit: Additive) -> Doubles:
+        """Return a factor for each feature's first width: above 1 if its column has an effect.
+
+        They are all about 1 unless the signal is weak, and a kernel could hardly find it alone.
+        """
+        ramps, _ = self.function(fit)
+        heights = ramps.heights(self.F[:EFFECT_ROWS])
+        sources = self.sources[ramps.features]
+        effects = np.zeros(self.sources.max() + 1)
+        for source in np.unique(sources):
+            own = sources == source
+            effects[source] = np.einsum("ir,rk->ik", heights[:, own], ramps.rises[own]).var(0).sum()
+        shares = (effects / np.maximum(np.bincount(self.sources), 1))[self.sources]
+        left, whole = (
+            evaluate(
+                self.loss, product(self.design, coef, 1) + self.start, self.targets, self.weights, 1
+            ).value
+            for coef in (fit.coef, np.zeros_like(fit.coef))
+        )
+        power = EMPHASIS * (left / whole if left < whole else 1) ** 3
+        return np.asarray((shares / (shares.mean() or 1) + 0.1) ** power)
+
+    def trend(self, ramps: Ramps) -> Ramps:
+        """Return ramps that go on from each end of the rows, as far as each line is straight."""
+        trend = Ramps.none(len(self.start))
+        for j in np.unique(ramps.features[self.uses[ramps.features] == Use.TREND]):
+            own = Ramps(*(field[ramps.features == j] for field in ramps))
+            trend = trend.plus(_trend_of(own, np.sort(self.F[:, j])))
+        return trend
+
+
+def _trend_of(line: Ramps, values: Doubles) -> Ramps:
+    """In a long tail, the next value may lie anywhere, and a trend is not to follow it there."""
+    low, first, third, high = values[[0, len(values) // 4, 3 * len(values) // 4, -1]]
+    with np.errstate(over="ignore", invalid="ignore"):
+        reach = REACH * (third - first)
+        starts, ends = np.array([low - reach, high]), np.array([low, high + reach])
+        is_open = np.array([first - low, high - third]) <= LONG_TAIL * (third - first)
+        is_open &= np.isfinite(ends - starts) & (starts / 2 < ends / 2)
+    if not is_open.any() or np.count_nonzero(values[1:] > values[:-1]) < FEW_VALUES:
+        return Ramps.none(line.rises.shape[1])
+    x = values[:: len(values) // EFFECT_ROWS + 1].clip(line.starts[0], line.ends[-1])
+    effect = line._replace(features=np.zeros_like(line.features))(x[:, None])
+    rises = np.tile(_straight_rise((x / 2 - first / 2) / (reach / 2), effect), (is_open.sum(), 1))
+    return Ramps(np.full(len(rises), line.features[0]), starts[is_open], ends[is_open], rises)
+
+
+def _straight_rise(x: Doubles, effect: Doubles) -> Doubles:
+    """Return the slope of each score's effect, times the share of it that a line explains."""
+    x = x - x.mean()
+    effect = effect - effect.mean(axis=0)
+    with np.errstate(all="ignore"):
+        covariance, variance = np.einsum("i,ik->k", x, effect), np.square(x).sum()
+        rise = covariance / variance * (covariance**2 / variance / np.square(effect).sum(axis=0))
+    return np.where(np.isfinite(rise), rise, 0)
+
+
+def _gram(design: Doubles, curvatures: Doubles, threads: int) -> Doubles:
+    gram = np.zeros((design.shape[1],) * 2)
+    add_product(design.T, design, gram, threads, weights=curvatures.copy(), lower=True)
+    return gram
+
+
+def _newton_step(
+    grams: list[Doubles], ridge: Doubles, gradient: Doubles, threads: int
+) -> tuple[Doubles, Doubles]:
+    """Return the step for each score alone, and each coefficient's degrees of freedom."""
+    direction = np.empty_like(gradient)
+    freedom = np.zeros(len(ridge))
+    for score, gram in enumerate(grams):
+        system = gram.copy()
+        own = np.maximum(ridge, 1e-12 * gram.diagonal())
+        system.flat[:: len(ridge) + 1] += own
+        factor = Cholesky(system, np.zeros(len(ridge)), threads)
+        direction[:, [score]] = -factor.solve(gradient[:, [score]])
+        inverse = np.eye(len(ridge))
+        substitute(system, inverse, threads)
+        freedom += np.maximum(1 - own * np.einsum("ij,ij->j", inverse, inverse), 0)
+    return direction, freedom
+
+
+def _search(
+    loss_at: Callable[[Doubles], Evaluation],
+    design: Doubles,
+    ridge: Doubles,
+    coef: Doubles,
+    point: Evaluation,
+    direction: Doubles,
+    threads: int,
+) -> tuple[Doubles, Evaluation]:
+    moves = product(design, direction, threads)
+
+    def trial(length: float, loss: Evaluation | None = None) -> Trial[Evaluation]:
+        moved = coef + length * direction
+        loss = loss or loss_at(moved)
+        slope = inner(loss.gradient, moves) + inner(ridge * moved, direction)
+        return Trial(length, loss.value + inner(ridge * moved, moved) / 2, slope, loss)
+
+    start = trial(0.0, point)
+    found = search(trial, start, start.value, most_trials=10) if start.slope < 0 else start
+    return coef + found.length * direction, found.point
+
+
+def _dispersion(loss: Loss, point: Evaluation, weights: Doubles, freedom: float) -> float:
+    """Return the variance of the noise, as a multiple of what the loss takes it to be."""
+    if loss.function.is_log_loss:
+        return 1.0
+    pearson = np.square(point.gradient[:, 0] / np.sqrt(weights)).sum() / point.curvature.sum()
+    return max(float(pearson) * len(weights) / max(len(weights) - freedom, 1), LEAST_NOISE)

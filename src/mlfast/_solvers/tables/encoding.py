@@ -1,0 +1,161 @@
+"""Choose the features of a raw table.
+
+A category becomes its levels' mean targets, shrunken as a random effect's are (Micci-Barreca 2001),
+and features that tell its levels apart. A training row reads the means of the other folds, so that
+they are as noisy for it as they will be for a new row. An unseen level is an average one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mlfast._data.features import DATE_PARTS, FeatureMap, Levels
+from mlfast._data.source import Block, Rows, Sums
+from mlfast._data.types import Doubles, Indices
+from mlfast._linalg.dense import product
+from mlfast._linalg.eigen import eigh
+from mlfast._solvers.tables.folds import NEVER_HELD
+from mlfast._validation.schema import Roles
+
+# Up to this many levels each get a flag. More get a code of so many random bits, and their count.
+FEW_LEVELS, CODE_BITS = 12, 6
+# The means of more classes than this are reduced to their principal components.
+FEW_LEVEL_MEANS, MANY_LEVEL_MEANS = 3, 8
+# A mean is shrunken as if by this many rows at the overall mean: at least, and at most.
+LEAST_PRIOR, MOST_PRIOR = 0.3, 100.0
+
+
+class Use(IntEnum):
+    """What the additive term makes of a feature."""
+
+    NOTHING = 0
+    FLAG = 1
+    CURVE = 2
+    TREND = 3  # a curve that goes on beyond the training rows
+
+
+class Encoding(NamedTuple):
+    """The map for new rows, the same with entries for each fold, and each feature's `Use`."""
+
+    features: FeatureMap
+    by_fold: FeatureMap
+    uses: Indices
+
+
+def fit_encoding(
+    rows: Rows,
+    sample: Doubles,
+    roles: Roles,
+    targets_of: Callable[[Doubles], Doubles],
+    rng: np.random.Generator,
+) -> Encoding:
+    """The rows' y holds the target and the fold. The levels are those of a `sample` of their X."""
+    numbers = np.flatnonzero(roles.is_number)
+    if not (len(numbers) or roles.is_category.any()):
+        numbers = np.zeros(1, np.intp)  # it is constant
+    missing = np.isnan(sample[:, numbers])
+    fills = np.array(
+        [_median(sample[~gaps, j]) for j, gaps in zip(numbers, missing.T, strict=True)]
+    )
+    gaps = numbers[missing.any(axis=0) & ~missing.all(axis=0)]
+    dates = np.flatnonzero(roles.is_date[numbers])
+    uses = [Use.TREND] * len(numbers) + [Use.FLAG] * len(gaps)
+    uses += [Use.CURVE] * (DATE_PARTS * len(dates))
+
+    levels = Levels.of(sample, np.flatnonzero(roles.is_category))
+    lookups = []
+    tables = [np.empty((NEVER_HELD + 2, 0))]
+    if len(levels.columns):
+        sums, squares = rows.sum(_level_sums, levels, targets_of)
+        for index, own in enumerate(np.split(sums, (levels.counts + 1).cumsum()[:-1], axis=1)):
+            for use, table in _describe_levels(own[:, :-1], squares, rng):
+                lookups.append(index)
+                uses.append(use)
+                tables.append(np.broadcast_to(table, (NEVER_HELD + 2, own.shape[1])))
+    entries = np.ascontiguousarray(np.concatenate(tables, axis=1))
+    features = FeatureMap(
+        numbers, fills, gaps, dates, levels, np.array(lookups, np.intp), entries[-1].copy()
+    )
+    return Encoding(features, features._replace(entries=entries[:-1]), np.array(uses, np.intp))
+
+
+def _median(values: Doubles) -> float:
+    return float(np.partition(values, len(values) // 2)[len(values) // 2]) if len(values) else 0.0
+
+
+def _level_sums(batch: Block, levels: Levels, targets_of: Callable[[Doubles], Doubles]) -> Sums:
+    """Return Σ w and each Σ w t, by fold and slot; and Σ w t²."""
+    weights = batch.all_weights()
+    targets = targets_of(batch.y[:, 0])
+    sizes = levels.counts + 1
+    slots = levels.slots(np.asarray(batch.X)) + (sizes.cumsum() - sizes)
+    cells = (slots + batch.y[:, 1:].astype(np.intp) * sizes.sum()).ravel()
+    sums = [
+        np.bincount(cells, terms.repeat(len(sizes)), (NEVER_HELD + 1) * sizes.sum())
+        for terms in (weights, *(weights * targets.T))
+    ]
+    squares = np.einsum("i,ik,ik->", weights, targets, targets)
+    return np.stack(sums, axis=1).reshape(NEVER_HELD + 1, sizes.sum(), -1), squares
+
+
+def _describe_levels(
+    sums: Doubles, squares: float, rng: np.random.Generator
+) -> Iterator[tuple[Use, Doubles]]:
+    """Yield one column's lookups, by slot. Some have a row for each fold, and then for new rows."""
+    total = sums.sum(axis=0)
+    count = len(total)
+    shares = total[:, 0] / (total[:, 0].sum() or 1)
+    if count <= FEW_LEVELS:
+        flags = np.eye(count)[: 1 if count == 2 else count]
+        yield from ((Use.FLAG, _with_unseen(flag, shares)) for flag in flags)
+    else:
+        bits = rng.integers(0, 2, (CODE_BITS, count)).astype(float)
+        yield from ((Use.NOTHING, _with_unseen(bit, shares)) for bit in bits)
+    if count <= 2:
+        return
+    seen = np.pad(np.concatenate([total - sums, total[None]]), [(0, 0), (0, 1), (0, 0)])
+    weights = np.maximum(seen[..., 0], 0)
+    if count > FEW_LEVELS:
+        yield Use.CURVE, weights * (weights[-1].sum() / _positive(weights.sum(1, keepdims=True)))
+    centre = total[:, 1:].sum(axis=0) / _positive(total[:, 0].sum())
+    deviations = seen[..., 1:] - seen[..., :1] * centre
+    squares -= total[:, 0].sum() * np.square(centre).sum()
+    prior = _prior_rows(weights[-1, :-1], deviations[-1, :-1], squares)
+    means = deviations / (weights + prior)[..., None]
+    use, most = (
+        (Use.NOTHING, FEW_LEVEL_MEANS) if count <= FEW_LEVELS else (Use.CURVE, MANY_LEVEL_MEANS)
+    )
+    yield from ((use, table) for table in _components(means, weights[-1], most))
+
+
+def _with_unseen(entries: Doubles, shares: Doubles) -> Doubles:
+    return np.append(entries, (entries * shares).sum())
+
+
+def _positive(values: Any) -> Any:
+    return np.maximum(values, 1e-300)
+
+
+def _prior_rows(weights: Doubles, deviations: Doubles, squares: float) -> float:
+    """Return the variance within levels over that between them, by the analysis of variance."""
+    rows, count = weights.sum(), np.count_nonzero(weights)
+    if rows < count + 1:
+        return MOST_PRIOR
+    explained = (np.square(deviations).sum(axis=1) / _positive(weights)).sum()
+    within = max(squares - explained, 0) / (rows - count)
+    between = (explained - (count - 1) * within) / _positive(rows - np.square(weights).sum() / rows)
+    return (
+        float(max(within / between, LEAST_PRIOR)) if between > within / MOST_PRIOR else MOST_PRIOR
+    )
+
+
+def _components(means: Doubles, weights: Doubles, most: int) -> Doubles:
+    """Return the means by score, fold and slot, in the `most` directions in which they vary."""
+    if means.shape[2] > most:
+        _, directions = eigh(product(means[-1].T * weights, means[-1], 1), 1)
+        means = np.einsum("fsk,kd->fsd", means, directions[:, -most:])
+    return np.moveaxis(means, 2, 0)

@@ -1,0 +1,160 @@
+"""What a fit learned of a raw table's columns, and the matrix of codes that any such table gives.
+
+The matrix has one number for each cell: the number itself, a date's seconds, or the index of a
+level of text. Levels are numbered as they first appear, so their names change nothing. A gap is
+NaN, and an unseen level is -1.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mlfast._data.finite import require_finite, with_labels
+from mlfast._data.types import Doubles
+from mlfast._validation.parsing import PLAIN, find_format, has_digit, is_date_format, parser_of
+from mlfast._validation.raw_columns import DATES, NUMBERS, TEXT, RawColumn, RawTable
+
+# The kind of a column that had only gaps. It may then hold anything, and is not used.
+BLANK = "blank"
+KINDS = NUMBERS, DATES, TEXT, BLANK
+UNSEEN = -1.0
+# What a gap becomes when it is turned into text. The first two are never levels.
+GAP_WORDS = "", "nan", "None", "<NA>"
+# Text is an id or free text, and is not used, if less than this share of its rows repeat a value.
+LEAST_REPEATED = 0.05
+# Whole numbers in text may be codes. They are levels too, if this share of the rows repeat one.
+REPEATED_CODES = 0.3
+
+
+class Roles(NamedTuple):
+    """How the fit is to use each column of the matrix. One may have several roles, or none."""
+
+    is_number: NDArray[np.bool_]
+    is_date: NDArray[np.bool_]
+    is_category: NDArray[np.bool_]
+
+
+class Schema:
+    """Each column's kind. Text has a format, if it is numbers or dates, or else its levels."""
+
+    def __init__(self, kinds: list[str], formats: list[str | None], levels: list[list[str]]):
+        self.kinds = kinds
+        self.formats = formats
+        self.levels = levels
+        self._is_plain = {*kinds} == {NUMBERS}
+        self._codes = [_codes_of(each) if each else {} for each in levels]
+
+    @classmethod
+    def infer(cls, table: RawTable, named: NDArray[np.bool_]) -> tuple[Schema, Roles]:
+        """Read the kinds off a table. The `named` columns are categories, whatever they hold."""
+        columns = table.columns()
+        kinds = [BLANK if column.is_blank() else column.kind for column in columns]
+        formats: list[str | None] = [None] * len(columns)
+        levels: list[list[str]] = [[] for _ in columns]
+        roles = Roles(*np.zeros((3, len(columns)), bool))
+        for j, column in enumerate(columns):
+            is_category = named[j] or column.is_categorical
+            if kinds[j] != TEXT:
+                roles.is_number[j] = not (is_category and kinds[j] == NUMBERS)
+                roles.is_date[j] = kinds[j] == DATES
+                roles.is_category[j] = is_category and kinds[j] != BLANK
+                continue
+            counts = Counter(column.values)
+            for gap in (None, *GAP_WORDS[:2]):
+                del counts[gap]
+            repeated = sum(count for count in counts.values() if count > 1) / max(counts.total(), 1)
+            formats[j] = name = None if named[j] else find_format([*counts])
+            if name is None:
+                levels[j] = [*counts] if repeated >= LEAST_REPEATED else []
+                roles.is_category[j] = bool(levels[j])
+            else:
+                are_codes = name == PLAIN and not any("." in text.rstrip(".0") for text in counts)
+                roles.is_number[j] = True
+                roles.is_date[j] = is_date_format(name)
+                roles.is_category[j] = is_category or (are_codes and repeated >= REPEATED_CODES)
+        return cls(kinds, formats, levels), roles
+
+    def state(self) -> dict[str, Any]:
+        return {"kinds": self.kinds, "formats": self.formats, "levels": self.levels}
+
+    def code(self, table: RawTable) -> Doubles:
+        """Return the matrix of a table with as many columns as the fit's."""
+        if self._is_plain and table.matrix is not None:
+            return table.matrix
+        matrix = np.empty(table.shape)
+        for j, column in enumerate(table.columns()):
+            kind, name = self.kinds[j], self.formats[j]
+            if column.kind == kind == TEXT:
+                matrix[:, j] = self._code_text(table, j, column.values)
+            elif column.kind == kind or column.kind == _kind_of(name):
+                matrix[:, j] = column.values
+            elif kind == BLANK or _has_no_value(column):
+                matrix[:, j] = np.nan
+            else:
+                raise ValueError(
+                    f"{table.column_name(j)} holds {column.kind}, but it held {kind} in the fit."
+                )
+        labelled = with_labels(matrix, table.labels) if table.labels else matrix
+        require_finite(labelled, table.name, allow_nan=True)
+        return matrix
+
+    def _code_text(self, table: RawTable, j: int, texts: list[str | None]) -> list[float]:
+        name = self.formats[j]
+        if name is None:
+            find = self._codes[j].get
+            return [find(text, UNSEEN) for text in texts]
+        parse = parser_of(name)
+        values = {text: math.nan if text is None else parse(text) for text in {*texts}}
+        unread = [text for text, value in values.items() if math.isnan(value) and text]
+        # In a column of dates or amounts, a word is a gap. Text with digits is another format.
+        written = [*filter(has_digit, unread)]
+        if name != PLAIN and len(written) > len(values) - len(unread):
+            raise ValueError(
+                f"{table.column_name(j)} has {min(written)!r}, which is not written as the "
+                f"{_kind_of(name)} in the fit were. Parse the column first."
+            )
+        return [values[text] for text in texts]
+
+
+def _codes_of(levels: list[str]) -> dict[str | None, float]:
+    gaps: dict[str | None, float] = dict.fromkeys([None, *GAP_WORDS], math.nan)
+    return gaps | {level: float(code) for code, level in enumerate(levels)}
+
+
+def _kind_of(name: str | None) -> str | None:
+    """Return the kind of the values that a format reads."""
+    return name and (DATES if is_date_format(name) else NUMBERS)
+
+
+def _has_no_value(column: RawColumn) -> bool:
+    return not len(column.values) or column.is_blank()
+
+
+def named_categories(names: Any, table: RawTable) -> NDArray[np.bool_]:
+    """Return which columns `categorical_features` names: by label, by position or by a mask."""
+    count = table.shape[1]
+    named = np.zeros(count, bool)
+    if names is None or (isinstance(names, str) and names == "from_dtype"):
+        return named
+    given = [] if isinstance(names, str) or np.ndim(names) != 1 else [*names]
+    labels = [*map(str, table.labels or ())]
+    if all(isinstance(name, bool | np.bool_) for name in given) and len(given) == count:
+        return np.array(given)
+    for name in given:
+        if isinstance(name, str) and name in labels:
+            named[labels.index(name)] = True
+        elif isinstance(name, int | np.integer) and type(name) is not bool and 0 <= name < count:
+            named[name] = True
+        else:
+            raise ValueError(f"categorical_features has {name!r}, which is not a column of X.")
+    if isinstance(names, str) or np.ndim(names) != 1:
+        raise ValueError(
+            "categorical_features must be 'from_dtype', or a list of the names of columns, of "
+            f"their positions, or of a flag for each; not {names!r}."
+        )
+    return named

@@ -1,0 +1,141 @@
+"""What the self-tuning models make of waves, rare classes, counts, heavy rows and trends."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.metrics import mean_tweedie_deviance, roc_auc_score
+
+from mlfast import KernelClassifier, KernelRegressor
+from mlfast._optim.control import Control
+from mlfast._solvers.kernel_models.losses import SquaredLoss, TweedieLoss, evaluate
+from mlfast._solvers.tables.additive import AdditiveProblem
+from mlfast._solvers.tables.blend import fit_blend
+from mlfast._solvers.tables.encoding import Use
+
+QUICK = {"learning_steps": 20, "random_state": 0}
+
+
+@pytest.mark.parametrize(("rows", "period"), [(336, 24), (50, 9), (120, 11), (200, 14)])
+def test_a_wave_is_not_taken_for_noise(rows, period):
+    t = np.arange(float(rows))[:, None]
+    y = np.sin(2 * np.pi * t[:, 0] / period) + np.random.default_rng(0).normal(0, 0.1, rows)
+    model = KernelRegressor(random_state=0).fit(t, y)
+    assert model.score(t[:-1] + 0.5, np.sin(2 * np.pi * (t[:-1, 0] + 0.5) / period)) > 0.9
+
+
+def test_a_wave_of_ten_points_and_a_column_of_codes_are_fitted():
+    x = np.linspace(0, 1, 10)[:, None]
+    y = np.sin(12 * x[:, 0])
+    assert KernelRegressor(random_state=0).fit(x, y).score(x, y) > 0.9
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.integers(0, 30, 600), rng.normal(size=(600, 3))]
+    y = rng.normal(size=30)[X[:, 0].astype(int)] + rng.normal(0, 0.1, 600)
+    for columns in 1, 4:
+        model = KernelRegressor(**QUICK).fit(X[:400, :columns], y[:400])
+        assert model.score(X[400:, :columns], y[400:]) > 0.9
+
+
+def test_a_probability_has_no_floor():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(5000, 3))
+    y = rng.random(5000) < 1 / (1 + np.exp(3 - 2 * X[:, 0]))
+    assert 3e-4 < KernelClassifier(**QUICK).fit(X, y).predict_proba([[-2, 0, 0]])[0, 1] < 3e-3
+
+
+def test_one_heavy_row_does_not_decide_the_model():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(900, 3))
+    y = np.sin(2 * X[:, 0]) + X[:, 1] + rng.normal(0, 0.3, 900)
+    even, uneven = (
+        KernelRegressor(**QUICK).fit(X[:500], y[:500], np.r_[weight, np.ones(499)])
+        for weight in (1, 1e5)
+    )
+    assert uneven.score(X[500:], y[500:]) > even.score(X[500:], y[500:]) - 0.01
+
+
+@pytest.mark.parametrize("kind", ["counts", "claims", "exposures"])
+def test_counts_and_claims_get_their_mean_in_each_segment(kind):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(4000, 3))
+    mean = np.exp(X[:, 0] - 0.5)
+    # Exposures are short in one segment, where the mean of a root would be far too low.
+    exposure = np.where(X[:, 1] > 0, 0.1, 2.0) if kind == "exposures" else np.ones(4000)
+    y = rng.poisson(mean * exposure) / exposure
+    y = rng.gamma(2 * y, 0.5) if kind == "claims" else y
+    predicted = KernelRegressor(**QUICK).fit(X, y, exposure).predict(X)
+    assert predicted.min() > 0
+    for segment in [*np.array_split(X[:, 0].argsort(), 3), X[:, 1] > 0, X[:, 1] < 0]:
+        assert predicted[segment].mean() == pytest.approx(mean[segment].mean(), rel=0.15)
+
+
+def test_a_target_with_no_negative_value_gets_no_negative_prediction():
+    x = np.linspace(0, 1, 100)[:, None]
+    assert KernelRegressor(**QUICK).fit(x, x[:, 0]).predict([[-1]]) == 0
+
+
+def test_a_trend_goes_on_beyond_the_rows_for_a_while():
+    rng = np.random.default_rng(0)
+    X = rng.uniform(0, 1, (300, 2))
+    model = KernelRegressor(random_state=0).fit(X, 3 * X[:, 0] - 1 + rng.normal(0, 0.1, 300))
+    near, far = model.predict([[1.5, 0.5], [1e6, 0.5]])
+    assert near == pytest.approx(3.5, abs=0.5)
+    assert far < 7
+
+
+def test_the_tweedie_loss_is_half_the_deviance_and_has_its_derivatives():
+    rng = np.random.default_rng(0)
+    y, z, weights = rng.poisson(1, (200, 1)) * 1.0, rng.normal(size=(200, 1)), rng.random(200)
+    at, up, down = (evaluate(TweedieLoss(1, 1), z + h, y, weights, 1) for h in (0, 1e-5, -1e-5))
+    deviance = mean_tweedie_deviance(y, np.exp(z), sample_weight=weights, power=1.5)
+    assert at.value == pytest.approx(deviance * weights.sum() / 2)
+    assert at.gradient.sum() == pytest.approx((up.value - down.value) / 2e-5)
+    assert_allclose(at.curvature, (up.gradient - down.gradient) / 2e-5, rtol=1e-6)
+
+
+SQUARES = SquaredLoss(np.zeros(1), np.ones(1), 1.0)
+
+
+def test_the_additive_term_finds_each_curve_and_drops_the_noise():
+    rng = np.random.default_rng(0)
+    F = rng.uniform(-2, 2, (1000, 12))
+    mean = np.sin(2 * F[:, :1]) + (F[:, 1:2] > 0)
+    y = mean + rng.normal(0, 0.3, mean.shape)
+    uses = np.full(12, Use.TREND)
+    problem = AdditiveProblem(F, np.arange(12), uses, y, np.ones(1000), y, SQUARES)
+    fit = problem.fit(np.arange(1000), Control(tol=0, max_iter=1, threads=1))
+    ramps, intercept = problem.function(fit)
+    assert np.sqrt(np.mean((ramps(F) + intercept - mean) ** 2)) < 0.1
+    assert fit.dispersion == pytest.approx(0.09, rel=0.15)
+    assert abs(ramps.rises[ramps.features > 1]).sum() < 0.1 * abs(ramps.rises).sum()
+
+
+def test_the_blend_averages_like_terms_and_follows_a_clear_winner():
+    rng = np.random.default_rng(0)
+    y, noise = rng.normal(size=(1000, 1)), rng.normal(size=(3, 1000, 1))
+    for sizes, weights in ([3, 0.1, 0.1], [0, 0.5, 0.5]), ([1e-4, 0.1, 0.1], [1, 0, 0]):
+        blend = fit_blend(y + noise * np.reshape(sizes, (3, 1, 1)), y, np.ones(1000), SQUARES)
+        assert_allclose(blend.weights, weights, atol=0.05)
+
+
+@pytest.fixture
+def public_table(data_file):
+    def split(name):
+        table = pd.read_parquet(data_file(f"../tables/{name}.parquet"))
+        table = table.iloc[np.random.default_rng(0).permutation(len(table))]
+        return table.drop(columns="target"), table.target, min(5000, 2 * len(table) // 3)
+
+    return split
+
+
+def test_flags_of_a_weak_signal_rank_loans_about_as_their_best_column_does(public_table):
+    X, y, count = public_table("lending_club")
+    X = pd.get_dummies(X)
+    p = KernelClassifier(random_state=0).fit(X[:count], y[:count]).predict_proba(X[count:])
+    assert roc_auc_score(y[count:], p[:, 1]) > 0.74
+
+
+def test_the_safest_fifth_of_adults_is_as_safe_as_it_is(public_table):
+    X, y, count = public_table("adult")
+    p = KernelClassifier(**QUICK).fit(X[:count], y[:count]).predict_proba(X[count:15_000])[:, 1]
+    assert np.sort(p)[: len(p) // 5].mean() < 0.008
