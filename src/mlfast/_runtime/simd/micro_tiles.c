@@ -318,7 +318,36 @@ static void substitute_row(void *panel, ptrdiff_t columns, const void *factors, 
         for (ptrdiff_t j = 0; j < columns; j += LANES) substitute_vectors((real *)panel + j, factors, r, 1);
 }
 
+INLINE void sign_vectors(const real *points, real *sums, ptrdiff_t stride, const real *weights,
+                         ptrdiff_t row, int width) {
+    vec own[TILE_VECTORS], total[TILE_VECTORS];
+    for (int v = 0; v < width; v++) {
+        own[v] = v_load(points + row * stride + v * LANES);
+        total[v] = v_load(sums + row * stride + v * LANES);
+    }
+    for (ptrdiff_t j = 0; j < row; j++) {
+        const vec weight = v_set(weights[j]);
+        for (int v = 0; v < width; v++) {
+            const ptrdiff_t at = j * stride + v * LANES;
+            const vec other = v_load(points + at);
+            const vec term = v_sub(v_keep_at_least(weight, own[v], other), v_keep_at_least(weight, other, own[v]));
+            total[v] = v_add(total[v], term);
+            v_store(sums + at, v_sub(v_load(sums + at), term));
+        }
+    }
+    for (int v = 0; v < width; v++) v_store(sums + row * stride + v * LANES, total[v]);
+}
+
+static void add_signs(const TileBlock *sums, const void *points, const void *weights, ptrdiff_t row) {
+    const real *from = points;
+    real *to = sums->strip;
+    ptrdiff_t k = 0;
+    for (; k + PANEL_WIDTH - LANES < sums->columns; k += PANEL_WIDTH)
+        sign_vectors(from + k, to + k, sums->strip_stride, weights, row, TILE_VECTORS);
+    for (; k < sums->columns; k += LANES) sign_vectors(from + k, to + k, sums->strip_stride, weights, row, 1);
+}
+
 const TileKernels TABLE(tile_kernels) = {
     LANES, TILE_ROWS, PANEL_WIDTH, dense_products, scaled_distances, sparse_products, exponents,
-    apply, weighted_sums, target_sums, radial_sums, column_sums, substitute_row,
+    apply, weighted_sums, target_sums, radial_sums, column_sums, substitute_row, add_signs,
 };

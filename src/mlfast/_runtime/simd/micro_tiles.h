@@ -87,6 +87,9 @@ typedef struct {
     /* A step of substitution within a panel: row r becomes -(itself + the earlier rows, each times
      * its factor) / factors[r]. It writes whole vectors. */
     void (*substitute_row)(void *panel, ptrdiff_t columns, const void *factors, int r);
+    /* For each j < row, add weights[j] sign(points[row] - points[j]) to that row of the strip, and take
+     * it from row j. `points` has the strip's layout, and both are padded to whole vectors. */
+    void (*add_signs)(const TileBlock *sums, const void *points, const void *weights, ptrdiff_t row);
 } TileKernels;
 
 DECLARE_TABLES(TileKernels, tile_kernels)

@@ -60,6 +60,9 @@ cdef extern from "micro_tiles.h" nogil:
             const TileBlock* block, int count, const void* weights, double* sums) noexcept nogil
         void substitute_row(
             void* panel, Py_ssize_t columns, const void* factors, int r) noexcept nogil
+        void add_signs(
+            const TileBlock* sums, const void* points, const void* weights,
+            Py_ssize_t row) noexcept nogil
 
     const TileKernels* tile_kernels(int isa, bint single)
 

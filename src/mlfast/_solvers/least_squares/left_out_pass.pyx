@@ -59,7 +59,8 @@ cdef class LeftOutPass(Pass):
         self.alphas = band.shape[0]
         cdef Py_ssize_t width = self.n + self.k, scored = self.alphas * self.k
         cdef double row_work = (self.n + ERROR_WORK) * <double>(width + scored + self.alphas)
-        self.tile_rows = <Py_ssize_t>max(min(MOST_TILE_WORK / row_work, TILE_ROWS), FEWEST_TILE_ROWS)
+        self.tile_rows = <Py_ssize_t>max(
+            min(MOST_TILE_WORK / row_work, TILE_ROWS), FEWEST_TILE_ROWS)
         self.plan(table, self.tile_rows, row_work, padded(scored + 1), 4, 1)
         self.sums = zeros(self.parts, self.part_size)
         self.slots = scratch(

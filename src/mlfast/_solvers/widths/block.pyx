@@ -300,19 +300,12 @@ cdef class Block:
 
     cdef void differentiate_absolute_distances(self) noexcept nogil:
         """Set in_zᵢ = Σⱼ gᵢⱼ sign(zᵢ - zⱼ)."""
-        cdef View Z = self.Z, in_Z = self.in_Z
-        cdef Py_ssize_t i, j, k
-        cdef double g, term, mine, other
-        clear(in_Z)
-        for i in range(Z.rows):
-            for j in range(i):
-                g = row(self.distances, i)[j]
-                for k in range(Z.columns):
-                    mine = row(Z, i)[k]
-                    other = row(Z, j)[k]
-                    term = (g if mine > other else 0) - (g if mine < other else 0)
-                    row(in_Z, i)[k] += term
-                    row(in_Z, j)[k] -= term
+        cdef const TileKernels* micro = active_tiles()
+        cdef TileBlock sums = TileBlock(NULL, 0, self.Z.columns, self.in_Z.values, self.Z.row_step)
+        cdef Py_ssize_t i
+        clear(self.in_Z)
+        for i in range(self.Z.rows):
+            micro.add_signs(&sums, self.Z.values, row(self.distances, i), i)
 
     cdef void differentiate_warp(self, View in_warped, double[:, ::1] in_heights) noexcept nogil:
         """Share each value's derivative between the knots at the ends of its segment."""
