@@ -121,8 +121,23 @@ def _make_a_sum_of_one_term(fitted: Fitted) -> None:
     }
 
 
+def _name_the_groups_columns(fitted: Fitted) -> None:
+    """In format 2, a self-tuning model in a GroupedModel was given arrays, and now gets frames."""
+    if not (hasattr(fitted.get("_template"), "learning_steps") and fitted["_column_labels"]):
+        return
+    labels = [name for j, name in enumerate(fitted["_column_labels"]) if j not in fitted["_places"]]
+    columns: Fitted = {"_column_labels": labels}
+    if "feature_names_in_" in fitted:
+        columns["feature_names_in_"] = np.array(labels, object)
+    for model in fitted["_stages"][0]["models"].values():
+        model._restore(model._fitted_state() | columns)
+
+
 # The first list leads from format 1 to format 2, and so on.
-STEPS = [[_name_the_fields], [_forget_the_rows, _name_the_key_types, _make_a_sum_of_one_term]]
+STEPS = [
+    [_name_the_fields],
+    [_forget_the_rows, _name_the_key_types, _make_a_sum_of_one_term, _name_the_groups_columns],
+]
 FORMAT_VERSION = len(STEPS) + 1
 
 

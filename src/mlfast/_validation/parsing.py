@@ -7,8 +7,9 @@ A format is stored with a model, so its meaning must never change:
 | "number" | 1234.5 and 1e-3 |
 | "number." | $1,234.50, (12.5) and 12%; with a unit after the point, as in "number. kg", 12.5 kg |
 | "number," | The same with a decimal comma: 1.234,50 € |
+| "number of days" | 3 days 04:05:06, as seconds |
 | "iso" | Dates and times as ISO 8601 writes them |
-| Any other | Dates in that format of `strptime` |
+| Any other | Days in that format of `strptime`, with or without a weekday and a time |
 """
 
 import math
@@ -19,20 +20,26 @@ from functools import lru_cache, partial
 
 from mlfast._validation.raw_columns import seconds_of
 
-PLAIN = "number"
-# ONNX's regular expressions read this one alike.
-PLAIN_NUMBER = r" *[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})? *"
-SYMBOLS = re.compile(r"[$€£¥₹%\s']")
-UNIT = re.compile(r"[0-9]( ?[^\W\d]{1,10}[²³]?)$")
-DAYS = (
-    *("%m/%d/%Y", "%d/%m/%Y", "%m/%d/%y", "%d/%m/%y", "%Y/%m/%d", "%d.%m.%Y", "%d.%m.%y"),
-    *("%m-%d-%Y", "%d-%m-%Y", "%Y-%m-%d", "%d-%b-%Y", "%d-%b-%y", "%d %b %Y", "%d %B %Y"),
-    *("%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%Y.%m.%d"),
+PLAIN, POINT, COMMA, DURATION = "number", "number.", "number,", "number of days"
+DATE_FORMATS = (
+    *("iso", "%m/%d/%Y", "%d/%m/%Y", "%m/%d/%y", "%d/%m/%y", "%Y/%m/%d", "%d.%m.%Y", "%d.%m.%y"),
+    *("%m-%d-%Y", "%d-%m-%Y", "%Y-%m-%d", "%Y.%m.%d", "%d-%b-%Y", "%d-%b-%y", "%d%b%Y"),
+    *("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%Y-%m", "%m/%Y", "%b-%Y", "%b %Y", "%B %Y"),
+    "",  # a time alone
 )
-TIMES = "", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"
-MONTHS = "%Y-%m", "%m/%Y", "%b-%Y", "%b %Y", "%B %Y"
-CLOCKS = "%H:%M", "%H:%M:%S"
-DATE_FORMATS = "iso", *(day + time for day in DAYS for time in TIMES), *MONTHS, *CLOCKS
+
+# ONNX's regular expressions read this one alike.
+PLAIN_NUMBER = re.compile(r" *[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})? *")
+INFINITY = re.compile(r" *[-+]?inf(inity)? *", re.IGNORECASE)
+CURRENCIES = "USD|EUR|GBP|JPY|CNY|INR|CHF|CAD|AUD|NZD|SEK|NOK|DKK|PLN|BRL|MXN|ZAR|KRW|HKD|SGD|RUB"
+SYMBOLS = re.compile(rf"{CURRENCIES}|[A-Z]{{0,2}}\$|Rs\.?|[€£¥₹%\s']")
+UNIT = re.compile(r"\D{0,5}[0-9][0-9.,' ]*?( ?[^\d\s.,+:/)-].{0,11})")
+DAYS = re.compile(r"(-?[0-9]+) days?,? ?\+?")
+WEEKDAY = re.compile(r"^(Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*\b")
+CLOCK = re.compile(
+    r"(?:^|[ T])([01]?[0-9]|2[0-3]):([0-5][0-9])(?::([0-5][0-9](?:\.[0-9]+)?))?(?: ?([AaPp])[Mm])?"
+    r"(?: ?(?:GMT|UTC|Z))?(?: ?([-+])([01][0-9]):?([0-5][0-9]))?(?= |$)"
+)
 
 # Text with no more values than these loses nothing as levels, so only plain numbers are parsed.
 FEW_VALUES = 12
@@ -51,17 +58,17 @@ def is_date_format(name: str) -> bool:
 def is_format(name: object) -> bool:
     if not isinstance(name, str):
         return False
-    return name in (PLAIN, *DATE_FORMATS) or name.startswith(("number.", "number,"))
+    return name in (PLAIN, DURATION, *DATE_FORMATS) or name.startswith((POINT, COMMA))
 
 
 @lru_cache
 def parser_of(name: str) -> Callable[[str], float]:
     """Return what reads text in a format, and gives NaN for any other."""
-    if name == PLAIN:
-        return partial(_plain_number, re.compile(PLAIN_NUMBER))
+    if name in (PLAIN, DURATION):
+        return _plain_number if name == PLAIN else _duration
     if is_date_format(name):
-        return partial(_date, name)
-    mark, unit = name[len(PLAIN)], name[len(PLAIN) + 1 :]
+        return _iso_date if name == "iso" else partial(_date, name)
+    mark, unit = name[len(PLAIN)], name[len(POINT) :]
     group = "," if mark == "." else "."
     digits = rf"([0-9]+|[0-9]{{1,3}}(\{group}[0-9]{{2,3}})*\{group}[0-9]{{3}})(\{mark}[0-9]+)?"
     return partial(_written_number, re.compile(rf"[-+]?{digits}"), group, unit)
@@ -70,54 +77,59 @@ def parser_of(name: str) -> Callable[[str], float]:
 def find_format(texts: list[str]) -> str | None:
     """Return the format in which most of these distinct values are written, if there is one."""
     if len(texts) <= FEW_VALUES:
-        return PLAIN if texts and not _failures(PLAIN, texts) else None
+        return PLAIN if texts and not unread(PLAIN, texts) else None
     tried = texts[:: math.ceil(len(texts) / TRIED_VALUES)]
     most = max(FEW_WORDS, int(WORD_SHARE * len(texts)))
-    if sum(len(text) > LONGEST or not has_digit(text) for text in tried) > len(tried) // 2:
+    if sum(len(text) > LONGEST or not _has_digit(text) for text in tried) > len(tried) // 2:
         return None
     found = None
-    for name in _candidates(tried):
-        if _failures(name, tried) <= max(FEW_WORDS, len(tried) // 4):
-            failures = _failures(name, texts)
-            if failures <= most:
-                found, most = name, failures - 1
-            if most < 0:
-                break
-    return found if found and _keeps_apart(found, texts) else None
+    for name in (*_number_formats(tried), DURATION, *DATE_FORMATS):
+        if len(unread(name, tried)) <= max(FEW_WORDS, len(tried) // 4):
+            failures = unread(name, texts)
+            if len(failures) <= most:
+                found, most = name, len(failures) - 1
+                if not any(map(_has_digit, failures)):
+                    break
+    return found if found is None or _keeps_apart(found, texts) else None
 
 
-def has_digit(text: str) -> bool:
+def unread(name: str, texts: list[str]) -> list[str]:
+    parse = parser_of(name)
+    return [text for text in texts if math.isnan(parse(text))]
+
+
+def is_written_otherwise(name: str, text: str) -> bool:
+    """Tell a value in another format from a word for a gap, or from a new code among plain ones."""
+    if name != PLAIN:
+        return _has_digit(text)
+    return any(not unread(other, [text]) for other in _number_formats([text]))
+
+
+def _has_digit(text: str) -> bool:
     return any(map(str.isdigit, text))
 
 
-def _candidates(texts: list[str]) -> Iterator[str]:
+def _number_formats(texts: list[str]) -> Iterator[str]:
     yield PLAIN
-    units = sorted({match[1] for text in texts if (match := UNIT.search(text))})
+    units = sorted({match[1] for text in texts if (match := UNIT.fullmatch(text.strip()))})
     for unit in ["", *units] if len(units) <= FEW_WORDS else [""]:
-        yield f"{PLAIN}.{unit}"
-        yield f"{PLAIN},{unit}"
-    if any(len(re.findall("[0-9]+|[A-Za-z]{3}", text)) > 1 for text in texts):
-        # `strptime` is slow to change its format, so those with other separators are passed over.
-        marks = {mark for text in texts for mark in re.findall("[-/.:, ]", text)}
-        yield from (name for name in DATE_FORMATS if {*re.findall("[-/.:, ]", name)} <= marks)
-
-
-def _failures(name: str, texts: list[str]) -> int:
-    return sum(map(math.isnan, map(parser_of(name), texts)))
+        yield POINT + unit
+        yield COMMA + unit
 
 
 def _keeps_apart(name: str, texts: list[str]) -> bool:
     """Tell numbers from long codes, which float64 would merge."""
-    values = [value for value in map(parser_of(name), texts) if abs(value) >= 2**53]
+    values = [value for value in map(parser_of(name), texts) if 2**53 <= abs(value) < math.inf]
     return len({*values}) == len(values)
 
 
-def _plain_number(pattern: re.Pattern[str], text: str) -> float:
-    return float(text) if len(text) <= LONGEST and pattern.fullmatch(text) else math.nan
+def _plain_number(text: str) -> float:
+    is_number = len(text) <= LONGEST and (PLAIN_NUMBER.fullmatch(text) or INFINITY.fullmatch(text))
+    return float(text) if is_number else math.nan
 
 
 def _written_number(pattern: re.Pattern[str], group: str, unit: str, text: str) -> float:
-    bare = SYMBOLS.sub("", text.strip().removesuffix(unit))
+    bare = SYMBOLS.sub("", text.strip().removesuffix(unit)).replace("\N{MINUS SIGN}", "-")
     if bare.startswith("(") and bare.endswith(")"):  # an accountant's minus
         bare = "-" + bare[1:-1]
     if len(bare) > LONGEST or not pattern.fullmatch(bare):
@@ -125,11 +137,39 @@ def _written_number(pattern: re.Pattern[str], group: str, unit: str, text: str) 
     return float(bare.replace(group, "").replace(",", "."))
 
 
-def _date(name: str, text: str) -> float:
-    text = text.strip()
+def _duration(text: str) -> float:
+    if len(text) > LONGEST or not (days := DAYS.match(text)):
+        return math.nan
+    rest, seconds = _without_time(text[days.end() :])
+    return math.nan if rest else 86400 * int(days[1]) + seconds
+
+
+def _iso_date(text: str) -> float:
     try:
-        if name == "iso":
-            return seconds_of(datetime.fromisoformat(text.removesuffix(" UTC")))
+        return seconds_of(datetime.fromisoformat(text.strip().removesuffix(" UTC")))
+    except ValueError:
+        return math.nan
+
+
+def _date(name: str, text: str) -> float:
+    day, seconds = _without_time(WEEKDAY.sub("", text.strip()).replace(",", " "))
+    return _day(name, day) + seconds if ":" in text or day else math.nan
+
+
+@lru_cache(4096)
+def _day(name: str, text: str) -> float:
+    try:
         return seconds_of(datetime.strptime(text, name))
     except ValueError:
         return math.nan
+
+
+def _without_time(text: str) -> tuple[str, float]:
+    """Return the rest of the text, and any time of day in it as seconds from midnight in UTC."""
+    if not (clock := CLOCK.search(text)):
+        return text.strip(), 0.0
+    hours, minutes, seconds, half, sign, zone_hours, zone_minutes = clock.groups("0")
+    hour = int(hours) if half == "0" else int(hours) % 12 + 12 * (half in "Pp")
+    zone = int(f"{sign}1") * (60 * int(zone_hours) + int(zone_minutes))
+    rest = text[: clock.start()] + text[clock.end() :]
+    return rest.strip(), 60 * (60 * hour + int(minutes) - zone) + float(seconds)

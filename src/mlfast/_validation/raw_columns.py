@@ -45,7 +45,7 @@ class RawColumn(NamedTuple):
 
     def is_blank(self) -> bool:
         if self.kind == TEXT:
-            return bool(self.values.count(None) == len(self.values))
+            return not any(self.values)
         return bool(np.isnan(self.values).all())
 
 
@@ -91,7 +91,7 @@ def read_table(X: Any, name: str = "X", allow_empty: bool = False) -> RawTable:
     for j, source in enumerate(sources or column_arrays(X, labels or [])):
         try:
             table.mixed.append(_read_column(source))
-        except (TypeError, ValueError, OverflowError) as error:
+        except (TypeError, ValueError, OverflowError, NotImplementedError) as error:
             kind = TypeError if isinstance(error, TypeError) else ValueError
             raise kind(f"Cannot read {table.column_name(j)}: {error}") from None
     return table
@@ -100,7 +100,9 @@ def read_table(X: Any, name: str = "X", allow_empty: bool = False) -> RawTable:
 def _as_array(X: Any, name: str) -> NDArray[Any]:
     array = X if isinstance(X, np.ma.MaskedArray) else as_array(X, name)
     # NumPy would spell out the numbers in a list that also has text.
-    return np.array(X, object) if isinstance(X, list | tuple) and array.dtype.kind == "U" else array
+    return (
+        np.array(X, object) if isinstance(X, list | tuple) and array.dtype.kind in "US" else array
+    )
 
 
 def _is_plain(X: Any, labels: list[Any] | None) -> bool:
@@ -171,7 +173,7 @@ def _from_objects(values: Any) -> RawColumn:
 def _is_gap(value: Any) -> bool:
     if isinstance(value, Real | Decimal | np.datetime64):
         return bool(value != value)
-    return type(value).__name__ in GAP_TYPES
+    return not value if isinstance(value, str) else type(value).__name__ in GAP_TYPES
 
 
 def _kind_of(kind: type) -> str:

@@ -16,7 +16,14 @@ from numpy.typing import NDArray
 
 from mlfast._data.finite import require_finite, with_labels
 from mlfast._data.types import Doubles
-from mlfast._validation.parsing import PLAIN, find_format, has_digit, is_date_format, parser_of
+from mlfast._validation.parsing import (
+    COMMA,
+    find_format,
+    is_date_format,
+    is_written_otherwise,
+    parser_of,
+    unread,
+)
 from mlfast._validation.raw_columns import DATES, NUMBERS, TEXT, RawColumn, RawTable
 
 # The kind of a column that had only gaps. It may then hold anything, and is not used.
@@ -40,7 +47,9 @@ class Roles(NamedTuple):
 
 
 class Schema:
-    """Each column's kind. Text has a format, if it is numbers or dates, or else its levels."""
+    """Each column's kind. Text has a format if it is numbers or dates, and then its `levels` are
+    the words that stood for gaps.
+    """
 
     def __init__(self, kinds: list[str], formats: list[str | None], levels: list[list[str]]):
         self.kinds = kinds
@@ -73,10 +82,14 @@ class Schema:
                 levels[j] = [*counts] if repeated >= LEAST_REPEATED else []
                 roles.is_category[j] = bool(levels[j])
             else:
-                are_codes = name == PLAIN and not any("." in text.rstrip(".0") for text in counts)
+                levels[j] = unread(name, [*counts])
+                are_codes = not is_date_format(name) and repeated >= REPEATED_CODES
+                are_codes = are_codes and not any(
+                    value % 1 > 0 for value in map(parser_of(name), counts)
+                )
                 roles.is_number[j] = True
                 roles.is_date[j] = is_date_format(name)
-                roles.is_category[j] = is_category or (are_codes and repeated >= REPEATED_CODES)
+                roles.is_category[j] = is_category or are_codes
         return cls(kinds, formats, levels), roles
 
     def state(self) -> dict[str, Any]:
@@ -91,7 +104,7 @@ class Schema:
             kind, name = self.kinds[j], self.formats[j]
             if column.kind == kind == TEXT:
                 matrix[:, j] = self._code_text(table, j, column.values)
-            elif column.kind == kind or column.kind == _kind_of(name):
+            elif column.kind == kind or _may_be_parsed(name, column.kind):
                 matrix[:, j] = column.values
             elif kind == BLANK or _has_no_value(column):
                 matrix[:, j] = np.nan
@@ -110,10 +123,9 @@ class Schema:
             return [find(text, UNSEEN) for text in texts]
         parse = parser_of(name)
         values = {text: math.nan if text is None else parse(text) for text in {*texts}}
-        unread = [text for text, value in values.items() if math.isnan(value) and text]
-        # In a column of dates or amounts, a word is a gap. Text with digits is another format.
-        written = [*filter(has_digit, unread)]
-        if name != PLAIN and len(written) > len(values) - len(unread):
+        gaps = [text for text, value in values.items() if text and math.isnan(value)]
+        new = (text for text in gaps if text not in self._codes[j])
+        if written := [text for text in new if is_written_otherwise(name, text)]:
             raise ValueError(
                 f"{table.column_name(j)} has {min(written)!r}, which is not written as the "
                 f"{_kind_of(name)} in the fit were. Parse the column first."
@@ -126,9 +138,14 @@ def _codes_of(levels: list[str]) -> dict[str | None, float]:
     return gaps | {level: float(code) for code, level in enumerate(levels)}
 
 
-def _kind_of(name: str | None) -> str | None:
+def _kind_of(name: str) -> str:
     """Return the kind of the values that a format reads."""
-    return name and (DATES if is_date_format(name) else NUMBERS)
+    return DATES if is_date_format(name) else NUMBERS
+
+
+def _may_be_parsed(name: str | None, kind: str) -> bool:
+    """Tell whether text in this format may come parsed. Readers take 1.200 for a decimal."""
+    return name is not None and kind == _kind_of(name) and not name.startswith(COMMA)
 
 
 def _has_no_value(column: RawColumn) -> bool:

@@ -115,9 +115,7 @@ class Sample:
         else:
             parts = np.split(rows.toarray() if is_sparse(rows) else rows, len(self.inputs), axis=1)
         return [
-            read_table(part, allow_empty=True).columns()[0].values[:, None]
-            if each.is_date
-            else part
+            _seconds(part, each.name) if each.in_seconds else part
             for each, part in zip(self.inputs, parts, strict=True)
         ]
 
@@ -177,6 +175,13 @@ def _gap(marker: Any, dtype: np.dtype[Any]) -> Any:
     if dtype == TEXT:
         return marker if marker is None or isinstance(marker, str) else np.nan
     return np.nan if _is_gap(marker) or isinstance(marker, str) else marker
+
+
+def _seconds(values: NDArray[Any], name: str) -> NDArray[Any]:
+    [column] = read_table(values, allow_empty=True).columns()
+    if isinstance(column.values, list):
+        raise TypeError(f"The sample has text in {name}, and the model was not fitted on that.")
+    return np.asarray(column.values)[:, None]
 
 
 def _as_numbers(values: NDArray[Any]) -> NDArray[Any]:

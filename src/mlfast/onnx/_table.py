@@ -21,13 +21,14 @@ class Input(Tensor):
     blank : whether the sample had only gaps here, so that a step may yet find it to be text
     levels : the values that an encoder takes, by column
     gaps : the value that an imputer fills, by column
-    is_date : whether it takes dates, as seconds since 1970
+    in_seconds, is_date : whether it takes durations or dates, as seconds; whether dates
     spells_gaps : whether a gap in its text is sent as Python prints it, and not always as "nan"
     """
 
     blank: bool = False
     levels: dict[int, list[Any]] = field(default_factory=dict)
     gaps: dict[int, Any] = field(default_factory=dict)
+    in_seconds: bool = False
     is_date: bool = False
     spells_gaps: bool = True
 
@@ -58,11 +59,15 @@ class Column(NamedTuple):
         if isinstance(self.tensor, Input):
             self.tensor.spells_gaps = False
 
-    def expect_dates(self, examples: Any) -> None:
+    def expect_seconds(self, is_date: bool = False) -> None:
         if not isinstance(self.tensor, Input):
-            raise TypeError("its dates must come straight from the input.")
+            raise TypeError("its dates and durations must come straight from the input.")
         self.tensor.dtype = DOUBLE
-        self.tensor.is_date = True
+        self.tensor.in_seconds = True
+        self.tensor.is_date = is_date
+
+    def expect_dates(self, examples: Any) -> None:
+        self.expect_seconds(is_date=True)
         self.note_levels([*examples])
 
     def note_levels(self, levels: list[Any]) -> None:

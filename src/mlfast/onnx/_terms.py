@@ -39,6 +39,8 @@ def codes_of(graph: Graph, schema: Schema, record: TermSum, table: Table) -> Ten
             column.expect_dates(
                 record.landmarks[:TRIED_LEVELS, [*record.features.numbers].index(j)]
             )
+        elif column.is_text:
+            column.expect_seconds()
         elif j in levels:
             column.note_levels([*levels[j][np.isfinite(levels[j])][:TRIED_LEVELS], -0.5])
         table[j].note_gap(np.nan)
@@ -75,7 +77,7 @@ def _text_codes(graph: Graph, schema: Schema, j: int, column: Column) -> str:
             "that column, and fit again."
         )
     graph.opsets[""] = max(graph.opsets[""], REGEX_OPSET)
-    is_number = graph("RegexFullMatch", x, pattern=PLAIN_NUMBER)
+    is_number = graph("RegexFullMatch", x, pattern=PLAIN_NUMBER.pattern)
     return graph.cast(graph("Where", is_number, x, np.array(["nan"], object)), DOUBLE)
 
 

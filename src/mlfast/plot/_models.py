@@ -11,8 +11,10 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.ndimage import distance_transform_edt
 
 from mlfast._data.types import Doubles
-from mlfast._validation import check_integer, check_matrix, check_real, check_vector
+from mlfast._validation import check_integer, check_real, check_vector, column_labels
+from mlfast._validation.raw_columns import read_table
 from mlfast.plot._axes import LEGEND_ROWS, legend_beside, prepare, square_grid
+from mlfast.plot._scales import Scale
 
 # Each time the colours run out, the classes go on with the next marker.
 MARKERS = "o^sDvPX*"
@@ -115,7 +117,7 @@ def decision_boundary(
         In a pipeline, landmarks or support vectors are drawn in the units of X, if the steps
         before them can be inverted.
     X : array-like of shape (m, 2)
-        Points to draw. They set the extent of the picture.
+        Points to draw. They set the extent of the picture. Those with a gap are left out.
     y : array-like of shape (m,), optional
         Their labels. By default, the model's predictions.
     resolution : int, default 300
@@ -127,9 +129,11 @@ def decision_boundary(
     -------
     matplotlib.axes.Axes
     """
-    points = check_matrix(X)
-    if points.shape[1] != 2:
-        raise ValueError(f"X must have exactly 2 features to be drawn, not {points.shape[1]}.")
+    table = read_table(X)
+    if table.shape[1] != 2:
+        raise ValueError(f"X must have exactly 2 features to be drawn, not {table.shape[1]}.")
+    scales = [*map(Scale, table.columns())]
+    points = np.column_stack([scale.places for scale in scales])
     resolution = check_integer(resolution, "resolution", at_least=2)
     labels = np.ravel(model.predict(X) if y is None else y)
     if len(labels) != len(points):
@@ -137,9 +141,14 @@ def decision_boundary(
     if model.__sklearn_tags__().estimator_type == "regressor":
         raise TypeError("model must be a classifier: a regressor has no decision boundary.")
 
+    is_whole = ~np.isnan(points).any(axis=1)
+    if not is_whole.any():
+        raise ValueError("X has a gap in every row, so there is no point to draw.")
+    points, labels = points[is_whole], labels[is_whole]
     low, high = points.min(axis=0), points.max(axis=0)
     grid = (low + high) / 2 + 0.55 * np.where(high > low, high - low, 1) * square_grid(resolution)
-    predicted = model.predict(_like(X, grid.reshape(-1, 2)))
+    columns = [scale.values_at(grid[..., j].ravel()) for j, scale in enumerate(scales)]
+    predicted = model.predict(_like(X, columns))
     classes = np.union1d(labels, predicted)
     regions = np.searchsorted(classes, predicted).reshape(resolution, resolution)
     colours = [f"C{index}" for index in range(len(classes))]
@@ -157,11 +166,13 @@ def decision_boundary(
         ax.scatter(x1, x2, s=12, color=colour, marker=marker, label=str(label) if listed else None)
     if len(classes) > palette:
         _name_regions(ax, grid, regions, classes, points)
-    for name, centres in _centres(model):
+    for name, centres in _centres(model) if table.matrix is not None else []:
         ax.scatter(centres[:, 0], centres[:, 1], s=45, fc="none", ec="0.2", lw=0.5, label=name)
     ax.set(xlim=grid[0, [0, -1], 0], ylim=grid[[0, -1], 0, 1])
-    if hasattr(X, "columns"):
-        ax.set(xlabel=X.columns[0], ylabel=X.columns[1])
+    for scale, axis in zip(scales, (ax.xaxis, ax.yaxis), strict=True):
+        scale.mark(axis)
+    if table.labels:
+        ax.set(xlabel=table.labels[0], ylabel=table.labels[1])
     legend_beside(ax)
     return ax
 
@@ -212,9 +223,12 @@ def importances(model: Any, *, top: int = 20, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def _like(X: Any, points: Doubles) -> Any:
-    """Give `points` the columns of X if that is a frame, because the model checks their names."""
-    return type(X)(dict(zip(X.columns, points.T, strict=True))) if hasattr(X, "columns") else points
+def _like(X: Any, columns: list[NDArray[Any]]) -> Any:
+    """Give the columns the labels of X if that is a frame, because the model checks them."""
+    if labels := column_labels(X):
+        return getattr(type(X), "from_pydict", type(X))(dict(zip(labels, columns, strict=True)))
+    are_numbers = all(column.dtype == float for column in columns)
+    return np.column_stack(columns if are_numbers else [each.astype(object) for each in columns])
 
 
 def _steps(model: Any) -> list[Any]:

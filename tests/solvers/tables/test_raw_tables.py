@@ -77,6 +77,10 @@ def test_every_container_gives_the_same_codes(convert, rows):
         "${:,.2f}".format,
         "{:.2f}%".format,
         "{:.2f} kg".format,
+        "{:.2f}°C".format,
+        "{:.2f} m2".format,
+        "USD {:.2f}".format,
+        lambda value: f"{value:.2f} km/h".replace("-", "\N{MINUS SIGN}"),
         lambda value: f"{value:,.2f} €".translate(str.maketrans(",.", ".,")),
     ],
 )
@@ -88,10 +92,45 @@ def test_numbers_in_text_are_parsed_and_a_word_is_a_gap(write):
 
 @pytest.mark.parametrize(
     "form",
-    ["%Y-%m-%d", "%Y-%m-%dT%H:%M:%SZ", "%m/%d/%Y", "%d/%m/%Y %H:%M", "%d.%m.%y", "%b %d, %Y"],
+    [
+        "%Y-%m-%d",
+        "%Y-%m-%dT%H:%M:%SZ",
+        "%m/%d/%Y",
+        "%d/%m/%Y %H:%M",
+        "%d.%m.%y",
+        "%A, %B %d, %Y",
+        "%a %b %d %H:%M:%S %Y",
+        "%a, %d %b %Y %I:%M %p +0000",
+    ],
 )
 def test_dates_in_text_give_the_model_of_parsed_ones(form):
     assert_array_equal(codes({"a": TABLE.day.dt.strftime(form).tolist()}), codes(TABLE[["day"]]))
+
+
+def test_durations_and_times_in_text_are_parsed():
+    spans = pd.Series(pd.to_timedelta(np.arange(-5, 50) * 40_000, "s"))
+    assert_array_equal(codes({"a": spans.astype(str).tolist()}), codes(spans.to_frame()))
+    moments = spans + pd.Timestamp("2024-05-20")
+    texts = moments.dt.strftime("%m/%d/%Y %I:%M:%S %p").str.removesuffix(" 12:00:00 AM")
+    assert_array_equal(codes({"a": texts.tolist()}), codes(moments.to_frame()))
+
+
+@pytest.mark.parametrize(
+    ("write", "value"),
+    [
+        ("{:.2f}".format, "4,500.00"),
+        ("{:.2f}".format, "4500 kg"),
+        ("{:.2f}".format, "inf"),
+        (lambda value: f"{value * 1000:,.0f}".replace(",", "."), 854.0),
+    ],
+)
+def test_a_number_that_could_be_misread_is_refused(write, value):
+    values = np.linspace(100, 5000, 50)
+    table = pd.DataFrame({"price": [*map(write, values[1:]), "<100"]})
+    model = KernelRegressor(**QUICK).fit(table, np.roll(values, -1))
+    assert np.isfinite(model.predict(table[-1:]))
+    with pytest.raises(ValueError, match="column 'price'"):
+        model.predict(pd.DataFrame({"price": [value]}))
 
 
 def test_dates_in_another_format_than_the_fits_are_refused():
@@ -120,6 +159,7 @@ def test_an_unseen_level_is_an_average_one_and_a_new_gap_is_sensible():
     assert np.sqrt(np.mean((unseen - np.mean(towns, axis=0)) ** 2)) < 0.3
     for name in TABLE:
         gapped = regressor().predict(rows.assign(**{name: None}))
+        assert_array_equal(regressor().predict(rows.assign(**{name: ""})), gapped)
         assert np.sqrt(np.mean((gapped - regressor().predict(rows)) ** 2)) < Y.std()
     assert np.isfinite(regressor().predict(rows.assign(floor="roof"))).all()
 
@@ -142,7 +182,7 @@ def test_a_changed_column_is_named(change, message):
 
 
 def test_the_names_of_levels_change_nothing_and_the_order_of_columns_little():
-    renamed = TABLE.assign(town=TABLE.town.str[::-1] + "!")
+    renamed = TABLE.assign(town="#" + TABLE.town.str[::-1].str.replace(" ", "-"))
     assert_array_equal(fit(renamed).predict(renamed), regressor().predict(TABLE))
     reordered = TABLE[TABLE.columns[::-1]]
     assert error(fit(reordered), reordered) < 1.2 * error(regressor())
@@ -203,6 +243,14 @@ def test_onnx_takes_text_seconds_and_gaps(convert):
         assert_allclose(served, expected, rtol=1e-7, atol=1e-9)
 
 
+def test_onnx_takes_a_duration_as_seconds():
+    table = pd.DataFrame({"wait": pd.to_timedelta(TABLE["size"], "D")})
+    graph = pytest.importorskip("mlfast.onnx").to_onnx(model := fit(table), table)
+    session = pytest.importorskip("onnxruntime").InferenceSession(graph.SerializeToString())
+    seconds = table.wait.dt.total_seconds().to_numpy()[:, None]
+    assert_allclose(session.run(None, {"wait": seconds})[0], model.predict(table), atol=1e-6)
+
+
 def test_onnx_names_a_column_that_it_cannot_parse():
     written = TABLE.assign(day=TABLE.day.astype(str))
     with pytest.raises(TypeError, match="text of day"):
@@ -234,7 +282,11 @@ def test_each_group_gets_the_model_of_its_own_rows(tmp_path):
 
 def test_the_plots_take_a_raw_frame():
     plot = pytest.importorskip("mlfast.plot")
-    axes = pytest.importorskip("matplotlib.figure").Figure().subplots(3)
+    axes = pytest.importorskip("matplotlib.figure").Figure().subplots(4)
     plot.regression(regressor(), TABLE[TEST], Y[TEST], axes=axes[:2])
+    pair = TABLE[["day", "kind"]]
+    model = KernelClassifier(**QUICK).fit(pair, LABELS)
+    plot.decision_boundary(model, pair, resolution=20, ax=axes[3])
+    assert [label.get_text() for label in axes[3].get_yticklabels()] == ["kiosk", "market", "store"]
     plot.importances(regressor(), ax=axes[2])
     assert [label.get_text() for label in axes[2].get_yticklabels()][::6] == ["size", "id"]

@@ -101,8 +101,8 @@ class AdditiveProblem:
             if step < steps - 1:
                 by_group = np.bincount(groups, freedom[:-1], count)
                 squares = np.bincount(groups, np.square(coef[:-1]).sum(axis=1), count)
-                by_group = by_group + DOUBT * np.minimum(by_group, 1) + 1e-12
-                variances = np.maximum(squares / by_group, LEAST_VARIANCE)
+                doubted = by_group + DOUBT * np.minimum(by_group, 1) + 1e-12
+                variances = np.maximum(squares / doubted, LEAST_VARIANCE)
                 dispersion = _dispersion(self.loss, point, weights, freedom.sum())
         return Additive(coef, variances, dispersion)
 

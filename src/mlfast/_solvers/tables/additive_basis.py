@@ -99,7 +99,8 @@ def _knots(ordered: Doubles, distinct: int, most: int) -> Doubles:
 
 
 def _quantiles(ordered: Doubles, shares: Doubles) -> Doubles:
-    return np.asarray(ordered[np.round(shares * (len(ordered) - 1)).astype(np.intp)])
+    quantiles: Doubles = ordered[np.round(shares * (len(ordered) - 1)).astype(np.intp)]
+    return quantiles
 
 
 def _parts_of_line(ordered: Doubles, knots: Doubles) -> Doubles:

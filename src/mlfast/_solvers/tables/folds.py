@@ -20,7 +20,8 @@ def deal_folds(originals: Indices, strata: Indices, rng: np.random.Generator) ->
     dealt = distinct[~is_lone]
     folds = np.full(len(originals), NEVER_HELD)
     folds[dealt[strata[dealt].argsort(kind="stable")]] = np.arange(len(dealt)) % FOLDS
-    return np.asarray(folds[originals])
+    by_row: Indices = folds[originals]
+    return by_row
 
 
 def folds_by_place(places: Indices, seed: int) -> Indices:
