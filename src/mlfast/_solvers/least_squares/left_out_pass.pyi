@@ -3,8 +3,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mlfast._data.table import Table
+from mlfast._data.table import Pass, Table
 from mlfast._data.types import Doubles, Indices
+
+class LeftOutPass(Pass): ...
 
 def sum_left_out(
     table: Table,

@@ -99,8 +99,7 @@ def _knots(ordered: Doubles, distinct: int, most: int) -> Doubles:
 
 
 def _quantiles(ordered: Doubles, shares: Doubles) -> Doubles:
-    quantiles: Doubles = ordered[np.round(shares * (len(ordered) - 1)).astype(np.intp)]
-    return quantiles
+    return ordered[np.round(shares * (len(ordered) - 1)).astype(np.intp)]
 
 
 def _parts_of_line(ordered: Doubles, knots: Doubles) -> Doubles:
@@ -109,7 +108,7 @@ def _parts_of_line(ordered: Doubles, knots: Doubles) -> Doubles:
     halves = knots / 2
     places = (halves - halves[0]) / (halves[-1] - halves[0])
     values = (ordered.clip(knots[0], knots[-1]) / 2 - halves[0]) / (halves[-1] - halves[0])
-    straight = np.diff(places) / max(values.std(), 1e-100)
+    straight: Doubles = np.diff(places) / max(values.std(), 1e-100)
     if len(knots) == 2:
         return straight[:, None]
     masses = np.diff(ranks)

@@ -20,15 +20,14 @@ def deal_folds(originals: Indices, strata: Indices, rng: np.random.Generator) ->
     dealt = distinct[~is_lone]
     folds = np.full(len(originals), NEVER_HELD)
     folds[dealt[strata[dealt].argsort(kind="stable")]] = np.arange(len(dealt)) % FOLDS
-    by_row: Indices = folds[originals]
-    return by_row
+    return folds[originals]
 
 
 def folds_by_place(places: Indices, seed: int) -> Indices:
     """Return a fold that depends only on a row's place, by a step of SplitMix64."""
     mixed = (places.astype(np.uint64) + np.uint64(seed)) * np.uint64(0x9E3779B97F4A7C15)
     mixed = (mixed ^ mixed >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    return ((mixed >> np.uint64(32)) % np.uint64(FOLDS)).astype(np.intp)
+    return np.asarray((mixed >> np.uint64(32)) % np.uint64(FOLDS), np.intp)
 
 
 def held_out_folds(folds: Indices, originals: Indices) -> list[int]:
