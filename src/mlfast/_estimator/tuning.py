@@ -30,13 +30,7 @@ from mlfast._solvers.kernel_models.losses import SquaredLoss
 from mlfast._solvers.kernel_models.solution import SolverSettings
 from mlfast._solvers.svm.calibration import fit_softmax
 from mlfast._solvers.tables.additive import Additive, AdditiveProblem
-from mlfast._solvers.tables.blend import (
-    Blend,
-    as_rows,
-    fit_blend,
-    fit_mean_of_root,
-    log_mean_of_root,
-)
+from mlfast._solvers.tables.blend import Blend, as_rows, fit_blend
 from mlfast._solvers.tables.folds import held_out_folds
 from mlfast._solvers.tables.likelihood import Amount, Classes, Likelihood, Quantity
 from mlfast._solvers.widths.embedding import Embedding
@@ -74,15 +68,13 @@ class Calibration(NamedTuple):
 
     slope: float = 1.0
     bias: Doubles | float = 0.0
-    mean_of_root: Doubles | None = None
 
     def __call__(self, sums: Doubles) -> Doubles:
-        z = self.slope * sums + self.bias
-        return z if self.mean_of_root is None else log_mean_of_root(self.mean_of_root, z)
+        return self.slope * sums + self.bias
 
     def of_term(self, term: JointTerm, weight: float) -> JointTerm:
         theta, intercept = self.slope * term.theta, self.slope * term.intercept + self.bias
-        return JointTerm(term.kernel, term.embedding, theta, intercept, weight, self.mean_of_root)
+        return JointTerm(term.kernel, term.embedding, theta, intercept, weight)
 
 
 @dataclass(frozen=True)
@@ -128,7 +120,7 @@ class _Fit:
         training_sets = training_sets or [np.arange(len(sample.y))]
         control = self.stages.learning_control(self.threads)
         additives = [self.additive.fit(rows, control) for rows in training_sets]
-        terms = self._learn(training_sets, self.additive.emphasis(additives[0]))
+        terms = self._learn(training_sets, self.additive.emphasis(additives[0], self.threads))
         del self.folds[len(terms[0].by_fold) :]
         self._choose_landmarks(terms[0].final)
         by_squares = [self._is_by_squares(index, terms) for index in range(len(terms))]
@@ -176,21 +168,16 @@ class _Fit:
     def _is_by_squares(self, index: int, terms: list[LearnedTerm]) -> bool:
         """Tell whether a term is fitted to the targets that it learned from, and then calibrated.
 
-        A few huge amounts cannot pull a fit to their roots about. But the mean of a root depends on
-        the exposure, so with weights every term fits the amount. Where classes are nearly
-        separable, a fit to their indicators makes fewer mistakes, in a fraction of the time.
+        Where classes are nearly separable, a fit to their indicators makes fewer mistakes, in a
+        fraction of the time.
         """
         if isinstance(self.likelihood, Classes):
             classes = len(self.likelihood.loss.totals)
             return terms[index].final.error < min(SEPARABLE_ERROR * classes, MOST_SEPARABLE_ERROR)
-        are_even = not np.ptp(self.sample.weights)
-        return isinstance(self.likelihood, Amount) and index == 0 and len(terms) > 1 and are_even
+        return False
 
     def _calibrate(self, held: Indices, scores: Doubles) -> Calibration:
         weights = self.sample.weights[held]
-        if isinstance(self.likelihood, Amount):
-            roots = self.learned_targets[held, 0]
-            return Calibration(mean_of_root=fit_mean_of_root(scores[:, 0], roots, weights))
         is_pair = scores.shape[1] == 1
         by_class = np.hstack([1 - scores, scores]) if is_pair else scores
         slope, biases = fit_softmax(by_class, self.sample.y[held].astype(np.intp), as_rows(weights))

@@ -15,10 +15,10 @@ from mlfast._estimator.kernel_fits import squared_loss
 from mlfast._estimator.sampling import sample_rows
 from mlfast._model.terms import Link
 from mlfast._solvers.kernel_models.losses import LogisticLoss, TweedieLoss
+from mlfast._solvers.tables.copies import originals
 from mlfast._solvers.tables.encoding import Encoding, fit_encoding
 from mlfast._solvers.tables.folds import deal_folds, folds_by_place
 from mlfast._solvers.tables.likelihood import Amount, Classes, Likelihood, Quantity, is_skewed
-from mlfast._solvers.widths.copies import originals
 from mlfast._validation.schema import Roles
 
 # Lighter rows than this, against the mean, count as this heavy, so that their noise is finite.
@@ -80,19 +80,15 @@ def prepare_rows(
     else:
         rows = Rows(block._replace(X=table.features, y=y))
     sample = table.take(drawn)
-    copies = _originals(X[drawn], sample.y)
+    copies = originals(X[drawn], sample.y)
     return TuningRows(rows, table, sample, X[drawn], copies, encoding, likelihood, link)
-
-
-def _originals(X: Doubles, y: Doubles) -> Indices:
-    return originals(np.nan_to_num(X, nan=np.inf), y)
 
 
 def _with_dealt_folds(rows: Rows, classes: int, rng: np.random.Generator) -> Block:
     block = rows.map(Block.weighted_rows).in_memory()
     assert block is not None
     strata = block.y.astype(np.intp) if classes else np.zeros(len(block.y), np.intp)
-    folds = deal_folds(_originals(np.asarray(block.X), block.y), strata, rng)
+    folds = deal_folds(originals(np.asarray(block.X), block.y), strata, rng)
     return block._replace(y=np.column_stack([block.y, folds]).astype(float))
 
 

@@ -14,7 +14,6 @@ from mlfast._data.types import Doubles, Matrix
 from mlfast._kernel.formula import RADIAL_KERNELS
 from mlfast._model.expansion import KernelExpansion, Scorer
 from mlfast._model.state import State
-from mlfast._solvers.tables.blend import log_mean_of_root
 from mlfast._solvers.widths.embedding import Embedding
 
 # The features of a batch of rows take at most 32 MB.
@@ -22,28 +21,19 @@ BATCH_VALUES = 1 << 22
 
 
 class JointTerm(NamedTuple):
-    """weight × (θ₀ + Σ θᵢ k(embed(x), embed(lⁱ))), at σ = 1.
-
-    If that sum is for the target's root, `log_mean_of_root` comes before the weight.
-    """
+    """weight × (θ₀ + Σ θᵢ k(embed(x), embed(lⁱ))), at σ = 1."""
 
     kernel: str
     embedding: Embedding
     theta: Doubles  # a column for each score
     intercept: Doubles
     weight: float
-    mean_of_root: Doubles | None = None
 
     def expansion(self, landmarks: Doubles, threads: int = 1) -> KernelExpansion:
         """Return the sum, for embedded rows."""
         kernel = RADIAL_KERNELS[self.kernel].of_unit_width()
         points = self.embedding(landmarks, threads)
         return KernelExpansion(kernel, points, self.theta, self.intercept)
-
-    def on_link_scale(self, sums: Doubles) -> Doubles:
-        if self.mean_of_root is not None:
-            sums = log_mean_of_root(self.mean_of_root, sums)
-        return self.weight * sums
 
 
 class Link(NamedTuple):
@@ -95,7 +85,7 @@ class TermSum(NamedTuple):
                 F = self.features(np.asarray(X[start : start + step]))
                 total = self.additive(F) + self.intercept
                 for term, scorer in zip(self.terms, scorers, strict=True):
-                    total += term.on_link_scale(scorer(term.embedding(F, threads), threads))
+                    total += term.weight * scorer(term.embedding(F, threads), threads)
                 z[start : start + step] = total
             return z
 
@@ -225,7 +215,4 @@ def _check_term(state: State, name: str, width: int, landmarks: int, scores: int
     state.array(f"{name}.theta", landmarks, scores)
     state.array(f"{name}.intercept", scores)
     state.number(f"{name}.weight")
-    if not state.is_none(f"{name}.mean_of_root"):
-        polynomial = state.array(f"{name}.mean_of_root", 3)
-        state.require(name, polynomial[0] > 0 and polynomial.min() >= 0)
     return kernel

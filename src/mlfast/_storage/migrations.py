@@ -104,7 +104,6 @@ def _make_a_sum_of_one_term(fitted: Fitted) -> None:
         "theta": theta[:, None] if theta.ndim == 1 else theta,
         "intercept": intercept,
         "weight": 1.0,
-        "mean_of_root": None,
     }
     levels = _named("columns counts codes", (none, none, np.empty(0)))
     # A gap takes a knot in the middle of its column's distinct ones.

@@ -144,11 +144,6 @@ def _joint(graph: Graph, term: JointTerm, landmarks: Doubles, F: str) -> str:
     kernel, points, theta, intercept, _ = term.expansion(landmarks)
     K = kernel_matrix(graph, kernel, _embed(graph, term.embedding, F), points)
     sums = graph("Add", graph("MatMul", K, theta), intercept)
-    if term.mean_of_root is not None:
-        constant, linear, square = term.mean_of_root
-        z = graph.clip(sums, 0.0, np.inf)
-        rest = graph("Mul", z, graph("Add", graph("Mul", z, square), linear))
-        sums = graph("Log", graph("Add", rest, constant))
     return graph("Mul", sums, term.weight)
 
 

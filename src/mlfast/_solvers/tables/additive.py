@@ -22,6 +22,7 @@ from mlfast._optim.line_search import Trial, search
 from mlfast._solvers.kernel_models.losses import Evaluation, Loss, evaluate, hessian_diagonal
 from mlfast._solvers.tables.additive_basis import choose_basis
 from mlfast._solvers.tables.encoding import Use
+from mlfast._solvers.tables.interactions import pair_effects
 
 # The term learns from at most this many rows. Its errors are by then small beside its bias.
 MOST_ROWS = 10_000
@@ -34,8 +35,6 @@ REACH, FEW_VALUES = 2.0, 8
 LONG_TAIL = 3.0
 # A trend's slope and a column's effect are measured on about this many rows.
 EFFECT_ROWS = 512
-# Where nothing is explained, a first width goes as this power of its effect's variance.
-EMPHASIS = 1.0
 # With no less than these, in units of the targets' variance, the system stays definite in float64.
 LEAST_VARIANCE, LEAST_NOISE = 1e-12, 1e-9
 
@@ -111,7 +110,7 @@ class AdditiveProblem:
         intercept = self.start + fit.coef[-1] - np.einsum("p,pk->k", self.means, fit.coef[:-1])
         return self.basis.ramps._replace(rises=self.basis.mixing @ fit.coef[:-1]), intercept
 
-    def emphasis(self, fit: Additive) -> Doubles:
+    def emphasis(self, fit: Additive, threads: int) -> Doubles:
         """Return a factor for each feature's first width: above 1 if its column has an effect.
 
         They are all about 1 unless the signal is weak, and a kernel could hardly find it alone.
@@ -124,13 +123,13 @@ class AdditiveProblem:
             own = sources == source
             effects[source] = np.einsum("ir,rk->ik", heights[:, own], ramps.rises[own]).var(0).sum()
         shares = (effects / np.maximum(np.bincount(self.sources), 1))[self.sources]
+        changes = product(self.design, fit.coef, threads)
         left, whole = (
-            evaluate(
-                self.loss, product(self.design, coef, 1) + self.start, self.targets, self.weights, 1
-            ).value
-            for coef in (fit.coef, np.zeros_like(fit.coef))
+            evaluate(self.loss, z + self.start, self.targets, self.weights, threads)
+            for z in (changes, np.zeros_like(changes))
         )
-        power = EMPHASIS * (left / whole if left < whole else 1) ** 3
+        shares += pair_effects(self.F, left.gradient, hessian_diagonal(left.curvature), threads)
+        power = (left.value / whole.value if left.value < whole.value else 1) ** 3
         return np.asarray((shares / (shares.mean() or 1) + 0.1) ** power)
 
     def trend(self, ramps: Ramps) -> Ramps:

@@ -10,7 +10,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize, nnls
+from scipy.optimize import minimize
 
 from mlfast._data.types import Doubles
 from mlfast._runtime.blas import blas_call
@@ -29,8 +29,6 @@ BIAS = 4.0
 LEAST_SHARE = 0.04
 # A mean loss below this is perfect, for targets of about unit size.
 NO_LOSS = 1e-14
-# The mean of an amount is at least this share of its overall mean.
-LEAST_MEAN = 1e-4
 
 
 class Blend(NamedTuple):
@@ -104,23 +102,3 @@ def _fit(scores: Doubles, prior: Doubles, targets: Doubles, weights: Doubles, lo
         ).x
     shift = np.einsum("t,tk->k", vector[:terms], pivots)
     return Blend(vector[:terms], centre + vector[terms:] * units - shift)
-
-
-def fit_mean_of_root(scores: Doubles, roots: Doubles, weights: Doubles) -> Doubles:
-    """Return the polynomial that gives the mean of y from a score z for its root.
-
-    That mean is z² plus the root's variance, which is fitted as a quadratic on held-out rows.
-    """
-    polynomial = np.array([LEAST_MEAN, 0, 1])
-    if len(roots):
-        z = np.maximum(scores, 0)
-        factors = np.sqrt(weights) / (z + 0.3 * (z.mean() or 1))
-        powers = z[:, None] ** np.arange(3)
-        with blas_call():
-            polynomial += nnls(powers * factors[:, None], (roots - z) ** 2 * factors)[0]
-    return polynomial
-
-
-def log_mean_of_root(polynomial: Doubles, scores: Doubles) -> Doubles:
-    z = np.maximum(scores, 0)
-    return np.asarray(np.log(polynomial[0] + z * (polynomial[1] + z * polynomial[2])))

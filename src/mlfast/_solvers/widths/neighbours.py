@@ -22,14 +22,14 @@ DISTINCT_SHARE = 0.9
 
 
 class Neighbours:
-    def __init__(self, X: Doubles) -> None:
+    def __init__(self, X: Doubles, originals: Indices) -> None:
         self._ranks = np.empty(X.shape[::-1], np.float32)
         for ranks, column in zip(self._ranks, X.T, strict=True):
             _, groups, counts = np.unique(column, return_inverse=True, return_counts=True)
             ranks[:] = ((2 * counts.cumsum() - counts) * RANKS // (2 * len(X)))[groups]
             ranks -= ranks.mean()
             ranks /= abs(ranks).mean() or 1
-        self._groups = first_equal(X)
+        self._groups = first_equal(X)[originals]
 
     def row_sets(self, rows: Indices) -> list[Indices]:
         """Return the sets to cut up. A row that its copy predicts says nothing about the widths."""

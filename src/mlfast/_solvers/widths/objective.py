@@ -44,7 +44,7 @@ class Table:
         self.weights = weights
         self.features = X.shape[1]
         self.segments = Segments(X)
-        self.neighbours = Neighbours(X)
+        self.neighbours = Neighbours(X, originals)
         # How far each counts as a row. A copy or a light row would pass for a lack of noise.
         self.shares = np.minimum(weights, 1) / np.bincount(originals)[originals]
         self._columns = self.segments.places(X), np.ascontiguousarray(targets), weights
