@@ -16,7 +16,7 @@ from mlfast._estimator.base import atomic_fit, atomic_update
 from mlfast._estimator.grouping import batches, classifier_batches, kernel_batches
 from mlfast._estimator.grouping.base import GroupedEstimator
 from mlfast._estimator.grouping.fits import final_step
-from mlfast._validation import check_flag, check_sample_weight, read_labels
+from mlfast._validation import check_flag, check_levels, check_sample_weight, read_labels
 from mlfast._validation.keys import plain_key
 from mlfast.kernel_models import KernelRidge
 from mlfast.linear import LinearRegression, Ridge
@@ -132,6 +132,11 @@ class GroupedModel(GroupedEstimator):
     def predict_interval(self, X: Any, coverage: float = 0.9) -> Doubles:
         """Return the lower and upper bound for each row, from its group's model."""
         return self._apply("predict_interval", X, coverage)
+
+    @_offered("predict_quantiles")  # type: ignore[untyped-decorator]
+    def predict_quantiles(self, X: Any, quantiles: Any) -> Doubles:
+        """Return a column for each quantile, from each row's group's model."""
+        return self._apply("predict_quantiles", X, check_levels(quantiles, "quantiles"))
 
     @_offered("predict_proba")  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Doubles:

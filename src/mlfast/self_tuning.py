@@ -2,25 +2,36 @@
 
 from __future__ import annotations
 
+import warnings
 from functools import partial
 from typing import Any, Literal, Self, overload
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mlfast._data.source import Block, Rows
 from mlfast._data.types import Doubles, Indices
-from mlfast._estimator.base import Regressor, atomic_fit
+from mlfast._estimator.base import Regressor, atomic_fit, atomic_update
 from mlfast._estimator.class_weights import WeightedClasses
+from mlfast._estimator.progress import caller_level
 from mlfast._estimator.records import Report, SoftmaxClassifier
-from mlfast._estimator.self_tuning import PROBE_ROWS, SelfTuningModel
-from mlfast._estimator.tuning import HeldOut, Tuned
-from mlfast._kernel.formula import RADIAL_KERNELS, Gaussian
+from mlfast._estimator.tuning.base import SelfTuningModel, calibration_weights, read_groups
+from mlfast._estimator.tuning.intervals import fit_errors
+from mlfast._kernel.formula import Gaussian
+from mlfast._model.errors import ErrorModel, Predicted
 from mlfast._model.state import State
 from mlfast._model.terms import TermSum
 from mlfast._runtime.threads import thread_count
 from mlfast._solvers.probabilities import NEVER
-from mlfast._solvers.widths.uncertainty import PROCESS_ROWS, Errors, Process
-from mlfast._validation import check_flag, check_real, check_sample_weight
+from mlfast._solvers.svm.calibration import fit_softmax
+from mlfast._solvers.tables.blend import as_rows
+from mlfast._validation import (
+    check_flag,
+    check_levels,
+    check_real,
+    check_sample_weight,
+    read_labels,
+)
 from mlfast._validation.schema import Roles
 
 
@@ -38,9 +49,10 @@ class KernelRegressor(Regressor, SelfTuningModel):
     categorical_features : "from_dtype" or list, default="from_dtype"
         Further columns whose values are categories, such as integer codes: their names, their
         positions, or a flag for each column. Text and categorical types need no naming.
-    landmarks : "all", int or table of shape (n_landmarks, n_features), default="all"
-        "all" gives the exact model, which suits up to about 100,000 rows. A count, or the points
-        themselves, gives a model over those landmarks alone, in time linear in the rows.
+    landmarks : "auto", "all", int or table of shape (n_landmarks, n_features), default="auto"
+        "auto" is exact up to 6,000 rows. Beyond that it adds exact local fits to a model on
+        landmarks, in time linear in the rows. "all" is always exact. A count, or the points
+        themselves, gives a small model over those landmarks alone.
     learning_steps : int, default=60
         The steps of gradient descent on the widths. Each looks at about 1,000 rows.
     tol : float, default=1e-3
@@ -49,6 +61,8 @@ class KernelRegressor(Regressor, SelfTuningModel):
         The most steps of each descent that learns the kernel, and of each solve.
     max_time : float, optional
         The most seconds to iterate for. Learning takes at most half of them.
+    warm_start : bool, default=False
+        Keep the kernels that the last fit learned, and only solve.
     verbose : bool, default=False
         Show a progress bar.
     random_state : int, Generator or RandomState, optional
@@ -69,8 +83,6 @@ class KernelRegressor(Regressor, SelfTuningModel):
     landmarks_ : array of shape (n_landmarks, n_model_features)
         The landmarks, or an exact model's rows that have weight. For an X of numbers with no gaps
         they are in its columns and units, and otherwise they are the features made from those.
-    amplitude_ : float
-        The variance of the Gaussian process behind `return_std`. Its noise is `alpha_` times that.
     residual_ : float
         How far the last solves are from their optimum, as in `KernelRidge`.
     n_iter_ : int
@@ -99,11 +111,12 @@ class KernelRegressor(Regressor, SelfTuningModel):
         *,
         kernel: str = "auto",
         categorical_features: Any = "from_dtype",
-        landmarks: Any = "all",
+        landmarks: Any = "auto",
         learning_steps: int = 60,
         tol: float = 1e-3,
         max_iter: int = 1000,
         max_time: float | None = None,
+        warm_start: bool = False,
         verbose: bool = False,
         random_state: Any = None,
         n_jobs: int | None = None,
@@ -115,17 +128,33 @@ class KernelRegressor(Regressor, SelfTuningModel):
         self.tol = tol
         self.max_iter = max_iter
         self.max_time = max_time
+        self.warm_start = warm_start
         self.verbose = verbose
         self.random_state = random_state
         self.n_jobs = n_jobs
 
     @atomic_fit
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Learn the terms, and fit y. Only the ratios of the weights matter."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Learn the terms, and fit y. Only the ratios of the weights matter.
+
+        Rows with one label in `groups` are held out together, so the intervals suit new groups.
+        """
         codes, roles = self._read_fit_input(X)
         y = self._check_targets(y, len(codes))
         weights = check_sample_weight(sample_weight, len(codes))
-        self._fit_rows(Rows(Block(codes, y, weights, thread_count(self.n_jobs))), roles)
+        rows = Rows(Block(codes, y, weights, thread_count(self.n_jobs)))
+        self._fit_rows(rows, roles, read_groups(groups, len(codes)))
+        return self
+
+    @atomic_update
+    def calibrate(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Set the intervals from at least 20 rows that the fit did not see. `predict` stays."""
+        rows = self._predicted(X)
+        weights = calibration_weights(sample_weight, len(rows.means))
+        y, used = self._check_targets(y, len(weights)), weights > 0
+        rows = Predicted._make(values[used] for values in rows)
+        ends = self._record().ends
+        self._errors = self._error_model().calibrated(rows, y[used], weights[used], ends).state()
         return self
 
     @overload
@@ -133,75 +162,61 @@ class KernelRegressor(Regressor, SelfTuningModel):
     @overload
     def predict(self, X: Any, return_std: Literal[True]) -> tuple[Doubles, Doubles]: ...
     def predict(self, X: Any, return_std: bool = False) -> Doubles | tuple[Doubles, Doubles]:
-        """Return the predictions and, if asked, the standard deviation of a new observation.
-
-        That grows away from the training rows. The first call for it takes a second or two.
-        """
-        codes = self._codes(X)
+        """Return the means and, if asked, the standard deviation of a new observation."""
         if not check_flag(return_std, "return_std"):
-            return self._means(codes)
-        return self._means(codes), self._spreads(codes) * self._errors().typical
+            return self._means(self._codes(X))
+        rows = self._predicted(X)
+        return rows.means, self._error_model().deviations(rows)
+
+    def predict_quantiles(self, X: Any, quantiles: Any) -> Doubles:
+        """Return the values below which these shares of new observations lie.
+
+        The result has shape (n_rows, n_quantiles). A higher quantile never has a lower value.
+        """
+        levels = check_levels(quantiles, "quantiles")
+        rows, errors = self._predicted(X), self._error_model()
+        tail, least = min(levels.min(), 1 - levels.max()), errors.table.least_tail
+        if len(errors.table.scores) and tail < least * (1 - 1e-9):
+            warnings.warn(
+                f"The held-out rows show no tail smaller than {least:.2g}, so one of {tail:.2g} is "
+                "a guess that takes it to be normal. Fit or calibrate on more rows.",
+                stacklevel=caller_level(),
+            )
+        return errors.quantiles(rows, levels)
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> Doubles:
         """Return a lower and an upper bound for each row, as an array of shape (n_rows, 2).
 
-        They hold that share of new observations, as measured on rows kept out of a fit.
+        They hold that share of new observations, and miss as many below as above.
         """
         if not 0 < check_real(coverage, "coverage") < 1:
             raise ValueError(f"coverage must lie between 0 and 1, not {coverage}.")
-        codes = self._codes(X)
-        reach = self._spreads(codes) * self._errors().bound(float(coverage))
-        return self._means(codes)[:, None] + np.outer(reach, [-1, 1])
-
-    @property
-    def amplitude_(self) -> float:
-        """The variance of the Gaussian process behind `return_std`."""
-        self._require_fitted()
-        return self._errors().typical * self._errors().typical
+        tail = max((1 - float(coverage)) / 2, np.finfo(float).eps)
+        return self.predict_quantiles(X, [tail, 1 - tail])
 
     def _means(self, codes: Doubles) -> Doubles:
         return self._cached("record", self._record).link.mean(self._checked_scores(codes)[:, 0])
 
-    def _fit_rows(self, rows: Rows, roles: Roles) -> None:
-        """Keep the process's rows first, and then any others that were held out."""
-        tuned, data = self._tune(rows, roles)
-        _, y, weights, all_folds = data.sample
-        held, scores = tuned.held
-        folds, errors = np.full(len(y), -1), np.zeros(len(y))
-        folds[held] = all_folds[held]
-        errors[held] = y[held] - data.link.mean(scores[:, 0])
-        kept = (folds >= 0) | (np.arange(len(folds)) < PROCESS_ROWS)
-        self._rows, self._weights = data.codes[kept], weights[kept]
-        self._folds, self._held_errors = folds[kept], errors[kept]
-        self._keep(tuned)
+    def _error_model(self) -> ErrorModel:
+        return ErrorModel.from_state(self._errors)
+
+    def _predicted(self, X: Any) -> Predicted:
+        codes, threads = self._codes(X), thread_count(self.n_jobs)
+        record, errors = self._cached("record", self._record), self._error_model()
+        term, F = record.terms[0], record.features(codes)
+        process = self._cached("process", lambda: errors.anchors.process(term, threads))
+        spreads = process.spreads(record.embed(F, threads), threads)
+        return errors.predicted(F, self._means(codes), spreads)
+
+    def _fit_rows(self, rows: Rows, roles: Roles, groups: Indices | None = None) -> None:
+        tuned, data = self._tune(rows, roles, groups)
+        last = self._error_model() if "_errors" in vars(self) else None
+        self._errors = fit_errors(tuned, data, last, thread_count(self.n_jobs)).state()
+        self._finish(tuned.record, tuned.report)
 
     @classmethod
     def _check_state(cls, state: State) -> None:
-        rows = cls._check_tuned(state, 1)
-        state.array("_held_errors", rows)
-        state.require("_weights", (state.array("_weights", rows) > 0).all())
-        folds = state.array("_folds", rows, kinds="i")
-        state.require("_folds", folds.max() < 0 or np.ptp(folds[:PROCESS_ROWS]) > 0)
-
-    def _process(self, rows: Indices | slice) -> Process:
-        kernel = RADIAL_KERNELS[self.kernel_].of_unit_width()
-        Z = self._embedded(self._rows[rows])
-        return Process(kernel, Z, self._weights[rows], self.alpha_, thread_count(self.n_jobs))
-
-    def _spreads(self, codes: Doubles) -> Doubles:
-        process = self._cached("process", lambda: self._process(slice(PROCESS_ROWS)))
-        return process.spreads(self._embedded(codes), thread_count(self.n_jobs))
-
-    def _errors(self) -> Errors:
-        def build() -> Errors:
-            sizes, folds = abs(self._held_errors), self._folds
-            for fold in np.unique(folds[folds >= 0]):
-                process = self._process(np.flatnonzero(folds[:PROCESS_ROWS] != fold))
-                Z = self._embedded(self._rows[folds == fold])
-                sizes[folds == fold] /= process.spreads(Z, thread_count(self.n_jobs))
-            return Errors(sizes[folds >= 0], self._weights[folds >= 0])
-
-        return self._cached("errors", build)
+        ErrorModel.check(state, "_errors", cls._check_tuned(state, 1))
 
 
 class KernelClassifier(SoftmaxClassifier[TermSum], SelfTuningModel):
@@ -221,9 +236,10 @@ class KernelClassifier(SoftmaxClassifier[TermSum], SelfTuningModel):
     categorical_features : "from_dtype" or list, default="from_dtype"
         Further columns whose values are categories, such as integer codes: their names, their
         positions, or a flag for each column. Text and categorical types need no naming.
-    landmarks : "all", int or table of shape (n_landmarks, n_features), default="all"
-        "all" gives the exact model, which suits up to about 100,000 rows. A count, or the points
-        themselves, gives a model over those landmarks alone, in time linear in the rows.
+    landmarks : "auto", "all", int or table of shape (n_landmarks, n_features), default="auto"
+        "auto" is exact up to 6,000 rows. Beyond that it adds exact local fits to a model on
+        landmarks, in time linear in the rows. "all" is always exact. A count, or the points
+        themselves, gives a small model over those landmarks alone.
     learning_steps : int, default=60
         The steps of gradient descent on the widths. Each looks at about 1,000 rows.
     tol : float, default=1e-3
@@ -232,6 +248,8 @@ class KernelClassifier(SoftmaxClassifier[TermSum], SelfTuningModel):
         The most steps of each descent that learns the kernel, and of each solve.
     max_time : float, optional
         The most seconds to iterate for. Learning takes at most half of them.
+    warm_start : bool, default=False
+        Keep the kernels that the last fit learned, and only solve.
     verbose : bool, default=False
         Show a progress bar.
     random_state : int, Generator or RandomState, optional
@@ -278,17 +296,20 @@ class KernelClassifier(SoftmaxClassifier[TermSum], SelfTuningModel):
     ['differ', 'same']
     """
 
+    _calibration: dict[str, Any] | None
+
     def __init__(
         self,
         *,
         class_weight: Any = None,
         kernel: str = "auto",
         categorical_features: Any = "from_dtype",
-        landmarks: Any = "all",
+        landmarks: Any = "auto",
         learning_steps: int = 60,
         tol: float = 1e-3,
         max_iter: int = 1000,
         max_time: float | None = None,
+        warm_start: bool = False,
         verbose: bool = False,
         random_state: Any = None,
         n_jobs: int | None = None,
@@ -301,17 +322,47 @@ class KernelClassifier(SoftmaxClassifier[TermSum], SelfTuningModel):
         self.tol = tol
         self.max_iter = max_iter
         self.max_time = max_time
+        self.warm_start = warm_start
         self.verbose = verbose
         self.random_state = random_state
         self.n_jobs = n_jobs
 
     @atomic_fit
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Learn the terms, and fit the labels y. Only the ratios of the weights matter."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Learn the terms, and fit the labels y. Only the ratios of the weights matter.
+
+        Rows with one label in `groups` are held out together, so the probabilities suit new groups.
+        """
         codes, roles = self._read_fit_input(X)
         block, classes = self._encode_classes(codes, y, sample_weight)
-        self._fit_rows(Rows(block), classes, roles)
+        self._fit_rows(Rows(block), classes, roles, read_groups(groups, len(codes)))
         return self
+
+    @atomic_update
+    def calibrate(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Set the probabilities from at least 20 rows that the fit did not see.
+
+        That fits a slope and each class's bias, so it also follows a change in the classes' shares.
+        """
+        codes, threads = self._codes(X), thread_count(self.n_jobs)
+        weights = calibration_weights(sample_weight, len(codes))
+        self._check_y_given(y, single=True)
+        used, present = weights > 0, self.class_weight_ > 0
+        labels = _places(read_labels(y, len(codes))[used], self.classes_[present])
+        z = super()._record().scorer(threads)(codes[used], threads)
+        by_class = z if z.shape[1] > 1 else np.hstack([-z, z]) / 2
+        slope, found = fit_softmax(by_class[:, present], labels, as_rows(weights[used]))
+        biases = np.full(len(present), found.min() + NEVER)
+        biases[present] = found
+        self._calibration = {"slope": slope, "biases": _as_logits(biases)}
+        return self
+
+    def _record(self) -> TermSum:
+        record = super()._record()
+        if self._calibration is None:
+            return record
+        slope, biases = self._calibration["slope"], self._calibration["biases"]
+        return record.with_scores(lambda values: slope * values, slope * record.intercept + biases)
 
     def _decisions(self, X: Any) -> Doubles:
         return self._scores(X) + self._class_offsets()
@@ -321,30 +372,44 @@ class KernelClassifier(SoftmaxClassifier[TermSum], SelfTuningModel):
         weights = self.class_weight_
         return _as_logits(np.log(np.maximum(weights, weights[weights > 0].min())))
 
-    def _fit_rows(self, rows: Rows, classes: WeightedClasses, roles: Roles) -> None:
+    def _fit_rows(
+        self, rows: Rows, classes: WeightedClasses, roles: Roles, groups: Indices | None = None
+    ) -> None:
         """Fit rows whose y holds the codes of these classes. Only those present are tuned."""
+        self._calibration = None
         if classes.n_present > 1:
-            tuned, data = self._tune(
-                rows.map(partial(_renumber, classes)), roles, classes.n_present
-            )
-            self._rows = data.codes[:PROBE_ROWS].copy()
+            rows = rows.map(partial(_renumber, classes))
+            record, _, report, _ = self._tune(rows, roles, groups, classes.n_present)[0]
         else:
-            record = TermSum.zero((self._tuner().kind or Gaussian).name)
-            held = HeldOut(np.empty(0, np.intp), np.empty((0, 1)))
-            tuned = Tuned(record, Report(n_iter=0), 1.0, np.full(1, np.inf), held)
-            self._rows = np.zeros((1, self.n_features_in_))
-        intercept = classes.widen(tuned.record.intercept, NEVER)
-        record = tuned.record.with_scores(classes.widen, intercept)
+            record, report = TermSum.zero((self._tuner().kind or Gaussian).name), Report(n_iter=0)
+            self._rows, self._recipe = np.zeros((1, self.n_features_in_)), None
+            self.alpha_, self.sigma_ = 1.0, np.full(self.n_features_in_, np.inf)
         self.class_weight_: Doubles = classes.factors
-        report = tuned.report._replace(classes=classes.labels)
-        self._keep(tuned._replace(record=record, report=report))
+        record = record.with_scores(classes.widen, classes.widen(record.intercept, NEVER))
+        self._finish(record, report._replace(classes=classes.labels))
 
     @classmethod
     def _check_state(cls, state: State) -> None:
         classes = state.classes()
         weights = state.array("class_weight_", classes)
         state.require("class_weight_", weights.min() >= 0 and weights.any())
-        cls._check_tuned(state, classes if classes > 2 else 1)
+        scores = classes if classes > 2 else 1
+        cls._check_tuned(state, scores)
+        if not state.is_none("_calibration"):
+            state.fields("_calibration")
+            state.number("_calibration.slope")
+            state.array("_calibration.biases", scores)
+
+
+def _places(labels: NDArray[Any], classes: NDArray[Any]) -> Indices:
+    """Return each label's place among the classes, of which it must show at least two."""
+    distinct, places = np.unique(labels, return_inverse=True)
+    known = {label: place for place, label in enumerate(classes.tolist())}
+    if unknown := [label for label in distinct.tolist() if label not in known]:
+        raise ValueError(f"y has {unknown[0]!r}, which is not a class that the fit saw.")
+    if len(distinct) < 2:
+        raise ValueError(f"calibrate needs at least two classes, but y has only {distinct[0]}.")
+    return np.array([known[label] for label in distinct.tolist()])[places]
 
 
 def _renumber(classes: WeightedClasses, block: Block) -> Block:

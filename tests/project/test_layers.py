@@ -32,6 +32,8 @@ FAMILIES = {
     "kernel_models": {"least_squares", "glm"},
     "widths": set(),
     "tables": {"kernel_models"},
+    "cells": set(),
+    "intervals": {"kernel_models", "tables"},
     "groups": set(),
     "small": {
         "moments",

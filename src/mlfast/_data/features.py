@@ -70,6 +70,11 @@ class FeatureMap(NamedTuple):
     def lookup_sizes(self) -> Indices:
         return self.levels.counts[self.lookups] + 1
 
+    def has_layout_of(self, other: FeatureMap) -> bool:
+        """Tell whether each feature has the same part in the same column."""
+        fields = "numbers", "gaps", "dates", "sources"
+        return all(np.array_equal(getattr(self, name), getattr(other, name)) for name in fields)
+
     def __call__(self, X: Doubles, folds: Indices | None = None) -> Doubles:
         """With `folds`, `entries` has a row for each fold, and a row of X reads its own fold's."""
         numbers = X[:, self.numbers]

@@ -42,6 +42,9 @@ class Progress:
         self.watcher: Watcher | None = None
         self.stopped_by: str | None = None
 
+    def reach(self, share: float) -> None:
+        """Hear how far a fit of many stages has come, which its residual would not show."""
+
     def conclude(self, estimator: object, converged: bool, advice: str) -> bool:
         """Return `converged`, after a warning if it is false and no callback asked to stop.
 
@@ -112,6 +115,10 @@ class WatchedProgress(Progress):
         on_own_core(method, (estimator, *args), own)
         context.call_on_fit_task_end(reconstruction_attributes={}, **self._at_end)
 
+    def reach(self, share: float) -> None:
+        if self._bar:
+            self._bar.share = max(share, self._bar.share or 0.0)
+
     def report(self, n_iter: int, residual: float) -> bool:
         with self._lock:
             self._latest = n_iter, residual
@@ -153,6 +160,7 @@ class ProgressBar:
         self._started = time.perf_counter()
         self._drawn = -math.inf
         self._largest = 0.0
+        self.share: float | None = None  # of the fit, if it says so itself
         self._latest: tuple[int, float] | None = None
         self._in_place = sys.stderr is not None and sys.stderr.isatty()
 
@@ -169,8 +177,8 @@ class ProgressBar:
 
     def _fraction(self) -> float:
         """Solvers gain digits at a steady rate, so progress is measured in digits."""
-        if self._latest is None:
-            return 0.0
+        if self.share is not None or self._latest is None:
+            return min(self.share or 0.0, 0.99)
         n_iter, residual = self._latest
         tol, max_iter = (getattr(self._estimator, name, None) or 0 for name in ("tol", "max_iter"))
         fraction = n_iter / max_iter if max_iter > 0 else 0.0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from mlfast._data.features import FeatureMap, Levels
 from mlfast._data.ramps import Ramps
 from mlfast._data.types import Doubles, Matrix
 from mlfast._kernel.formula import RADIAL_KERNELS
+from mlfast._model.cells import Cells
 from mlfast._model.expansion import KernelExpansion, Scorer
 from mlfast._model.state import State
 from mlfast._solvers.widths.embedding import Embedding
@@ -19,21 +20,56 @@ from mlfast._solvers.widths.embedding import Embedding
 # The features of a batch of rows take at most 32 MB.
 BATCH_VALUES = 1 << 22
 
+# A linear change of a model's scores, which takes a row for each.
+Change: TypeAlias = Callable[[Doubles], Doubles]
+
 
 class JointTerm(NamedTuple):
-    """weight × (θ₀ + Σ θᵢ k(embed(x), embed(lⁱ))), at σ = 1."""
+    """weight × (θ₀ + Σ θᵢ k(embed(x), embed(lⁱ)) + the sums of any cells), at σ = 1."""
 
     kernel: str
     embedding: Embedding
     theta: Doubles  # a column for each score
     intercept: Doubles
     weight: float
+    cells: Cells | None = None
 
     def expansion(self, landmarks: Doubles, threads: int = 1) -> KernelExpansion:
-        """Return the sum, for embedded rows."""
+        """Return the sum over the landmarks, for embedded rows."""
         kernel = RADIAL_KERNELS[self.kernel].of_unit_width()
         points = self.embedding(landmarks, threads)
         return KernelExpansion(kernel, points, self.theta, self.intercept)
+
+    def scorer(self, landmarks: Doubles, rows: Doubles, threads: int) -> Scorer:
+        """Return what gives the term from features. The cells' members are among the `rows`."""
+        expansion = self.expansion(landmarks, threads)
+        parts = [expansion.scorer(threads)]
+        if self.cells is not None:
+            parts.append(self.cells.scorer(expansion.kernel, self.embedding(rows, threads)))
+
+        def scores(F: Matrix, threads: int) -> Doubles:
+            Z = self.embedding(np.asarray(F), threads)
+            return np.asarray(self.weight * sum(part(Z, threads) for part in parts))
+
+        return scores
+
+    def with_scores(self, change: Change) -> JointTerm:
+        cells = self.cells and self.cells._replace(theta=_columns(change, self.cells.theta))
+        theta = _columns(change, self.theta)
+        return self._replace(theta=theta, intercept=change(self.intercept), cells=cells)
+
+    def state(self) -> dict[str, Any]:
+        cells = self.cells and self.cells.state()
+        return self._asdict() | {"embedding": self.embedding._asdict(), "cells": cells}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> JointTerm:
+        cells = state["cells"] and Cells.from_state(state["cells"])
+        return cls(**state)._replace(embedding=Embedding(**state["embedding"]), cells=cells)
+
+
+def _columns(change: Change, columns: Doubles) -> Doubles:
+    return np.ascontiguousarray(change(columns.T).T)
 
 
 class Link(NamedTuple):
@@ -52,12 +88,15 @@ class Link(NamedTuple):
 class TermSum(NamedTuple):
     """z = intercept + the additive term + the joint terms, which share their landmarks.
 
-    The first joint term has the most weight. Rows are given as a matrix of codes.
+    The joint terms see each feature within its `ends`, beyond which a kernel would fade away.
+    The first of them has the most weight. Rows are given as a matrix of codes.
     """
 
     features: FeatureMap
     additive: Ramps
+    ends: Doubles  # the least and the greatest of each feature
     landmarks: Doubles  # as features
+    rows: Doubles  # likewise, those of the terms' cells
     terms: list[JointTerm]
     intercept: Doubles
     link: Link = Link()
@@ -72,11 +111,16 @@ class TermSum(NamedTuple):
         )
         embedding = Embedding(np.zeros((1, 2)), np.zeros((1, 2)), None)
         term = JointTerm(kernel, embedding, np.zeros((1, 1)), np.zeros(1), 1.0)
-        return cls(features, Ramps.none(1), np.zeros((1, 1)), [term], np.zeros(1))
+        ends, landmarks, rows = np.zeros((2, 1)), np.zeros((1, 1)), np.zeros((0, 1))
+        return cls(features, Ramps.none(1), ends, landmarks, rows, [term], np.zeros(1))
+
+    def embed(self, F: Doubles, threads: int) -> Doubles:
+        """Return rows of features as the first joint term sees them."""
+        return self.terms[0].embedding(F.clip(*self.ends), threads)
 
     def scorer(self, threads: int) -> Scorer:
         """Return what gives z, with a column for each score."""
-        scorers = [term.expansion(self.landmarks, threads).scorer(threads) for term in self.terms]
+        scorers = [term.scorer(self.landmarks, self.rows, threads) for term in self.terms]
         step = BATCH_VALUES // self.landmarks.shape[1] + 1
 
         def scores(X: Matrix, threads: int) -> Doubles:
@@ -84,25 +128,18 @@ class TermSum(NamedTuple):
             for start in range(0, len(z), step):
                 F = self.features(np.asarray(X[start : start + step]))
                 total = self.additive(F) + self.intercept
-                for term, scorer in zip(self.terms, scorers, strict=True):
-                    total += term.weight * scorer(term.embedding(F, threads), threads)
+                np.minimum(np.maximum(F, self.ends[0], out=F), self.ends[1], out=F)
+                for scorer in scorers:
+                    total += scorer(F, threads)
                 z[start : start + step] = total
             return z
 
         return scores
 
-    def with_scores(self, change: Callable[[Doubles], Doubles], intercept: Doubles) -> TermSum:
-        """Return the sum after a linear change of its scores, which takes a row for each."""
-
-        def changed(columns: Doubles) -> Doubles:
-            return np.ascontiguousarray(change(columns.T).T)
-
+    def with_scores(self, change: Change, intercept: Doubles) -> TermSum:
         return self._replace(
-            additive=self.additive._replace(rises=changed(self.additive.rises)),
-            terms=[
-                term._replace(theta=changed(term.theta), intercept=change(term.intercept))
-                for term in self.terms
-            ],
+            additive=self.additive._replace(rises=_columns(change, self.additive.rises)),
+            terms=[term.with_scores(change) for term in self.terms],
             intercept=intercept,
         )
 
@@ -128,7 +165,9 @@ class TermSum(NamedTuple):
         return {
             "features": self.features._asdict() | {"levels": self.features.levels._asdict()},
             "additive": self.additive._asdict(),
-            "terms": [t._asdict() | {"embedding": t.embedding._asdict()} for t in self.terms],
+            "ends": self.ends,
+            "rows": self.rows,
+            "terms": [term.state() for term in self.terms],
             "intercept": self.intercept,
             "link": self.link._asdict(),
         }
@@ -139,34 +178,39 @@ class TermSum(NamedTuple):
         return cls(
             FeatureMap(**features | {"levels": Levels(**features["levels"])}),
             Ramps(**state["additive"]),
+            state["ends"],
             landmarks,
-            [JointTerm(**t | {"embedding": Embedding(**t["embedding"])}) for t in state["terms"]],
+            state["rows"],
+            [*map(JointTerm.from_state, state["terms"])],
             state["intercept"],
             Link(**state["link"]),
         )
 
     @staticmethod
-    def check(state: State, name: str, scores: int) -> str:
-        """Check `landmarks_` and the `state` called `name`. Return the first term's kernel."""
+    def check(state: State, name: str, scores: int) -> tuple[list[str], int]:
+        """Check `landmarks_` and the `state` called `name`. Return the kernels and the features."""
         state.fields(name)
         width = _check_features(state, f"{name}.features")
         count = len(state.array("landmarks_", None, width))
         state.require("landmarks_", count and width)
-        _check_ramps(state, f"{name}.additive", width, scores)
+        check_ramps(state, f"{name}.additive", width, scores)
         state.array(f"{name}.intercept", scores)
         state.fields(f"{name}.link")
         is_log = state.instance(f"{name}.link.is_log", bool)
         low, high = (state.instance(f"{name}.link.{end}", float) for end in ("low", "high"))
         state.require(f"{name}.link", low < high and (high > 0 or not is_log))
+        least, greatest = state.array(f"{name}.ends", 2, width, finite=False)
+        state.require(name, ((least <= greatest) & (least < np.inf) & (greatest > -np.inf)).all())
         kernels = []
+        rows = len(state.array(f"{name}.rows", None, width))
         for term in state.instance(f"{name}.terms", list):
             state.unchecked[f"{name}.terms"] = term
-            kernels.append(_check_term(state, f"{name}.terms", width, count, scores))
+            kernels.append(_check_term(state, f"{name}.terms", width, count, rows, scores))
         state.require(f"{name}.terms", kernels)
-        return kernels[0]
+        return kernels, width
 
 
-def _check_places(state: State, name: str, end: int) -> Any:
+def check_places(state: State, name: str, end: int) -> Any:
     places = state.array(name, None, kinds="i")
     state.require(name, ((places >= 0) & (places < end)).all())
     return places
@@ -176,33 +220,33 @@ def _check_features(state: State, name: str) -> int:
     """Return the number of features."""
     state.fields(name)
     state.fields(f"{name}.levels")
-    numbers = _check_places(state, f"{name}.numbers", state.n)
-    columns = _check_places(state, f"{name}.levels.columns", state.n)
+    numbers = check_places(state, f"{name}.numbers", state.n)
+    columns = check_places(state, f"{name}.levels.columns", state.n)
     counts = state.array(f"{name}.levels.counts", len(columns), kinds="i")
     state.require(name, (counts > 0).all())
     codes = state.array(f"{name}.levels.codes", sum(counts.tolist()), finite=False)
     features = FeatureMap(
         numbers,
         state.array(f"{name}.fills", len(numbers)),
-        _check_places(state, f"{name}.gaps", state.n),
-        _check_places(state, f"{name}.dates", len(numbers)),
+        check_places(state, f"{name}.gaps", state.n),
+        check_places(state, f"{name}.dates", len(numbers)),
         Levels(columns, counts, codes),
-        _check_places(state, f"{name}.lookups", len(columns)),
+        check_places(state, f"{name}.lookups", len(columns)),
         state.array(f"{name}.entries", None),
     )
     state.require(name, len(features.entries) == features.lookup_sizes.sum())
     return len(features.sources)
 
 
-def _check_ramps(state: State, name: str, width: int, scores: int) -> None:
+def check_ramps(state: State, name: str, width: int, scores: int) -> None:
     state.fields(name)
-    count = len(_check_places(state, f"{name}.features", width))
+    count = len(check_places(state, f"{name}.features", width))
     starts, ends = state.array(f"{name}.starts", count), state.array(f"{name}.ends", count)
     state.require(name, (starts / 2 < ends / 2).all())
     state.array(f"{name}.rises", count, scores)
 
 
-def _check_term(state: State, name: str, width: int, landmarks: int, scores: int) -> str:
+def _check_term(state: State, name: str, width: int, landmarks: int, rows: int, scores: int) -> str:
     state.fields(name)
     state.fields(f"{name}.embedding")
     kernel: str = state.instance(f"{name}.kernel", str)
@@ -215,4 +259,6 @@ def _check_term(state: State, name: str, width: int, landmarks: int, scores: int
     state.array(f"{name}.theta", landmarks, scores)
     state.array(f"{name}.intercept", scores)
     state.number(f"{name}.weight")
+    if not state.is_none(f"{name}.cells"):
+        Cells.check(state, f"{name}.cells", rows, width, scores)
     return kernel

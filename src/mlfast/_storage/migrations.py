@@ -10,6 +10,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from mlfast._storage.old_intervals import tabulate_the_errors
+
 Fitted: TypeAlias = dict[str, Any]
 
 
@@ -104,6 +106,7 @@ def _make_a_sum_of_one_term(fitted: Fitted) -> None:
         "theta": theta[:, None] if theta.ndim == 1 else theta,
         "intercept": intercept,
         "weight": 1.0,
+        "cells": None,
     }
     levels = _named("columns counts codes", (none, none, np.empty(0)))
     # A gap takes a knot in the middle of its column's distinct ones.
@@ -111,9 +114,14 @@ def _make_a_sum_of_one_term(fitted: Fitted) -> None:
     features = np.arange(n), fills, none, none, levels, none, np.empty(0)
     additive = none, np.empty(0), np.empty(0), np.empty((0, len(intercept)))
     fitted["_schema"] = _named("kinds formats levels", (["numbers"] * n, [None] * n, [[]] * n))
+    fitted["_recipe"] = None
+    if "classes_" in fitted:
+        fitted["_calibration"] = None
     fitted["_terms"] = {
         "features": _named("numbers fills gaps dates levels lookups entries", features),
         "additive": _named("features starts ends rises", additive),
+        "ends": np.repeat([[-np.inf], [np.inf]], n, axis=1),
+        "rows": np.empty((0, n)),
         "terms": [term],
         "intercept": np.zeros(len(intercept)),
         "link": {"is_log": False, "low": -np.inf, "high": np.inf},
@@ -135,7 +143,13 @@ def _name_the_groups_columns(fitted: Fitted) -> None:
 # The first list leads from format 1 to format 2, and so on.
 STEPS = [
     [_name_the_fields],
-    [_forget_the_rows, _name_the_key_types, _make_a_sum_of_one_term, _name_the_groups_columns],
+    [
+        _forget_the_rows,
+        _name_the_key_types,
+        _make_a_sum_of_one_term,
+        tabulate_the_errors,
+        _name_the_groups_columns,
+    ],
 ]
 FORMAT_VERSION = len(STEPS) + 1
 

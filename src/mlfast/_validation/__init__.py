@@ -7,6 +7,7 @@ NumPy is imported. Several messages contain a phrase that scikit-learn's estimat
 
 from mlfast._validation.arrays import (
     IN_PLACE,
+    check_levels,
     check_matrix,
     check_matrix_or_sparse,
     check_sample_weight,
@@ -22,7 +23,13 @@ from mlfast._validation.columns import (
 )
 from mlfast._validation.conversion import as_array
 from mlfast._validation.frames import column_labels
-from mlfast._validation.labels import check_class_weight, check_labels, distinct_labels, read_labels
+from mlfast._validation.labels import (
+    check_class_weight,
+    check_groups,
+    check_labels,
+    distinct_labels,
+    read_labels,
+)
 from mlfast._validation.parameters import (
     check_flag,
     check_integer,
@@ -39,9 +46,11 @@ __all__ = [
     "as_canonical_csr",
     "check_class_weight",
     "check_flag",
+    "check_groups",
     "check_integer",
     "check_label_order",
     "check_labels",
+    "check_levels",
     "check_matrix",
     "check_matrix_or_sparse",
     "check_option",

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from mlfast._data.finite import require_finite
 from mlfast._data.scan import is_ready
 from mlfast._data.types import Doubles, Floats, Matrix, is_sparse
-from mlfast._validation.conversion import as_floats
+from mlfast._validation.conversion import as_array, as_floats
 from mlfast._validation.sparse import as_canonical_csr
 
 # The options of a caller that reads the data where it lies, and meets NaN in its own pass.
@@ -104,6 +104,19 @@ def check_vector(
     if finite:
         require_finite(array, name)
     return array
+
+
+def check_levels(levels: Any, name: str) -> Doubles:
+    """Return one or more shares, each above 0 and below 1, as a vector."""
+    given = np.atleast_1d(as_array(levels, name))
+    if given.ndim != 1 or not len(given):
+        raise ValueError(
+            f"{name} must be a list of one or more numbers, not of shape {given.shape}."
+        )
+    shares = check_vector(given, name, len(given))
+    if len(outside := shares[(shares <= 0) | (shares >= 1)]):
+        raise ValueError(f"{name} must lie between 0 and 1, not {outside[0]:g}.")
+    return shares
 
 
 def check_sample_weight(

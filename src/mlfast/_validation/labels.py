@@ -75,6 +75,27 @@ def read_labels(y: Any, n_rows: int) -> NDArray[Any]:
     return labels
 
 
+def check_groups(groups: Any, n_rows: int) -> NDArray[np.intp]:
+    """Return a number for each row's group, of which there are at least two."""
+    is_list = isinstance(groups, list | tuple)  # NumPy would spell NaN "nan"
+    keys = np.array(groups, object) if is_list else as_array(groups, "groups")
+    if keys.ndim != 1:
+        keys = flatten_column(keys, "groups")
+    if len(keys) != n_rows:
+        refuse_length(keys, "groups", n_rows)
+    numbers: dict[Any, int] = {}
+    found = np.array([numbers.setdefault(key, len(numbers)) for key in keys.tolist()], np.intp)
+    if any(key is None or (key == key) is not True for key in map(_plain, numbers)):
+        raise ValueError("groups has a missing value. Give each such row a group of its own.")
+    if len(numbers) < 2:
+        raise ValueError("groups has only one group, so none could be held out.")
+    return found
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else value
+
+
 def check_class_weight(
     class_weight: Any, classes: NDArray[Any], codes: NDArray[np.intp], weights: Doubles | None
 ) -> Doubles:

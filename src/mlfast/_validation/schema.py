@@ -92,6 +92,13 @@ class Schema:
                 roles.is_category[j] = is_category or are_codes
         return cls(kinds, formats, levels), roles
 
+    def after(self, earlier: Schema) -> Schema | None:
+        """Return this schema with the codes of an earlier one, if their columns are alike."""
+        if (self.kinds, self.formats) != (earlier.kinds, earlier.formats):
+            return None
+        pairs = zip(earlier.levels, self.levels, strict=True)
+        return Schema(self.kinds, self.formats, [[*dict.fromkeys(a + b)] for a, b in pairs])
+
     def state(self) -> dict[str, Any]:
         return {"kinds": self.kinds, "formats": self.formats, "levels": self.levels}
 

@@ -10,7 +10,7 @@ from sklearn.utils import get_tags
 
 from mlfast._data.source import Rows
 from mlfast._estimator.base import Estimator, atomic_fit
-from mlfast._estimator.self_tuning import SelfTuningModel
+from mlfast._estimator.tuning.base import SelfTuningModel
 from mlfast._validation import check_vector, read_labels
 from mlfast._validation.raw_columns import read_table
 from mlfast.dask._blocks import DaskBlocks, Reader, names_columns

@@ -11,7 +11,7 @@ from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from mlfast._data.types import is_sparse
-from mlfast._estimator.self_tuning import SelfTuningModel
+from mlfast._estimator.tuning.base import SelfTuningModel
 from mlfast._validation import check_same_columns
 from mlfast.onnx._check import Check, RuntimeFailure, trial_rows
 from mlfast.onnx._graph import DOUBLE, SINGLE, TEXT, Graph

@@ -17,7 +17,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import FeatureUnion, Pipeline
 
 from mlfast._estimator.constant import ConstantClassifier
-from mlfast._estimator.self_tuning import SelfTuningModel
+from mlfast._estimator.tuning.base import SelfTuningModel
 from mlfast._validation.schema import Schema
 from mlfast.grouped import GroupedModel
 from mlfast.onnx import _encoders, _foreign, _imputer, _jumps, _models

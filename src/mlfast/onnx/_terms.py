@@ -8,14 +8,16 @@ from mlfast._data import features as calendar
 from mlfast._data.features import FeatureMap
 from mlfast._data.ramps import Ramps
 from mlfast._data.types import Doubles
+from mlfast._kernel.formula import RadialKernel
 from mlfast._model.terms import JointTerm, Link, TermSum
 from mlfast._solvers.widths.embedding import Embedding
 from mlfast._validation.parsing import PLAIN, PLAIN_NUMBER
 from mlfast._validation.raw_columns import DATES, TEXT
 from mlfast._validation.schema import BLANK, GAP_WORDS, UNSEEN, Schema
+from mlfast.onnx._cells import cell_scores
 from mlfast.onnx._encoders import find_number
 from mlfast.onnx._graph import DOUBLE, INTEGER, Graph, Tensor
-from mlfast.onnx._kernels import block_rows, kernel_matrix
+from mlfast.onnx._kernels import FEWEST_ROWS, block_rows, kernel_matrix
 from mlfast.onnx._scores import scores_of
 from mlfast.onnx._table import Column, Table, joined, numbers
 
@@ -91,12 +93,14 @@ def mean_of(graph: Graph, link: Link, z: str) -> str:
 def _sum(record: TermSum, graph: Graph, x: Tensor) -> str:
     def sums(body: Graph, rows: str) -> str:
         F = _features(body, record.features, rows)
-        parts = [_joint(body, term, record.landmarks, F) for term in record.terms]
+        within = body.clip(F, *record.ends)
+        parts = [_joint(body, term, record, within) for term in record.terms]
         if len(record.additive.features):
             parts.append(_additive(body, record.additive, F))
         return body("Add", reduce(partial(body, "Add"), parts), record.intercept)
 
-    return graph.in_blocks(x, block_rows(record.landmarks), len(record.intercept), sums)
+    rows = FEWEST_ROWS if len(record.rows) else block_rows(record.landmarks)
+    return graph.in_blocks(x, rows, len(record.intercept), sums)
 
 
 def _features(graph: Graph, features: FeatureMap, x: str) -> str:
@@ -140,10 +144,14 @@ def _additive(graph: Graph, ramps: Ramps, F: str) -> str:
     return graph("MatMul", heights, ramps.rises)
 
 
-def _joint(graph: Graph, term: JointTerm, landmarks: Doubles, F: str) -> str:
-    kernel, points, theta, intercept, _ = term.expansion(landmarks)
-    K = kernel_matrix(graph, kernel, _embed(graph, term.embedding, F), points)
-    sums = graph("Add", graph("MatMul", K, theta), intercept)
+def _joint(graph: Graph, term: JointTerm, record: TermSum, F: str) -> str:
+    kernel, points, theta, intercept, _ = term.expansion(record.landmarks)
+    Z = _embed(graph, term.embedding, F)
+    sums = graph("Add", graph("MatMul", kernel_matrix(graph, kernel, Z, points), theta), intercept)
+    if term.cells is not None:
+        assert isinstance(kernel, RadialKernel)
+        local = cell_scores(graph, term.cells, kernel, term.embedding(record.rows), Z)
+        sums = graph("Add", sums, local)
     return graph("Mul", sums, term.weight)
 
 

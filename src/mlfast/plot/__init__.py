@@ -10,6 +10,7 @@ except ModuleNotFoundError as error:
     raise ModuleNotFoundError("mlfast.plot needs Matplotlib: pip install matplotlib") from error
 
 from mlfast.plot._descent import cost_curves, descent_path
-from mlfast.plot._models import decision_boundary, importances, regression
+from mlfast.plot._models import decision_boundary, importances
+from mlfast.plot._regression import regression
 
 __all__ = ["cost_curves", "decision_boundary", "descent_path", "importances", "regression"]

@@ -1,6 +1,5 @@
-"""Pictures of a fitted model: its errors, its regions and the features that it depends on."""
+"""Pictures of a fitted model: its regions, and the features that it depends on."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -11,84 +10,14 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.ndimage import distance_transform_edt
 
 from mlfast._data.types import Doubles
-from mlfast._validation import check_integer, check_real, check_vector, column_labels
+from mlfast._validation import check_integer, column_labels
 from mlfast._validation.raw_columns import read_table
 from mlfast.plot._axes import LEGEND_ROWS, legend_beside, prepare, square_grid
 from mlfast.plot._scales import Scale
+from mlfast.plot._steps import steps_of
 
 # Each time the colours run out, the classes go on with the next marker.
 MARKERS = "o^sDvPX*"
-
-
-def regression(
-    model: Any, X: Any, y: ArrayLike, *, coverage: float = 0.9, axes: Sequence[Axes] | None = None
-) -> tuple[Axes, Axes]:
-    """Show how well a regressor predicts: the actual values, and the residuals, by prediction.
-
-    A good model's points follow the diagonal on the left, and form a level band on the right. If
-    the model has `predict_interval`, each row's interval is a bar behind its point, and the legend
-    gives the share of the rows that fall inside.
-
-    Examples
-    --------
-    >>> from mlfast import LinearRegression
-    >>> X, y = [[1], [2], [3], [4]], [1.1, 1.9, 3.2, 3.8]
-    >>> left, right = regression(LinearRegression().fit(X, y), X, y)
-    >>> left.get_ylabel(), right.get_ylabel()
-    ('actual', 'actual − predicted')
-
-    Parameters
-    ----------
-    model : fitted regressor of one target, or a pipeline or search that ends in one
-    X : array-like, frame or sparse matrix
-        Rows as the model takes them. Use rows that the fit did not see.
-    y : array-like of shape (m,)
-        Their actual values.
-    coverage : float, default 0.9
-        The share of new observations that the intervals should hold.
-    axes : pair of matplotlib.axes.Axes, optional
-        Where to draw. By default, a new figure.
-
-    Returns
-    -------
-    pair of matplotlib.axes.Axes
-        Those of the actual values, and those of the residuals, which are actual less predicted.
-    """
-    if model.__sklearn_tags__().estimator_type not in ("regressor", None):
-        raise TypeError("model must be a regressor. Draw a classifier with decision_boundary.")
-    if not 0 < check_real(coverage, "coverage") < 1:
-        raise ValueError(f"coverage must lie between 0 and 1, not {coverage}.")
-    if axes is not None and np.shape(np.asarray(axes)) != (2,):
-        raise ValueError("axes must be a pair of axes, as plt.subplots(1, 2) gives.")
-    predicted = np.asarray(model.predict(X))
-    if predicted.size != len(predicted):
-        raise ValueError(f"model must predict one target to be drawn, not {predicted.shape[1]}.")
-    predicted = predicted.ravel()
-    actual = check_vector(np.ravel(y), "y", len(predicted))
-    bounds = _intervals(model, X, coverage)
-
-    if axes is None:
-        axes = plt.subplots(1, 2, figsize=(10, 4), layout="constrained")[1]
-    left, right = map(prepare, axes)
-    size = float(np.clip(3000 / max(len(actual), 1), 1, 14))  # a crowd needs small points
-    for ax, base in ((left, np.zeros_like(predicted)), (right, predicted)):
-        if bounds is None:
-            ax.scatter(predicted, actual - base, s=size, lw=0)
-            continue
-        low, high = bounds.T
-        inside = (low <= actual) & (actual <= high)
-        label = f"{100 * coverage:g}% interval"
-        ax.vlines(predicted, low - base, high - base, colors="0.85", lw=1, zorder=0, label=label)
-        for name, rows, marker in (("inside", inside, "o"), ("outside", ~inside, "D")):
-            points = predicted[rows], (actual - base)[rows]
-            ax.scatter(*points, s=size, lw=0, marker=marker, label=f"{rows.mean():.0%} {name}")
-    middle = float(np.median(predicted))
-    left.axline((middle, middle), slope=1, color="0.3", linewidth=0.8)
-    right.axhline(0, color="0.3", linewidth=0.8)
-    left.set(xlabel="predicted", ylabel="actual")
-    right.set(xlabel="predicted", ylabel="actual − predicted")
-    legend_beside(right)
-    return left, right
 
 
 def decision_boundary(
@@ -203,7 +132,7 @@ def importances(model: Any, *, top: int = 20, ax: Axes | None = None) -> Axes:
     matplotlib.axes.Axes
     """
     top = check_integer(top, "top", at_least=1)
-    *earlier, last = _steps(model)
+    *earlier, last = steps_of(model)
     if "feature_importances_" not in dir(last):
         raise TypeError(
             f"model must be fitted and have feature_importances_. This {type(last).__name__} "
@@ -231,18 +160,10 @@ def _like(X: Any, columns: list[NDArray[Any]]) -> Any:
     return np.column_stack(columns if are_numbers else [each.astype(object) for each in columns])
 
 
-def _steps(model: Any) -> list[Any]:
-    """Return the fitted estimators inside any pipelines and searches, in order."""
-    model = getattr(model, "best_estimator_", model)
-    if not hasattr(model, "steps"):
-        return [] if model in (None, "passthrough") else [model]
-    return [inner for _, step in model.steps for inner in _steps(step)]
-
-
 def _centres(model: Any) -> list[tuple[str, NDArray[Any]]]:
     """Return the first kernel's landmarks or support vectors in the input's units, if it can."""
     earlier: list[Any] = []
-    for step in _steps(model):
+    for step in steps_of(model):
         for name in ("landmarks", "support vectors"):
             centres = getattr(step, name.replace(" ", "_") + "_", None)
             if centres is not None:
@@ -255,16 +176,6 @@ def _centres(model: Any) -> list[tuple[str, NDArray[Any]]]:
             break
         earlier.append(step)
     return []
-
-
-def _intervals(model: Any, X: Any, coverage: float) -> Doubles | None:
-    """Return the last step's intervals, if it has any. A pipeline does not pass that call on."""
-    *earlier, last = _steps(model)
-    if not hasattr(last, "predict_interval"):
-        return None
-    for step in earlier:
-        X = step.transform(X)
-    return np.asarray(last.predict_interval(X, coverage=coverage))
 
 
 def _name_regions(

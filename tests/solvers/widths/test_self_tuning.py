@@ -205,7 +205,7 @@ def test_rows_of_little_weight_count_for_little():
 
 @pytest.mark.parametrize("split", [False, True])
 def test_landmarks_in_memory_and_on_dask(split, tmp_path, monkeypatch):
-    monkeypatch.setattr("mlfast._estimator.self_tuning.SAMPLE_ROWS", 1000)
+    monkeypatch.setattr("mlfast._estimator.tuning.base.SAMPLE_ROWS", 1000)
     X, labels = (
         ROWS[:, :3] * [1e3, 1, 1e-3],
         np.array(["a", "b", "c"])[np.digitize(SIGNAL, [-1, 0])],

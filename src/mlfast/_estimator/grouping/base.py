@@ -21,7 +21,7 @@ from mlfast._estimator.grouping.outputs import SharedOutputs, output_width, tran
 from mlfast._estimator.grouping.parameters import changed_parameters
 from mlfast._estimator.kernel_parameters import match_columns
 from mlfast._estimator.linear_model import LinearScores
-from mlfast._estimator.self_tuning import SelfTuningModel
+from mlfast._estimator.tuning.base import SelfTuningModel
 from mlfast._model.linear import LinearFunction
 from mlfast._model.state import State
 from mlfast._runtime.threads import thread_count

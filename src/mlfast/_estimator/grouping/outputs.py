@@ -33,6 +33,9 @@ class SharedOutputs(NamedTuple):
             return np.stack(model.predict(X, return_std=True), axis=-1)
         if method == "predict_interval" and is_simpler:
             return np.tile([-np.inf, np.inf], (len(X), 1))
+        if method == "predict_quantiles" and is_simpler:
+            sides: Doubles = np.sign(args[0] - 0.5)
+            return np.where(sides, np.copysign(np.inf, sides), model.predict(X)[:, None])
         values = np.asarray(getattr(model, method)(X, *args))
         if method == "predict" or self.classes is None or len(model.classes_) == len(self.classes):
             return values

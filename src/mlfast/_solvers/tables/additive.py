@@ -20,13 +20,15 @@ from mlfast._linalg.vectors import inner
 from mlfast._optim.control import Control
 from mlfast._optim.line_search import Trial, search
 from mlfast._solvers.kernel_models.losses import Evaluation, Loss, evaluate, hessian_diagonal
-from mlfast._solvers.tables.additive_basis import choose_basis
+from mlfast._solvers.tables.additive_basis import Budget, choose_basis
 from mlfast._solvers.tables.encoding import Use
 from mlfast._solvers.tables.interactions import pair_effects
 
 # The term learns from at most this many rows. Its errors are by then small beside its bias.
 MOST_ROWS = 10_000
-STEPS, FINISHING_STEPS = 10, 2
+BUDGET = Budget(coefficients=800, ramps=128)
+# Newton's steps: from nothing, from another table's variances, and from a fit to most of the rows.
+STEPS, WARM_STEPS, FINISHING_STEPS = 10, 4, 2
 # A part lives if its effect's z² is above 1 + this. At 1, a third of the useless ones would.
 DOUBT = 1.0
 # A trend goes on for this many interquartile ranges, if the feature has more than a few values.
@@ -59,27 +61,34 @@ class AdditiveProblem:
         weights: Doubles,
         learned: Doubles,
         loss: Loss,
+        budget: Budget = BUDGET,
     ) -> None:
         """`learned` holds the targets as the kernels see them, by which features are screened."""
         self.F = F[:MOST_ROWS]
         self.sources, self.uses, self.loss = sources, uses, loss
         self.targets, self.weights = targets[:MOST_ROWS], weights[:MOST_ROWS]
         self.start = loss.start()
-        self.basis = choose_basis(self.F, sources, uses, learned[:MOST_ROWS], len(self.start))
+        scores = len(self.start)
+        self.basis = choose_basis(self.F, sources, uses, learned[:MOST_ROWS], scores, budget)
         design = self.basis.ramps.heights(self.F) @ self.basis.mixing
         self.means = design.mean(axis=0)
         self.design = np.ones((len(design), design.shape[1] + 1))
         np.subtract(design, self.means, out=self.design[:, :-1])
 
-    def fit(self, rows: Indices, control: Control, start: Additive | None = None) -> Additive:
-        """Fit those of these rows that the problem has kept."""
+    def fit(
+        self, rows: Indices, control: Control, start: Additive | Doubles | None = None
+    ) -> Additive:
+        """Fit those of these rows that the problem has kept, from a fit or from its variances."""
         rows = rows[rows < MOST_ROWS]
         design, targets, weights = self.design[rows], self.targets[rows], self.weights[rows]
         groups, threads = self.basis.groups, control.threads
         count = groups.max(initial=-1) + 1
         coef = np.zeros((design.shape[1], len(self.start)))
-        coef, variances, dispersion = start or (coef, np.full(count, 0.5 / max(count, 1)), 1.0)
-        steps = FINISHING_STEPS if start else STEPS
+        variances, dispersion, steps = np.full(count, 0.5 / max(count, 1)), 1.0, STEPS
+        if isinstance(start, Additive):
+            (coef, variances, dispersion), steps = start, FINISHING_STEPS
+        elif start is not None and len(start) == count:
+            variances, steps = start, WARM_STEPS
         grams: list[Doubles] = []
 
         def loss_at(coef: Doubles) -> Evaluation:

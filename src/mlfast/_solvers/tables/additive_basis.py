@@ -12,12 +12,22 @@ from mlfast._data.ramps import Ramps
 from mlfast._data.types import Doubles, Indices
 from mlfast._solvers.tables.encoding import Use
 
-# The term has about this many coefficients for one score, and takes as long for any number.
-COEFFICIENTS, FEWEST_COEFFICIENTS = 800, 150
-# A line has up to so many ramps, each over at least so many rows.
-MOST_RAMPS, RAMP_ROWS = 128, 2
+# However many the scores or few the rows, the term may have this many coefficients.
+FEWEST_COEFFICIENTS = 150
+# A ramp spans at least this many rows.
+RAMP_ROWS = 2
 # Beyond a spread outside these quantiles, a value is an outlier, and its line is level.
 TAIL = 0.005
+
+
+class Budget(NamedTuple):
+    """About the most coefficients for one score, and the most ramps of a line.
+
+    More scores get fewer coefficients, and so take no longer.
+    """
+
+    coefficients: int
+    ramps: int
 
 
 class Basis(NamedTuple):
@@ -29,10 +39,10 @@ class Basis(NamedTuple):
 
 
 def choose_basis(
-    F: Doubles, sources: Indices, uses: Indices, learned: Doubles, scores: int
+    F: Doubles, sources: Indices, uses: Indices, learned: Doubles, scores: int, size: Budget
 ) -> Basis:
     """Too many features are screened, by how much of the targets in `learned` each explains."""
-    budget = max(int(COEFFICIENTS / math.sqrt(scores)), FEWEST_COEFFICIENTS)
+    budget = max(int(size.coefficients / math.sqrt(scores)), FEWEST_COEFFICIENTS)
     ordered = {j: np.sort(F[:, j]) for j in np.flatnonzero(uses).tolist()}
     distinct = {j: 1 + int((each[1:] > each[:-1]).sum()) for j, each in ordered.items()}
     chosen = [j for j, count in distinct.items() if count > 1]
@@ -42,7 +52,7 @@ def choose_basis(
             [-_relevance(F[:, j], ordered[j], learned) for j in chosen], kind="stable"
         )
         chosen = [chosen[place] for place in np.sort(best[costs[best].cumsum() <= budget])]
-    most = _most_ramps([distinct[j] - 1 for j in chosen], budget, len(F))
+    most = _most_ramps([distinct[j] - 1 for j in chosen], budget, size.ramps, len(F))
     ramps = Ramps.none(scores)
     blocks = [np.empty((0, 0))]
     groups: dict[tuple[int, int], int] = {}
@@ -74,9 +84,9 @@ def _relevance(values: Doubles, ordered: Doubles, targets: Doubles) -> float:
     return float(explained - (np.count_nonzero(sizes) - 1) * centred.var(axis=0).sum())
 
 
-def _most_ramps(wanted: list[int], budget: int, rows: int) -> int:
+def _most_ramps(wanted: list[int], budget: int, most: int, rows: int) -> int:
     """Return the most ramps that one line may have, so that all the lines fit the budget."""
-    limits = np.arange(2, max(min(MOST_RAMPS, rows // RAMP_ROWS), 2) + 1)
+    limits = np.arange(2, max(min(most, rows // RAMP_ROWS), 2) + 1)
     sizes = np.minimum(np.array(wanted, np.intp)[:, None], limits)
     # A small table gains nothing from more coefficients than rows.
     fits = (sizes + 2 * (sizes > 1)).sum(axis=0) <= min(budget, max(rows, FEWEST_COEFFICIENTS))

@@ -21,8 +21,9 @@ PROPORTIONS, TOTAL = 120.0, 20.0
 # The additive term's share: the least, and its gain as the others leave the target unexplained.
 # With little signal, the joint terms' many widths follow the noise.
 ADDITIVE_SHARE, ADDITIVE_GAIN = 0.05, 0.6
-# The first of two joint terms has this share of the rest.
-FIRST_SHARE = 0.56
+# The first of two joint terms has this share of the rest, if their own losses are equal. Otherwise
+# a term's share goes as this power of the inverse of its loss.
+FIRST_SHARE, MERIT = 0.56, 6.0
 # The terms' intercepts have seen four times as many rows as are held out.
 BIAS = 4.0
 # A term with a smaller share of the weight is left out, which saves its last solve.
@@ -47,10 +48,15 @@ def fit_blend(scores: Doubles, targets: Doubles, weights: Doubles, loss: Loss) -
     if not len(weights):
         return Blend(np.r_[0, joint], np.zeros(scores.shape[2]))
     weights = as_rows(weights)
+
+    def loss_of(z: Doubles) -> float:
+        return evaluate(loss, z, targets, weights, 1).value + NO_LOSS
+
+    own = np.array([*map(loss_of, scores[1:])])
+    joint *= (own.min() / own) ** MERIT
+    joint /= joint.sum()
     z = Blend(joint, np.zeros(1))(scores[1:])
-    left, whole = (
-        evaluate(loss, each, targets, weights, 1).value for each in (z, 0 * z + loss.start())
-    )
+    left, whole = loss_of(z), loss_of(0 * z + loss.start())
     share = ADDITIVE_SHARE + ADDITIVE_GAIN * (left / whole if left < whole else 1) ** 3
     prior = np.r_[share, (1 - share) * joint]
     blend = _fit(scores, prior, targets, weights, loss)

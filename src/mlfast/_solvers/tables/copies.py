@@ -62,7 +62,8 @@ def _shared_columns(table: Doubles) -> NDArray[np.bool_]:
     has_ties = values <= (1 - LEAST_TIED) * rows
     if has_ties[-1] and has_ties[:-1].any():
         richest = np.argmax(np.where(has_ties, values, 0)[:-1])
-        for key in [richest], [-1], *([] if has_ties.all() else [np.flatnonzero(has_ties[:-1])]):
+        keys = [np.array([richest]), np.array([-1]), np.flatnonzero(has_ties[:-1])]
+        for key in keys[: 2 if has_ties.all() else 3]:
             shared = _shared_by_ties(table, first_equal(table[:, key]))
             if shared[-1] and shared[:-1].any():
                 return shared

@@ -25,6 +25,8 @@ from mlfast._validation.schema import Roles
 FEW_LEVELS, CODE_BITS = 12, 6
 # The means of more classes than this are reduced to their principal components.
 FEW_LEVEL_MEANS, MANY_LEVEL_MEANS = 3, 8
+# With this many levels that lie in one fold, the fit learns what a count of 0 means.
+FEWEST_RARE = 10
 # A mean is shrunken as if by this many rows at the overall mean: at least, and at most.
 LEAST_PRIOR, MOST_PRIOR = 0.3, 100.0
 
@@ -51,7 +53,6 @@ def fit_encoding(
     sample: Doubles,
     roles: Roles,
     targets_of: Callable[[Doubles], Doubles],
-    rng: np.random.Generator,
 ) -> Encoding:
     """The rows' y holds the target and the fold. The levels are those of a `sample` of their X."""
     numbers = np.flatnonzero(roles.is_number)
@@ -72,7 +73,7 @@ def fit_encoding(
     if len(levels.columns):
         sums, squares = rows.sum(_level_sums, levels, targets_of)
         for index, own in enumerate(np.split(sums, (levels.counts + 1).cumsum()[:-1], axis=1)):
-            for use, table in _describe_levels(own[:, :-1], squares, rng):
+            for use, table in _describe_levels(own[:, :-1], squares, int(levels.columns[index])):
                 lookups.append(index)
                 uses.append(use)
                 tables.append(np.broadcast_to(table, (NEVER_HELD + 2, own.shape[1])))
@@ -102,38 +103,39 @@ def _level_sums(batch: Block, levels: Levels, targets_of: Callable[[Doubles], Do
     return np.stack(sums, axis=1).reshape(NEVER_HELD + 1, sizes.sum(), -1), squares
 
 
-def _describe_levels(
-    sums: Doubles, squares: float, rng: np.random.Generator
-) -> Iterator[tuple[Use, Doubles]]:
+def _describe_levels(sums: Doubles, squares: float, column: int) -> Iterator[tuple[Use, Doubles]]:
     """Yield one column's lookups, by slot. Some have a row for each fold, and then for new rows."""
     total = sums.sum(axis=0)
     count = len(total)
     shares = total[:, 0] / (total[:, 0].sum() or 1)
     if count <= FEW_LEVELS:
         flags = np.eye(count)[: 1 if count == 2 else count]
-        yield from ((Use.FLAG, _with_unseen(flag, shares)) for flag in flags)
-    else:
-        bits = rng.integers(0, 2, (CODE_BITS, count)).astype(float)
-        yield from ((Use.NOTHING, _with_unseen(bit, shares)) for bit in bits)
+        yield from ((Use.FLAG, np.append(flag, (flag * shares).sum())) for flag in flags)
     if count <= 2:
         return
     seen = np.pad(np.concatenate([total - sums, total[None]]), [(0, 0), (0, 1), (0, 0)])
     weights = np.maximum(seen[..., 0], 0)
-    if count > FEW_LEVELS:
-        yield Use.CURVE, weights * (weights[-1].sum() / _positive(weights.sum(1, keepdims=True)))
     centre = total[:, 1:].sum(axis=0) / _positive(total[:, 0].sum())
     deviations = seen[..., 1:] - seen[..., :1] * centre
     squares -= total[:, 0].sum() * np.square(centre).sum()
     prior = _prior_rows(weights[-1, :-1], deviations[-1, :-1], squares)
     means = deviations / (weights + prior)[..., None]
-    use, most = (
-        (Use.NOTHING, FEW_LEVEL_MEANS) if count <= FEW_LEVELS else (Use.CURVE, MANY_LEVEL_MEANS)
-    )
-    yield from ((use, table) for table in _components(means, weights[-1], most))
-
-
-def _with_unseen(entries: Doubles, shares: Doubles) -> Doubles:
-    return np.append(entries, (entries * shares).sum())
+    if count <= FEW_LEVELS:
+        yield from (
+            (Use.NOTHING, each) for each in _components(means, weights[-1], FEW_LEVEL_MEANS)
+        )
+        return
+    # A level keeps its code in a refit that has more of them.
+    codes = np.random.default_rng(column).integers(0, 2, (count, CODE_BITS)).astype(float)
+    # The mean of the codes is far from them all. So an unseen level has a common, average one's.
+    oddness = np.where(shares >= np.median(shares), np.square(means[-1, :-1]).sum(axis=1), np.inf)
+    usual = oddness.argmin()
+    yield from ((Use.NOTHING, np.append(bit, bit[usual])) for bit in codes.T)
+    sizes = weights * (weights[-1].sum() / _positive(weights.sum(1, keepdims=True)))
+    if np.count_nonzero((sizes[:-1, :-1] == 0).any(axis=0)) < FEWEST_RARE:
+        sizes[:, -1] = sizes[:, usual]
+    yield Use.CURVE, sizes
+    yield from ((Use.CURVE, each) for each in _components(means, weights[-1], MANY_LEVEL_MEANS))
 
 
 def _positive(values: Any) -> Any:

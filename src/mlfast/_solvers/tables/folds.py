@@ -7,20 +7,27 @@ import numpy as np
 from mlfast._data.types import Indices
 
 FOLDS = 5
-# The fold of a class's only row, without which a fit would lack that class.
+# The fold of rows without which a fit would lack a class.
 NEVER_HELD = FOLDS
 # This many held-out rows fix a 90% interval's coverage to about 1.5%.
 AMPLE_HELD_OUT = 400
 
 
-def deal_folds(originals: Indices, strata: Indices, rng: np.random.Generator) -> Indices:
-    """Give each fold its share of each stratum. A copy goes where its original does."""
-    distinct = rng.permutation(np.unique(originals))
-    is_lone = np.bincount(strata[distinct])[strata[distinct]] == 1
-    dealt = distinct[~is_lone]
-    folds = np.full(len(originals), NEVER_HELD)
-    folds[dealt[strata[dealt].argsort(kind="stable")]] = np.arange(len(dealt)) % FOLDS
-    return folds[originals]
+def deal_folds(groups: Indices, classes: Indices, rng: np.random.Generator) -> Indices:
+    """Deal whole groups, each known by its first row. Each fold gets its share of each class.
+
+    A group of several classes counts for the rarest.
+    """
+    rarity = np.bincount(classes).argsort(kind="stable").argsort()[classes]
+    strata = rarity.copy()
+    np.minimum.at(strata, groups, rarity)
+    firsts = rng.permutation(np.unique(groups))
+    folds = np.empty(len(groups), np.intp)
+    folds[firsts[strata[firsts].argsort(kind="stable")]] = np.arange(len(firsts)) % FOLDS
+    sizes = np.bincount(classes * FOLDS + folds[groups], minlength=(classes.max() + 1) * FOLDS)
+    is_lone = np.count_nonzero(sizes.reshape(-1, FOLDS), axis=1) == 1
+    folds[groups[is_lone[classes]]] = NEVER_HELD
+    return folds[groups]
 
 
 def folds_by_place(places: Indices, seed: int) -> Indices:
@@ -30,9 +37,9 @@ def folds_by_place(places: Indices, seed: int) -> Indices:
     return np.asarray((mixed >> np.uint64(32)) % np.uint64(FOLDS), np.intp)
 
 
-def held_out_folds(folds: Indices, originals: Indices) -> list[int]:
+def held_out_folds(folds: Indices, groups: Indices) -> list[int]:
     """Return the folds to hold out in turn: one, or as many as a small table needs."""
-    wanted = -(-AMPLE_HELD_OUT * FOLDS // len(np.unique(originals)))
+    wanted = -(-AMPLE_HELD_OUT * FOLDS // len(np.unique(groups)))
     sizes = np.bincount(folds, minlength=FOLDS)[:FOLDS]
     usable = np.flatnonzero((sizes > 0) & (sizes < len(folds)))
     return [int(fold) for fold in usable[:wanted]]

@@ -27,8 +27,8 @@ Result = TypeVar("Result")
 # The shares of the steps at which the smoothness branches, and at which one is chosen.
 BRANCH, CHOICE = 1 / 3, 1 / 2
 # A smoother kernel overshoots on unusual rows. It must lower the error by this share to be chosen.
-SMOOTHER_GAIN = 0.08
-# With one fold, the last of the steps are taken again, this time with the held-out rows.
+SMOOTHER_GAIN = 0.03
+# With one fold, the last of the steps are taken again.
 FINISHING_SHARE = 0.35
 # A descent's workspace takes about 32 KB a feature. With more than this, they share one in turn.
 MANY_FEATURES = 500
@@ -88,11 +88,13 @@ def learn(
     training_sets: list[Indices],
     kind: type[RadialKernel] | None,
     steps: int,
+    is_final: bool,
     control: Control,
     rng: np.random.Generator,
 ) -> Learning:
     """Learn a kernel of this kind. With none, learn the Laplacian and a Euclidean one.
 
+    The last steps see the held-out rows too, unless the fit without them `is_final`.
     After a stop, only the first training sets may have been learned from.
     """
     runner = _Runner(steps, control, table.features)
@@ -110,12 +112,19 @@ def learn(
         folds.append([Descent(table, rows, type(each.kernel), steps, rng) for each in leaders])
     runner.each(partial(runner.advance, share=1), [each for fold in folds[1:] for each in fold])
     folds[1:] = [fold for fold in folds[1:] if all(each.taken == steps for each in fold)]
+
+    def finish(rows: Indices) -> None:
+        if not (others or runner.stopped):
+            for descent in leaders:
+                descent.rewind(rows, int(FINISHING_SHARE * steps))
+            runner.each(partial(runner.advance, share=1), leaders)
+
+    if is_final:
+        finish(first)
     by_fold = [[*map(_outcome, descents)] for descents in zip(*folds, strict=True)]
     finals = [_averaged(descents) for descents in zip(*folds, strict=True)]
-    if not (others or runner.stopped):
-        for descent in finals:
-            descent.rewind(np.arange(len(table.weights)), int(FINISHING_SHARE * steps))
-        runner.each(partial(runner.advance, share=1), finals)
+    if not is_final:
+        finish(np.arange(len(table.weights)))
     terms = [
         LearnedTerm(final, table.segments.widths(final.embedding), own)
         for final, own in zip(map(_outcome, finals), by_fold, strict=True)

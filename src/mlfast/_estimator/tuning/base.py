@@ -8,23 +8,27 @@ from typing import Any
 import numpy as np
 
 from mlfast._data.source import Rows
-from mlfast._data.types import Doubles
+from mlfast._data.types import Doubles, Indices
 from mlfast._estimator.landmark_parameter import Landmarks, check_landmark_labels
 from mlfast._estimator.records import RecordModel, Report
-from mlfast._estimator.tuning import Tuned, Tuner
-from mlfast._estimator.tuning_rows import TuningRows, prepare_rows
-from mlfast._estimator.tuning_stages import Stages
+from mlfast._estimator.tuning.fit import Tuned, Tuner
+from mlfast._estimator.tuning.recipe import Recipe
+from mlfast._estimator.tuning.rows import TuningRows, prepare_rows
+from mlfast._estimator.tuning.stages import Stages
 from mlfast._kernel.formula import RADIAL_KERNELS
 from mlfast._model.state import State
 from mlfast._model.terms import TermSum
 from mlfast._runtime.threads import thread_count
 from mlfast._solvers.kernel_models.landmark_choice import sample_size
 from mlfast._validation import (
+    check_flag,
+    check_groups,
     check_integer,
     check_matrix,
     check_option,
     check_random_state,
     check_real,
+    check_sample_weight,
 )
 from mlfast._validation.parsing import is_format
 from mlfast._validation.raw_columns import RawTable, read_table
@@ -36,15 +40,18 @@ SAMPLE_VALUES = 1 << 25
 FEWEST_SAMPLED = 2000
 # Each column's importance is measured on this many rows, to about a tenth of its value.
 PROBE_ROWS = 256
+# It takes 19 rows to show a 5% tail.
+FEWEST_TO_CALIBRATE = 20
 
 
 class SelfTuningModel(RecordModel[TermSum]):
     """Base of KernelRegressor and KernelClassifier, which differ in their targets.
 
-    Each keeps the codes of at least PROBE_ROWS of its sample, as `_rows`.
+    Each keeps the codes of PROBE_ROWS of its sample, as `_rows`.
     """
 
     _rows: Doubles
+    _recipe: dict[str, Any] | None
     _schema: dict[str, Any]
     _terms: dict[str, Any]
 
@@ -55,7 +62,8 @@ class SelfTuningModel(RecordModel[TermSum]):
 
     def embed(self, X: Any) -> Doubles:
         """Return the rows as the leading kernel sees them: warped, mixed, and with σ = 1."""
-        return self._embedded(self._codes(X))
+        codes, record = self._codes(X), self._cached("record", self._record)
+        return record.embed(record.features(codes), thread_count(self.n_jobs))
 
     @property
     def feature_importances_(self) -> Doubles:
@@ -63,7 +71,7 @@ class SelfTuningModel(RecordModel[TermSum]):
         self._require_fitted()
 
         def measure() -> Doubles:
-            return self._record().importances(self._rows[:PROBE_ROWS], thread_count(self.n_jobs))
+            return self._record().importances(self._rows, thread_count(self.n_jobs))
 
         return self._cached("importances", measure).copy()
 
@@ -81,6 +89,12 @@ class SelfTuningModel(RecordModel[TermSum]):
     def _learn_schema(self, table: RawTable) -> tuple[Schema, Roles]:
         """Set the attributes that describe X's columns, from X or from a sample of it."""
         schema, roles = Schema.infer(table, named_categories(self.categorical_features, table))
+        if check_flag(self.warm_start, "warm_start") and "_schema" in vars(self):
+            self._check_column_labels(table.labels)
+            if table.shape[1] != len(self._schema["kinds"]):
+                raise ValueError("warm_start needs as many features as the last fit.")
+            same = schema.after(Schema(**self._schema))
+            schema, self._recipe = (same, self._recipe) if same else (schema, None)
         self._record_columns(table.shape[1], table.labels)
         self._schema = schema.state()
         return schema, roles
@@ -98,10 +112,6 @@ class SelfTuningModel(RecordModel[TermSum]):
         self._check_width(table.shape[1])
         return self._cached("schema", lambda: Schema(**self._schema)).code(table)
 
-    def _embedded(self, codes: Doubles) -> Doubles:
-        record = self._cached("record", self._record)
-        return record.terms[0].embedding(record.features(codes), thread_count(self.n_jobs))
-
     def _scores(self, X: Any) -> Doubles:
         return self._checked_scores(self._codes(X))
 
@@ -111,9 +121,12 @@ class SelfTuningModel(RecordModel[TermSum]):
 
     @staticmethod
     def _check_tuned(state: State, scores: int) -> int:
-        """Check the attributes that are common to both models, and return the rows kept."""
+        """Check the attributes that are common to both models, and return the features."""
         _check_schema(state)
-        state.require("kernel_", TermSum.check(state, "_terms", scores) == state.take("kernel_"))
+        kernels, features = TermSum.check(state, "_terms", scores)
+        state.require("kernel_", kernels[0] == state.take("kernel_"))
+        if not state.is_none("_recipe"):
+            Recipe.check(state, "_recipe", len(kernels), features)
         state.require("alpha_", state.number("alpha_") > 0)
         state.array("sigma_", state.n, finite=False)
         state.count("n_iter_")
@@ -121,11 +134,14 @@ class SelfTuningModel(RecordModel[TermSum]):
         state.instance("converged_", bool)
         rows = state.array("_rows", None, state.n, finite=False)
         state.require("_rows", len(rows) and not np.isinf(rows).any())
-        return len(rows)
+        return features
 
-    def _wanted_landmarks(self) -> Landmarks:
+    def _wanted_landmarks(self) -> Landmarks | None:
         """Any points are a matrix of codes."""
         given = self.landmarks
+        if isinstance(given, str) and given != "all":
+            check_option(given, "landmarks", ["auto", "all"])
+            return None
         if isinstance(given, str | Integral) or not hasattr(given, "__len__"):
             return Landmarks.decode(given, self.n_features_in_, self._column_labels)
         check_landmark_labels(given, self._column_labels)
@@ -144,27 +160,51 @@ class SelfTuningModel(RecordModel[TermSum]):
             landmarks=self._wanted_landmarks(),
             tol=check_real(self.tol, "tol", at_least=0),
             n_jobs=self.n_jobs,
-            stages=Stages(self._progress.watcher, max_iter, self.max_time),
+            stages=Stages(self._progress, max_iter, self.max_time),
         )
 
-    def _sample_size(self, landmarks: Landmarks) -> int:
+    def _sample_size(self, landmarks: Landmarks | None) -> int:
         rows = min(SAMPLE_ROWS, max(SAMPLE_VALUES // self.n_features_in_, FEWEST_SAMPLED))
-        return rows if landmarks.number is None else max(rows, sample_size(landmarks.number))
+        return max(rows, sample_size(landmarks.number)) if landmarks and landmarks.number else rows
 
-    def _tune(self, rows: Rows, roles: Roles, classes: int = 0) -> tuple[Tuned, TuningRows]:
+    def _tune(
+        self, rows: Rows, roles: Roles, groups: Indices | None, classes: int = 0
+    ) -> tuple[Tuned, TuningRows]:
         tuner = self._tuner()
         rng = check_random_state(self.random_state)
-        data = prepare_rows(rows, roles, classes, self._sample_size(tuner.landmarks), rng)
-        return tuner.fit(data, rng), data
+        data = prepare_rows(rows, roles, classes, groups, self._sample_size(tuner.landmarks), rng)
+        last = None
+        if recipe := vars(self).get("_recipe"):
+            record = self._record()
+            last = Tuned(record, Recipe.from_state(recipe, record), Report())
+        tuned = tuner.fit(data, rng, last)
+        self._keep(tuned, data)
+        return tuned, data
 
-    def _keep(self, tuned: Tuned) -> None:
+    def _keep(self, tuned: Tuned, data: TuningRows) -> None:
         """A column's width is that of its number, or else the least among its features."""
-        features = tuned.record.features
-        self.alpha_ = tuned.alpha
+        features, leading = tuned.record.features, tuned.recipe.terms[0]
+        self._rows = data.codes[:PROBE_ROWS].copy()
+        self._recipe = tuned.recipe.state()
+        self.alpha_ = leading.learned.alpha
         self.sigma_ = np.full(self.n_features_in_, np.inf)
-        np.minimum.at(self.sigma_, features.sources, tuned.widths)
-        self.sigma_[features.numbers] = tuned.widths[: len(features.numbers)]
-        self._finish(tuned.record, tuned.report)
+        np.minimum.at(self.sigma_, features.sources, leading.widths)
+        self.sigma_[features.numbers] = leading.widths[: len(features.numbers)]
+
+
+def read_groups(groups: Any, rows: int) -> Indices | None:
+    return None if groups is None else check_groups(groups, rows)
+
+
+def calibration_weights(sample_weight: Any, rows: int) -> Doubles:
+    """Return weights of at most 1, of which enough are not 0."""
+    weights = check_sample_weight(sample_weight, rows) if rows else None
+    weights = np.ones(rows) if weights is None else weights / weights.max()
+    if (count := np.count_nonzero(weights)) < FEWEST_TO_CALIBRATE:
+        raise ValueError(
+            f"calibrate needs at least {FEWEST_TO_CALIBRATE} rows with weight, but got {count}."
+        )
+    return weights
 
 
 def _check_schema(state: State) -> None:

@@ -19,6 +19,7 @@ from mlfast._solvers.tables.copies import originals
 from mlfast._solvers.tables.encoding import Encoding, fit_encoding
 from mlfast._solvers.tables.folds import deal_folds, folds_by_place
 from mlfast._solvers.tables.likelihood import Amount, Classes, Likelihood, Quantity, is_skewed
+from mlfast._solvers.tables.outliers import without_outliers
 from mlfast._validation.schema import Roles
 
 # Lighter rows than this, against the mean, count as this heavy, so that their noise is finite.
@@ -37,6 +38,7 @@ class Part(NamedTuple):
     y: Doubles
     weights: Doubles
     folds: Indices
+    groups: Indices  # rows that are held out together have one number
 
     def take(self, rows: Indices) -> Part:
         return Part._make(values[rows] for values in self)
@@ -47,16 +49,28 @@ class TuningRows(NamedTuple):
 
     rows: Rows
     table: Part  # all the rows, or the sample of those that are held elsewhere
-    sample: Part  # in random order
+    order: Indices  # the table's rows, shuffled
+    sample: Part  # the first of them
     codes: Doubles  # of the sample
     originals: Indices  # in the sample
+    ends: Doubles  # the least and the greatest of each feature in the table
     encoding: Encoding
     likelihood: Likelihood
     link: Link
 
+    @property
+    def as_given(self) -> partial[Doubles]:
+        """What turns y into the type that the loss takes."""
+        return partial(np.asarray, dtype=np.intp if isinstance(self.likelihood, Classes) else float)
+
 
 def prepare_rows(
-    rows: Rows, roles: Roles, classes: int, sample_size: int, rng: np.random.Generator
+    rows: Rows,
+    roles: Roles,
+    classes: int,
+    groups: Indices | None,
+    sample_size: int,
+    rng: np.random.Generator,
 ) -> TuningRows:
     """Take a matrix of codes, with weights of any size or 0. A regression has no `classes`."""
     is_remote = rows.in_memory() is None
@@ -64,32 +78,50 @@ def prepare_rows(
         seed = int(rng.integers(2**62))
         rows = rows.map(partial(_with_folds_by_place, seed)).map(Block.weighted_rows)
         block = sample_rows(rows, sample_size, seed)
+        groups = copies = originals(np.asarray(block.X), block.y[:, 0])
     else:
-        block = _with_dealt_folds(rows, classes, rng)
+        block, copies, groups = _with_dealt_folds(rows, classes, groups, rng)
         rows = Rows(block)
     reweigh = partial(_reweigh, *_weight_limits(block.all_weights()))
     rows, block = rows.map(reweigh).cached(), reweigh(block)
-    drawn = rng.permutation(len(block.y))[:sample_size]
+    order = rng.permutation(len(block.y))
+    drawn = order[:sample_size]
     X = np.asarray(block.X)
     y, folds, weights = block.y[:, 0], block.y[:, 1].astype(np.intp), block.all_weights()
     likelihood, link = _likelihood(rows.map(_without_folds), y, weights, classes)
-    encoding = fit_encoding(rows, X, roles, likelihood.targets, rng)
-    table = Part(encoding.by_fold(X, folds), y, weights, folds)
+    encoding = fit_encoding(rows, X, roles, likelihood.targets)
+    table = Part(encoding.by_fold(X, folds), y, weights, folds, groups)
     if is_remote:
         rows = rows.map(partial(_as_features, encoding.by_fold))
     else:
         rows = Rows(block._replace(X=table.features, y=y))
-    sample = table.take(drawn)
-    copies = originals(X[drawn], sample.y)
-    return TuningRows(rows, table, sample, X[drawn], copies, encoding, likelihood, link)
+    sample, copies = table.take(drawn), _firsts(copies[drawn])
+    ends = np.stack([table.features.min(axis=0), table.features.max(axis=0)])
+    return TuningRows(
+        rows, table, order, sample, X[drawn], copies, ends, encoding, likelihood, link
+    )
 
 
-def _with_dealt_folds(rows: Rows, classes: int, rng: np.random.Generator) -> Block:
-    block = rows.map(Block.weighted_rows).in_memory()
-    assert block is not None
-    strata = block.y.astype(np.intp) if classes else np.zeros(len(block.y), np.intp)
-    folds = deal_folds(originals(np.asarray(block.X), block.y), strata, rng)
-    return block._replace(y=np.column_stack([block.y, folds]).astype(float))
+def _with_dealt_folds(
+    rows: Rows, classes: int, groups: Indices | None, rng: np.random.Generator
+) -> tuple[Block, Indices, Indices]:
+    """Return the rows that have weight, their originals, and their groups: by default, copies."""
+    given = rows.in_memory()
+    assert given is not None
+    block = given.weighted_rows()
+    if not classes:
+        block = block._replace(y=without_outliers(block.y, block.all_weights()))
+    copies = originals(np.asarray(block.X), block.y.astype(float))
+    groups = copies if groups is None else _firsts(groups[given.all_weights() != 0])
+    codes = block.y.astype(np.intp) if classes else np.zeros(len(block.y), np.intp)
+    folds = deal_folds(groups, codes, rng)
+    return block._replace(y=np.column_stack([block.y, folds]).astype(float)), copies, groups
+
+
+def _firsts(keys: Indices) -> Indices:
+    """Return the first place of each row's key."""
+    _, firsts, places = np.unique(keys, return_index=True, return_inverse=True)
+    return firsts[places]
 
 
 def _with_folds_by_place(seed: int, block: Block) -> Block:

@@ -1,0 +1,320 @@
+"""The fit of the models that tune themselves.
+
+It learns the terms on a sample, and fits them without some of its rows. In this trial their scores
+on those rows set their weights, and show the model's errors. The terms are then fitted to all rows.
+Cells give both fits at once.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from mlfast._data.ramps import Ramps
+from mlfast._data.types import Doubles, Indices
+from mlfast._estimator.landmark_parameter import Landmarks
+from mlfast._estimator.records import Report
+from mlfast._estimator.tuning.joint import Fitted, JointSolver, Layout, Task, embed
+from mlfast._estimator.tuning.recipe import Recipe, TermRecipe
+from mlfast._estimator.tuning.rows import TuningRows
+from mlfast._estimator.tuning.stages import Stages
+from mlfast._kernel.formula import RadialKernel
+from mlfast._model.terms import JointTerm, TermSum
+from mlfast._runtime.threads import thread_count
+from mlfast._solvers.kernel_models.landmark_choice import choose_landmarks
+from mlfast._solvers.kernel_models.losses import evaluate
+from mlfast._solvers.svm.calibration import fit_softmax
+from mlfast._solvers.tables.additive import Additive, AdditiveProblem
+from mlfast._solvers.tables.blend import as_rows, fit_blend
+from mlfast._solvers.tables.folds import held_out_folds
+from mlfast._solvers.tables.likelihood import Amount, Classes, Quantity
+from mlfast._solvers.widths.learning import Learned, LearnedTerm, learn
+from mlfast._solvers.widths.objective import Table
+
+# Beyond this many rows, cells are quicker than an exact fit and as good.
+EXACT_ROWS = 6000
+# Under cells there are this many landmarks for the root of the rows, and at most these.
+LANDMARK_FACTOR, MOST_LANDMARKS = 5, 1000
+# Classes are nearly separable if a kernel leaves less of their variance than this for each class.
+SEPARABLE_ERROR, MOST_SEPARABLE_ERROR = 0.06, 0.5
+# Under a weaker penalty than the first, the log loss is slow and gains nothing. Under the second,
+# one Newton step of it overshoots in a cell.
+WEAK_ALPHA, WEAK_CELL_ALPHA = 0.003, 0.1
+# A refit has a new trial once the rows, or the last model's error on some, change by such a factor.
+MORE_ROWS, MORE_ERROR, CHECKED_ROWS = 2.0, 1.25, 500
+
+
+class HeldOut(NamedTuple):
+    """Rows of the sample, and the scores of a model that did not see them."""
+
+    rows: Indices
+    scores: Doubles
+
+
+class Tuned(NamedTuple):
+    """A fitted model. A refit that had no trial has no `held` rows."""
+
+    record: TermSum
+    recipe: Recipe
+    report: Report
+    held: HeldOut | None = None
+
+
+@dataclass(frozen=True)
+class Tuner:
+    """The checked parameters of one fit.
+
+    With no `kind` of kernel, it has two joint terms. With no `landmarks`, the rows' number decides.
+    """
+
+    kind: type[RadialKernel] | None
+    steps: int
+    landmarks: Landmarks | None
+    tol: float
+    n_jobs: int | None
+    stages: Stages
+
+    def fit(self, data: TuningRows, rng: np.random.Generator, last: Tuned | None) -> Tuned:
+        """Keep what the `last` fit learned, if it suits these rows."""
+        return _Fit(self, data, rng).run(last)
+
+
+class _Trial(NamedTuple):
+    recipe: Recipe
+    additive: Additive | None
+    held: HeldOut | None
+    # The recipe's terms as fitted to every row, with their cells' rows, if the trial gave them.
+    finals: tuple[list[Fitted], Layout] | None = None
+
+
+class _Fit:
+    def __init__(self, tuner: Tuner, data: TuningRows, rng: np.random.Generator) -> None:
+        self.tuner, self.data, self.rng = tuner, data, rng
+        self.stages = tuner.stages
+        self.threads = thread_count(tuner.n_jobs)
+        self.sample = sample = data.sample
+        self.likelihood, self.loss = data.likelihood, data.likelihood.loss
+        self.targets, _ = self.loss.prepare(data.as_given(sample.y), sample.weights)
+        self.learned_targets = data.likelihood.targets(sample.y)
+        self.folds = held_out_folds(sample.folds, sample.groups)
+        self.has_cells = tuner.landmarks is None and len(data.table.y) > EXACT_ROWS
+        self.additive = AdditiveProblem(
+            sample.features,
+            data.encoding.features.sources,
+            data.encoding.uses,
+            self.targets,
+            sample.weights,
+            self.learned_targets,
+            self.loss,
+        )
+        kernel = "auto" if tuner.kind is None else tuner.kind.name
+        self.purpose = f"{kernel} {type(self.likelihood).__name__} {len(self.loss.start())}"
+
+    def run(self, last: Tuned | None) -> Tuned:
+        if last is not None and not self._suits(last):
+            last = None
+        if last is None or self.has_cells or self._is_stale(last):
+            trial = self._try(last and last.recipe)
+        else:
+            self._choose_landmarks(last.recipe.terms[0].learned)
+            trial = _Trial(last.recipe, None, None)
+        recipe = trial.recipe
+        self.stages.begin_last_solves(0 if trial.finals else len(recipe.terms))
+        fits, layout = trial.finals or self._fit_all_rows(recipe)
+        joint = [each.finish(fit.term) for each, fit in zip(recipe.terms, fits, strict=True)]
+        rows = np.arange(len(self.sample.y))
+        control = self.stages.last_control(self.threads)
+        additive = self.additive.fit(rows, control, trial.additive or recipe.variances)
+        record = self._sum(joint, layout, additive, recipe)
+        report = self.stages.report_on([fit.report for fit in fits])
+        return Tuned(record, recipe._replace(variances=additive.variances), report, trial.held)
+
+    def _suits(self, last: Tuned) -> bool:
+        features = self.data.encoding.features
+        return last.recipe.purpose == self.purpose and features.has_layout_of(last.record.features)
+
+    def _is_stale(self, last: Tuned) -> bool:
+        """Tell whether the last trial's weights and errors can no longer be trusted."""
+        rows = len(self.data.table.y)
+        if not rows / MORE_ROWS <= last.recipe.rows <= rows * MORE_ROWS:
+            return True
+        scores = last.record.scorer(self.threads)(self.data.codes[:CHECKED_ROWS], self.threads)
+        if scores.shape[1] != len(self.loss.start()):
+            return True
+        return not self._error(np.arange(len(scores)), scores) <= MORE_ERROR * last.recipe.error
+
+    def _error(self, rows: Indices, scores: Doubles) -> float:
+        """Return the mean log loss of classes, or else the mean absolute error. No rows give 0."""
+        shares = self.sample.weights[rows] / self.sample.weights[rows].sum()
+        if isinstance(self.likelihood, Classes):
+            return evaluate(self.loss, scores, self.targets[rows], shares, 1).value
+        means = self.data.link.mean(scores[:, 0])
+        return float((shares * abs(self.sample.y[rows] / 2 - means / 2)).sum()) * 2
+
+    def _try(self, last: Recipe | None) -> _Trial:
+        sample = self.sample
+        training_sets = [np.flatnonzero(sample.folds != fold) for fold in self.folds]
+        training_sets = training_sets or [np.arange(len(sample.y))]
+        control = self.stages.learning_control(self.threads)
+        start = last and last.variances
+        additives = [self.additive.fit(rows, control, start) for rows in training_sets]
+        if last is None:
+            terms = self._learn(training_sets, self.additive.emphasis(additives[0], self.threads))
+        else:
+            count = len(training_sets)
+            terms = [LearnedTerm(t.learned, t.widths, [t.learned] * count) for t in last.terms]
+        del self.folds[len(terms[0].by_fold) :]
+        self._choose_landmarks(terms[0].final)
+        is_final = self.has_cells and len(self.folds) == 1
+        self.stages.begin_trial(len(terms) * len(self.folds), is_final)
+
+        held = [np.flatnonzero(sample.folds == fold) for fold in self.folds]
+        parts = [np.empty((1 + len(terms), 0, len(self.loss.start())))]
+        for number, rows in enumerate(held):
+            tasks = [Task(each.by_fold[number], self._is_by_squares(each.final)) for each in terms]
+            fits, layout = self._hold_out(self.folds[number], rows, tasks)
+            ramps, intercept = self.additive.function(additives[number])
+            additive = ramps(sample.features[rows]) + intercept
+            parts.append(np.stack([additive, *(fit.held_sums for fit in fits)]))
+        rows = np.concatenate([np.empty(0, np.intp), *held])
+        recipe, order, scores = self._weigh(terms, rows, np.concatenate(parts, axis=1))
+        trial = _Trial(recipe, additives[0], HeldOut(rows, scores))
+        if is_final:
+            assert layout is not None
+            trial = trial._replace(finals=([fits[index] for index in order], layout))
+        return trial
+
+    def _learn(self, training_sets: list[Indices], emphasis: Doubles) -> list[LearnedTerm]:
+        features, _, weights, _, _ = self.sample
+        targets = _standardised(self.learned_targets, weights)
+        table = Table(features, targets, weights, self.data.originals, emphasis)
+        control = self.stages.learning_control(self.threads)
+        kind, steps = self.tuner.kind, self.tuner.steps
+        learning = learn(table, training_sets, kind, steps, self.has_cells, control, self.rng)
+        self.stages.add_learning(learning)
+        return learning.terms
+
+    def _choose_landmarks(self, learned: Learned) -> None:
+        count, given = self.tuner.landmarks or Landmarks()
+        if self.has_cells:
+            count = min(int(LANDMARK_FACTOR * math.sqrt(len(self.data.table.y))), MOST_LANDMARKS)
+        features, _, weights, folds, _ = self.sample
+        if self.has_cells and self.folds:  # a trial's cells could not mend a held-out landmark
+            weights = weights * (folds != self.folds[0])
+        points = None if given is None else self.data.encoding.features(np.asarray(given))
+        if count is not None:
+            Z = embed(learned.embedding, features)
+            chosen = choose_landmarks(learned.kernel, Z, count, self.rng, self.threads, weights)
+            points = features[chosen]
+        self.solver = JointSolver(self.data, points, self.stages, self.threads)
+
+    def _is_by_squares(self, learned: Learned) -> bool:
+        """Tell whether a term is fitted to the classes' indicators, and then calibrated.
+
+        Where classes are nearly separable, that makes fewer mistakes, in a fraction of the time.
+        """
+        if not isinstance(self.likelihood, Classes):
+            return False
+        classes = len(self.likelihood.loss.totals)
+        is_separable = learned.error < min(SEPARABLE_ERROR * classes, MOST_SEPARABLE_ERROR)
+        return is_separable or learned.alpha < (WEAK_CELL_ALPHA if self.has_cells else WEAK_ALPHA)
+
+    def _hold_out(
+        self, fold: int, rows: Indices, tasks: list[Task]
+    ) -> tuple[list[Fitted], Layout | None]:
+        """Fit the terms without these rows, which are the sample's part of a fold."""
+        table = self.data.table
+        if self.has_cells:
+            judged = self.data.order[rows]
+            layout = Layout.of(table.features, np.isin(table.groups, table.groups[judged]))
+            fits = (
+                self.solver.with_cells(layout, task, judged, len(self.folds) == 1) for task in tasks
+            )
+            return self.stages.each(fits), layout
+        # An exact model gains from every row, so its trial has them.
+        table = table if self.solver.landmarks is None else self.sample
+        others, F = table.take(np.flatnonzero(table.folds != fold)), self.sample.features[rows]
+        return self.stages.each(self.solver.without(others, task, F) for task in tasks), None
+
+    def _weigh(
+        self, terms: list[LearnedTerm], rows: Indices, scores: Doubles
+    ) -> tuple[Recipe, list[int], Doubles]:
+        """Return the recipe, the places of its terms, and the blend of their held-out scores.
+
+        Those scores are by term, row and score, with the additive term's first.
+        """
+        recipes = []
+        for term, sums in zip(terms, scores[1:], strict=True):
+            is_by_squares = self._is_by_squares(term.final)
+            slope, bias = 1.0, np.zeros(sums.shape[1])
+            if is_by_squares:
+                slope, bias = self._calibrate(rows, sums)
+                sums[:] = slope * sums + bias
+            recipes.append(TermRecipe(term.final, term.widths, is_by_squares, slope, bias, 0.0))
+        blend = fit_blend(scores, self.targets[rows], self.sample.weights[rows], self.loss)
+        additive, *weights = blend.weights.tolist()
+        order = sorted(range(len(terms)), key=lambda index: -weights[index])
+        order[1:] = [index for index in order[1:] if weights[index]]
+        recipes = [recipes[index]._replace(weight=weights[index]) for index in order]
+        z = self._in_units_of_y(blend(scores))
+        size, error = len(self.data.table.y), self._error(rows, z)
+        recipe = Recipe(self.purpose, recipes, additive, blend.intercept, np.empty(0), size, error)
+        return recipe, order, z
+
+    def _calibrate(self, rows: Indices, sums: Doubles) -> tuple[float, Doubles]:
+        """Return the slope and the biases that turn fits to the indicators into logits."""
+        is_pair = sums.shape[1] == 1
+        by_class = np.hstack([1 - sums, sums]) if is_pair else sums
+        labels, weights = self.sample.y[rows].astype(np.intp), as_rows(self.sample.weights[rows])
+        slope, biases = fit_softmax(by_class, labels, weights)
+        return (2 * slope, np.diff(biases) - slope) if is_pair else (slope, biases)
+
+    def _fit_all_rows(self, recipe: Recipe) -> tuple[list[Fitted], Layout | None]:
+        tasks = [term.task for term in recipe.terms]
+        if self.has_cells:
+            F, none = self.data.table.features, np.empty(0, np.intp)
+            layout = Layout.of(F, np.zeros(len(F), bool))
+            fits = (self.solver.with_cells(layout, task, none, True) for task in tasks)
+            return self.stages.each(fits), layout
+        solves = (self.solver.solve(self.data.rows, task, self.tuner.tol) for task in tasks)
+        return self.stages.each(Fitted(*solve, np.empty(0)) for solve in solves), None
+
+    def _sum(
+        self, joint: list[JointTerm], layout: Layout | None, fit: Additive, recipe: Recipe
+    ) -> TermSum:
+        """Put the terms together in the units of y."""
+        ramps, intercept = self.additive.function(fit)
+        weight = recipe.additive_weight
+        trend = self.additive.trend(ramps).times(min(weight + sum(t.weight for t in joint), 1))
+        # Among the training rows the trend is constant, and it is to add nothing there.
+        intercept = recipe.intercept + weight * intercept - trend(self.sample.features[:1])[0]
+        additive: Ramps = ramps.times(weight).plus(trend)
+        if isinstance(self.likelihood, Quantity):
+            scale = float(self.likelihood.loss.scale)
+            additive = additive.times(scale)
+            joint = [term._replace(weight=term.weight * scale) for term in joint]
+        F, points = self.data.table.features, self.solver.landmarks
+        rows = layout.rows if layout and any(term.cells for term in joint) else F[:0].copy()
+        features, intercept = self.data.encoding.features, self._in_units_of_y(intercept)
+        landmarks = F if points is None else points
+        ends, link = self.data.ends, self.data.link
+        return TermSum(features, additive, ends, landmarks, rows, joint, intercept, link)
+
+    def _in_units_of_y(self, z: Doubles) -> Doubles:
+        if isinstance(self.likelihood, Quantity):
+            return np.asarray(z * self.likelihood.loss.scale + self.likelihood.loss.centre)
+        if isinstance(self.likelihood, Amount):
+            return z + math.log(self.likelihood.loss.scale)
+        return z
+
+
+def _standardised(targets: Doubles, weights: Doubles) -> Doubles:
+    """Return the targets as centred columns, whose variances sum to 1 unless they are constant."""
+    centred = targets - targets[0]
+    centred = centred / (abs(centred).max() or 1)
+    centred -= np.average(centred, axis=0, weights=weights)
+    variance = np.average((centred**2).sum(axis=1), weights=weights)
+    return np.asarray(centred / (variance**0.5 or 1))

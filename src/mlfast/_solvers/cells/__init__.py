@@ -1,0 +1,1 @@
+"""Exact kernel fits in small overlapping cells, whose time is linear in the rows."""

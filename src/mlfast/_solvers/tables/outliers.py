@@ -1,0 +1,35 @@
+"""Pull in one or two targets that lie far beyond the tail of all the others.
+
+Such a value is most likely a mistake, and under any loss for the mean it would outweigh the whole
+table. A heavy tail is left alone: its own steps between ranks (Hill 1975) say what is too far.
+"""
+
+import math
+
+import numpy as np
+
+from mlfast._data.types import Doubles
+
+# More than this many could be a segment of their own, and fewer rows show no tail.
+MOST_OUTLIERS, FEWEST_ROWS = 2, 30
+# An outlier is at least this many times as far from the median as the rest. Its step is also this
+# many times the usual one, which a Pareto tail does once in 3,000 tables.
+LEAST_RATIO, LEAST_STEP = 10.0, 8.0
+
+
+def without_outliers(y: Doubles, weights: Doubles) -> Doubles:
+    """A row of little weight, such as a rate over a short exposure, may lie further out."""
+    median = np.partition(y, len(y) // 2)[len(y) // 2]
+    shares = weights / weights.max()
+    distances = abs(y / 2 - median / 2) * np.minimum(shares / shares.mean(), 1)
+    if (count := np.count_nonzero(distances)) < FEWEST_ROWS:
+        return y
+    tail = MOST_OUTLIERS + int(2 * math.sqrt(count))
+    farthest = np.sort(np.partition(distances, -tail)[-tail:])[::-1]
+    gaps = -np.diff(np.log(farthest))
+    steps = gaps * np.arange(1, tail)
+    is_wild = (gaps > math.log(LEAST_RATIO)) & (steps > LEAST_STEP * steps[MOST_OUTLIERS:].mean())
+    if not is_wild[:MOST_OUTLIERS].any():
+        return y
+    is_outlier = distances >= farthest[np.flatnonzero(is_wild[:MOST_OUTLIERS])[-1]]
+    return np.where(is_outlier, y.clip(y[~is_outlier].min(), y[~is_outlier].max()), y)
