@@ -23,6 +23,7 @@ from bench import (
     frames,
     kernel,
     large_svm,
+    large_tables,
     linear,
     linear_classifiers,
     pipelines,
@@ -49,10 +50,11 @@ SECTIONS = {
     "K": small_fits,
     "L": frames,
     "M": raw_tables,
+    "N": large_tables,
     "scaling": scaling,
     "sweep": sweep,
 }
-PEERS = ("numpy", "scipy", "scikit-learn", "scikit-learn-intelex", "catboost")
+PEERS = ("numpy", "scipy", "scikit-learn", "scikit-learn-intelex", "catboost", "lightgbm")
 
 
 def parse_arguments():

@@ -19,10 +19,9 @@ ONE_ROW_SECONDS = 0.5e-3
 
 
 def main(run):
-    files = sorted(run.tables.glob("*.parquet")) if run.tables else []
     for rows, targets in TARGETS.items():
         ratios = {}
-        for place, file in enumerate(files):
+        for place, file in enumerate(table_files(run)):
             case = f"{file.stem}, {rows:,} rows"
             if run.wants(case) and (found := _compare(run, case, file, rows)):
                 ratios[place] = found
@@ -33,15 +32,23 @@ def main(run):
                 _summarise(run, f"{len(apart)} of them, kept out of tuning", apart, targets)
 
 
-def _compare(run, case, file, rows):
-    """Print a table's row, and return the ratios of its error and its time."""
+def table_files(run):
+    return sorted(run.tables.glob("*.parquet")) if run.tables else []
+
+
+def read(file, rows):
+    """Return the shuffled table, its target, and the slices to train and to test on."""
     X = pd.read_parquet(file)
     X = X.iloc[np.random.default_rng(0).permutation(len(X))]
     count = min(rows, 2 * len(X) // 3)
-    if min(TARGETS) < rows > count:
+    return X, X.pop("target").to_numpy(), slice(count), slice(count, count + TEST_ROWS)
+
+
+def _compare(run, case, file, rows):
+    """Print a table's row, and return the ratios of its error and its time."""
+    X, y, train, test = read(file, rows)
+    if min(TARGETS) < rows > train.stop:
         return None
-    y = X.pop("target").to_numpy()
-    train, test = slice(count), slice(count, count + TEST_ROWS)
     kind = "Regressor" if y.dtype.kind == "f" else "Classifier"
 
     def check(model):
@@ -55,7 +62,7 @@ def _compare(run, case, file, rows):
     cells["One row"] = seconds(one_row) + ("" if one_row <= ONE_ROW_SECONDS else " (**over**)")
     ratios = None
     if catboost := run.library("CatBoost"):
-        table, text = _for_catboost(X)
+        table, text = for_trees(X)
         options = {"cat_features": text, "verbose": False, "allow_writing_files": False}
         peer = partial(getattr(catboost, f"CatBoost{kind}")(**options).fit, table[train], y[train])
         theirs = run.peer(peer, check=partial(_error, X=table[test], y=y[test]), repeat_for=0)
@@ -72,7 +79,7 @@ def _error(model, X, y):
     return log_loss(y, model.predict_proba(X), labels=model.classes_)
 
 
-def _for_catboost(X):
+def for_trees(X):
     """Return the table with each date as three numbers, and the names of its text columns."""
     table = X.select_dtypes(exclude="datetime").copy()
     for name, dates in X.select_dtypes("datetime").items():

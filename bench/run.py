@@ -14,6 +14,7 @@ from bench.measure import Measurement, measure
 
 PEER_MODULES = {
     "CatBoost": "catboost",
+    "LightGBM": "lightgbm",
     "scikit-learn": "sklearn",
     "intelex": "sklearnex",
     "oneDAL": "daal4py",

@@ -115,3 +115,15 @@ def isa(request):
     cpu.limit_isa(request.param)
     yield
     cpu.limit_isa(before if before in cpu.AVAILABLE else "baseline")
+
+
+@pytest.fixture
+def public_table(data_file):
+    """Return a function that gives a shuffled raw table, its target, and the rows to train on."""
+
+    def split(name):
+        table = pytest.importorskip("pandas").read_parquet(data_file(f"../tables/{name}.parquet"))
+        table = table.iloc[np.random.default_rng(0).permutation(len(table))]
+        return table.drop(columns="target"), table.target, min(5000, 2 * len(table) // 3)
+
+    return split

@@ -87,6 +87,19 @@ def test_a_tall_format_2_model_loses_its_row(name, suffix, tmp_path):
     assert not stored_values(opened(path), values, tmp_path)
 
 
+def test_grouped_self_tuning_models_of_a_frame_keep_their_intervals():
+    """Format 2's release fitted it, and gave these means, deviations and bounds."""
+    model = mlfast.load(SAVED / "grouped-frame-format-2.mlfast")
+    rows = pd.DataFrame({"a": [0.5, 3.0], "shop": [0, 1], "b": [-1.0, 1.0]})
+    intervals = (model.predict_interval(rows, coverage) for coverage in (0.9, 0.999))
+    found = np.column_stack([*model.predict(rows, return_std=True), *intervals])
+    expected = [
+        [0.47728702, 0.092571424, 0.323134714, 0.631439325, 0.23368861, 0.720885429],
+        [2.104936723, 0.276538142, 1.60362145, 2.606251997, 1.068371438, 3.141502009],
+    ]
+    assert_allclose(found, expected, atol=1e-8)
+
+
 def test_a_model_that_did_not_count_its_rows_says_how_it_counts_weights():
     model, X, y, _ = special_cases()["LinearRegression-tall"]
     found = opened(SAVED / "format-2" / "LinearRegression-tall.mlfast").summary()

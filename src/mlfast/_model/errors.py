@@ -70,8 +70,10 @@ class ErrorModel(NamedTuple):
                 values = np.square(np.maximum(np.sqrt(means) + changes, 0))
             else:
                 values = means + changes
-            values = self.limits.within_extremes(values + near * ndtri(level), means, level)
-            found[:, place] = self.limits.possible(values + far * ndtri(level))
+            if len(self.table.scores):
+                values = self.limits.within_extremes(values + near * ndtri(level), means, level)
+                values = self.limits.possible(values + far * ndtri(level))
+            found[:, place] = values
         return found
 
     @np.errstate(over="ignore")

@@ -94,7 +94,7 @@ class TermSum(NamedTuple):
 
     features: FeatureMap
     additive: Ramps
-    ends: Doubles  # the least and the greatest of each feature
+    ends: Doubles  # a little below and above each feature's values
     landmarks: Doubles  # as features
     rows: Doubles  # likewise, those of the terms' cells
     terms: list[JointTerm]

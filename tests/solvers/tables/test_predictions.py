@@ -12,6 +12,7 @@ from mlfast._solvers.kernel_models.losses import SquaredLoss, TweedieLoss, evalu
 from mlfast._solvers.tables.additive import AdditiveProblem
 from mlfast._solvers.tables.blend import fit_blend
 from mlfast._solvers.tables.encoding import Use
+from mlfast._solvers.tables.outliers import without_outliers
 
 QUICK = {"learning_steps": 20, "random_state": 0}
 
@@ -83,6 +84,41 @@ def test_a_trend_goes_on_beyond_the_rows_for_a_while():
     assert far < 7
 
 
+def test_totals_are_right_in_segments_whose_noise_differs():
+    rng = np.random.default_rng(0)
+    X = rng.random((3000, 3))
+    is_sparse, mean = X[:, 1] < 0.3, np.exp(X[:, 0])
+    y = mean * rng.gamma(10, 0.1, 3000) * np.where(is_sparse, (rng.random(3000) < 0.1) / 0.1, 1)
+    predicted = KernelRegressor(**QUICK).fit(X, y).predict(X)
+    for segment in is_sparse, ~is_sparse:
+        assert predicted[segment].sum() == pytest.approx(y[segment].sum(), rel=0.05)
+
+
+def test_an_exclusive_or_is_found_among_many_columns():
+    X = np.random.default_rng(0).uniform(-1, 1, (2500, 30))
+    y = np.sign(X[:, 3] * X[:, 17])
+    assert KernelRegressor(**QUICK).fit(X[:1500], y[:1500]).score(X[1500:], y[1500:]) > 0.9
+
+
+def test_copies_with_ids_of_their_own_make_no_false_certainty():
+    rng = np.random.default_rng(0)
+    X = rng.random((2000, 4))
+    chances = 1 / (1 + np.exp(3 * (X[:, 1] - X[:, 0])))
+    rows = np.r_[np.arange(400).repeat(2), 400:2000]
+    table, y = np.c_[X[rows], rng.permutation(2400)], (rng.random(2000) < chances)[rows]
+    p = KernelClassifier(**QUICK).fit(table[:800], y[:800]).predict_proba(table[800:])[:, 1]
+    assert abs(p - chances[400:]).mean() < 0.08
+
+
+def test_only_a_value_beyond_the_tail_of_the_rest_is_an_outlier():
+    rng, ones = np.random.default_rng(0), np.ones(500)
+    for y in [*rng.lognormal(0, 2, (100, 500)), 1.5 ** np.arange(500), np.r_[9e9, 1, 0 * ones[2:]]]:
+        assert without_outliers(y, ones) is y
+    y = np.r_[999, -1e9, rng.normal(size=498)]
+    assert without_outliers(y, ones).tolist() == [y[2:].max(), y[2:].min(), *y[2:]]
+    assert without_outliers(y, np.r_[1e-3, 1e-9, ones[2:]]) is y
+
+
 def test_the_tweedie_loss_is_half_the_deviance_and_has_its_derivatives():
     rng = np.random.default_rng(0)
     y, z, weights = rng.poisson(1, (200, 1)) * 1.0, rng.normal(size=(200, 1)), rng.random(200)
@@ -116,16 +152,6 @@ def test_the_blend_averages_like_terms_and_follows_a_clear_winner():
     for sizes, weights in ([3, 0.1, 0.1], [0, 0.5, 0.5]), ([1e-4, 0.1, 0.1], [1, 0, 0]):
         blend = fit_blend(y + noise * np.reshape(sizes, (3, 1, 1)), y, np.ones(1000), SQUARES)
         assert_allclose(blend.weights, weights, atol=0.05)
-
-
-@pytest.fixture
-def public_table(data_file):
-    def split(name):
-        table = pd.read_parquet(data_file(f"../tables/{name}.parquet"))
-        table = table.iloc[np.random.default_rng(0).permutation(len(table))]
-        return table.drop(columns="target"), table.target, min(5000, 2 * len(table) // 3)
-
-    return split
 
 
 def test_flags_of_a_weak_signal_rank_loans_about_as_their_best_column_does(public_table):

@@ -29,6 +29,7 @@ from mlfast._solvers.kernel_models.losses import evaluate
 from mlfast._solvers.svm.calibration import fit_softmax
 from mlfast._solvers.tables.additive import Additive, AdditiveProblem
 from mlfast._solvers.tables.blend import as_rows, fit_blend
+from mlfast._solvers.tables.extrapolation import beyond_margins, tail_margins, trend_of
 from mlfast._solvers.tables.folds import held_out_folds
 from mlfast._solvers.tables.likelihood import Amount, Classes, Quantity
 from mlfast._solvers.widths.learning import Learned, LearnedTerm, learn
@@ -287,8 +288,14 @@ class _Fit:
     ) -> TermSum:
         """Put the terms together in the units of y."""
         ramps, intercept = self.additive.function(fit)
-        weight = recipe.additive_weight
-        trend = self.additive.trend(ramps).times(min(weight + sum(t.weight for t in joint), 1))
+        weight, F = recipe.additive_weight, self.data.table.features
+        margins = tail_margins(self.sample.features)
+        # The trend takes over from the joint terms where they are held.
+        trend = trend_of(ramps, self.additive.F, self.data.encoding.uses)
+        share = min(sum(term.weight for term in joint), max(1 - weight, 0))
+        trend = trend.times(min(weight, 1)).plus(
+            beyond_margins(trend, self.sample.features[0], margins).times(share)
+        )
         # Among the training rows the trend is constant, and it is to add nothing there.
         intercept = recipe.intercept + weight * intercept - trend(self.sample.features[:1])[0]
         additive: Ramps = ramps.times(weight).plus(trend)
@@ -296,12 +303,12 @@ class _Fit:
             scale = float(self.likelihood.loss.scale)
             additive = additive.times(scale)
             joint = [term._replace(weight=term.weight * scale) for term in joint]
-        F, points = self.data.table.features, self.solver.landmarks
+        points = self.solver.landmarks
         rows = layout.rows if layout and any(term.cells for term in joint) else F[:0].copy()
         features, intercept = self.data.encoding.features, self._in_units_of_y(intercept)
         landmarks = F if points is None else points
-        ends, link = self.data.ends, self.data.link
-        return TermSum(features, additive, ends, landmarks, rows, joint, intercept, link)
+        ends = np.stack([F.min(axis=0), F.max(axis=0)]) + margins
+        return TermSum(features, additive, ends, landmarks, rows, joint, intercept, self.data.link)
 
     def _in_units_of_y(self, z: Doubles) -> Doubles:
         if isinstance(self.likelihood, Quantity):

@@ -53,7 +53,6 @@ class TuningRows(NamedTuple):
     sample: Part  # the first of them
     codes: Doubles  # of the sample
     originals: Indices  # in the sample
-    ends: Doubles  # the least and the greatest of each feature in the table
     encoding: Encoding
     likelihood: Likelihood
     link: Link
@@ -96,10 +95,7 @@ def prepare_rows(
     else:
         rows = Rows(block._replace(X=table.features, y=y))
     sample, copies = table.take(drawn), _firsts(copies[drawn])
-    ends = np.stack([table.features.min(axis=0), table.features.max(axis=0)])
-    return TuningRows(
-        rows, table, order, sample, X[drawn], copies, ends, encoding, likelihood, link
-    )
+    return TuningRows(rows, table, order, sample, X[drawn], copies, encoding, likelihood, link)
 
 
 def _with_dealt_folds(

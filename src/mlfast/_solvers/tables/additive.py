@@ -21,7 +21,6 @@ from mlfast._optim.control import Control
 from mlfast._optim.line_search import Trial, search
 from mlfast._solvers.kernel_models.losses import Evaluation, Loss, evaluate, hessian_diagonal
 from mlfast._solvers.tables.additive_basis import Budget, choose_basis
-from mlfast._solvers.tables.encoding import Use
 from mlfast._solvers.tables.interactions import pair_effects
 
 # The term learns from at most this many rows. Its errors are by then small beside its bias.
@@ -31,11 +30,7 @@ BUDGET = Budget(coefficients=800, ramps=128)
 STEPS, WARM_STEPS, FINISHING_STEPS = 10, 4, 2
 # A part lives if its effect's z² is above 1 + this. At 1, a third of the useless ones would.
 DOUBT = 1.0
-# A trend goes on for this many interquartile ranges, if the feature has more than a few values.
-REACH, FEW_VALUES = 2.0, 8
-# A tail is long if it goes this many of them beyond its quartile. A normal one reaches about 2.3.
-LONG_TAIL = 3.0
-# A trend's slope and a column's effect are measured on about this many rows.
+# A column's effect is measured on about this many rows.
 EFFECT_ROWS = 512
 # With no less than these, in units of the targets' variance, the system stays definite in float64.
 LEAST_VARIANCE, LEAST_NOISE = 1e-12, 1e-9
@@ -65,7 +60,7 @@ class AdditiveProblem:
     ) -> None:
         """`learned` holds the targets as the kernels see them, by which features are screened."""
         self.F = F[:MOST_ROWS]
-        self.sources, self.uses, self.loss = sources, uses, loss
+        self.sources, self.loss = sources, loss
         self.targets, self.weights = targets[:MOST_ROWS], weights[:MOST_ROWS]
         self.start = loss.start()
         scores = len(self.start)
@@ -140,40 +135,6 @@ class AdditiveProblem:
         shares += pair_effects(self.F, left.gradient, hessian_diagonal(left.curvature), threads)
         power = (left.value / whole.value if left.value < whole.value else 1) ** 3
         return np.asarray((shares / (shares.mean() or 1) + 0.1) ** power)
-
-    def trend(self, ramps: Ramps) -> Ramps:
-        """Return ramps that go on from each end of the rows, as far as each line is straight."""
-        trend = Ramps.none(len(self.start))
-        for j in np.unique(ramps.features[self.uses[ramps.features] == Use.TREND]):
-            own = Ramps(*(field[ramps.features == j] for field in ramps))
-            trend = trend.plus(_trend_of(own, np.sort(self.F[:, j])))
-        return trend
-
-
-def _trend_of(line: Ramps, values: Doubles) -> Ramps:
-    """In a long tail, the next value may lie anywhere, and a trend is not to follow it there."""
-    low, first, third, high = values[[0, len(values) // 4, 3 * len(values) // 4, -1]]
-    with np.errstate(over="ignore", invalid="ignore"):
-        reach = REACH * (third - first)
-        starts, ends = np.array([low - reach, high]), np.array([low, high + reach])
-        is_open = np.array([first - low, high - third]) <= LONG_TAIL * (third - first)
-        is_open &= np.isfinite(ends - starts) & (starts / 2 < ends / 2)
-    if not is_open.any() or np.count_nonzero(values[1:] > values[:-1]) < FEW_VALUES:
-        return Ramps.none(line.rises.shape[1])
-    x = values[:: len(values) // EFFECT_ROWS + 1].clip(line.starts[0], line.ends[-1])
-    effect = line._replace(features=np.zeros_like(line.features))(x[:, None])
-    rises = np.tile(_straight_rise((x / 2 - first / 2) / (reach / 2), effect), (is_open.sum(), 1))
-    return Ramps(np.full(len(rises), line.features[0]), starts[is_open], ends[is_open], rises)
-
-
-def _straight_rise(x: Doubles, effect: Doubles) -> Doubles:
-    """Return the slope of each score's effect, times the share of it that a line explains."""
-    x = x - x.mean()
-    effect = effect - effect.mean(axis=0)
-    with np.errstate(all="ignore"):
-        covariance, variance = np.einsum("i,ik->k", x, effect), np.square(x).sum()
-        rise = covariance / variance * (covariance**2 / variance / np.square(effect).sum(axis=0))
-    return np.where(np.isfinite(rise), rise, 0)
 
 
 def _gram(design: Doubles, curvatures: Doubles, threads: int) -> Doubles:

@@ -125,8 +125,7 @@ def _describe_levels(sums: Doubles, squares: float, column: int) -> Iterator[tup
             (Use.NOTHING, each) for each in _components(means, weights[-1], FEW_LEVEL_MEANS)
         )
         return
-    # A level keeps its code in a refit that has more of them.
-    codes = np.random.default_rng(column).integers(0, 2, (count, CODE_BITS)).astype(float)
+    codes = _distinct_codes(count, column)
     # The mean of the codes is far from them all. So an unseen level has a common, average one's.
     oddness = np.where(shares >= np.median(shares), np.square(means[-1, :-1]).sum(axis=1), np.inf)
     usual = oddness.argmin()
@@ -136,6 +135,16 @@ def _describe_levels(sums: Doubles, squares: float, column: int) -> Iterator[tup
         sizes[:, -1] = sizes[:, usual]
     yield Use.CURVE, sizes
     yield from ((Use.CURVE, each) for each in _components(means, weights[-1], MANY_LEVEL_MEANS))
+
+
+def _distinct_codes(count: int, seed: int) -> Doubles:
+    """Return random bits for each level, which repeat only once every code is taken.
+
+    A level keeps its code in a refit that has more of them.
+    """
+    runs = np.random.default_rng(seed).random(((count >> CODE_BITS) + 1, 1 << CODE_BITS))
+    numbers = runs.argsort(axis=1).ravel()[:count]
+    return np.asarray(numbers[:, None] >> np.arange(CODE_BITS) & 1, float)
 
 
 def _positive(values: Any) -> Any:
