@@ -34,6 +34,9 @@ from mlfast._validation import (
 )
 from mlfast._validation.schema import Roles
 
+# An unknown cell is tried with the values of so many rows, which fix its effect to about a seventh.
+DONORS = 24
+
 
 class KernelRegressor(Regressor, SelfTuningModel):
     """Predict a quantity from a table, with intervals, and with nothing to tune.
@@ -149,12 +152,15 @@ class KernelRegressor(Regressor, SelfTuningModel):
     @atomic_update
     def calibrate(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Set the intervals from at least 20 rows that the fit did not see. `predict` stays."""
+        self._calibration = None
         rows = self._predicted(X)
         weights = calibration_weights(sample_weight, len(rows.means))
         y, used = self._check_targets(y, len(weights)), weights > 0
         rows = Predicted._make(values[used] for values in rows)
         ends = self._record().ends
-        self._errors = self._error_model().calibrated(rows, y[used], weights[used], ends).state()
+        self._calibration = (
+            self._error_model().calibrated(rows, y[used], weights[used], ends).state()
+        )
         return self
 
     @overload
@@ -198,7 +204,7 @@ class KernelRegressor(Regressor, SelfTuningModel):
         return self._cached("record", self._record).link.mean(self._checked_scores(codes)[:, 0])
 
     def _error_model(self) -> ErrorModel:
-        return ErrorModel.from_state(self._errors)
+        return ErrorModel.from_state(self._calibration or self._errors)
 
     def _predicted(self, X: Any) -> Predicted:
         codes, threads = self._codes(X), thread_count(self.n_jobs)
@@ -206,9 +212,23 @@ class KernelRegressor(Regressor, SelfTuningModel):
         term, F = record.terms[0], record.features(codes)
         process = self._cached("process", lambda: errors.anchors.process(term, threads))
         spreads = process.spreads(record.embed(F, threads), threads)
-        return errors.predicted(F, self._means(codes), spreads)
+        doubts = self._doubts(codes, record.features.unknown(codes), errors.closed)
+        return errors.predicted(F, self._means(codes), spreads, doubts)
+
+    def _doubts(self, codes: Doubles, is_unknown: NDArray[np.bool_], closed: Indices) -> Doubles:
+        """Return the deviation of each mean, as its unknown cells take training rows' values."""
+        is_doubted = np.zeros_like(is_unknown)
+        is_doubted[:, closed] = is_unknown[:, closed]
+        doubts = np.zeros(len(codes))
+        if len(rows := np.flatnonzero(is_doubted.any(axis=1))):
+            filled = (np.where(is_doubted[rows], row, codes[rows]) for row in self._rows[:DONORS])
+            means = np.array([*map(self._means, filled)])
+            unit = abs(means).max() or 1
+            doubts[rows] = unit * (means / unit).std(axis=0)
+        return doubts
 
     def _fit_rows(self, rows: Rows, roles: Roles, groups: Indices | None = None) -> None:
+        self._calibration = None
         tuned, data = self._tune(rows, roles, groups)
         last = self._error_model() if "_errors" in vars(self) else None
         self._errors = fit_errors(tuned, data, last, thread_count(self.n_jobs)).state()
@@ -216,7 +236,10 @@ class KernelRegressor(Regressor, SelfTuningModel):
 
     @classmethod
     def _check_state(cls, state: State) -> None:
-        ErrorModel.check(state, "_errors", cls._check_tuned(state, 1))
+        features = cls._check_tuned(state, 1)
+        ErrorModel.check(state, "_errors", features)
+        if not state.is_none("_calibration"):
+            ErrorModel.check(state, "_calibration", features)
 
 
 class KernelClassifier(SoftmaxClassifier[TermSum], SelfTuningModel):
@@ -295,8 +318,6 @@ class KernelClassifier(SoftmaxClassifier[TermSum], SelfTuningModel):
     >>> model.predict([[900, -1], [-900, -1]]).tolist()
     ['differ', 'same']
     """
-
-    _calibration: dict[str, Any] | None
 
     def __init__(
         self,

@@ -75,6 +75,13 @@ class FeatureMap(NamedTuple):
         fields = "numbers", "gaps", "dates", "sources"
         return all(np.array_equal(getattr(self, name), getattr(other, name)) for name in fields)
 
+    def unknown(self, X: Doubles) -> NDArray[np.bool_]:
+        """Tell which cells are gaps among numbers, or unseen levels of any other column."""
+        is_unknown = np.zeros(X.shape, bool)
+        is_unknown[:, self.levels.columns] = self.levels.slots(X) == self.levels.counts
+        is_unknown[:, self.numbers] = np.isnan(X[:, self.numbers])
+        return is_unknown
+
     def __call__(self, X: Doubles, folds: Indices | None = None) -> Doubles:
         """With `folds`, `entries` has a row for each fold, and a row of X reads its own fold's."""
         numbers = X[:, self.numbers]

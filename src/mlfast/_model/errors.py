@@ -19,14 +19,16 @@ from mlfast._model.terms import JointTerm, check_places, check_ramps
 from mlfast._solvers.intervals.conformal import ScoreTable, drift, fit_scores
 from mlfast._solvers.intervals.extent import Gaps, Limits
 from mlfast._solvers.intervals.process import Process
+from mlfast._solvers.tables.copies import originals
 
 
 class Predicted(NamedTuple):
-    """Some rows' features, means and scales."""
+    """Some rows. `doubts` are the deviations of their means over what unknown cells may hold."""
 
     features: Doubles
     means: Doubles
     scales: Doubles
+    doubts: Doubles
 
 
 class Anchors(NamedTuple):
@@ -54,15 +56,16 @@ class ErrorModel(NamedTuple):
     table: ScoreTable
     limits: Limits
     gaps: Gaps
+    closed: Indices  # the columns in which no held-out row had an unknown cell
 
-    def predicted(self, F: Doubles, means: Doubles, spreads: Doubles) -> Predicted:
+    def predicted(self, F: Doubles, means: Doubles, spreads: Doubles, doubts: Doubles) -> Predicted:
         factors = np.exp(self.noise(np.column_stack([F, means]))[:, 0])
-        return Predicted(F, means, np.maximum(spreads, self.anchors.least_spread) * factors)
+        return Predicted(F, means, np.maximum(spreads, self.anchors.least_spread) * factors, doubts)
 
     @np.errstate(over="ignore")
     def quantiles(self, rows: Predicted, levels: Doubles) -> Doubles:
-        F, means, scales = rows
-        near, far = self.gaps.deviations(F)
+        _, means, scales, _ = rows
+        _, near, far = self._deviations(rows)
         found = np.empty((len(means), len(levels)))
         for place, level in enumerate(levels.tolist()):
             changes = scales * self.table.quantile(means, level)
@@ -73,13 +76,23 @@ class ErrorModel(NamedTuple):
             if len(self.table.scores):
                 values = self.limits.within_extremes(values + near * ndtri(level), means, level)
                 values = self.limits.possible(values + far * ndtri(level))
+                values[level < self.table.pile(means, 0)] = self.limits.bounds[0]
+                values[1 - level < self.table.pile(means, 1)] = self.limits.bounds[1]
             found[:, place] = values
         return found
 
     @np.errstate(over="ignore")
     def deviations(self, rows: Predicted) -> Doubles:
+        usual, near, far = self._deviations(rows)
+        return usual + near + far
+
+    def _deviations(self, rows: Predicted) -> tuple[Doubles, Doubles, Doubles]:
+        """Return the usual deviation, and what odd rows add within the extremes and beyond them."""
+        usual = _widths(self.is_root, rows) * self.table.deviation(rows.means)
         near, far = self.gaps.deviations(rows.features)
-        return _widths(self.is_root, rows) * self.table.deviation(rows.means) + near + far
+        doubted = np.flatnonzero((rows.doubts > 0) & (usual < np.inf))
+        near[doubted] += np.hypot(usual[doubted], rows.doubts[doubted]) - usual[doubted]
+        return usual, near, far
 
     @np.errstate(over="ignore")
     def calibrated(
@@ -89,18 +102,20 @@ class ErrorModel(NamedTuple):
 
         If most lie beyond the `ends` of a feature, they are the future, and later rows will drift.
         """
-        F, means, scales = rows
-        table = score_table(self.is_root, rows, y, weights, np.arange(len(y)))
+        F, means, scales, doubts = rows
+        limits = self.limits.admitting(y)
+        table = score_table(self.is_root, rows, y, weights, originals(F, y), limits)
         beyond = np.maximum((ends[0] > F).mean(axis=0), (ends[1] < F).mean(axis=0))
         if beyond.max() > 1 / 2:
             scores = residuals(self.is_root, y, means) / scales
             table = table.widened(drift(scores, F[:, beyond.argmax()]))
-        limits, gaps = self.limits.admitting(y), self.gaps.admitting(F)
-        return self._replace(table=table, limits=limits, gaps=gaps)
+        # Where unknown cells are usual, the scores have them already.
+        closed = self.closed[:0] if np.mean(doubts > 0) > 1 / 2 else self.closed
+        return self._replace(table=table, limits=limits, gaps=self.gaps.admitting(F), closed=closed)
 
     def state(self) -> dict[str, Any]:
-        parts = {name: getattr(self, name)._asdict() for name in self._fields[1:]}
-        return parts | {"is_root": self.is_root}
+        parts = {name: getattr(self, name)._asdict() for name in self._fields[1:-1]}
+        return parts | {"is_root": self.is_root, "closed": self.closed}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> ErrorModel:
@@ -111,6 +126,7 @@ class ErrorModel(NamedTuple):
             ScoreTable(**state["table"]),
             Limits(**state["limits"]),
             Gaps(**state["gaps"]),
+            state["closed"],
         )
 
     @staticmethod
@@ -122,6 +138,7 @@ class ErrorModel(NamedTuple):
         _check_table(state, f"{name}.table")
         _check_limits(state, f"{name}.limits")
         _check_gaps(state, f"{name}.gaps", features)
+        check_places(state, f"{name}.closed", state.n)
 
 
 def residuals(is_root: bool, y: Doubles, means: Doubles) -> Doubles:
@@ -129,11 +146,12 @@ def residuals(is_root: bool, y: Doubles, means: Doubles) -> Doubles:
 
 
 def score_table(
-    is_root: bool, rows: Predicted, y: Doubles, weights: Doubles, groups: Indices
+    is_root: bool, rows: Predicted, y: Doubles, weights: Doubles, groups: Indices, limits: Limits
 ) -> ScoreTable:
     scores = residuals(is_root, y, rows.means) / rows.scales
     widths = _widths(is_root, rows)
-    return fit_scores(scores, (y - rows.means) / widths, rows.means, widths, weights, groups)
+    ratios = (y - rows.means) / widths
+    return fit_scores(scores, ratios, rows.means, widths, weights, groups, limits.at_bounds(y))
 
 
 def _widths(is_root: bool, rows: Predicted) -> Doubles:
@@ -157,6 +175,7 @@ def _check_table(state: State, name: str) -> None:
     state.require(name, len(centres) and ((levels >= 0) & (levels <= 1)).all())
     state.require(name, all((each[1:] >= each[:-1]).all() for each in (centres, scores, levels.T)))
     state.require(name, state.array(f"{name}.deviations", len(centres), finite=False).min() >= 0)
+    state.array(f"{name}.piles", len(centres), 2)
     state.number(f"{name}.least_tail")
 
 

@@ -114,9 +114,7 @@ def _make_a_sum_of_one_term(fitted: Fitted) -> None:
     features = np.arange(n), fills, none, none, levels, none, np.empty(0)
     additive = none, np.empty(0), np.empty(0), np.empty((0, len(intercept)))
     fitted["_schema"] = _named("kinds formats levels", (["numbers"] * n, [None] * n, [[]] * n))
-    fitted["_recipe"] = None
-    if "classes_" in fitted:
-        fitted["_calibration"] = None
+    fitted["_recipe"] = fitted["_calibration"] = None
     fitted["_terms"] = {
         "features": _named("numbers fills gaps dates levels lookups entries", features),
         "additive": _named("features starts ends rises", additive),

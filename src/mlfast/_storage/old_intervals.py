@@ -39,6 +39,7 @@ def tabulate_the_errors(fitted: dict[str, Any]) -> None:
         "table": _mirrored(sizes[folds >= 0], weights[folds >= 0]),
         "limits": {"bounds": unbounded, "extremes": unbounded, "least_tail": 0, "is_whole": False},
         "gaps": stretches | {"units": nothing, "spread": 0.0},
+        "closed": np.arange(rows.shape[1]),
     }
 
 
@@ -52,6 +53,7 @@ def _mirrored(sizes: Any, weights: Any) -> dict[str, Any]:
         "centres": np.zeros(1),
         "levels": np.r_[0.5 - halves[::-1], 0.5 + halves][None],
         "scores": np.r_[-sizes[order][::-1], sizes[order]],
+        "piles": np.zeros((1, 2)),
         "deviations": np.array([deviation]),
         "least_tail": 0.0,
     }

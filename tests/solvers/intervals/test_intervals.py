@@ -67,13 +67,12 @@ def test_quantiles_never_cross_and_are_never_negative(levels, reach):
 
 def test_the_levels_are_those_of_split_conformal_prediction():
     scores, ones = rng.normal(size=39), np.ones(39)
-    table = fit_scores(scores, scores, ones, ones, ones, np.arange(39))
+    table = fit_scores(scores, scores, ones, ones, ones, np.arange(39), np.zeros((39, 2)))
     found = [table.quantile(ones[:1], level)[0] for level in (0.05, 0.95)]
     assert_allclose(found, np.sort(scores)[[1, 37]])
     # Copies say no more than their originals.
-    copied = fit_scores(
-        *(np.tile(each, 4) for each in (scores, scores, ones, ones, ones, range(39)))
-    )
+    repeated = (np.tile(each, 4) for each in (scores, scores, ones, ones, ones, range(39)))
+    copied = fit_scores(*repeated, np.zeros((156, 2)))
     assert copied.least_tail == pytest.approx(table.least_tail, rel=0.01)
 
 

@@ -44,8 +44,9 @@ SEPARABLE_ERROR, MOST_SEPARABLE_ERROR = 0.06, 0.5
 # Under a weaker penalty than the first, the log loss is slow and gains nothing. Under the second,
 # one Newton step of it overshoots in a cell.
 WEAK_ALPHA, WEAK_CELL_ALPHA = 0.003, 0.1
-# A refit has a new trial once the rows, or the last model's error on some, change by such a factor.
-MORE_ROWS, MORE_ERROR, CHECKED_ROWS = 2.0, 1.25, 500
+# A refit has a new trial once fewer than this share of the rows are in both its table and the last
+# trial's, or once the last model's error on so many rows has grown by this factor.
+LEAST_SHARED, CHECKED_ROWS, MORE_ERROR = 0.75, 256, 1.25
 
 
 class HeldOut(NamedTuple):
@@ -112,7 +113,8 @@ class _Fit:
             self.loss,
         )
         kernel = "auto" if tuner.kind is None else tuner.kind.name
-        self.purpose = f"{kernel} {type(self.likelihood).__name__} {len(self.loss.start())}"
+        target = f"{type(self.likelihood).__name__} {len(self.loss.start())}"
+        self.purpose = f"{kernel}, {target}, {'groups' if data.has_groups else 'rows'}"
 
     def run(self, last: Tuned | None) -> Tuned:
         if last is not None and not self._suits(last):
@@ -139,13 +141,14 @@ class _Fit:
 
     def _is_stale(self, last: Tuned) -> bool:
         """Tell whether the last trial's weights and errors can no longer be trusted."""
-        rows = len(self.data.table.y)
-        if not rows / MORE_ROWS <= last.recipe.rows <= rows * MORE_ROWS:
+        recipe, table = last.recipe, self.data.table
+        kept = np.isin(recipe.fingerprints, self.data.fingerprints(table)).mean() * recipe.rows
+        if min(kept, len(table.y)) < LEAST_SHARED * max(recipe.rows, len(table.y)):
             return True
         scores = last.record.scorer(self.threads)(self.data.codes[:CHECKED_ROWS], self.threads)
         if scores.shape[1] != len(self.loss.start()):
             return True
-        return not self._error(np.arange(len(scores)), scores) <= MORE_ERROR * last.recipe.error
+        return not self._error(np.arange(len(scores)), scores) <= MORE_ERROR * recipe.error
 
     def _error(self, rows: Indices, scores: Doubles) -> float:
         """Return the mean log loss of classes, or else the mean absolute error. No rows give 0."""
@@ -262,7 +265,10 @@ class _Fit:
         recipes = [recipes[index]._replace(weight=weights[index]) for index in order]
         z = self._in_units_of_y(blend(scores))
         size, error = len(self.data.table.y), self._error(rows, z)
-        recipe = Recipe(self.purpose, recipes, additive, blend.intercept, np.empty(0), size, error)
+        marks = self.data.fingerprints(self.sample)[:CHECKED_ROWS].copy()
+        recipe = Recipe(
+            self.purpose, recipes, additive, blend.intercept, np.empty(0), size, error, marks
+        )
         return recipe, order, z
 
     def _calibrate(self, rows: Indices, sums: Doubles) -> tuple[float, Doubles]:

@@ -19,18 +19,21 @@ ANCHOR_ROWS = 256
 @np.errstate(over="ignore")
 def fit_errors(tuned: Tuned, data: TuningRows, last: ErrorModel | None, threads: int) -> ErrorModel:
     """A refit that had no trial keeps the errors of the `last` fit."""
-    limits, gaps = Limits.of(data.table.y), _gaps(tuned, data)
+    limits, gaps, closed = Limits.of(data.table.y), _gaps(tuned, data), data.encoding.closed
     if tuned.held is None:
         assert last is not None
-        return last._replace(limits=limits, gaps=gaps)
+        piles = last.table.piles * (last.limits.bounds == limits.bounds)
+        table = last.table._replace(piles=piles)
+        return last._replace(table=table, limits=limits, gaps=gaps, closed=closed)
     anchors, spreads = _anchors(tuned, tuned.held, data, threads)
     F, y, weights, _, groups = data.sample.take(tuned.held.rows)
     is_root = data.link.is_log
     means = data.link.mean(tuned.held.scores[:, 0])
     sizes = abs(residuals(is_root, y, means)) / spreads
     noise, logs = fit_noise(F, data.encoding.uses, means, sizes, weights, groups, threads)
-    table = score_table(is_root, Predicted(F, means, spreads * np.exp(logs)), y, weights, groups)
-    return ErrorModel(is_root, anchors, noise, table, limits, gaps)
+    rows = Predicted(F, means, spreads * np.exp(logs), np.zeros(len(y)))
+    table = score_table(is_root, rows, y, weights, groups, limits)
+    return ErrorModel(is_root, anchors, noise, table, limits, gaps, closed)
 
 
 def _anchors(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mlfast._data.types import Doubles
 from mlfast._estimator.tuning.joint import Task
@@ -38,9 +39,10 @@ class Recipe(NamedTuple):
 
     Attributes
     ----------
-    purpose : the kernel that was asked for, the likelihood, and the number of its scores
+    purpose : the kernel that was asked for, the likelihood, its scores, and what is held out
     variances : those of the additive term's parts
     rows, error : the rows of the table that had the trial, and the error on those held out
+    fingerprints : those of some of its rows
     """
 
     purpose: str
@@ -50,6 +52,7 @@ class Recipe(NamedTuple):
     variances: Doubles
     rows: int
     error: float
+    fingerprints: NDArray[np.int64]
 
     def state(self) -> dict[str, Any]:
         """Return all but the kernels and the embeddings, which the model has."""
@@ -76,6 +79,7 @@ class Recipe(NamedTuple):
         scores = len(state.array(f"{name}.intercept", None))
         state.require(name, (state.array(f"{name}.variances", None) > 0).all())
         state.count(f"{name}.rows")
+        state.require(name, len(state.array(f"{name}.fingerprints", None, kinds="i")))
         state.instance(f"{name}.error", float)
         stored = state.instance(f"{name}.terms", list)
         state.require(name, len(stored) == terms)

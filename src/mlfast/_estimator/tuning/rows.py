@@ -7,6 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mlfast._data.features import FeatureMap
 from mlfast._data.source import Block, Rows, Sums
@@ -17,7 +18,7 @@ from mlfast._model.terms import Link
 from mlfast._solvers.kernel_models.losses import LogisticLoss, TweedieLoss
 from mlfast._solvers.tables.copies import originals
 from mlfast._solvers.tables.encoding import Encoding, fit_encoding
-from mlfast._solvers.tables.folds import deal_folds, folds_by_place
+from mlfast._solvers.tables.folds import deal_folds, folds_by_place, mixed
 from mlfast._solvers.tables.likelihood import Amount, Classes, Likelihood, Quantity, is_skewed
 from mlfast._solvers.tables.outliers import without_outliers
 from mlfast._validation.schema import Roles
@@ -29,6 +30,7 @@ LIGHTEST = 1e-100
 HEAVIEST = 5.0
 # A mean under the log link is at most this many times the sample's largest target.
 LARGEST_MEAN = 2.0
+HASHED_COLUMNS = 16
 
 
 class Part(NamedTuple):
@@ -53,9 +55,20 @@ class TuningRows(NamedTuple):
     sample: Part  # the first of them
     codes: Doubles  # of the sample
     originals: Indices  # in the sample
+    has_groups: bool  # of the user's
     encoding: Encoding
     likelihood: Likelihood
     link: Link
+
+    def fingerprints(self, rows: Part) -> NDArray[np.int64]:
+        """Return a hash of each row's numbers and target, which no fold or refit changes."""
+        numbers = self.encoding.features.numbers
+        has_gaps = np.isin(numbers, self.encoding.features.gaps)
+        values = [rows.y, *rows.features[:, np.flatnonzero(~has_gaps)[:HASHED_COLUMNS]].T]
+        hashes = np.zeros(len(rows.y), np.uint64)
+        for column in values:
+            hashes = mixed(hashes + np.ascontiguousarray(column).view(np.uint64))
+        return hashes.view(np.int64)
 
     @property
     def as_given(self) -> partial[Doubles]:
@@ -72,6 +85,7 @@ def prepare_rows(
     rng: np.random.Generator,
 ) -> TuningRows:
     """Take a matrix of codes, with weights of any size or 0. A regression has no `classes`."""
+    has_groups = groups is not None
     is_remote = rows.in_memory() is None
     if is_remote:
         seed = int(rng.integers(2**62))
@@ -95,7 +109,9 @@ def prepare_rows(
     else:
         rows = Rows(block._replace(X=table.features, y=y))
     sample, copies = table.take(drawn), _firsts(copies[drawn])
-    return TuningRows(rows, table, order, sample, X[drawn], copies, encoding, likelihood, link)
+    return TuningRows(
+        rows, table, order, sample, X[drawn], copies, has_groups, encoding, likelihood, link
+    )
 
 
 def _with_dealt_folds(

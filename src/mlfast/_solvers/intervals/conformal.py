@@ -10,6 +10,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import ndtri
 
 from mlfast._data.types import Doubles, Indices
@@ -27,6 +28,7 @@ class ScoreTable(NamedTuple):
 
     Attributes
     ----------
+    piles : each segment's shares of targets at their lower and upper bounds
     deviations : each segment's root mean square of the errors in y, over their scales in y
     least_tail : the smallest share of either tail that the rows could show
     """
@@ -34,6 +36,7 @@ class ScoreTable(NamedTuple):
     centres: Doubles
     levels: Doubles
     scores: Doubles
+    piles: Doubles
     deviations: Doubles
     least_tail: float
 
@@ -43,6 +46,9 @@ class ScoreTable(NamedTuple):
             return np.full(len(means), 0 if level == 0.5 else np.copysign(np.inf, level - 0.5))
         found = [_score_at(level, levels, self.scores) for levels in self.levels]
         return np.asarray(np.interp(means, self.centres, found))
+
+    def pile(self, means: Doubles, side: int) -> Doubles:
+        return np.asarray(np.interp(means, self.centres, self.piles[:, side]))
 
     def widened(self, deviation: float) -> ScoreTable:
         levels = self.levels.mean(axis=0)
@@ -69,29 +75,34 @@ def fit_scores(
     widths: Doubles,
     weights: Doubles,
     groups: Indices,
+    at_bounds: NDArray[np.bool_],
 ) -> ScoreTable:
     """`widths` are the rows' scales in y, and `ratios` their errors in y over those."""
     if not len(scores):
-        return ScoreTable(np.zeros(1), np.empty((1, 0)), scores, np.full(1, np.inf), 0.5)
+        levels, piles = np.empty((1, 0)), np.zeros((1, 2))
+        return ScoreTable(np.zeros(1), levels, scores, piles, np.full(1, np.inf), 0.5)
     order = scores.argsort(kind="stable")
     scores, ratios, means, widths = scores[order], ratios[order], means[order], widths[order]
     shares = weights[order] / weights.sum()
-    inflation = _design_effect(shares, groups[order])
+    inflation = design_effect(scores, shares, groups[order])
     rows = 1 / (inflation * np.square(shares).sum())
     centres = _centres(means, widths, shares, int(np.clip(rows // SEGMENT_ROWS, 1, MOST_SEGMENTS)))
     # Scores are thinned in the middle, and hardly at all in the tails.
     kept = np.sin(np.linspace(0, np.pi / 2, MOST_SCORES)) ** 2 * (len(scores) - 1)
     kept = np.unique(kept.round().astype(np.intp))
     largest = abs(ratios).max() or 1
-    levels, deviations = [], []
-    for peak in np.eye(len(centres)):
-        own = shares * (np.interp(means, centres, peak) + BORROWED_ROWS / rows)
+    levels, deviations = np.empty((len(centres), len(kept))), np.empty(len(centres))
+    piles = np.empty((len(centres), 2))
+    for segment, peak in enumerate(np.eye(len(centres))):
+        own = shares * np.interp(means, centres, peak)
+        piles[segment] = np.average(at_bounds[order], axis=0, weights=own)
+        own += shares * BORROWED_ROWS / rows
         own /= own.sum()
         unseen = inflation * np.square(own).sum()
-        levels.append(((own.cumsum() - own / 2 + unseen / 2) / (1 + unseen))[kept])
-        deviations.append(largest * np.sqrt((own * np.square(ratios / largest)).sum()))
+        levels[segment] = ((own.cumsum() - own / 2 + unseen / 2) / (1 + unseen))[kept]
+        deviations[segment] = largest * np.sqrt((own * np.square(ratios / largest)).sum())
     rising = np.maximum.accumulate(levels, axis=1)
-    return ScoreTable(centres, rising, scores[kept], np.array(deviations), float(1 / (rows + 1)))
+    return ScoreTable(centres, rising, scores[kept], piles, deviations, float(1 / (rows + 1)))
 
 
 def drift(scores: Doubles, times: Doubles) -> float:
@@ -103,12 +114,13 @@ def drift(scores: Doubles, times: Doubles) -> float:
     return float(DRIFT * unit * np.sqrt(max(variance, 0)))
 
 
-def _design_effect(shares: Doubles, groups: Indices) -> float:
-    """Return how many of these sorted rows say as much as one would alone (Kish 1965)."""
+def design_effect(values: Doubles, weights: Doubles, groups: Indices) -> float:
+    """Return how many of these rows say as much of the values as one would alone (Kish 1965)."""
+    order = values.argsort(kind="stable")
+    shares = weights[order] / weights.sum()
     ranks = shares * (shares.cumsum() - shares / 2 - 0.5)
-    return max(
-        float(np.square(np.bincount(groups, ranks)).sum() / (np.square(ranks).sum() or 1)), 1
-    )
+    by_group = np.bincount(groups[order], ranks)
+    return max(float(np.square(by_group).sum() / (np.square(ranks).sum() or 1)), 1)
 
 
 def _centres(means: Doubles, widths: Doubles, shares: Doubles, count: int) -> Doubles:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mlfast._data.types import Doubles, Indices
 
@@ -44,6 +45,10 @@ class Limits(NamedTuple):
         bounds = np.where(is_broken, unbounded, self.bounds)
         is_whole = self.is_whole and not (y % 1).any()
         return Limits(bounds, self._stretched(*own.extremes)[:, 0], self.least_tail, is_whole)
+
+    def at_bounds(self, y: Doubles) -> NDArray[np.bool_]:
+        """Return a column for each bound. Counts need none, as rounding takes them there."""
+        return np.asarray((y[:, None] == self.bounds) & (not self.is_whole))
 
     def within_extremes(self, values: Doubles, means: Doubles, level: float) -> Doubles:
         """Cut a quantile. It may pass an extreme as far as its mean does, and as far again."""

@@ -7,6 +7,7 @@ import numpy as np
 from mlfast._data.ramps import Ramps
 from mlfast._data.types import Doubles, Indices
 from mlfast._optim.control import Control
+from mlfast._solvers.intervals.conformal import design_effect
 from mlfast._solvers.kernel_models.losses import TweedieLoss
 from mlfast._solvers.tables.additive import AdditiveProblem
 from mlfast._solvers.tables.additive_basis import Budget
@@ -49,7 +50,14 @@ def fit_noise(
     control = Control(tol=0, max_iter=1, threads=threads)
     logs = np.empty(len(sizes))
     halves = [places % 2 == half for half in (0, 1)]
-    fits = [problem.function(problem.fit(np.flatnonzero(half), control)) for half in halves]
+    # Rows that say the same would pass for evidence, so a group keeps as many as it is worth.
+    order = places.argsort(kind="stable")
+    turns = (np.arange(len(order)) - places[order].searchsorted(places[order]))[order.argsort()]
+    worth = np.bincount(places) / design_effect(sizes, weights, places)
+    is_used = turns < np.maximum(worth.round(), 1)[places]
+    fits = [
+        problem.function(problem.fit(np.flatnonzero(is_used & half), control)) for half in halves
+    ]
     centre = (fits[0][1] + fits[1][1]) / 2
     for half, (ramps, intercept) in zip(halves, fits, strict=True):
         logs[~half] = (ramps(F[~half]) + intercept - centre)[:, 0]

@@ -45,7 +45,7 @@ def choose_basis(
     budget = max(int(size.coefficients / math.sqrt(scores)), FEWEST_COEFFICIENTS)
     ordered = {j: np.sort(F[:, j]) for j in np.flatnonzero(uses).tolist()}
     distinct = {j: 1 + int((each[1:] > each[:-1]).sum()) for j, each in ordered.items()}
-    chosen = [j for j, count in distinct.items() if count > 1]
+    chosen = [j for j, count in distinct.items() if count > 1 and uses[j] != Use.LEVELS]
     costs = np.array([1 if distinct[j] == 2 else 4 for j in chosen])
     if costs.sum() > budget:
         best = np.argsort(
@@ -57,8 +57,8 @@ def choose_basis(
     blocks = [np.empty((0, 0))]
     groups: dict[tuple[int, int], int] = {}
     members = []
-    for j in chosen:
-        knots = _knots(ordered[j], distinct[j], most)
+    for j in chosen + np.flatnonzero(uses == Use.LEVELS).tolist():
+        knots = _knots(ordered[j], distinct[j], distinct[j] if uses[j] == Use.LEVELS else most)
         if len(knots) < 2:
             continue
         count = len(knots) - 1
@@ -67,6 +67,9 @@ def choose_basis(
         if uses[j] == Use.FLAG:  # the levels of one column vary alike
             blocks.append(np.ones((count, 1)) / count)
             parts = [(-1, int(sources[j]))]
+        elif uses[j] == Use.LEVELS:
+            blocks.append(np.diff(np.eye(count + 1), axis=0))
+            parts = [(j, 0)] * (count + 1)
         else:
             blocks.append(_parts_of_line(ordered[j], knots))
             parts = [(j, min(part, 2)) for part in range(blocks[-1].shape[1])]

@@ -23,6 +23,8 @@ from mlfast._validation.schema import Roles
 
 # Up to this many levels each get a flag. More get a code of so many random bits, and their count.
 FEW_LEVELS, CODE_BITS = 12, 6
+# The additive term has an effect for each of up to so many levels of a column, and so many in all.
+OWN_EFFECTS, MOST_OWN_EFFECTS = 100, 250
 # The means of more classes than this are reduced to their principal components.
 FEW_LEVEL_MEANS, MANY_LEVEL_MEANS = 3, 8
 # With this many levels that lie in one fold, the fit learns what a count of 0 means.
@@ -38,6 +40,7 @@ class Use(IntEnum):
     FLAG = 1
     CURVE = 2
     TREND = 3  # a curve that goes on beyond the training rows
+    LEVELS = 4  # an effect for each value
 
 
 class Encoding(NamedTuple):
@@ -46,6 +49,7 @@ class Encoding(NamedTuple):
     features: FeatureMap
     by_fold: FeatureMap
     uses: Indices
+    closed: Indices  # the columns whose training rows show nothing of a new gap or a new level
 
 
 def fit_encoding(
@@ -69,11 +73,16 @@ def fit_encoding(
 
     levels = Levels.of(sample, np.flatnonzero(roles.is_category))
     lookups = []
+    closed = numbers[~missing.any(axis=0)].tolist()
     tables = [np.empty((NEVER_HELD + 2, 0))]
     if len(levels.columns):
         sums, squares = rows.sum(_level_sums, levels, targets_of)
+        has_effects = _with_own_effects(levels.counts)
         for index, own in enumerate(np.split(sums, (levels.counts + 1).cumsum()[:-1], axis=1)):
-            for use, table in _describe_levels(own[:, :-1], squares, int(levels.columns[index])):
+            column = int(levels.columns[index])
+            if not (_has_rare_levels(own[:, :-1]) or roles.is_number[column]):
+                closed.append(column)
+            for use, table in _describe_levels(own[:, :-1], squares, column, has_effects[index]):
                 lookups.append(index)
                 uses.append(use)
                 tables.append(np.broadcast_to(table, (NEVER_HELD + 2, own.shape[1])))
@@ -81,7 +90,21 @@ def fit_encoding(
     features = FeatureMap(
         numbers, fills, gaps, dates, levels, np.array(lookups, np.intp), entries[-1].copy()
     )
-    return Encoding(features, features._replace(entries=entries[:-1]), np.array(uses, np.intp))
+    by_fold = features._replace(entries=entries[:-1])
+    return Encoding(features, by_fold, np.array(uses, np.intp), np.array(closed, np.intp))
+
+
+def _with_own_effects(counts: Indices) -> list[bool]:
+    """Tell which columns of more than a few levels get them. The fewest levels come first."""
+    order = counts.argsort(kind="stable")
+    costs = np.where(counts > FEW_LEVELS, counts, 0)
+    totals = costs[order].cumsum()[order.argsort()]
+    return [*map(bool, (costs > 0) & (costs <= OWN_EFFECTS) & (totals <= MOST_OWN_EFFECTS))]
+
+
+def _has_rare_levels(sums: Doubles) -> bool:
+    folds = np.count_nonzero(sums[..., 0], axis=0)
+    return len(folds) > FEW_LEVELS and np.count_nonzero(folds == 1) >= FEWEST_RARE
 
 
 def _median(values: Doubles) -> float:
@@ -103,7 +126,9 @@ def _level_sums(batch: Block, levels: Levels, targets_of: Callable[[Doubles], Do
     return np.stack(sums, axis=1).reshape(NEVER_HELD + 1, sizes.sum(), -1), squares
 
 
-def _describe_levels(sums: Doubles, squares: float, column: int) -> Iterator[tuple[Use, Doubles]]:
+def _describe_levels(
+    sums: Doubles, squares: float, column: int, has_effects: bool
+) -> Iterator[tuple[Use, Doubles]]:
     """Yield one column's lookups, by slot. Some have a row for each fold, and then for new rows."""
     total = sums.sum(axis=0)
     count = len(total)
@@ -131,10 +156,14 @@ def _describe_levels(sums: Doubles, squares: float, column: int) -> Iterator[tup
     usual = oddness.argmin()
     yield from ((Use.NOTHING, np.append(bit, bit[usual])) for bit in codes.T)
     sizes = weights * (weights[-1].sum() / _positive(weights.sum(1, keepdims=True)))
-    if np.count_nonzero((sizes[:-1, :-1] == 0).any(axis=0)) < FEWEST_RARE:
+    if not _has_rare_levels(sums):
         sizes[:, -1] = sizes[:, usual]
     yield Use.CURVE, sizes
-    yield from ((Use.CURVE, each) for each in _components(means, weights[-1], MANY_LEVEL_MEANS))
+    if has_effects:
+        yield Use.LEVELS, np.append(np.arange(count, dtype=float), usual)
+    # Beside a level's own effect, its mean in the other folds would give away that in this one.
+    use = Use.NOTHING if has_effects else Use.CURVE
+    yield from ((use, each) for each in _components(means, weights[-1], MANY_LEVEL_MEANS))
 
 
 def _distinct_codes(count: int, seed: int) -> Doubles:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mlfast._data.types import Indices
 
@@ -31,10 +32,16 @@ def deal_folds(groups: Indices, classes: Indices, rng: np.random.Generator) -> I
 
 
 def folds_by_place(places: Indices, seed: int) -> Indices:
-    """Return a fold that depends only on a row's place, by a step of SplitMix64."""
-    mixed = (places.astype(np.uint64) + np.uint64(seed)) * np.uint64(0x9E3779B97F4A7C15)
-    mixed = (mixed ^ mixed >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    return np.asarray((mixed >> np.uint64(32)) % np.uint64(FOLDS), np.intp)
+    """Return a fold that depends only on a row's place."""
+    hashes = mixed(places.astype(np.uint64) + np.uint64(seed))
+    return np.asarray(hashes % np.uint64(FOLDS), np.intp)
+
+
+def mixed(values: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """Return a hash of each value, by steps of SplitMix64."""
+    values = values * np.uint64(0x9E3779B97F4A7C15)
+    values = (values ^ values >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    return np.asarray(values ^ values >> np.uint64(31))
 
 
 def held_out_folds(folds: Indices, groups: Indices) -> list[int]:

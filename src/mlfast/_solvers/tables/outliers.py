@@ -14,7 +14,7 @@ from mlfast._data.types import Doubles
 MOST_OUTLIERS, FEWEST_ROWS = 2, 30
 # An outlier is at least this many times as far from the median as the rest. Its step is also this
 # many times the usual one, which a Pareto tail does once in 3,000 tables.
-LEAST_RATIO, LEAST_STEP = 10.0, 8.0
+LEAST_RATIO, LEAST_STEP = 4.0, 8.0
 
 
 def without_outliers(y: Doubles, weights: Doubles) -> Doubles:
