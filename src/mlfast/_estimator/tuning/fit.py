@@ -17,12 +17,13 @@ from mlfast._data.ramps import Ramps
 from mlfast._data.types import Doubles, Indices
 from mlfast._estimator.landmark_parameter import Landmarks
 from mlfast._estimator.records import Report
-from mlfast._estimator.tuning.joint import Fitted, JointSolver, Layout, Task, embed
+from mlfast._estimator.tuning.cell_fits import CellFit, Layout
+from mlfast._estimator.tuning.joint import Fitted, JointSolver, Task, embed, on_shared_landmarks
 from mlfast._estimator.tuning.recipe import Recipe, TermRecipe
 from mlfast._estimator.tuning.rows import TuningRows
 from mlfast._estimator.tuning.stages import Stages
 from mlfast._kernel.formula import RadialKernel
-from mlfast._model.terms import JointTerm, TermSum
+from mlfast._model.terms import TermSum
 from mlfast._runtime.threads import thread_count
 from mlfast._solvers.kernel_models.landmark_choice import choose_landmarks
 from mlfast._solvers.kernel_models.losses import evaluate
@@ -127,11 +128,10 @@ class _Fit:
         recipe = trial.recipe
         self.stages.begin_last_solves(0 if trial.finals else len(recipe.terms))
         fits, layout = trial.finals or self._fit_all_rows(recipe)
-        joint = [each.finish(fit.term) for each, fit in zip(recipe.terms, fits, strict=True)]
         rows = np.arange(len(self.sample.y))
         control = self.stages.last_control(self.threads)
         additive = self.additive.fit(rows, control, trial.additive or recipe.variances)
-        record = self._sum(joint, layout, additive, recipe)
+        record = self._sum(on_shared_landmarks(fits), layout, additive, recipe)
         report = self.stages.report_on([fit.report for fit in fits])
         return Tuned(record, recipe._replace(variances=additive.variances), report, trial.held)
 
@@ -235,7 +235,8 @@ class _Fit:
             judged = self.data.order[rows]
             layout = Layout.of(table.features, np.isin(table.groups, table.groups[judged]))
             fits = (
-                self.solver.with_cells(layout, task, judged, len(self.folds) == 1) for task in tasks
+                CellFit(self.solver, layout, task, judged).run(len(self.folds) == 1)
+                for task in tasks
             )
             return self.stages.each(fits), layout
         # An exact model gains from every row, so its trial has them.
@@ -284,15 +285,15 @@ class _Fit:
         if self.has_cells:
             F, none = self.data.table.features, np.empty(0, np.intp)
             layout = Layout.of(F, np.zeros(len(F), bool))
-            fits = (self.solver.with_cells(layout, task, none, True) for task in tasks)
+            fits = (CellFit(self.solver, layout, task, none).run(True) for task in tasks)
             return self.stages.each(fits), layout
-        solves = (self.solver.solve(self.data.rows, task, self.tuner.tol) for task in tasks)
-        return self.stages.each(Fitted(*solve, np.empty(0)) for solve in solves), None
+        return self.stages.each(self.solver.on_all_rows(t, self.tuner.tol) for t in tasks), None
 
     def _sum(
-        self, joint: list[JointTerm], layout: Layout | None, fit: Additive, recipe: Recipe
+        self, fits: list[Fitted], layout: Layout | None, fit: Additive, recipe: Recipe
     ) -> TermSum:
         """Put the terms together in the units of y."""
+        joint = [each.finish(own.term) for each, own in zip(recipe.terms, fits, strict=True)]
         ramps, intercept = self.additive.function(fit)
         weight, F = recipe.additive_weight, self.data.table.features
         margins = tail_margins(self.sample.features)
@@ -309,10 +310,9 @@ class _Fit:
             scale = float(self.likelihood.loss.scale)
             additive = additive.times(scale)
             joint = [term._replace(weight=term.weight * scale) for term in joint]
-        points = self.solver.landmarks
         rows = layout.rows if layout and any(term.cells for term in joint) else F[:0].copy()
         features, intercept = self.data.encoding.features, self._in_units_of_y(intercept)
-        landmarks = F if points is None else points
+        landmarks = fits[0].landmarks
         ends = np.stack([F.min(axis=0), F.max(axis=0)]) + margins
         return TermSum(features, additive, ends, landmarks, rows, joint, intercept, self.data.link)
 

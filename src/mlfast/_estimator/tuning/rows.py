@@ -30,6 +30,9 @@ LIGHTEST = 1e-100
 HEAVIEST = 5.0
 # A mean under the log link is at most this many times the sample's largest target.
 LARGEST_MEAN = 2.0
+# If fewer than this share of the rows are originals, each takes its copies' weight and their place.
+# Otherwise they stay, since new rows may repeat the old ones too.
+FEW_ORIGINALS = 0.7
 HASHED_COLUMNS = 16
 
 
@@ -121,10 +124,16 @@ def _with_dealt_folds(
     given = rows.in_memory()
     assert given is not None
     block = given.weighted_rows()
+    groups = None if groups is None else groups[given.all_weights() != 0]
+    copies = originals(np.asarray(block.X), block.y.astype(float))
+    kept = np.flatnonzero(copies == np.arange(len(copies)))
+    if len(kept) < FEW_ORIGINALS * len(copies):
+        weights = np.bincount(copies, block.all_weights() / block.all_weights().max())[kept]
+        block = block._replace(X=block.X[kept], y=block.y[kept], weights=weights)
+        copies, groups = np.arange(len(kept)), None if groups is None else groups[kept]
     if not classes:
         block = block._replace(y=without_outliers(block.y, block.all_weights()))
-    copies = originals(np.asarray(block.X), block.y.astype(float))
-    groups = copies if groups is None else _firsts(groups[given.all_weights() != 0])
+    groups = copies if groups is None else _firsts(groups)
     codes = block.y.astype(np.intp) if classes else np.zeros(len(block.y), np.intp)
     folds = deal_folds(groups, codes, rng)
     return block._replace(y=np.column_stack([block.y, folds]).astype(float)), copies, groups

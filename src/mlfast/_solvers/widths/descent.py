@@ -167,7 +167,8 @@ class Descent:
 
     def _choose_start(self, threads: int) -> None:
         """Try shorter widths, for as long as rows would still have neighbours within one."""
-        features = int(self.table.segments.masses.any(axis=1).sum())
+        emphasis = self.table.emphasis[self.table.segments.masses.any(axis=1)]
+        features = emphasis.sum() ** 2 / (np.square(emphasis).sum() or 1)  # that count
         tries = int(math.log(self.rows) / max(features, 1) / math.log(SHORTER))
         if not tries:
             return
