@@ -75,6 +75,14 @@ def search_and_learn(n_jobs):
     return mlfast.KernelRidgeCV(**options).fit(*rows).best_score_, learned.alpha_
 
 
+def fit_cells(n_jobs):
+    rows = np.random.default_rng(0).normal(size=(6100, 2))
+    model = mlfast.KernelRegressor(
+        kernel="matern12", learning_steps=3, random_state=0, n_jobs=n_jobs
+    )
+    return model.fit(rows, np.sin(20 * rows[:, 0] * rows[:, 1])).predict_interval(rows).tobytes()
+
+
 def fit_small_tables(seed):
     """Run each small solver: alone, on the pool, and on groups."""
     rows = np.random.default_rng(seed % 2).normal(size=(600, 4))
@@ -101,6 +109,7 @@ small_results = [fit_small_tables(0), fit_small_tables(1)]
 with ThreadPoolExecutor(4) as callers:
     assert np.array_equal(list(callers.map(fit_small_tables, range(8))), small_results * 4)
 assert search_and_learn(None) == search_and_learn(1)
+assert fit_cells(None) == fit_cells(1)
 exercise(None)
 with ThreadPoolExecutor(3) as callers:
     list(callers.map(exercise, range(3)))

@@ -101,7 +101,9 @@ def _large(run, case, name, rows, bound):
 
     def error(model):
         found = model.predict(X[rows:]).astype(y.dtype)
-        return np.mean(found != y[rows:]) if y.dtype == bool else np.std(found - y[rows:])
+        if y.dtype == bool:
+            return np.mean(found != y[rows:])
+        return np.sqrt(np.mean((found - y[rows:]) ** 2))
 
     def timed(model):
         return measure(partial(model.fit, X[:rows], y[:rows] * 1), check=error, repeat_for=0)

@@ -100,6 +100,15 @@ def test_the_error_does_not_jump_where_cells_take_over(name):
     assert error(large(name), name) < 1.06 * error(exact, name)
 
 
+def test_a_smooth_target_of_many_columns_gets_more_than_cells_can_see():
+    rng = np.random.default_rng(1)
+    X, centres = rng.normal(size=(8000, 12)), rng.normal(size=(300, 12))
+    y = 3 * mlfast.kernel_matrix(X, centres, gamma=0.2) @ rng.normal(size=300)
+    model = KernelRegressor(kernel="matern52", **QUICK)
+    exact, beyond = (1 - model.fit(X[:m], y[:m]).score(X[6001:], y[6001:]) for m in (6000, 6001))
+    assert beyond < 1.15 * exact
+
+
 def test_cells_are_continuous_and_their_intervals_hold():
     model = large("quantity")
     assert error(model, "quantity") < 0.7 * error(fit("quantity", 6001, landmarks=387), "quantity")

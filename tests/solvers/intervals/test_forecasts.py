@@ -94,6 +94,18 @@ def test_a_refit_to_another_target_has_intervals_for_it(y):
     assert model.score(X[TEST], y[TEST]) > 0.7
 
 
+def test_a_refit_forgets_a_calibration_and_the_noise_of_rows_that_have_gone():
+    model = KernelRegressor(warm_start=True, **QUICK).fit(X[:500], Y[:500])
+    before = model.predict_interval(X[TEST])
+    model.calibrate(X[500:600], Y[500:600] + 3).fit(X[:520], Y[:520])
+    assert abs(model.predict_interval(X[TEST]) - before).mean() < 0.1
+    quiet = SIGNAL + (Y - SIGNAL) / 10
+    after = model.fit(X[500:1000], quiet[500:1000]).predict_interval(X[TEST])
+    assert np.diff(after).mean() < np.diff(before).mean() / 3
+    grouped = model.fit(X[500:1000], quiet[500:1000], groups=X[500:1000, 0].round())
+    assert np.diff(grouped.predict_interval(X[TEST], 0.5)).mean() > np.diff(after).mean()
+
+
 def test_a_refit_to_other_features_learns_again_and_other_columns_are_refused():
     model = KernelClassifier(warm_start=True, **QUICK).fit(X[:300], Y[:300] > 0)
     gapped = np.where(X > 1.9, np.nan, X)

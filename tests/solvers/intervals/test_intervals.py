@@ -139,6 +139,34 @@ def test_they_widen_away_from_the_rows():
     assert model.predict([[5]], return_std=True)[1] > 0.5
 
 
+def test_they_widen_for_a_new_gap_and_an_unseen_level():
+    level = np.arange(len(X)) % 40
+    table = pd.DataFrame(X).assign(level=pd.Series(level).map("L{}".format)).rename(columns=str)
+    y = Y + np.sin(5 * level)
+    known = np.flatnonzero(level < 20)
+    model = KernelRegressor(**QUICK).fit(table.iloc[known[:800]], y[known[:800]])
+    gapped = table.assign(**{"1": np.nan})
+    for rows, which in (table, known[800:]), (table, level >= 20), (gapped, known[800:]):
+        assert 0.83 < held(model, rows.iloc[which], y[which]).mean() < 0.98
+
+
+def test_the_width_follows_one_of_many_levels_and_zeros_are_inside():
+    rng, level = np.random.default_rng(0), np.arange(len(X)) % 30
+    is_noisy = level % 5 == 0
+    table, y = np.c_[X, level], SIGNAL + rng.normal(0, np.where(is_noisy, 1, 0.2))
+    model = KernelRegressor(categorical_features=[3], **QUICK).fit(table[TRAIN], y[TRAIN])
+    assert held(model, table[TEST], y[TEST])[is_noisy[TEST]].mean() > 0.8
+    y = (rng.random(len(X)) < 0.3 + 0.1 * X[:, 0]) * rng.gamma(20, np.exp(X[:, 1]))
+    assert not KernelRegressor(**QUICK).fit(X[:600], y[:600]).predict_interval(X)[:, 0].any()
+
+
+def test_copies_give_the_model_of_their_originals():
+    once, thrice = (
+        KernelRegressor(**QUICK).fit(X[r], Y[r]) for r in (np.r_[:150], np.r_[:450] // 3)
+    )
+    assert_allclose(thrice.predict_interval(X[TEST]), once.predict_interval(X[TEST]), atol=1e-6)
+
+
 def test_a_tail_that_the_rows_cannot_show_gets_a_warning():
     model = KernelRegressor(**QUICK).fit(X[:10], Y[:10])
     with pytest.warns(UserWarning, match="no tail smaller than 0.091") as caught:

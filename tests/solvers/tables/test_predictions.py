@@ -100,6 +100,12 @@ def test_an_exclusive_or_is_found_among_many_columns():
     assert KernelRegressor(**QUICK).fit(X[:1500], y[:1500]).score(X[1500:], y[1500:]) > 0.9
 
 
+def test_a_checkerboard_is_found_among_useless_columns():
+    X = np.random.default_rng(1).random((4000, 6))
+    y = np.sin(20 * X[:, 0]) * np.sin(20 * X[:, 1]) > 0
+    assert KernelClassifier(**QUICK).fit(X[:3000], y[:3000]).score(X[3000:], y[3000:]) > 0.9
+
+
 def test_copies_with_ids_of_their_own_make_no_false_certainty():
     rng = np.random.default_rng(0)
     X = rng.random((2000, 4))

@@ -11,8 +11,8 @@ from mlfast._data.source import Rows
 from mlfast._data.types import Doubles, Indices
 from mlfast._estimator.landmark_parameter import Landmarks, check_landmark_labels
 from mlfast._estimator.records import RecordModel, Report
-from mlfast._estimator.tuning.fit import Tuned, Tuner
-from mlfast._estimator.tuning.recipe import Recipe
+from mlfast._estimator.tuning.fit import Tuner
+from mlfast._estimator.tuning.recipe import Recipe, Tuned
 from mlfast._estimator.tuning.rows import TuningRows, prepare_rows
 from mlfast._estimator.tuning.stages import Stages
 from mlfast._kernel.formula import RADIAL_KERNELS
@@ -186,7 +186,7 @@ class SelfTuningModel(RecordModel[TermSum]):
         """A column's width is that of its number, or else the least among its features."""
         features, leading = tuned.record.features, tuned.recipe.terms[0]
         self._rows = data.codes[:PROBE_ROWS].copy()
-        self._recipe = tuned.recipe.state()
+        self._recipe = tuned.recipe.state() if tuned.report.converged else None
         self.alpha_ = leading.learned.alpha
         self.sigma_ = np.full(self.n_features_in_, np.inf)
         np.minimum.at(self.sigma_, features.sources, leading.widths)

@@ -13,26 +13,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mlfast._data.ramps import Ramps
 from mlfast._data.types import Doubles, Indices
 from mlfast._estimator.landmark_parameter import Landmarks
-from mlfast._estimator.records import Report
+from mlfast._estimator.tuning.assembly import assemble, in_units_of_y
 from mlfast._estimator.tuning.cell_fits import CellFit, Layout
-from mlfast._estimator.tuning.joint import Fitted, JointSolver, Task, embed, on_shared_landmarks
-from mlfast._estimator.tuning.recipe import Recipe, TermRecipe
+from mlfast._estimator.tuning.joint import Fitted, JointSolver, Task, embed
+from mlfast._estimator.tuning.recipe import HeldOut, Recipe, TermRecipe, Tuned
+from mlfast._estimator.tuning.refit import evidence_of, is_stale, purpose_of, suits
 from mlfast._estimator.tuning.rows import TuningRows
 from mlfast._estimator.tuning.stages import Stages
 from mlfast._kernel.formula import RadialKernel
-from mlfast._model.terms import TermSum
 from mlfast._runtime.threads import thread_count
 from mlfast._solvers.kernel_models.landmark_choice import choose_landmarks
-from mlfast._solvers.kernel_models.losses import evaluate
 from mlfast._solvers.svm.calibration import fit_softmax
 from mlfast._solvers.tables.additive import Additive, AdditiveProblem
 from mlfast._solvers.tables.blend import as_rows, fit_blend
-from mlfast._solvers.tables.extrapolation import beyond_margins, tail_margins, trend_of
 from mlfast._solvers.tables.folds import held_out_folds
-from mlfast._solvers.tables.likelihood import Amount, Classes, Quantity
+from mlfast._solvers.tables.likelihood import Classes
 from mlfast._solvers.widths.learning import Learned, LearnedTerm, learn
 from mlfast._solvers.widths.objective import Table
 
@@ -45,25 +42,6 @@ SEPARABLE_ERROR, MOST_SEPARABLE_ERROR = 0.06, 0.5
 # Under a weaker penalty than the first, the log loss is slow and gains nothing. Under the second,
 # one Newton step of it overshoots in a cell.
 WEAK_ALPHA, WEAK_CELL_ALPHA = 0.003, 0.1
-# A refit has a new trial once fewer than this share of the rows are in both its table and the last
-# trial's, or once the last model's error on so many rows has grown by this factor.
-LEAST_SHARED, CHECKED_ROWS, MORE_ERROR = 0.75, 256, 1.25
-
-
-class HeldOut(NamedTuple):
-    """Rows of the sample, and the scores of a model that did not see them."""
-
-    rows: Indices
-    scores: Doubles
-
-
-class Tuned(NamedTuple):
-    """A fitted model. A refit that had no trial has no `held` rows."""
-
-    record: TermSum
-    recipe: Recipe
-    report: Report
-    held: HeldOut | None = None
 
 
 @dataclass(frozen=True)
@@ -113,14 +91,12 @@ class _Fit:
             self.learned_targets,
             self.loss,
         )
-        kernel = "auto" if tuner.kind is None else tuner.kind.name
-        target = f"{type(self.likelihood).__name__} {len(self.loss.start())}"
-        self.purpose = f"{kernel}, {target}, {'groups' if data.has_groups else 'rows'}"
+        self.purpose = purpose_of(tuner.kind, tuner.landmarks, data)
 
     def run(self, last: Tuned | None) -> Tuned:
-        if last is not None and not self._suits(last):
+        if last is not None and not suits(last, self.purpose, self.data):
             last = None
-        if last is None or self.has_cells or self._is_stale(last):
+        if last is None or self.has_cells or is_stale(last, self.data, self.threads):
             trial = self._try(last and last.recipe)
         else:
             self._choose_landmarks(last.recipe.terms[0].learned)
@@ -131,32 +107,9 @@ class _Fit:
         rows = np.arange(len(self.sample.y))
         control = self.stages.last_control(self.threads)
         additive = self.additive.fit(rows, control, trial.additive or recipe.variances)
-        record = self._sum(on_shared_landmarks(fits), layout, additive, recipe)
+        record = assemble(self.data, recipe, fits, layout, *self.additive.function(additive))
         report = self.stages.report_on([fit.report for fit in fits])
         return Tuned(record, recipe._replace(variances=additive.variances), report, trial.held)
-
-    def _suits(self, last: Tuned) -> bool:
-        features = self.data.encoding.features
-        return last.recipe.purpose == self.purpose and features.has_layout_of(last.record.features)
-
-    def _is_stale(self, last: Tuned) -> bool:
-        """Tell whether the last trial's weights and errors can no longer be trusted."""
-        recipe, table = last.recipe, self.data.table
-        kept = np.isin(recipe.fingerprints, self.data.fingerprints(table)).mean() * recipe.rows
-        if min(kept, len(table.y)) < LEAST_SHARED * max(recipe.rows, len(table.y)):
-            return True
-        scores = last.record.scorer(self.threads)(self.data.codes[:CHECKED_ROWS], self.threads)
-        if scores.shape[1] != len(self.loss.start()):
-            return True
-        return not self._error(np.arange(len(scores)), scores) <= MORE_ERROR * recipe.error
-
-    def _error(self, rows: Indices, scores: Doubles) -> float:
-        """Return the mean log loss of classes, or else the mean absolute error. No rows give 0."""
-        shares = self.sample.weights[rows] / self.sample.weights[rows].sum()
-        if isinstance(self.likelihood, Classes):
-            return evaluate(self.loss, scores, self.targets[rows], shares, 1).value
-        means = self.data.link.mean(scores[:, 0])
-        return float((shares * abs(self.sample.y[rows] / 2 - means / 2)).sum()) * 2
 
     def _try(self, last: Recipe | None) -> _Trial:
         sample = self.sample
@@ -234,10 +187,8 @@ class _Fit:
         if self.has_cells:
             judged = self.data.order[rows]
             layout = Layout.of(table.features, np.isin(table.groups, table.groups[judged]))
-            fits = (
-                CellFit(self.solver, layout, task, judged).run(len(self.folds) == 1)
-                for task in tasks
-            )
+            is_final = len(self.folds) == 1
+            fits = (CellFit(self.solver, layout, task, judged).run(is_final) for task in tasks)
             return self.stages.each(fits), layout
         # An exact model gains from every row, so its trial has them.
         table = table if self.solver.landmarks is None else self.sample
@@ -264,12 +215,9 @@ class _Fit:
         order = sorted(range(len(terms)), key=lambda index: -weights[index])
         order[1:] = [index for index in order[1:] if weights[index]]
         recipes = [recipes[index]._replace(weight=weights[index]) for index in order]
-        z = self._in_units_of_y(blend(scores))
-        size, error = len(self.data.table.y), self._error(rows, z)
-        marks = self.data.fingerprints(self.sample)[:CHECKED_ROWS].copy()
-        recipe = Recipe(
-            self.purpose, recipes, additive, blend.intercept, np.empty(0), size, error, marks
-        )
+        z = in_units_of_y(self.likelihood, blend(scores))
+        evidence = evidence_of(self.data, rows, z)
+        recipe = Recipe(self.purpose, recipes, additive, blend.intercept, np.empty(0), *evidence)
         return recipe, order, z
 
     def _calibrate(self, rows: Indices, sums: Doubles) -> tuple[float, Doubles]:
@@ -288,40 +236,6 @@ class _Fit:
             fits = (CellFit(self.solver, layout, task, none).run(True) for task in tasks)
             return self.stages.each(fits), layout
         return self.stages.each(self.solver.on_all_rows(t, self.tuner.tol) for t in tasks), None
-
-    def _sum(
-        self, fits: list[Fitted], layout: Layout | None, fit: Additive, recipe: Recipe
-    ) -> TermSum:
-        """Put the terms together in the units of y."""
-        joint = [each.finish(own.term) for each, own in zip(recipe.terms, fits, strict=True)]
-        ramps, intercept = self.additive.function(fit)
-        weight, F = recipe.additive_weight, self.data.table.features
-        margins = tail_margins(self.sample.features)
-        # The trend takes over from the joint terms where they are held.
-        trend = trend_of(ramps, self.additive.F, self.data.encoding.uses)
-        share = min(sum(term.weight for term in joint), max(1 - weight, 0))
-        trend = trend.times(min(weight, 1)).plus(
-            beyond_margins(trend, self.sample.features[0], margins).times(share)
-        )
-        # Among the training rows the trend is constant, and it is to add nothing there.
-        intercept = recipe.intercept + weight * intercept - trend(self.sample.features[:1])[0]
-        additive: Ramps = ramps.times(weight).plus(trend)
-        if isinstance(self.likelihood, Quantity):
-            scale = float(self.likelihood.loss.scale)
-            additive = additive.times(scale)
-            joint = [term._replace(weight=term.weight * scale) for term in joint]
-        rows = layout.rows if layout and any(term.cells for term in joint) else F[:0].copy()
-        features, intercept = self.data.encoding.features, self._in_units_of_y(intercept)
-        landmarks = fits[0].landmarks
-        ends = np.stack([F.min(axis=0), F.max(axis=0)]) + margins
-        return TermSum(features, additive, ends, landmarks, rows, joint, intercept, self.data.link)
-
-    def _in_units_of_y(self, z: Doubles) -> Doubles:
-        if isinstance(self.likelihood, Quantity):
-            return np.asarray(z * self.likelihood.loss.scale + self.likelihood.loss.centre)
-        if isinstance(self.likelihood, Amount):
-            return z + math.log(self.likelihood.loss.scale)
-        return z
 
 
 def _standardised(targets: Doubles, weights: Doubles) -> Doubles:

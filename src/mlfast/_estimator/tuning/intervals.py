@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from mlfast._data.types import Doubles
-from mlfast._estimator.tuning.fit import HeldOut, Tuned
+from mlfast._estimator.tuning.recipe import HeldOut, Tuned
 from mlfast._estimator.tuning.rows import TuningRows
 from mlfast._model.errors import Anchors, ErrorModel, Predicted, residuals, score_table
 from mlfast._solvers.intervals.extent import Gaps, Limits

@@ -109,15 +109,6 @@ class JointSolver(NamedTuple):
         return alpha if task.is_by_squares else self.data.likelihood.penalty(alpha, error)
 
 
-def on_shared_landmarks(fits: list[Fitted]) -> list[Fitted]:
-    if all(fit.landmarks is fits[0].landmarks for fit in fits):
-        return fits
-    landmarks = np.vstack([fit.landmarks for fit in fits])
-    ends = np.cumsum([len(fit.landmarks) for fit in fits])
-    runs = np.split(np.arange(len(landmarks)), ends[:-1])
-    return [fit.among(landmarks, run) for fit, run in zip(fits, runs, strict=True)]
-
-
 def _as_solved(embedding: Embedding, read_y: Callable[[Doubles], Doubles], block: Block) -> Block:
     return block._replace(X=embed(embedding, np.asarray(block.X)), y=read_y(block.y))
 

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mlfast._data.types import Doubles
+from mlfast._data.types import Doubles, Indices
+from mlfast._estimator.records import Report
 from mlfast._estimator.tuning.joint import Task
 from mlfast._kernel.formula import RADIAL_KERNELS
 from mlfast._model.state import State
@@ -94,3 +95,19 @@ class Recipe(NamedTuple):
             state.number(f"{name}.slope")
             state.array(f"{name}.bias", scores)
             state.number(f"{name}.weight")
+
+
+class HeldOut(NamedTuple):
+    """Rows of the sample, and the scores of a model that did not see them."""
+
+    rows: Indices
+    scores: Doubles
+
+
+class Tuned(NamedTuple):
+    """A fitted model. A refit that had no trial has no `held` rows."""
+
+    record: TermSum
+    recipe: Recipe
+    report: Report
+    held: HeldOut | None = None

@@ -7,7 +7,6 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from mlfast._data.features import FeatureMap
 from mlfast._data.source import Block, Rows, Sums
@@ -18,7 +17,7 @@ from mlfast._model.terms import Link
 from mlfast._solvers.kernel_models.losses import LogisticLoss, TweedieLoss
 from mlfast._solvers.tables.copies import originals
 from mlfast._solvers.tables.encoding import Encoding, fit_encoding
-from mlfast._solvers.tables.folds import deal_folds, folds_by_place, mixed
+from mlfast._solvers.tables.folds import deal_folds, folds_by_place
 from mlfast._solvers.tables.likelihood import Amount, Classes, Likelihood, Quantity, is_skewed
 from mlfast._solvers.tables.outliers import without_outliers
 from mlfast._validation.schema import Roles
@@ -33,7 +32,6 @@ LARGEST_MEAN = 2.0
 # If fewer than this share of the rows are originals, each takes its copies' weight and their place.
 # Otherwise they stay, since new rows may repeat the old ones too.
 FEW_ORIGINALS = 0.7
-HASHED_COLUMNS = 16
 
 
 class Part(NamedTuple):
@@ -62,16 +60,6 @@ class TuningRows(NamedTuple):
     encoding: Encoding
     likelihood: Likelihood
     link: Link
-
-    def fingerprints(self, rows: Part) -> NDArray[np.int64]:
-        """Return a hash of each row's numbers and target, which no fold or refit changes."""
-        numbers = self.encoding.features.numbers
-        has_gaps = np.isin(numbers, self.encoding.features.gaps)
-        values = [rows.y, *rows.features[:, np.flatnonzero(~has_gaps)[:HASHED_COLUMNS]].T]
-        hashes = np.zeros(len(rows.y), np.uint64)
-        for column in values:
-            hashes = mixed(hashes + np.ascontiguousarray(column).view(np.uint64))
-        return hashes.view(np.int64)
 
     @property
     def as_given(self) -> partial[Doubles]:
