@@ -102,8 +102,9 @@ def test_a_refit_forgets_a_calibration_and_the_noise_of_rows_that_have_gone():
     quiet = SIGNAL + (Y - SIGNAL) / 10
     after = model.fit(X[500:1000], quiet[500:1000]).predict_interval(X[TEST])
     assert np.diff(after).mean() < np.diff(before).mean() / 3
-    grouped = model.fit(X[500:1000], quiet[500:1000], groups=X[500:1000, 0].round())
-    assert np.diff(grouped.predict_interval(X[TEST], 0.5)).mean() > np.diff(after).mean()
+    grouped = X[500:1000], quiet[500:1000], None, np.arange(500) // 5
+    expected = KernelRegressor(**QUICK).fit(*grouped).predict_interval(X[TEST])
+    assert_array_equal(model.fit(*grouped).predict_interval(X[TEST]), expected)
 
 
 def test_a_refit_to_other_features_learns_again_and_other_columns_are_refused():

@@ -51,7 +51,7 @@ class SelfTuningModel(RecordModel[TermSum]):
     """
 
     _rows: Doubles
-    _calibration: dict[str, Any] | None  # what `calibrate` found, until the next fit
+    _calibration: dict[str, Any] | None = None  # what `calibrate` found, until the next fit
     _recipe: dict[str, Any] | None
     _schema: dict[str, Any]
     _terms: dict[str, Any]

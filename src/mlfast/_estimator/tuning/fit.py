@@ -137,7 +137,8 @@ class _Fit:
             additive = ramps(sample.features[rows]) + intercept
             parts.append(np.stack([additive, *(fit.held_sums for fit in fits)]))
         rows = np.concatenate([np.empty(0, np.intp), *held])
-        recipe, order, scores = self._weigh(terms, rows, np.concatenate(parts, axis=1))
+        scores = np.concatenate(parts, axis=1)
+        recipe, order, scores = self._weigh(terms, rows, scores, is_ordered=last is not None)
         trial = _Trial(recipe, additives[0], HeldOut(rows, scores))
         if is_final:
             assert layout is not None
@@ -196,11 +197,12 @@ class _Fit:
         return self.stages.each(self.solver.without(others, task, F) for task in tasks), None
 
     def _weigh(
-        self, terms: list[LearnedTerm], rows: Indices, scores: Doubles
+        self, terms: list[LearnedTerm], rows: Indices, scores: Doubles, is_ordered: bool
     ) -> tuple[Recipe, list[int], Doubles]:
         """Return the recipe, the places of its terms, and the blend of their held-out scores.
 
-        Those scores are by term, row and score, with the additive term's first.
+        Those scores are by term, row and score, with the additive term's first. The term with the
+        most weight leads, unless they are ordered already.
         """
         recipes = []
         for term, sums in zip(terms, scores[1:], strict=True):
@@ -212,7 +214,7 @@ class _Fit:
             recipes.append(TermRecipe(term.final, term.widths, is_by_squares, slope, bias, 0.0))
         blend = fit_blend(scores, self.targets[rows], self.sample.weights[rows], self.loss)
         additive, *weights = blend.weights.tolist()
-        order = sorted(range(len(terms)), key=lambda index: -weights[index])
+        order = sorted(range(len(terms)), key=lambda index: 0 if is_ordered else -weights[index])
         order[1:] = [index for index in order[1:] if weights[index]]
         recipes = [recipes[index]._replace(weight=weights[index]) for index in order]
         z = in_units_of_y(self.likelihood, blend(scores))

@@ -189,9 +189,8 @@ def cell_sums(CellPoints cells not None, const double[:, ::1] theta not None,
     cdef Py_ssize_t tasks = work.cut_tasks()
     is_brief = <double>pairs * cells.size * (cells.n + ENTRY_WORK) < 4 * BRIEF_WORK
     threads = 1 if is_brief else <int>min(threads, tasks)
-    work.slot_size = spaced(
-        cells.room() + padded(k * weight_stride(cells.size) + min(pairs, TASK_ROWS) * (k + cells.n)),
-        sizeof(double), threads)
+    cdef Py_ssize_t own = k * weight_stride(cells.size) + min(pairs, TASK_ROWS) * (k + cells.n)
+    work.slot_size = spaced(cells.room() + padded(own), sizeof(double), threads)
     cdef list owner = []
     work.slots = <double*>allocate(owner, threads * work.slot_size * sizeof(double))
     with nogil:
