@@ -116,7 +116,8 @@ def _with_dealt_folds(
     copies = originals(np.asarray(block.X), block.y.astype(float))
     kept = np.flatnonzero(copies == np.arange(len(copies)))
     if len(kept) < FEW_ORIGINALS * len(copies):
-        weights = np.bincount(copies, block.all_weights() / block.all_weights().max())[kept]
+        shares = block.all_weights() / block.all_weights().max()
+        weights = np.asarray(np.bincount(copies, shares)[kept], float)
         block = block._replace(X=block.X[kept], y=block.y[kept], weights=weights)
         copies, groups = np.arange(len(kept)), None if groups is None else groups[kept]
     if not classes:

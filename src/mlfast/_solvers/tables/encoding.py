@@ -104,7 +104,7 @@ def _with_own_effects(counts: Indices) -> list[bool]:
 
 def _has_rare_levels(sums: Doubles) -> bool:
     folds = np.count_nonzero(sums[..., 0], axis=0)
-    return len(folds) > FEW_LEVELS and np.count_nonzero(folds == 1) >= FEWEST_RARE
+    return len(folds) > FEW_LEVELS and int(np.count_nonzero(folds == 1)) >= FEWEST_RARE
 
 
 def _median(values: Doubles) -> float:
