@@ -1,4 +1,4 @@
-from typing import Any
+from typing import Any, final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from mlfast._data.table import Pass, Table
 from mlfast._data.types import Doubles, Indices
 
+@final
 class LeftOutPass(Pass): ...
 
 def sum_left_out(
