@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mlfast._data.features import FeatureMap
+from mlfast._data.repeats import first_equal
 from mlfast._data.source import Block, Rows, Sums
 from mlfast._data.types import Doubles, Indices
 from mlfast._estimator.kernel_fits import squared_loss
@@ -99,7 +100,7 @@ def prepare_rows(
         rows = rows.map(partial(_as_features, encoding.by_fold))
     else:
         rows = Rows(block._replace(X=table.features, y=y))
-    sample, copies = table.take(drawn), _firsts(copies[drawn])
+    sample, copies = table.take(drawn), first_equal(copies[drawn, None])
     return TuningRows(
         rows, table, order, sample, X[drawn], copies, has_groups, encoding, likelihood, link
     )
@@ -122,16 +123,10 @@ def _with_dealt_folds(
         copies, groups = np.arange(len(kept)), None if groups is None else groups[kept]
     if not classes:
         block = block._replace(y=without_outliers(block.y, block.all_weights()))
-    groups = copies if groups is None else _firsts(groups)
+    groups = copies if groups is None else first_equal(groups[:, None])
     codes = block.y.astype(np.intp) if classes else np.zeros(len(block.y), np.intp)
     folds = deal_folds(groups, codes, rng)
     return block._replace(y=np.column_stack([block.y, folds]).astype(float)), copies, groups
-
-
-def _firsts(keys: Indices) -> Indices:
-    """Return the first place of each row's key."""
-    _, firsts, places = np.unique(keys, return_index=True, return_inverse=True)
-    return firsts[places]
 
 
 def _with_folds_by_place(seed: int, block: Block) -> Block:

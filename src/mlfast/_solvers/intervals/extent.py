@@ -38,13 +38,12 @@ class Limits(NamedTuple):
 
     def admitting(self, y: Doubles) -> Limits:
         """Targets that have passed an extreme may go as far again."""
-        own = Limits.of(y)
-        outward = np.array([-1, 1])
-        is_broken = outward * own.extremes > outward * self.bounds
+        own, outward = np.array([y.min(), y.max()]), np.array([-1, 1])
+        is_broken = outward * own > outward * self.bounds
         unbounded = [0 if min(y.min(), self.bounds[0]) >= 0 else -np.inf, np.inf]
         bounds = np.where(is_broken, unbounded, self.bounds)
         is_whole = self.is_whole and not (y % 1).any()
-        return Limits(bounds, self._stretched(*own.extremes)[:, 0], self.least_tail, is_whole)
+        return Limits(bounds, self._stretched(*own)[:, 0], self.least_tail, is_whole)
 
     def at_bounds(self, y: Doubles) -> NDArray[np.bool_]:
         """Return a column for each bound. Counts need none, as rounding takes them there."""
