@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from mlfast._data.spatial import near_blocks, tree_order
+from mlfast._data.spatial import near_blocks, random_blocks, tree_order
 from tests.runtime.test_pool import cores
 
 POINTS = np.random.default_rng(0).normal(size=(3000, 3))
@@ -15,15 +15,20 @@ POINTS = np.random.default_rng(0).normal(size=(3000, 3))
 def test_blocks_are_even_and_near(count, oblique):
     rng = np.random.default_rng(0)
     rows, points = rng.permutation(3000)[:count], POINTS * [1, 1e-6, 0]
-    rng = rng if oblique else None
-    blocks = near_blocks(points, rows, 128, 1, rng)
+
+    def cut(points):
+        if oblique:
+            return [block[block >= 0] for block in random_blocks(points, rows, 128, 2, rng)[1]]
+        return near_blocks(points, rows, 128, 1)
+
+    blocks = cut(points)
     assert sorted(np.concatenate(blocks)) == sorted(rows)
     assert len(blocks) == -(-count // 128)
     assert np.ptp([len(block) for block in blocks]) <= 1
     ends = np.ravel(sorted((points[block, 0].min(), points[block, 0].max()) for block in blocks))
     assert np.diff(ends).min() > -1e-4  # each is a stretch of the one column that spreads
     for constant in (0, np.nan):
-        assert len(near_blocks(points * constant, rows, 128, 1, rng)) == len(blocks)
+        assert len(cut(points * constant)) == len(blocks)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -36,7 +41,7 @@ def test_the_order_follows_the_scaled_column_that_spreads(dtype):
 
 def test_neither_order_depends_on_the_threads():
     def orders(threads):
-        blocks = near_blocks(POINTS, np.arange(3000), 50, threads, np.random.default_rng(0))
+        blocks = near_blocks(POINTS, np.arange(3000), 50, threads)
         return np.concatenate([tree_order(POINTS, np.ones(3), threads), *blocks])
 
     with cores(7):

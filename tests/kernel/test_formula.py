@@ -5,7 +5,7 @@ import pytest
 
 from mlfast._kernel.formula import RadialKernel
 from mlfast._kernel.operator import KernelOperator
-from mlfast._solvers.widths.block import Block
+from mlfast._solvers.widths.objective import Objective
 
 ROWS = np.eye(3)
 
@@ -22,8 +22,9 @@ def test_a_kernel_without_a_derivative_a_reach_or_an_export_is_refused():
         Unfinished().reach(1e-9)
     with pytest.raises(NotImplementedError):
         Unfinished().export(lambda *inputs: "k", "s")
+    objective = Objective(ROWS, ROWS, np.ones(3), np.ones(3), 3)
     with pytest.raises(AttributeError, match="derivative"):
-        Block(ROWS, ROWS, np.ones(3), 3).fit(np.arange(3), Unfinished(), ROWS, None, 1.0)
+        objective.pose(3, np.arange(3)[None, None], Unfinished())
 
 
 def test_a_formula_that_is_not_compiled_is_refused(monkeypatch):

@@ -144,12 +144,30 @@ cdef class MedianTree(Tree):
     """
 
     cdef const double[:, ::1] points
-    cdef Py_ssize_t most_rows
+    cdef Py_ssize_t count, most_rows, workspace
+    cdef list owner
     cdef Candidate* members
-    cdef Py_ssize_t[::1] starts  # of each block
+    cdef Py_ssize_t[::1] starts  # of each block, and then the end
     cdef bint oblique
     # For each oblique cut, where its probes lie among the members, from 0 to 1, and a random start.
     cdef const double[:, ::1] places, shares
+    cdef Py_ssize_t first_draw
+
+    def __init__(self, const double[:, ::1] points not None, const Py_ssize_t[::1] rows not None,
+                 Py_ssize_t most_rows):
+        cdef Py_ssize_t i
+        self.points, self.count, self.most_rows = points, rows.shape[0], most_rows
+        if not (self.count and points.shape[1] and most_rows > 0):
+            raise ValueError("There must be rows and features.")
+        self.workspace = (PROBES + 1) * points.shape[1]
+        self.starts = np.zeros(self.blocks_in(self.count) + 1, np.intp)
+        self.starts[self.blocks_in(self.count)] = self.count
+        self.owner = []
+        self.members = <Candidate*>allocate(self.owner, self.count * sizeof(Candidate))
+        for i in range(self.count):
+            if not 0 <= rows[i] < points.shape[0]:
+                raise ValueError("The rows must be those of the points.")
+            self.members[i].position = rows[i]
 
     cdef inline Py_ssize_t blocks_in(self, Py_ssize_t count) noexcept nogil:
         return (count + self.most_rows - 1) // self.most_rows
@@ -166,7 +184,7 @@ cdef class MedianTree(Tree):
         cdef double* axis = probes + PROBES * n
         self.draw_probes(members, count, index, probes, axis)
         if self.oblique:
-            find_principal_axis(probes, n, &self.shares[index, 0], axis)
+            find_principal_axis(probes, n, &self.shares[self.first_draw + index, 0], axis)
             for i in range(count):
                 members[i].value = dot(&self.points[members[i].position, 0], axis, n)
         else:
@@ -184,7 +202,7 @@ cdef class MedianTree(Tree):
         cdef double place
         memset(mean, 0, n * sizeof(double))
         for i in range(PROBES):
-            place = self.places[index, i] if self.oblique else i / <double>PROBES
+            place = self.places[self.first_draw + index, i] if self.oblique else i / <double>PROBES
             row = members[<Py_ssize_t>(place * count)].position
             for j in range(n):
                 probes[i * n + j] = self.points[row, j]
@@ -222,30 +240,38 @@ cdef void find_principal_axis(const double* probes, Py_ssize_t n, const double* 
             shares[i] = dot(probes + i * n, axis, n)
 
 
-def near_blocks(const double[:, ::1] points not None, const Py_ssize_t[::1] rows not None,
-                Py_ssize_t most_rows, int threads, rng=None):
+def near_blocks(points, rows, Py_ssize_t most_rows, int threads):
     """Return these rows of `points` in the fewest blocks, of equal size, that have `most_rows`.
 
-    Each cut crosses the feature that spreads most. With `rng` it crosses a rough principal axis
-    instead, so that each call gives other blocks.
+    Each cut crosses the feature that spreads most.
     """
-    cdef Py_ssize_t i, count = rows.shape[0], n = points.shape[1]
-    if not (count and n and most_rows > 0 and 0 <= np.min(rows) <= np.max(rows) < points.shape[0]):
-        raise ValueError("There must be rows, and they must be those of the points.")
-    cdef list owner = []
-    cdef MedianTree tree = MedianTree()
-    tree.points = points
-    tree.most_rows = most_rows
-    tree.starts = starts = np.zeros(tree.blocks_in(count), np.intp)
-    tree.oblique = rng is not None
-    if tree.oblique:
-        tree.places = rng.random((len(starts), PROBES))
-        tree.shares = rng.standard_normal((len(starts), PROBES))
-    tree.members = <Candidate*>allocate(owner, count * sizeof(Candidate))
-    for i in range(count):
-        tree.members[i].position = rows[i]
-    tree.grow(count, (PROBES + 1) * n, threads)
-    cdef Py_ssize_t[::1] order = np.empty(count, np.intp)
-    for i in range(count):
+    cdef MedianTree tree = MedianTree(points, rows, most_rows)
+    tree.grow(tree.count, tree.workspace, threads)
+    cdef Py_ssize_t[::1] order = np.empty(tree.count, np.intp)
+    cdef Py_ssize_t i
+    for i in range(tree.count):
         order[i] = tree.members[i].position
-    return np.split(np.asarray(order), starts[1:])
+    return np.split(np.asarray(order), tree.starts[1:tree.blocks_in(tree.count)])
+
+
+def random_blocks(points, rows, Py_ssize_t most_rows, Py_ssize_t times, rng):
+    """Return such blocks so many `times` over, with cuts that cross rough principal axes.
+
+    The result is by time, block and place, and is padded with -1.
+    """
+    cdef MedianTree tree = MedianTree(points, rows, most_rows)
+    cdef Py_ssize_t blocks = tree.blocks_in(tree.count), time, block, i
+    tree.oblique = True
+    tree.places = rng.random((times * blocks, PROBES))
+    tree.shares = rng.standard_normal((times * blocks, PROBES))
+    tree.workspaces = scratch(1, tree.workspace)
+    result = np.full((times, blocks, most_rows), -1, np.intp)
+    cdef Py_ssize_t[:, :, ::1] out = result
+    with nogil:
+        for time in range(times):
+            tree.first_draw = time * blocks
+            tree.finish(0, tree.count, 0, 0)
+            for block in range(blocks):
+                for i in range(tree.starts[block], tree.starts[block + 1]):
+                    out[time, block, i - tree.starts[block]] = tree.members[i].position
+    return result

@@ -15,7 +15,8 @@ import mlfast
 from mlfast import KernelClassifier, KernelRegressor
 from mlfast._kernel.formula import RADIAL_KERNELS
 from mlfast._solvers.widths.descent import Descent
-from mlfast._solvers.widths.objective import EVEN_ROWS, Table
+from mlfast._solvers.widths.objective import EVEN_ROWS
+from mlfast._solvers.widths.table import Table
 from tests.catalogue import make, outputs
 from tests.runtime.test_pool import cores
 
@@ -58,7 +59,7 @@ def test_the_loss_is_that_of_refits_and_a_process_and_its_gradient_equals_finite
     targets, weights, rows = ROWS[:40, 3:5].copy(), rng.uniform(1, 2, 40), np.arange(40)
     X[1] = X[0]
     descent = Descent(Table(X, targets, weights, rows, np.ones(4)), rows, kind, 10, rng)
-    start = descent.vector = rng.normal(0, 0.2, len(descent.vector))
+    start = descent.vector[:] = rng.normal(0, 0.2, len(descent.vector))
     Z = descent.embedding()(X)
     ridge = mlfast.KernelRidge(descent.alpha, kernel=kind.name, sigma=1, fit_intercept=False)
     errors = [ridge.fit(Z, targets, weights * (rows != i)).predict(Z)[i] - targets[i] for i in rows]
@@ -67,17 +68,17 @@ def test_the_loss_is_that_of_refits_and_a_process_and_its_gradient_equals_finite
     amplitude = np.vdot(targets, np.linalg.solve(K, targets)) / 40
     of_process = np.log(amplitude) + np.linalg.slogdet(K)[1] / 40
     blend = np.average([of_errors, of_process], weights=[40, EVEN_ROWS])
-    assert descent.loss([rows], 1) == pytest.approx(40 / 2 * blend)
+    assert descent.evaluate(rows[None, None], 1)[0] == pytest.approx(40 / 2 * blend)
 
     weights[::3] /= 10
     descent.table = Table(X, targets, weights, rows, np.ones(4))
-    gradient = descent.gradient([rows], 1)
+    gradient = descent.take(rows[None, None], 1)
     for _ in range(4):
         direction, losses = rng.normal(size=len(start)), []
-        np.fill_diagonal(descent._parts(direction).mixing, 0)
+        direction[len(start) - descent.layout.sizes[-1] :: 5] = 0  # the diagonal of the mixing
         for step in (1e-5, -1e-5):
-            descent.vector = start + step * direction
-            losses.append(descent.loss([rows], 1))
+            descent.vector[:] = start + step * direction
+            losses.append(descent.evaluate(rows[None, None], 1)[0])
         assert gradient @ direction == pytest.approx((losses[0] - losses[1]) / 2e-5, rel=1e-5)
 
 

@@ -31,7 +31,7 @@ from mlfast._solvers.tables.blend import as_rows, fit_blend
 from mlfast._solvers.tables.folds import held_out_folds
 from mlfast._solvers.tables.likelihood import Classes
 from mlfast._solvers.widths.learning import Learned, LearnedTerm, learn
-from mlfast._solvers.widths.objective import Table
+from mlfast._solvers.widths.table import Table
 
 # Beyond this many rows, cells are quicker than an exact fit and as good.
 EXACT_ROWS = 6000

@@ -10,11 +10,15 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize
 
 from mlfast._data.types import Doubles
-from mlfast._runtime.blas import blas_call
-from mlfast._solvers.kernel_models.losses import Loss, evaluate, hessian_diagonal
+from mlfast._linalg.cholesky import Cholesky
+from mlfast._linalg.dense import product
+from mlfast._linalg.vectors import inner
+from mlfast._optim.control import Control
+from mlfast._optim.line_search import Trial
+from mlfast._optim.newton import Newton, Step
+from mlfast._solvers.kernel_models.losses import Loss, evaluate, hessian_diagonal, times_hessian
 
 # The precisions of the priors on the weights' proportions and on their total.
 PROPORTIONS, TOTAL = 120.0, 20.0
@@ -30,6 +34,8 @@ BIAS = 4.0
 LEAST_SHARE = 0.04
 # A mean loss below this is perfect, for targets of about unit size.
 NO_LOSS = 1e-14
+# The decrement is in standard errors of the weights.
+CONTROL = Control(tol=1e-6, max_iter=100, threads=1)
 
 
 class Blend(NamedTuple):
@@ -59,14 +65,14 @@ def fit_blend(scores: Doubles, targets: Doubles, weights: Doubles, loss: Loss) -
     left, whole = loss_of(z), loss_of(0 * z + loss.start())
     share = ADDITIVE_SHARE + ADDITIVE_GAIN * (left / whole if left < whole else 1) ** 3
     prior = np.r_[share, (1 - share) * joint]
-    blend = _fit(scores, prior, targets, weights, loss)
-    kept = blend.weights > LEAST_SHARE * blend.weights.sum()
-    if kept.all() or not kept.any():
-        return blend
-    fewer = _fit(scores[kept], prior[kept] / prior[kept].sum(), targets, weights, loss)
-    every = np.zeros(len(prior))
-    every[kept] = fewer.weights
-    return Blend(every, fewer.intercept)
+    kept = np.arange(len(prior))
+    while True:
+        blend = _Fit(scores[kept], prior[kept] / prior[kept].sum(), targets, weights, loss).result()
+        if (blend.weights > LEAST_SHARE * abs(blend.weights.sum())).all():
+            every = np.zeros(len(prior))
+            every[kept] = blend.weights
+            return Blend(every, blend.intercept)
+        kept = np.delete(kept, blend.weights.argmin())
 
 
 def as_rows(weights: Doubles) -> Doubles:
@@ -74,37 +80,90 @@ def as_rows(weights: Doubles) -> Doubles:
     return weights * float(weights.sum() / np.square(weights).sum())
 
 
-def _fit(scores: Doubles, prior: Doubles, targets: Doubles, weights: Doubles, loss: Loss) -> Blend:
-    terms, _, count = scores.shape
-    rows = float(weights.sum())
-    first = evaluate(loss, Blend(prior, np.zeros(count))(scores), targets, weights, 1)
-    curvatures = hessian_diagonal(first.curvature) + 1e-12 * weights[:, None]
-    # About these points, a change of the weights leaves the mean prediction as it is.
-    pivots = np.einsum("tik,ik->tk", scores, curvatures) / curvatures.sum(axis=0)
-    centred = scores - pivots[:, None]
-    centre = np.einsum("t,tk->k", prior, pivots)
-    is_known = loss.function.is_log_loss  # the other losses have an unknown dispersion
-    dispersion = 1 if is_known else 2 * (first.value / rows + NO_LOSS)
-    units = np.sqrt(dispersion / curvatures.sum(axis=0))  # a bias's standard error
+class _Point(NamedTuple):
+    vector: Doubles  # the weights, and then the biases in their standard errors
+    objective: float
+    gradient: Doubles
+    curvature: Doubles  # in the scores
 
-    def objective(vector: Doubles) -> tuple[float, Doubles]:
-        blend = Blend(vector[:terms], centre + vector[terms:] * units)
-        value, slopes, _ = evaluate(loss, blend(centred), targets, weights, 1)
-        if not is_known:
-            mean = value / rows + NO_LOSS
-            value, slopes = rows / 2 * math.log(mean), slopes / (2 * mean)
-        total = blend.weights.sum()
-        uneven = blend.weights - total * prior
-        value += PROPORTIONS / 2 * np.square(uneven).sum() + TOTAL / 2 * (total - 1) ** 2
-        value += BIAS / 2 * np.square(vector[terms:]).sum()
-        in_weights = np.einsum("tik,ik->t", centred, slopes) + TOTAL * (total - 1)
-        in_weights += PROPORTIONS * (uneven - (uneven * prior).sum())
-        return value, np.r_[in_weights, slopes.sum(axis=0) * units + BIAS * vector[terms:]]
 
-    bounds = [(0.0, None)] * terms + [(None, None)] * count
-    with blas_call():
-        vector = minimize(
-            objective, np.r_[prior, np.zeros(count)], jac=True, bounds=bounds, tol=1e-12
-        ).x
-    shift = np.einsum("t,tk->k", vector[:terms], pivots)
-    return Blend(vector[:terms], centre + vector[terms:] * units - shift)
+class _Fit(Newton[_Point, Doubles]):
+    """Weights of either sign. An unknown dispersion is at its best value for each point."""
+
+    def __init__(
+        self, scores: Doubles, prior: Doubles, targets: Doubles, weights: Doubles, loss: Loss
+    ) -> None:
+        super().__init__(CONTROL)
+        self.targets, self.weights, self.loss = targets, weights, loss
+        self.terms, _, count = scores.shape
+        self.rows = float(weights.sum())
+        z = Blend(prior, np.zeros(count) if self.terms else loss.start())(scores)
+        first = evaluate(loss, z, targets, weights, 1)
+        curvatures = hessian_diagonal(first.curvature) + 1e-12 * weights[:, None]
+        # About these points, a change of the weights leaves the mean prediction as it is.
+        self.pivots = np.einsum("tik,ik->tk", scores, curvatures) / curvatures.sum(axis=0)
+        self.centred = scores - self.pivots[:, None]
+        self.centre = (z * curvatures).sum(axis=0) / curvatures.sum(axis=0)
+        self.units = np.sqrt(self._dispersion(first.value) / curvatures.sum(axis=0))
+        uneven = np.eye(self.terms) - prior[:, None]
+        self.precision = BIAS * np.eye(self.terms + count)
+        self.precision[: self.terms, : self.terms] = (
+            PROPORTIONS * np.einsum("ts,tu->su", uneven, uneven) + TOTAL
+        )
+        self.mode = np.append(prior, np.zeros(count))
+
+    def result(self) -> Blend:
+        self.run()
+        weights, intercept = self._blend(self.point.vector)
+        return Blend(weights, intercept - np.einsum("t,tk->k", weights, self.pivots))
+
+    def start(self) -> _Point:
+        return self._evaluate(self.mode)
+
+    def size(self) -> float:
+        return abs(self.point.objective) + self.rows
+
+    def find_step(self) -> Step[Doubles]:
+        gradient = self.point.gradient
+        factor = Cholesky(self._hessian(), np.zeros(len(gradient)), 1)
+        direction = factor.solve(-gradient[:, None])[:, 0]
+        slope = inner(gradient, direction)
+        self.report(decrement := math.sqrt(abs(slope)))
+        return Step(direction, slope, decrement)
+
+    def attempt(self, step: Step[Doubles], length: float) -> Trial[_Point]:
+        moved = self._evaluate(self.point.vector + length * step.direction)
+        return Trial(length, moved.objective, inner(moved.gradient, step.direction), moved)
+
+    def _blend(self, vector: Doubles) -> Blend:
+        return Blend(vector[: self.terms], self.centre + vector[self.terms :] * self.units)
+
+    def _dispersion(self, value: float) -> float:
+        return 1 if self.loss.function.is_log_loss else 2 * (value / self.rows + NO_LOSS)
+
+    def _in_vector(self, in_scores: Doubles) -> Doubles:
+        in_weights = np.einsum("tik,ik->t", self.centred, in_scores)
+        return np.append(in_weights, in_scores.sum(axis=0) * self.units)
+
+    def _evaluate(self, vector: Doubles) -> _Point:
+        z = self._blend(vector)(self.centred)
+        value, slopes, curvature = evaluate(self.loss, z, self.targets, self.weights, 1)
+        dispersion = self._dispersion(value)
+        if not self.loss.function.is_log_loss:
+            value = self.rows / 2 * math.log(dispersion)
+        pull = np.einsum("uv,v->u", self.precision, vector - self.mode)
+        value += inner(pull, vector - self.mode) / 2
+        gradient = self._in_vector(slopes) / dispersion + pull
+        return _Point(vector, value, gradient, curvature / dispersion)
+
+    def _hessian(self) -> Doubles:
+        """Return the lower triangle."""
+        curvature, terms = self.point.curvature, self.terms
+        hessian = self.precision.copy()
+        for term, scores in enumerate(self.centred):
+            hessian[:, term] += self._in_vector(times_hessian(curvature, scores))
+        in_biases = np.diag(curvature.sum(axis=0))
+        if len(in_biases) > 1:
+            in_biases -= product(curvature.T, curvature / curvature.sum(axis=1, keepdims=True), 1)
+        hessian[terms:, terms:] += in_biases * self.units * self.units[:, None]
+        return hessian

@@ -2,8 +2,8 @@
 
 With S = K + alpha / w, A = S⁻¹ and θ = A y, a row that is left out has the error rᵢ = θᵢ / Aᵢᵢ
 (Rasmussen and Williams 2006, section 5.4). The sums are Σ w r², yᵀθ and log det S. A block takes a
-fraction of a millisecond, so it keeps its memory from one use to the next, and takes the GIL for no
-part of its work. A name such as `in_Z` holds the derivative in Z.
+fraction of a millisecond, so it keeps its memory from one use to the next.
+A name such as `in_Z` holds the derivative in Z.
 """
 
 import numpy as np
@@ -16,7 +16,7 @@ from mlfast._data.table cimport dot
 from mlfast._linalg.serial.product cimport (
     LINE, WIDEST_PANEL, active_tiles, add_product, find_rows, pack, product_workspace)
 from mlfast._linalg.serial.triangular cimport cholesky, invert_cholesky, triangular_workspace
-from mlfast._linalg.view cimport View, entry, submatrix, transpose, view_of
+from mlfast._linalg.view cimport View, entry, submatrix, transpose
 from mlfast._runtime.memory cimport round_up, zeros
 from mlfast._runtime.simd.micro_tiles cimport (
     MAX_TILE_ROWS, TileBlock, TileFormula, TileKernels, formula_named)
@@ -45,24 +45,18 @@ cdef TileFormula radial_formula(str name, double gamma) except *:
     return TileFormula(formula_named(name), 1, -M_LOG2E * gamma, 0, FLOOR)
 
 
+cdef Model model_of(kernel) except *:
+    """Return a model that still needs its alpha, heights and mixing."""
+    cdef Model model
+    model.gamma, model.absolute = kernel.gamma, kernel.power == 1
+    model.formula = radial_formula(kernel.function, model.gamma)
+    model.derivative = radial_formula(kernel.derivative, model.gamma)
+    return model
+
+
 @cython.final
 cdef class Block:
     """A workspace for up to `most_rows` of a table. A place is a segment and a share of it."""
-
-    cdef const double[:, ::1] places, targets, mixing
-    cdef const double[::1] weights, ones
-    cdef const Py_ssize_t[::1] rows
-    cdef Py_ssize_t most_rows, knots
-    cdef double alpha, gamma
-    cdef TileFormula formula, derivative
-    cdef bint absolute, mixes
-    cdef View warped, Z, in_warped, in_Z  # a column for each feature
-    cdef View y, theta, adjoint  # for each target
-    cdef View distances, system, inverse  # for each row
-    cdef View in_system  # it takes the place of `system`
-    cdef double* in_diagonal
-    cdef double* workspace
-    cdef list arrays
 
     def __init__(self, const double[:, ::1] places not None, const double[:, ::1] targets not None,
                  const double[::1] weights not None, Py_ssize_t most_rows):
@@ -99,73 +93,52 @@ cdef class Block:
         cdef Py_ssize_t step = round_up(columns, LINE) | LINE
         return View(self.doubles(self.most_rows * step), self.most_rows, columns, step, 1)
 
-    def fit(self, const Py_ssize_t[::1] rows not None, kernel,
-            const double[:, ::1] heights not None, const double[:, ::1] mixing, double alpha):
-        """Return the three sums for these rows, once they are warped and mixed."""
-        cdef Py_ssize_t count = rows.shape[0], features = self.places.shape[1], i, t
-        self.mixes = mixing is not None
-        if not (0 < count <= self.most_rows and heights.shape[0] == features
-                and heights.shape[1] > 1
-                and (not self.mixes or mixing.shape[0] == mixing.shape[1] == features)):
-            raise ValueError("The rows and the embedding do not match.")
-        for i in range(count):
-            if not 0 <= rows[i] < self.places.shape[0]:
-                raise ValueError("A row is outside the table.")
-        self.rows = rows
-        self.mixing = mixing
-        self.knots = heights.shape[1]
-        self.alpha = alpha
-        self.gamma = kernel.gamma
-        self.absolute = kernel.power == 1
-        self.formula = radial_formula(kernel.function, self.gamma)
-        self.derivative = radial_formula(kernel.derivative, self.gamma)
-        cdef double squares = 0, norm = 0, log_determinant = 0
+    cdef Sums fit(self, const Py_ssize_t* rows, Py_ssize_t count, Model model) noexcept nogil:
+        """Return the sums for these rows, once they are warped and mixed."""
+        cdef Sums sums = Sums(0, 0, 0)
         cdef const double* theta
-        with nogil:
-            self.resize(count)
-            self.embed(heights)
-            self.measure_distances()
-            self.fill_system()
-            cholesky(self.system, NULL, self.workspace)
-            invert_cholesky(self.system, self.inverse, self.workspace)
-            mirror(self.inverse)
-            for i in range(count):
-                for t in range(self.y.columns):
-                    row(self.y, i)[t] = self.targets[rows[i], t]
-            self.multiply(self.inverse, self.y, self.theta)
-            for i in range(count):
-                theta = row(self.theta, i)
-                squares += self.error_weight(i) * dot(theta, theta, self.y.columns)
-                norm += dot(theta, row(self.y, i), self.y.columns)
-                log_determinant += 2 * log(row(self.system, i)[i])
-        return squares, norm, log_determinant
+        cdef Py_ssize_t i, t
+        self.rows = rows
+        self.model = model
+        self.resize(count)
+        self.embed()
+        self.measure_distances()
+        self.fill_system()
+        cholesky(self.system, NULL, self.workspace)
+        invert_cholesky(self.system, self.inverse, self.workspace)
+        mirror(self.inverse)
+        for i in range(count):
+            for t in range(self.y.columns):
+                row(self.y, i)[t] = self.targets[rows[i], t]
+        self.multiply(self.inverse, self.y, self.theta)
+        for i in range(count):
+            theta = row(self.theta, i)
+            sums.squares += self.error_weight(i) * dot(theta, theta, self.y.columns)
+            sums.norm += dot(theta, row(self.y, i), self.y.columns)
+            sums.log_determinant += 2 * log(row(self.system, i)[i])
+        return sums
 
-    def gradient(self, double in_squares, double in_norm, double in_log_determinant):
-        """Carry derivatives in the last fit's sums back to log alpha, the heights and the mixing.
+    cdef double differentiate(self, Sums in_sums, View in_heights, View in_mixing) noexcept nogil:
+        """Carry derivatives in the last fit's sums back, once, and return that in log alpha.
 
-        It may be called once for each fit.
+        That in the heights is added to `in_heights`.
         """
-        if not self.knots:
-            raise ValueError("The block has no fit.")
-        cdef Py_ssize_t features = self.places.shape[1], mixed = features if self.mixes else 0, i
-        in_heights = np.zeros((features, self.knots))
-        in_mixing = np.zeros((mixed, mixed))
-        cdef double[:, ::1] heights = in_heights, mixing = in_mixing
+        cdef View mixing = self.model.mixing
         cdef double in_alpha = 0
-        with nogil:
-            self.differentiate_in_system(in_squares, in_norm, in_log_determinant)
-            for i in range(self.Z.rows):
-                in_alpha += row(self.in_system, i)[i] * self.noise(i)
-            self.differentiate_in_distances()
-            if self.absolute:
-                self.differentiate_absolute_distances()
-            else:
-                self.differentiate_squared_distances()
-            if self.mixes:  # Z = warped @ mixing
-                self.multiply(transpose(self.warped), self.in_Z, view_of(mixing))
-                self.multiply(self.in_Z, transpose(view_of(self.mixing)), self.in_warped)
-            self.differentiate_warp(self.in_warped if self.mixes else self.in_Z, heights)
-        return in_alpha, in_heights, in_mixing
+        cdef Py_ssize_t i
+        self.differentiate_in_system(in_sums)
+        for i in range(self.Z.rows):
+            in_alpha += row(self.in_system, i)[i] * self.noise(i)
+        self.differentiate_in_distances()
+        if self.model.absolute:
+            self.differentiate_absolute_distances()
+        else:
+            self.differentiate_squared_distances()
+        if mixing.rows:  # Z = warped @ mixing
+            self.multiply(transpose(self.warped), self.in_Z, in_mixing)
+            self.multiply(self.in_Z, transpose(mixing), self.in_warped)
+        self.differentiate_warp(self.in_warped if mixing.rows else self.in_Z, in_heights)
+        return in_alpha
 
     cdef void resize(self, Py_ssize_t count) noexcept nogil:
         self.warped.rows = self.Z.rows = self.in_warped.rows = self.in_Z.rows = count
@@ -174,16 +147,16 @@ cdef class Block:
         self.system.columns = self.inverse.columns = self.distances.columns = count
         self.in_system = self.system
 
-    cdef inline Py_ssize_t segment(self, Py_ssize_t i, Py_ssize_t j, double* part) noexcept nogil:
+    cdef Py_ssize_t segment(self, Py_ssize_t i, Py_ssize_t j, double* part) noexcept nogil:
         cdef double along = self.places[self.rows[i], j]
-        cdef Py_ssize_t k = max(min(<Py_ssize_t>along, self.knots - 2), 0)
+        cdef Py_ssize_t k = max(min(<Py_ssize_t>along, self.model.heights.columns - 2), 0)
         part[0] = along - k
         return k
 
-    cdef inline double noise(self, Py_ssize_t i) noexcept nogil:
-        return self.alpha / self.weights[self.rows[i]]
+    cdef double noise(self, Py_ssize_t i) noexcept nogil:
+        return self.model.alpha / self.weights[self.rows[i]]
 
-    cdef inline double error_weight(self, Py_ssize_t i) noexcept nogil:
+    cdef double error_weight(self, Py_ssize_t i) noexcept nogil:
         """Return w / Aᵢᵢ², which turns θ² into w r²."""
         cdef double diagonal = row(self.inverse, i)[i]
         return self.weights[self.rows[i]] / diagonal / diagonal
@@ -194,16 +167,18 @@ cdef class Block:
 
     # The fit.
 
-    cdef void embed(self, const double[:, ::1] heights) noexcept nogil:
-        cdef View out = self.warped if self.mixes else self.Z
+    cdef void embed(self) noexcept nogil:
+        cdef View out = self.warped if self.model.mixing.rows else self.Z
+        cdef const double* heights
         cdef Py_ssize_t i, j, k
         cdef double part
         for i in range(out.rows):
             for j in range(out.columns):
                 k = self.segment(i, j, &part)
-                row(out, i)[j] = heights[j, k] + part * (heights[j, k + 1] - heights[j, k])
-        if self.mixes:
-            self.multiply(self.warped, view_of(self.mixing), self.Z)
+                heights = row(self.model.heights, j)
+                row(out, i)[j] = heights[k] + part * (heights[k + 1] - heights[k])
+        if self.model.mixing.rows:
+            self.multiply(self.warped, self.model.mixing, self.Z)
 
     cdef void measure_distances(self) noexcept nogil:
         """Set the lower triangle of Σ |zᵢ - zⱼ|^power, a panel of columns at a time."""
@@ -221,7 +196,7 @@ cdef class Block:
                 height = <int>min(micro.tile_rows, count - top)
                 find_rows(submatrix(self.Z, top, 0, height, features), NULL, rows)
                 tile.strip = entry(self.distances, top, first)
-                if self.absolute:
+                if self.model.absolute:
                     micro.scaled_distances(
                         &tile, rows, height, features, &self.ones[0], True, False)
                 else:
@@ -234,14 +209,13 @@ cdef class Block:
         cdef const TileKernels* micro = active_tiles()
         cdef Py_ssize_t i
         for i in range(self.Z.rows):
-            micro.apply(&self.formula, row(self.distances, i), row(self.system, i),
+            micro.apply(&self.model.formula, row(self.distances, i), row(self.system, i),
                         round_up(i + 1, micro.lanes))
             row(self.system, i)[i] += self.noise(i)
 
     # Its steps in reverse, by the chain rule.
 
-    cdef void differentiate_in_system(self, double in_squares, double in_norm,
-                                      double in_log_determinant) noexcept nogil:
+    cdef void differentiate_in_system(self, Sums in_sums) noexcept nogil:
         """Set the lower triangle of `in_system`. A change dS moves A by -A dS A, and θ by -A dS θ.
 
         The squares depend on θ and on the diagonal of A, and the norm moves by -θᵀ dS θ. So
@@ -255,16 +229,16 @@ cdef class Block:
         cdef Py_ssize_t targets = theta.columns, i, j, t
         cdef double factor
         for i in range(A.rows):  # its term of the squares is w θᵢ² / Aᵢᵢ²
-            factor = 2 * in_squares * self.error_weight(i)
+            factor = 2 * in_sums.squares * self.error_weight(i)
             for t in range(targets):
                 row(in_theta, i)[t] = factor * row(theta, i)[t]
             self.in_diagonal[i] = -dot(row(in_theta, i), row(theta, i), targets) / row(A, i)[i]
         self.multiply(A, in_theta, p)
         for i in range(A.rows):
             for t in range(targets):
-                row(p, i)[t] = (row(p, i)[t] + in_norm * row(theta, i)[t]) / 2
+                row(p, i)[t] = (row(p, i)[t] + in_sums.norm * row(theta, i)[t]) / 2
             for j in range(i + 1):
-                row(in_S, i)[j] = in_log_determinant * row(A, i)[j]
+                row(in_S, i)[j] = in_sums.log_determinant * row(A, i)[j]
         add_product(A, A, in_S, -1, self.in_diagonal, 0, self.workspace)
         add_product(p, transpose(theta), in_S, -1, NULL, 0, self.workspace)
         add_product(theta, transpose(p), in_S, -1, NULL, 0, self.workspace)
@@ -275,12 +249,12 @@ cdef class Block:
         It enters two entries of S, each through k(γ × distance). `derivative` gives -k′.
         """
         cdef const TileKernels* micro = active_tiles()
-        cdef double factor = -2 * self.gamma
+        cdef double factor = -2 * self.model.gamma
         cdef double* values
         cdef Py_ssize_t i, j
         for i in range(self.Z.rows):
             values = row(self.distances, i)
-            micro.apply(&self.derivative, values, values, i)
+            micro.apply(&self.model.derivative, values, values, i)
             for j in range(i):
                 values[j] *= factor * row(self.in_system, i)[j]
 
@@ -307,12 +281,12 @@ cdef class Block:
         for i in range(self.Z.rows):
             micro.add_signs(&sums, self.Z.values, row(self.distances, i), i)
 
-    cdef void differentiate_warp(self, View in_warped, double[:, ::1] in_heights) noexcept nogil:
+    cdef void differentiate_warp(self, View in_warped, View in_heights) noexcept nogil:
         """Share each value's derivative between the knots at the ends of its segment."""
         cdef Py_ssize_t i, j, k
         cdef double part
         for i in range(in_warped.rows):
             for j in range(in_warped.columns):
                 k = self.segment(i, j, &part)
-                in_heights[j, k] += (1 - part) * row(in_warped, i)[j]
-                in_heights[j, k + 1] += part * row(in_warped, i)[j]
+                row(in_heights, j)[k] += (1 - part) * row(in_warped, i)[j]
+                row(in_heights, j)[k + 1] += part * row(in_warped, i)[j]

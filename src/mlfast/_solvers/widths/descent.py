@@ -1,4 +1,4 @@
-"""Learn an embedding and a penalty on blocks of near rows, by Adam (Kingma and Ba 2015).
+"""Learn an embedding and a penalty on blocks of near rows, by Adam.
 
 Priors are added to the objective, which pull every column toward one width, a plain warp and no
 mixing. So a small table gets a simple model, and a large one may leave it. A step sees the same
@@ -9,24 +9,20 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from itertools import accumulate, pairwise
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from mlfast._data.types import Doubles, Indices
 from mlfast._kernel.formula import RadialKernel
+from mlfast._solvers.widths.adam import descend
 from mlfast._solvers.widths.embedding import Embedding
-from mlfast._solvers.widths.objective import STEP_BLOCKS, Objective, Table
-
-Part = TypeVar("Part")
+from mlfast._solvers.widths.layout import Layout
+from mlfast._solvers.widths.table import Table
 
 # These were chosen on twenty tables of 300 to 20,000 rows. Halving or doubling any changes little.
 STEPS_PER_CUT = 6  # at most; the rows are then cut into blocks afresh
 RATE, USUAL_STEPS = 0.2, 60  # a shorter descent takes longer steps
-MOMENTUM, MEMORY = 0.7, 0.9  # short, as a descent has only tens of steps
 FIRST_ALPHA = 0.05
 # Below this, the system of all rows may be too near singular to solve.
 SMALLEST_ALPHA = 1e-6
@@ -37,20 +33,24 @@ MIXED_FEATURES = 100
 SHORTER, CLEARLY_BETTER = 3.0, 0.7
 
 
-class Parameters(NamedTuple, Generic[Part]):
-    """The parts of one vector, which starts at 0. All but the last two are logarithms."""
+class Rule(NamedTuple):
+    """A part's step, as a multiple of RATE, the strength of its prior, and its bounds."""
 
-    alpha: Part
-    scale: Part  # of all columns
-    columns: Part
-    segments: Part
-    linearity: Part  # of each column: -½ gives its ranks, and ½ its values
-    mixing: Part  # what is added to the identity
+    rate: float
+    prior: float
+    low: float = -math.inf
+    high: float = math.inf
 
 
-# Each part's step, as a multiple of RATE, and the strength of its prior, log cosh.
-RATES = Parameters(alpha=1.5, scale=1.0, columns=1.0, segments=0.5, linearity=0.5, mixing=0.3)
-PRIORS = Parameters(alpha=0.1, scale=0.1, columns=1.5, segments=8.0, linearity=2.0, mixing=200.0)
+# In the order of the layout.
+RULES = {
+    "alpha": Rule(1.5, 0.1, math.log(SMALLEST_ALPHA / FIRST_ALPHA)),
+    "scale": Rule(1.0, 0.1),
+    "columns": Rule(1.0, 1.5),
+    "segments": Rule(0.5, 8.0),
+    "linearity": Rule(0.5, 2.0, -1.0, 0.5),
+    "mixing": Rule(0.3, 200.0),
+}
 
 
 class Descent:
@@ -71,40 +71,38 @@ class Descent:
         self._row_sets = table.neighbours.row_sets(rows)
         self._rng = np.random.default_rng(rng.integers(2**63))  # it may run beside other descents
         segments, features = table.segments, len(table.segments.knots)
-        # The Laplacian's merit is that it treats each column apart.
-        mixed = features if kind.power == 2 and 1 < features <= MIXED_FEATURES else 0
-        column = features, 1
-        self._shapes = (1,), (1,), column, segments.masses.shape, column, (mixed, mixed)
-        sizes = [math.prod(shape) for shape in self._shapes]
-        self._slices = [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
-        self._rates = np.repeat(RATES, sizes) * RATE * max(USUAL_STEPS / steps, 1) ** 0.5
-        self._priors = np.repeat(PRIORS, sizes)
-        self.vector, self._momentum, self._squares = np.zeros((3, sum(sizes)))
         # At first, two rows lie about one width apart.
         masses = segments.masses * table.emphasis[:, None]
         spreads = segments.spreads(masses * np.exp(segments.gaps / 2))
-        self._masses = masses / ((spreads**kind.power).sum() ** (1 / kind.power) or 1)
+        masses /= (spreads**kind.power).sum() ** (1 / kind.power) or 1
+        # The Laplacian's merit is that it treats each column apart.
+        mixes = kind.power == 2 and 1 < features <= MIXED_FEATURES
+        self.layout = Layout(masses, segments.gaps, segments.middles, mixes)
+        self._rules = np.repeat(np.transpose([*RULES.values()]), self.layout.sizes, axis=1)
+        self._rates = RATE * max(USUAL_STEPS / steps, 1) ** 0.5 * _schedule(steps)
+        self._state = np.zeros((3, sum(self.layout.sizes)))
         self._shortening = 0.0  # the logarithm of the factor by which the start has moved
-        self._queue: list[Indices] = []
+        self._queue: Indices = np.empty(0, np.intp)
         self.error = 1.0  # the recent mean squared error
 
     @property
     def alpha(self) -> float:
         return FIRST_ALPHA * math.exp(self.vector[0])
 
+    @property
+    def vector(self) -> Doubles:
+        vector: Doubles = self._state[0]
+        return vector
+
     def embedding(self) -> Embedding:
-        parts, segments = self._parts(self.vector), self.table.segments
-        logs = (
-            parts.scale + parts.columns + parts.segments + (parts.linearity + 0.5) * segments.gaps
-        )
-        logs += self._shortening
-        mixing = parts.mixing + np.eye(len(parts.mixing)) if parts.mixing.size else None
-        return Embedding(segments.knots, segments.heights(self._masses * np.exp(logs)), mixing)
+        heights, mixing = self.layout.embed(self.vector, self._shortening)
+        return Embedding(self.table.segments.knots, heights, mixing)
 
     def with_kernel(self, kind: type[RadialKernel]) -> Descent:
         """Return a descent that goes on from here, through the same blocks, with another kernel."""
         other = copy.copy(self)
         other.kernel, other._rng = kind.of_unit_width(), copy.deepcopy(self._rng)
+        other._state = self._state.copy()
         return other
 
     @property
@@ -114,56 +112,50 @@ class Descent:
     def rewind(self, rows: Indices, steps: int) -> None:
         """Let the last steps be taken again, on other rows."""
         self._row_sets = self.table.neighbours.row_sets(rows)
-        self._queue = []
+        self._queue = self._queue[:0]
         self.taken -= steps
 
     def vector_for(self, other: Descent) -> Doubles:
         """Return the vector that gives this embedding in a descent with another start."""
         vector = self.vector.copy()
-        self._parts(vector).scale[:] += self._shortening - other._shortening
+        vector[[*RULES].index("scale")] += self._shortening - other._shortening
         return vector
 
-    def cut(self) -> list[Indices]:
-        """Return some blocks of rows that are near under the present widths."""
+    def cut(self, steps: int = STEPS_PER_CUT) -> Indices:
+        """Return the blocks of up to so many steps, of rows that the present widths put near."""
         spreads = self.table.segments.spreads(self.embedding().rises())
-        blocks = self.table.neighbours.blocks(self._row_sets, spreads, self._rng)
-        return blocks[: STEPS_PER_CUT * STEP_BLOCKS]
+        return self.table.neighbours.steps(self._row_sets, spreads, steps, self._rng)
 
-    def loss(self, blocks: Sequence[Indices], threads: int) -> float:
-        with self._objective(blocks, self.embedding(), threads) as objective:
-            return objective.value
+    def evaluate(self, steps: Indices, threads: int) -> tuple[float, float]:
+        """Return the objective and the mean squared error."""
+        _, heights, mixing = self.embedding()
+        with self.table.objective() as objective:
+            objective.pose(self.rows, steps, self.kernel)
+            objective.evaluate(heights, mixing, self.alpha, threads)
+            return objective.value, objective.error
 
-    def gradient(self, blocks: Sequence[Indices], threads: int) -> Doubles:
-        """Return the gradient of `loss` in `vector`, and update `error`."""
-        embedding = self.embedding()
-        with self._objective(blocks, embedding, threads) as objective:
-            # The recent error sets the scale, or a step of easy rows would count as much.
-            kept = MOMENTUM if self.taken else 0
-            self.error = kept * self.error + (1 - kept) * objective.error
-            in_alpha, in_heights, in_mixing = objective.gradient(self.error, threads)
-        rises = np.diff(embedding.heights)
-        gradient = np.empty(len(self.vector))
-        parts = self._parts(gradient)
-        # A rise lifts every later knot. That all heights then shift alike moves no distance.
-        parts.segments[:] = np.cumsum(in_heights[:, :0:-1], axis=1)[:, ::-1] * rises
-        parts.columns[:] = parts.segments.sum(axis=1, keepdims=True)
-        parts.linearity[:] = (parts.segments * self.table.segments.gaps).sum(axis=1, keepdims=True)
-        parts.alpha[:], parts.scale[:], parts.mixing[:] = in_alpha, parts.columns.sum(), in_mixing
-        np.fill_diagonal(parts.mixing, 0)  # the widths do that
+    def advance(self, until: int, most: int, threads: int) -> int:
+        """Take at `most` so many steps toward that many in all, and return how many it took."""
+        if not self.taken:
+            self._choose_start(threads)
+        if not len(self._queue):
+            self._queue = self.cut()
+        count = min(until - self.taken, most)
+        steps, self._queue = self._queue[:count], self._queue[count:]
+        self.take(steps, threads)
+        return len(steps)
+
+    def take(self, steps: Indices, threads: int) -> Doubles:
+        """Take these steps, and return the last one's gradient."""
+        rates = self._rates[self.taken : self.taken + len(steps)]
+        start = self.taken, self.error, FIRST_ALPHA, self._shortening
+        with self.table.objective() as objective:
+            objective.pose(self.rows, steps, self.kernel)
+            self.error, gradient = descend(
+                objective, self.layout, self._state, self._rules, rates, *start, threads
+            )
+        self.taken += len(steps)
         return gradient
-
-    def advance(self, until: int, threads: int, stop: Callable[[int, float], bool]) -> None:
-        """Step until that many are taken, or until `stop(taken, root mean squared error)`."""
-        while self.taken < min(until, self.steps):
-            if not self.taken:
-                self._choose_start(threads)
-            self._queue = self._queue or self.cut()
-            # Steps of equal size, so that none is left with a block or two.
-            count = len(self._queue) // -(-len(self._queue) // STEP_BLOCKS)
-            blocks, self._queue = self._queue[:count], self._queue[count:]
-            self._move(self.gradient(blocks, threads))
-            if stop(self.taken, math.sqrt(self.error)):
-                return
 
     def _choose_start(self, threads: int) -> None:
         """Try shorter widths, for as long as rows would still have neighbours within one."""
@@ -172,39 +164,16 @@ class Descent:
         tries = int(math.log(self.rows) / max(features, 1) / math.log(SHORTER))
         if not tries:
             return
-        blocks = self.cut()[:STEP_BLOCKS]
+        step = self.cut(1)
         errors = []
         for power in range(tries + 1):
             self._shortening = power * math.log(SHORTER)
-            with self._objective(blocks, self.embedding(), threads) as objective:
-                errors.append(objective.error)
+            errors.append(self.evaluate(step, threads)[1])
         best = int(np.argmin(errors))
         is_better = errors[best] < CLEARLY_BETTER * min(errors[0], 1)
         self._shortening = best * math.log(SHORTER) * is_better
 
-    def _move(self, gradient: Doubles) -> None:
-        """Take Adam's step. Arrays are replaced, never changed, as descents may share them."""
-        gradient = gradient + self._priors * np.tanh(self.vector)
-        rates = self._rates * min(2 * (1 - self.taken / self.steps), 1)
-        self.taken += 1
-        self._momentum = MOMENTUM * self._momentum + (1 - MOMENTUM) * gradient
-        self._squares = MEMORY * self._squares + (1 - MEMORY) * gradient**2
-        # The 1 is a gradient that chance alone would give, and is not to be magnified.
-        sizes = np.sqrt(self._squares / (1 - MEMORY**self.taken)) + 1
-        self.vector = self.vector - rates * self._momentum / (1 - MOMENTUM**self.taken) / sizes
-        parts = self._parts(self.vector)
-        np.maximum(parts.alpha, math.log(SMALLEST_ALPHA / FIRST_ALPHA), out=parts.alpha)
-        np.clip(parts.linearity, -1, 0.5, out=parts.linearity)
 
-    def _parts(self, vector: Doubles) -> Parameters[Doubles]:
-        pieces = zip(self._slices, self._shapes, strict=True)
-        return Parameters(*(vector[piece].reshape(shape) for piece, shape in pieces))
-
-    @contextmanager
-    def _objective(
-        self, blocks: Sequence[Indices], at: Embedding, threads: int
-    ) -> Iterator[Objective]:
-        with self.table.workspace() as workspace:
-            yield Objective(
-                self.table, workspace, self.rows, blocks, self.kernel, at, self.alpha, threads
-            )
+def _schedule(steps: int) -> Doubles:
+    """Return each step's share of the full rate, which falls through the second half."""
+    return np.minimum(2 * (1 - np.arange(steps) / steps), 1)

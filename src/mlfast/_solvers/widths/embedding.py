@@ -46,6 +46,7 @@ class Segments:
     masses : the share of the rows in each. Rises equal to these turn a column into its ranks
     gaps : the logarithm of length over mass, about its mean. Rises of mass · exp(gap) are linear
     crossings : the chance that two rows lie on opposite sides of each
+    middles : the index of each column's middle knot
     """
 
     def __init__(self, X: Doubles) -> None:
@@ -67,21 +68,13 @@ class Segments:
             used = j, slice(len(masses))
             self.masses[used], self.gaps[used] = masses, gaps - np.average(gaps, weights=masses)
             self.crossings[used] = 2 * middles * (1 - middles)
-        self._middles = np.arange(features), np.count_nonzero(self.masses, axis=1) // 2
+        self.middles = np.count_nonzero(self.masses, axis=1) // 2
 
     def places(self, X: Doubles) -> Doubles:
         """Return the index of each value's segment, plus how far along it the value lies."""
         last = np.count_nonzero(self.masses, axis=1, keepdims=True)
-        return Embedding(self.knots, np.minimum(np.arange(float(self.knots.shape[1])), last), None)(
-            X
-        )
-
-    def heights(self, rises: Doubles) -> Doubles:
-        """Return the heights of the knots, with each column's middle one at 0."""
-        heights = np.zeros(self.knots.shape)
-        np.cumsum(rises, axis=1, out=heights[:, 1:])
-        heights -= heights[self._middles][:, None]
-        return heights
+        heights = np.minimum(np.arange(float(self.knots.shape[1])), last)
+        return Embedding(self.knots, heights, None)(X)
 
     def spreads(self, rises: Doubles) -> Doubles:
         """Return about the mean difference between two rows, in each column."""

@@ -19,7 +19,7 @@ from mlfast._optim.control import Control
 from mlfast._runtime.pool import parallel_map
 from mlfast._solvers.widths.descent import Descent
 from mlfast._solvers.widths.embedding import Embedding
-from mlfast._solvers.widths.objective import Table
+from mlfast._solvers.widths.table import Table
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -65,21 +65,26 @@ class _Runner:
         # Descents that may be stopped run in turn, so that the first ones get furthest.
         may_stop = control.watcher is not None or control.max_iter < steps
         self._at_once = 1 if may_stop or features > MANY_FEATURES else control.threads
+        self._stride = 1 if may_stop else steps
 
     def each(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         return parallel_map(function, items, self._at_once)
 
     def advance(self, descent: Descent, share: float) -> Descent:
-        descent.advance(int(share * self.steps), self.control.threads, self._must_stop)
+        until = int(share * self.steps)
+        while descent.taken < until:
+            taken = descent.advance(until, self._stride, self.control.threads)
+            if self._must_stop(descent, taken):
+                break
         return descent
 
-    def _must_stop(self, taken: int, error: float) -> bool:
+    def _must_stop(self, descent: Descent, taken: int) -> bool:
         """`max_iter` bounds each descent, but the watcher hears of the steps of all."""
         if not self.stopped:
             with self._lock:
-                self.n_iter += 1
-            is_cut_short = self.control.max_iter <= taken < self.steps
-            self.stopped = self.control.report(self.n_iter, error) or is_cut_short
+                self.n_iter += taken
+            is_cut_short = self.control.max_iter <= descent.taken < self.steps
+            self.stopped = self.control.report(self.n_iter, descent.error**0.5) or is_cut_short
         return self.stopped
 
 
@@ -139,8 +144,8 @@ def _choose_smoothness(trunk: Descent, runner: _Runner) -> Descent:
         return trunk
     branches = [trunk.with_kernel(kind) for kind in (Matern12, Matern32, Matern52, Gaussian)]
     runner.each(partial(runner.advance, share=CHOICE), branches)
-    blocks = branches[0].cut()
-    losses = runner.each(lambda branch: branch.loss(blocks, runner.control.threads), branches)
+    steps, threads = branches[0].cut(), runner.control.threads
+    losses = runner.each(lambda branch: branch.evaluate(steps, threads)[0], branches)
     best = int(np.argmin(losses))
     gain = (losses[0] - losses[best]) / (trunk.rows / 2)
     return branches[best if gain > SMOOTHER_GAIN else 0]
@@ -149,7 +154,7 @@ def _choose_smoothness(trunk: Descent, runner: _Runner) -> Descent:
 def _averaged(descents: Sequence[Descent]) -> Descent:
     leader = descents[0]
     vectors = [each.vector_for(leader) for each in descents]
-    leader.vector = np.mean(vectors, axis=0)
+    leader.vector[:] = np.mean(vectors, axis=0)
     leader.error = float(np.mean([each.error for each in descents]))
     return leader
 

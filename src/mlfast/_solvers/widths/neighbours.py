@@ -9,8 +9,9 @@ from __future__ import annotations
 import numpy as np
 
 from mlfast._data.repeats import first_equal
-from mlfast._data.spatial import near_blocks
+from mlfast._data.spatial import random_blocks
 from mlfast._data.types import Doubles, Indices
+from mlfast._solvers.widths.objective import STEP_BLOCKS
 
 # Blocks of 64 to 250 rows learned equally well. At this size a block's matrices stay in L2.
 BLOCK_ROWS = 128
@@ -36,16 +37,24 @@ class Neighbours:
         distinct = rows[np.sort(np.unique(self._groups[rows], return_index=True)[1])]
         return [rows, distinct] if len(distinct) < DISTINCT_SHARE * len(rows) else [rows]
 
-    def blocks(
-        self, row_sets: list[Indices], spreads: Doubles, rng: np.random.Generator
-    ) -> list[Indices]:
-        """Return blocks that cover each set, in random order, for columns with these spreads."""
-        if len(row_sets[0]) <= BLOCK_ROWS:
-            return list(row_sets)
+    def steps(
+        self, row_sets: list[Indices], spreads: Doubles, steps: int, rng: np.random.Generator
+    ) -> Indices:
+        """Return the blocks of up to so many steps, for columns with these spreads.
+
+        They are by step, block and place, padded by -1. A cut covers each set once. A large table's
+        steps share one cut, and a small one's each have their own.
+        """
         half_octaves = np.round(2 * np.log2(np.maximum(spreads / (spreads.max() or 1), 1e-9)))
         deciding = np.lexsort([rng.random(len(spreads)), -half_octaves])[:DECIDING_COLUMNS]
         points = np.ascontiguousarray(self._ranks[deciding].T * 2 ** (half_octaves[deciding] / 2))
-        blocks = [
-            block for rows in row_sets for block in near_blocks(points, rows, BLOCK_ROWS, 1, rng)
-        ]
-        return [blocks[index] for index in rng.permutation(len(blocks))]
+        size = min(len(row_sets[0]), BLOCK_ROWS)
+        count = sum(-(-len(rows) // size) for rows in row_sets)
+        cuts = steps if count <= STEP_BLOCKS else 1
+        blocks = np.hstack([random_blocks(points, rows, size, cuts, rng) for rows in row_sets])
+        if count <= STEP_BLOCKS:
+            return blocks
+        # Steps of equal size, so that none is left with a block or two.
+        shares = -(-count // STEP_BLOCKS)
+        order = rng.permutation(count)[: count - count % shares].reshape(shares, -1)
+        return blocks[0, order[:steps]]
