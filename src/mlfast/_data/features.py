@@ -45,8 +45,24 @@ class Levels(NamedTuple):
         return np.where(keys[places] == wanted, places - firsts, self.counts)
 
 
+class Waves(NamedTuple):
+    """Triangle waves of some numbers, from ½ at each whole turn down to 0 half way to the next."""
+
+    places: Indices  # among the numbers
+    periods: Doubles
+    shifts: Doubles  # in turns
+
+    @classmethod
+    def none(cls) -> Waves:
+        return cls(np.empty(0, np.intp), np.empty(0), np.empty(0))
+
+    def __call__(self, numbers: Doubles) -> Doubles:
+        turns = numbers[:, self.places] % self.periods / self.periods + self.shifts
+        return np.asarray(abs(turns % 1 - 0.5))
+
+
 class FeatureMap(NamedTuple):
-    """In order: `numbers` with their gaps filled, flags of `gaps`, parts of `dates`, and lookups.
+    """In order: `numbers` with gaps filled, flags of `gaps`, parts of `dates`, waves, lookups.
 
     Lookup f reads the slots of the column `levels.columns[lookups[f]]`. Its entry for each slot
     follows those of the lookups before it, in `entries`.
@@ -56,6 +72,7 @@ class FeatureMap(NamedTuple):
     fills: Doubles
     gaps: Indices
     dates: Indices  # places among the numbers
+    waves: Waves
     levels: Levels
     lookups: Indices
     entries: Doubles
@@ -64,7 +81,8 @@ class FeatureMap(NamedTuple):
     def sources(self) -> Indices:
         """The column that each feature comes from."""
         parts = np.tile(self.numbers[self.dates], DATE_PARTS)
-        return np.concatenate([self.numbers, self.gaps, parts, self.levels.columns[self.lookups]])
+        waves, lookups = self.numbers[self.waves.places], self.levels.columns[self.lookups]
+        return np.concatenate([self.numbers, self.gaps, parts, waves, lookups])
 
     @property
     def lookup_sizes(self) -> Indices:
@@ -88,6 +106,8 @@ class FeatureMap(NamedTuple):
         parts = [np.where(np.isnan(numbers), self.fills, numbers), np.isnan(X[:, self.gaps])]
         if len(self.dates):
             parts += date_parts(parts[0][:, self.dates])
+        if len(self.waves.places):
+            parts.append(self.waves(parts[0]))
         if len(self.lookups):
             sizes = self.lookup_sizes
             places = self.levels.slots(X)[:, self.lookups] + (sizes.cumsum() - sizes)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from mlfast._data.features import FeatureMap, Levels
+from mlfast._data.features import FeatureMap, Levels, Waves
 from mlfast._data.ramps import Ramps
 from mlfast._data.types import Doubles, Matrix
 from mlfast._kernel.formula import RADIAL_KERNELS
@@ -107,7 +107,7 @@ class TermSum(NamedTuple):
         none = np.empty(0, np.intp)
         levels = Levels(none, none, np.empty(0))
         features = FeatureMap(
-            np.zeros(1, np.intp), np.zeros(1), none, none, levels, none, np.empty(0)
+            np.zeros(1, np.intp), np.zeros(1), none, none, Waves.none(), levels, none, np.empty(0)
         )
         embedding = Embedding(np.zeros((1, 2)), np.zeros((1, 2)), None)
         term = JointTerm(kernel, embedding, np.zeros((1, 1)), np.zeros(1), 1.0)
@@ -162,8 +162,9 @@ class TermSum(NamedTuple):
 
     def state(self) -> dict[str, Any]:
         """Return all but the landmarks, as plain data."""
+        parts = {"waves": self.features.waves._asdict(), "levels": self.features.levels._asdict()}
         return {
-            "features": self.features._asdict() | {"levels": self.features.levels._asdict()},
+            "features": self.features._asdict() | parts,
             "additive": self.additive._asdict(),
             "ends": self.ends,
             "rows": self.rows,
@@ -175,8 +176,9 @@ class TermSum(NamedTuple):
     @classmethod
     def from_state(cls, state: dict[str, Any], landmarks: Doubles) -> TermSum:
         features = state["features"]
+        parts = {"waves": Waves(**features["waves"]), "levels": Levels(**features["levels"])}
         return cls(
-            FeatureMap(**features | {"levels": Levels(**features["levels"])}),
+            FeatureMap(**features | parts),
             Ramps(**state["additive"]),
             state["ends"],
             landmarks,
@@ -225,11 +227,16 @@ def _check_features(state: State, name: str) -> int:
     counts = state.array(f"{name}.levels.counts", len(columns), kinds="i")
     state.require(name, (counts > 0).all())
     codes = state.array(f"{name}.levels.codes", sum(counts.tolist()), finite=False)
+    state.fields(f"{name}.waves")
+    places = check_places(state, f"{name}.waves.places", len(numbers))
+    periods = state.array(f"{name}.waves.periods", len(places))
+    state.require(name, (periods > 0).all())
     features = FeatureMap(
         numbers,
         state.array(f"{name}.fills", len(numbers)),
         check_places(state, f"{name}.gaps", state.n),
         check_places(state, f"{name}.dates", len(numbers)),
+        Waves(places, periods, state.array(f"{name}.waves.shifts", len(places))),
         Levels(columns, counts, codes),
         check_places(state, f"{name}.lookups", len(columns)),
         state.array(f"{name}.entries", None),

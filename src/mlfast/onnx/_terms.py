@@ -5,7 +5,7 @@ from functools import partial, reduce
 import numpy as np
 
 from mlfast._data import features as calendar
-from mlfast._data.features import FeatureMap
+from mlfast._data.features import FeatureMap, Waves
 from mlfast._data.ramps import Ramps
 from mlfast._data.types import Doubles
 from mlfast._kernel.formula import RadialKernel
@@ -112,6 +112,8 @@ def _features(graph: Graph, features: FeatureMap, x: str) -> str:
         parts.append(graph.cast(graph.is_nan(graph.columns(x, features.gaps)), DOUBLE))
     if len(features.dates):
         parts += _date_parts(graph, graph.columns(parts[0], features.dates))
+    if len(features.waves.places):
+        parts.append(_waves(graph, features.waves, parts[0]))
     if len(features.lookups):
         slots = [
             find_number(graph, np.where(np.isinf(run), np.nan, run), graph.columns(x, [j]))
@@ -123,11 +125,19 @@ def _features(graph: Graph, features: FeatureMap, x: str) -> str:
     return graph.side_by_side(parts)
 
 
+def _remainder(graph: Graph, x: str, period: Doubles | float) -> str:
+    return graph("Sub", x, graph("Mul", graph("Floor", graph("Div", x, period)), period))
+
+
+def _waves(graph: Graph, waves: Waves, filled: str) -> str:
+    along = _remainder(graph, graph.columns(filled, waves.places), waves.periods)
+    turns = graph("Add", graph("Div", along, waves.periods), waves.shifts)
+    return graph("Abs", graph("Sub", _remainder(graph, turns, 1.0), 0.5))
+
+
 def _date_parts(graph: Graph, seconds: str) -> list[str]:
     def cycle(days: str, shift: float, period: float) -> str:
-        shifted = graph("Add", days, shift)
-        turns = graph("Floor", graph("Div", shifted, period))
-        return graph("Sub", shifted, graph("Mul", turns, period))
+        return _remainder(graph, graph("Add", days, shift), period)
 
     days = graph("Floor", graph("Div", seconds, calendar.DAY))
     since_march = cycle(days, calendar.DAYS_SINCE_LEAP, calendar.CYCLE_DAYS)

@@ -94,7 +94,7 @@ def prepare_rows(
     X = np.asarray(block.X)
     y, folds, weights = block.y[:, 0], block.y[:, 1].astype(np.intp), block.all_weights()
     likelihood, link = _likelihood(rows.map(_without_folds), y, weights, classes)
-    encoding = fit_encoding(rows, X, roles, likelihood.targets)
+    encoding = fit_encoding(rows, block, drawn, roles, likelihood.targets)
     table = Part(encoding.by_fold(X, folds), y, weights, folds, groups)
     if is_remote:
         rows = rows.map(partial(_as_features, encoding.by_fold))

@@ -19,6 +19,7 @@ from mlfast._data.types import Doubles, Indices
 from mlfast._linalg.dense import product
 from mlfast._linalg.eigen import eigh
 from mlfast._solvers.tables.folds import NEVER_HELD
+from mlfast._solvers.tables.periods import find_waves
 from mlfast._validation.schema import Roles
 
 # Up to this many levels each get a flag. More get a code of so many random bits, and their count.
@@ -54,11 +55,16 @@ class Encoding(NamedTuple):
 
 def fit_encoding(
     rows: Rows,
-    sample: Doubles,
+    block: Block,
+    drawn: Indices,
     roles: Roles,
     targets_of: Callable[[Doubles], Doubles],
 ) -> Encoding:
-    """The rows' y holds the target and the fold. The levels are those of a `sample` of their X."""
+    """The rows' y holds the target and the fold.
+
+    The levels are those of a `block` of them, and the waves those of its `drawn` rows.
+    """
+    sample = np.asarray(block.X)
     numbers = np.flatnonzero(roles.is_number)
     if not (len(numbers) or roles.is_category.any()):
         numbers = np.zeros(1, np.intp)  # it is constant
@@ -69,7 +75,9 @@ def fit_encoding(
     gaps = numbers[missing.any(axis=0) & ~missing.all(axis=0)]
     dates = np.flatnonzero(roles.is_date[numbers])
     uses = [Use.TREND] * len(numbers) + [Use.FLAG] * len(gaps)
-    uses += [Use.CURVE] * (DATE_PARTS * len(dates))
+    target = _most_varied(targets_of(block.y[drawn, 0]))
+    waves = find_waves(sample[np.ix_(drawn, numbers)], dates, target, block.all_weights()[drawn])
+    uses += [Use.CURVE] * (DATE_PARTS * len(dates) + len(waves.places))
 
     levels = Levels.of(sample, np.flatnonzero(roles.is_category))
     lookups = []
@@ -88,10 +96,14 @@ def fit_encoding(
                 tables.append(np.broadcast_to(table, (NEVER_HELD + 2, own.shape[1])))
     entries = np.ascontiguousarray(np.concatenate(tables, axis=1))
     features = FeatureMap(
-        numbers, fills, gaps, dates, levels, np.array(lookups, np.intp), entries[-1].copy()
+        numbers, fills, gaps, dates, waves, levels, np.array(lookups, np.intp), entries[-1].copy()
     )
     by_fold = features._replace(entries=entries[:-1])
     return Encoding(features, by_fold, np.array(uses, np.intp), np.array(closed, np.intp))
+
+
+def _most_varied(targets: Doubles) -> Doubles:
+    return targets[:, targets.var(axis=0).argmax()]
 
 
 def _with_own_effects(counts: Indices) -> list[bool]:

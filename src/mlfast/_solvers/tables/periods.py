@@ -1,0 +1,155 @@
+"""Find the periods with which a target follows a column, as it follows an index of hours.
+
+A wave of many cycles looks like noise to a line of few knots, and to a kernel whose other widths
+keep near rows apart. It shows as a peak of the periodogram that chance could not give, and that is
+narrow, as those of a trend, a step or a random walk are not.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import fft
+from scipy.optimize import minimize_scalar
+
+from mlfast._data.features import DAY, Waves, date_parts
+from mlfast._data.types import Doubles, Indices
+from mlfast._linalg.vectors import inner
+
+# A wave has at least so many cycles among the rows, and a column has at most so many waves.
+FEWEST_CYCLES, MOST_WAVES = 5, 3
+# No other wave is sought beside so many of its harmonics.
+HARMONICS = 4
+# The cycles that are tried for all the columns together, and the least for each.
+ALL_CYCLES, LEAST_TRIED = 1 << 17, 500
+# The rows fall in so many bins to the shortest cycle, and frequencies are tried at half cycles.
+BINS, PADDING = 4, 2
+# A peak's power must pass the largest that chance would give by this much.
+MARGIN = 9.0
+# It is compared with the cycles from NEAR to FAR away, on either side.
+NEAR, FAR = 2, 24
+# Beyond a range outside these quantiles, a value is an outlier.
+TAIL = 0.02
+# Whole numbers get a whole period if that moves the last cycle by less than this share of one.
+DRIFT = 0.1
+# A date has parts for these periods already. The days of so many years show a year's shape.
+WEEK, YEAR, FEWEST_YEARS = 7 * DAY, 365.25 * DAY, 3
+
+
+class _Search(NamedTuple):
+    most_cycles: int
+    threshold: float
+
+
+def find_waves(numbers: Doubles, dates: Indices, target: Doubles, weights: Doubles) -> Waves:
+    """Return two waves for each period, a quarter of it apart. The `numbers` may have gaps."""
+    rows, columns = numbers.shape
+    most_cycles = min(2 * rows, max(ALL_CYCLES // max(columns, 1), LEAST_TRIED))
+    search = _Search(most_cycles, math.log(1 + PADDING * most_cycles * columns) + MARGIN)
+    found = [np.empty((3, 0))]
+    for place, column in enumerate(numbers.T):
+        is_kept = _is_inside(column)
+        own = column[is_kept], target[is_kept], weights[is_kept]
+        for period, shift in _waves_of_column(*own, place in dates, search):
+            found.append(np.array([[place, place], [period, period], [shift, shift + 0.25]]))
+    places, periods, shifts = np.hstack(found)
+    return Waves(places.astype(np.intp), periods.copy(), shifts.copy())
+
+
+def _is_inside(column: Doubles) -> Indices:
+    ordered = np.sort(column)[: np.count_nonzero(column == column)]
+    if not len(ordered):
+        return np.empty(0, np.intp)
+    tail = int(TAIL * len(ordered))
+    low, high = ordered[tail] / 4, ordered[-1 - tail] / 4
+    return np.flatnonzero(abs(column / 4 - (low + high) / 2) <= min(high - low, 1e300))
+
+
+def _waves_of_column(
+    x: Doubles, target: Doubles, weights: Doubles, is_date: bool, search: _Search
+) -> Iterator[tuple[float, float]]:
+    """Yield each period, and the shift that puts a crest at a whole turn."""
+    values = np.unique(x)
+    if len(values) < 4 * FEWEST_CYCLES:
+        return
+    span = float(values[-1] - values[0])
+    # On a grid, a wave of under two steps is a longer one in disguise.
+    most_cycles = int(
+        min(span / float(np.diff(values).min()) / 2, 2 * len(values), search.most_cycles)
+    )
+    places = (x - values[0]) / span
+    left = _less_cubic(target, weights, places)
+    is_open = np.arange(PADDING * most_cycles) >= PADDING * FEWEST_CYCLES
+    if is_date:
+        is_open &= ~_is_weekly(np.arange(len(is_open)) / PADDING, span)
+        if span > FEWEST_YEARS * YEAR:
+            left = _less_means(left, weights, date_parts(x)[1].astype(np.intp))
+    for _ in range(MOST_WAVES):
+        cycles = _narrow_peak(places, left * weights, is_open, search.threshold)
+        if cycles is None:
+            return
+        cycles = _refined(places, left * weights, cycles)
+        period, whole = span / cycles, max(round(span / cycles, 0), 1)
+        if not (values % 1).any() and abs(span / whole - cycles) < DRIFT:
+            period = whole
+        turns = x % period / period
+        yield period, -float(np.angle(_amplitude(turns, left * weights))) / math.tau % 1
+        # Its harmonics go with it.
+        count = math.isqrt(len(x)) * 2
+        left = _less_means(left, weights, (turns * count).astype(np.intp))
+        multiples = np.arange(len(is_open)) / PADDING / cycles
+        is_open &= abs(multiples - multiples.round().clip(1, HARMONICS)) * cycles > NEAR
+
+
+def _less_cubic(target: Doubles, weights: Doubles, places: Doubles) -> Doubles:
+    columns = [(places - 0.5) ** power for power in range(4)] + [target]
+    while len(columns) > 1:
+        first, *rest = columns
+        dual = first * weights / (inner(first * weights, first) or 1)
+        columns = [column - inner(dual, column) * first for column in rest]
+    return columns[0]
+
+
+def _less_means(target: Doubles, weights: Doubles, bins: Indices) -> Doubles:
+    means = np.bincount(bins, target * weights) / np.maximum(np.bincount(bins, weights), 1e-300)
+    return np.asarray(target - means[bins])
+
+
+def _is_weekly(cycles: Doubles, span: float) -> NDArray[np.bool_]:
+    """Tell which are harmonics of a week, as they are or as the seasons change them."""
+    weeks = span / WEEK
+    return np.asarray(abs(cycles - (cycles / weeks).round() * weeks) < 1 + 3 * span / YEAR)
+
+
+def _narrow_peak(
+    places: Doubles, terms: Doubles, is_open: NDArray[np.bool_], threshold: float
+) -> float | None:
+    """Return the cycles of the highest peak that stands out, trying the best of each octave."""
+    size = fft.next_fast_len(BINS * len(is_open), real=True)
+    sums = np.bincount((places * (size / PADDING) + 0.5).astype(np.intp), terms, size)
+    powers = np.square(abs(fft.rfft(sums)))
+    tried = powers[: len(is_open)] * is_open
+    chance = threshold * np.square(terms).sum()
+    while tried[peak := int(tried.argmax())] > chance:
+        below = powers[max(peak - PADDING * FAR, PADDING) : peak - PADDING * NEAR + 1]
+        above = powers[peak + PADDING * NEAR : peak + PADDING * FAR]
+        # The median of a periodogram is log 2 of its mean.
+        if tried[peak] > threshold * max(np.median(below), np.median(above)) / math.log(2):
+            return peak / PADDING
+        tried[int(peak / 1.4) : int(peak * 1.4)] = 0
+    return None
+
+
+def _amplitude(turns: Doubles, terms: Doubles) -> complex:
+    return complex((terms * np.exp(1j * math.tau * turns)).sum())
+
+
+def _refined(places: Doubles, terms: Doubles, cycles: float) -> float:
+    def lack(change: float) -> float:
+        return -abs(_amplitude(places * (cycles + change), terms))
+
+    return cycles + float(minimize_scalar(lack, bounds=(-1 / PADDING, 1 / PADDING)).x)
