@@ -44,6 +44,16 @@ def test_a_probability_has_no_floor():
     assert 3e-4 < KernelClassifier(**QUICK).fit(X, y).predict_proba([[-2, 0, 0]])[0, 1] < 3e-3
 
 
+def test_a_steep_signal_gets_small_probabilities_of_the_right_size():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(12_000, 3))
+    odds = 7 * (X[:, 0] + X[:, 1])
+    y = rng.logistic(size=len(X)) < odds
+    model = KernelClassifier(**QUICK).fit(X[:2000], y[:2000])
+    rare = X[abs(odds - np.log(1e-5)) < 0.5]
+    assert 1e-6 < model.predict_proba(rare)[:, 1].mean() < 1e-4
+
+
 def test_one_heavy_row_does_not_decide_the_model():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(900, 3))

@@ -10,6 +10,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import expit
 
 from mlfast._data.types import Doubles
 from mlfast._linalg.cholesky import Cholesky
@@ -25,6 +26,9 @@ PROPORTIONS, TOTAL = 120.0, 20.0
 # The additive term's share: the least, and its gain as the others leave the target unexplained.
 # With little signal, the joint terms' many widths follow the noise.
 ADDITIVE_SHARE, ADDITIVE_GAIN = 0.05, 0.6
+# For classes its odds are at least this power of the others' loss over its own. Held-out rows say
+# little of the log odds where a class is rare, and there a kernel levels off.
+ADDITIVE_MERIT, MOST_SHARE = 20.0, 0.99
 # The first of two joint terms has this share of the rest, if their own losses are equal. Otherwise
 # a term's share goes as this power of the inverse of its loss.
 FIRST_SHARE, MERIT = 0.56, 6.0
@@ -64,6 +68,9 @@ def fit_blend(scores: Doubles, targets: Doubles, weights: Doubles, loss: Loss) -
     z = Blend(joint, np.zeros(1))(scores[1:])
     left, whole = loss_of(z), loss_of(0 * z + loss.start())
     share = ADDITIVE_SHARE + ADDITIVE_GAIN * (left / whole if left < whole else 1) ** 3
+    if loss.function.is_log_loss:
+        share = max(share, expit(ADDITIVE_MERIT * math.log(left / loss_of(scores[0]))))
+    share = min(share, MOST_SHARE)
     prior = np.r_[share, (1 - share) * joint]
     kept = np.arange(len(prior))
     while True:
