@@ -150,7 +150,7 @@ cdef class MedianTree(Tree):
     cdef Py_ssize_t[::1] starts  # of each block, and then the end
     cdef bint oblique
     # For each oblique cut, where its probes lie among the members, from 0 to 1, and a random start.
-    cdef const double[:, ::1] places, shares
+    cdef double[:, ::1] places, shares
     cdef Py_ssize_t first_draw
 
     def __init__(self, const double[:, ::1] points not None, const Py_ssize_t[::1] rows not None,
@@ -184,7 +184,8 @@ cdef class MedianTree(Tree):
         cdef double* axis = probes + PROBES * n
         self.draw_probes(members, count, index, probes, axis)
         if self.oblique:
-            find_principal_axis(probes, n, &self.shares[self.first_draw + index, 0], axis)
+            find_principal_axis(probes, PROBES, n, &self.shares[self.first_draw + index, 0],
+                                POWER_STEPS, axis)
             for i in range(count):
                 members[i].value = dot(&self.points[members[i].position, 0], axis, n)
         else:
@@ -225,19 +226,28 @@ cdef Py_ssize_t widest_feature(const double* probes, Py_ssize_t n) noexcept nogi
     return widest
 
 
-cdef void find_principal_axis(const double* probes, Py_ssize_t n, const double* start,
-                              double* axis) noexcept nogil:
-    """Take a few steps of the power method, from these shares of the probes."""
-    cdef double shares[PROBES]
+cdef void find_principal_axis(const double* probes, Py_ssize_t count, Py_ssize_t n, double* shares,
+                              int steps, double* axis) noexcept nogil:
+    """Take steps of the power method, from these shares of the centred probes. They are spoilt."""
     cdef Py_ssize_t i, j
-    memcpy(shares, start, sizeof(shares))
-    for _ in range(POWER_STEPS):
+    for _ in range(steps):
         memset(axis, 0, n * sizeof(double))
-        for i in range(PROBES):
+        for i in range(count):
             for j in range(n):
                 axis[j] += shares[i] * probes[i * n + j]
-        for i in range(PROBES):
+        for i in range(count):
             shares[i] = dot(probes + i * n, axis, n)
+
+
+def principal_axis(points, int steps, rng):
+    """Return a rough one of unit length, or any if the points are all equal."""
+    centred = points - points.mean(axis=0)
+    cdef const double[:, ::1] probes = np.ascontiguousarray(centred / (abs(centred).max() or 1))
+    cdef double[::1] shares = rng.standard_normal(len(points)), axis = np.zeros(points.shape[1])
+    find_principal_axis(&probes[0, 0], probes.shape[0], probes.shape[1], &shares[0], steps,
+                        &axis[0])
+    result = np.asarray(axis) if np.any(axis) else rng.standard_normal(len(axis))
+    return result / np.sqrt(np.square(result).sum())
 
 
 def near_blocks(points, rows, Py_ssize_t most_rows, int threads):

@@ -94,6 +94,13 @@ def test_a_refit_to_another_target_has_intervals_for_it(y):
     assert model.score(X[TEST], y[TEST]) > 0.7
 
 
+def test_a_refit_learns_again_if_its_kernels_no_longer_serve():
+    rows = np.random.default_rng(0).normal(size=(1600, 6))
+    before, after = np.sin(rows[:, 0] * rows[:, 1]), np.sin(rows[:, 4] * rows[:, 5])
+    model = KernelRegressor(warm_start=True, **QUICK).fit(rows[:800], before[:800])
+    assert model.fit(rows[:800], after[:800]).score(rows[800:], after[800:]) > 0.8
+
+
 def test_a_refit_forgets_a_calibration_and_the_noise_of_rows_that_have_gone():
     model = KernelRegressor(warm_start=True, **QUICK).fit(X[:500], Y[:500])
     before = model.predict_interval(X[TEST])

@@ -19,7 +19,7 @@ from mlfast._estimator.tuning.assembly import assemble, in_units_of_y
 from mlfast._estimator.tuning.cell_fits import CellFit, Layout
 from mlfast._estimator.tuning.joint import Fitted, JointSolver, Task, embed
 from mlfast._estimator.tuning.recipe import HeldOut, Recipe, TermRecipe, Tuned
-from mlfast._estimator.tuning.refit import evidence_of, is_stale, purpose_of, suits
+from mlfast._estimator.tuning.refit import evidence_of, has_worsened, is_stale, purpose_of, suits
 from mlfast._estimator.tuning.rows import TuningRows
 from mlfast._estimator.tuning.stages import Stages
 from mlfast._kernel.formula import RadialKernel
@@ -98,6 +98,9 @@ class _Fit:
             last = None
         if last is None or self.has_cells or is_stale(last, self.data, self.threads):
             trial = self._try(last and last.recipe)
+            may_learn = not self.stages.learning_control(self.threads).has_stopped()
+            if last is not None and may_learn and has_worsened(trial.recipe.error, last.recipe):
+                trial = self._try(None)
         else:
             self._choose_landmarks(last.recipe.terms[0].learned)
             trial = _Trial(last.recipe, None, None)

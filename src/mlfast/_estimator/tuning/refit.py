@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from mlfast._data.types import Doubles, Indices
 from mlfast._estimator.landmark_parameter import Landmarks
-from mlfast._estimator.tuning.recipe import Tuned
+from mlfast._estimator.tuning.recipe import Recipe, Tuned
 from mlfast._estimator.tuning.rows import Part, TuningRows
 from mlfast._kernel.formula import RadialKernel
 from mlfast._solvers.kernel_models.losses import evaluate
@@ -13,7 +13,8 @@ from mlfast._solvers.tables.folds import mixed
 from mlfast._solvers.tables.likelihood import Classes
 
 # A refit has a new trial once fewer than this share of the rows are in both its table and the last
-# trial's, or once the last model's error on so many rows has grown by this factor.
+# trial's, or once the last model's error on so many rows has grown by this factor. If the
+# new trial's has too, the kernels are learned again.
 LEAST_SHARED, CHECKED_ROWS, MORE_ERROR = 0.75, 256, 1.25
 HASHED_COLUMNS = 16
 
@@ -50,7 +51,11 @@ def is_stale(last: Tuned, data: TuningRows, threads: int) -> bool:
     scores = last.record.scorer(threads)(data.codes[:CHECKED_ROWS], threads)
     if scores.shape[1] != len(data.likelihood.loss.start()):
         return True
-    return not _error(data, np.arange(len(scores)), scores) <= MORE_ERROR * recipe.error
+    return has_worsened(_error(data, np.arange(len(scores)), scores), recipe)
+
+
+def has_worsened(error: float, recipe: Recipe) -> bool:
+    return not error <= MORE_ERROR * recipe.error
 
 
 def _error(data: TuningRows, rows: Indices, scores: Doubles) -> float:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mlfast._data.spatial import principal_axis
 from mlfast._data.types import Doubles, Indices
 from mlfast._runtime.pool import parallel_map
 from mlfast._solvers.cells.routes import project
@@ -19,7 +20,7 @@ from mlfast._solvers.cells.routes import project
 # A cell has this many members for each point that lies in it. Two cost 0.5% more error than three.
 OVERLAP = 3
 # A plane crosses the principal axis of so many points, as a few steps of the power method find it.
-PROBES, POWER_STEPS = 256, 4
+PROBES, POWER_STEPS = 256, 5
 
 
 class Partition(NamedTuple):
@@ -79,7 +80,7 @@ def _cut(Z: Doubles, cells: Partition, seed: int, node: _Node) -> list[_Node]:
     middle = (first + end) // 2
     rng = np.random.default_rng([seed, middle])
     inside = np.flatnonzero(squares == 0)
-    axis = _principal_axis(Z[candidates[rng.choice(inside, PROBES)]], rng)
+    axis = principal_axis(Z[candidates[rng.choice(inside, PROBES)]], POWER_STEPS, rng)
     heights = project(Z, candidates, axis)
     # Between two points, so that the plane parts them however it is rounded.
     below = max(len(inside) * (middle - first) // (end - first), 1)
@@ -104,14 +105,3 @@ def _nearest(node: _Node, size: int) -> _Node:
     is_kept = node.squares < bound
     is_kept[np.flatnonzero(node.squares == bound)[: count - np.count_nonzero(is_kept)]] = True
     return node._replace(candidates=node.candidates[is_kept], squares=node.squares[is_kept])
-
-
-def _principal_axis(points: Doubles, rng: np.random.Generator) -> Doubles:
-    points = points - points.mean(axis=0)
-    points /= abs(points).max() or 1
-    axis: Doubles = rng.standard_normal(points.shape[1])
-    for _ in range(POWER_STEPS):
-        following = np.einsum("i,ij->j", np.einsum("ij,j->i", points, axis), points)
-        axis = following if following.any() else axis
-        axis /= np.sqrt(np.square(axis).sum())
-    return axis

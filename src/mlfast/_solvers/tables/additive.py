@@ -32,6 +32,8 @@ STEPS, WARM_STEPS, FINISHING_STEPS = 10, 4, 2
 DOUBT = 1.0
 # A column's effect is measured on about this many rows.
 EFFECT_ROWS = 512
+# So many rows of the design stay in the cache while they are built.
+CACHED_ROWS = 128
 # With no less than these, in units of the targets' variance, the system stays definite in float64.
 LEAST_VARIANCE, LEAST_NOISE = 1e-12, 1e-9
 
@@ -65,10 +67,13 @@ class AdditiveProblem:
         self.start = loss.start()
         scores = len(self.start)
         self.basis = choose_basis(self.F, sources, uses, learned[:MOST_ROWS], scores, budget)
-        design = self.basis.ramps.heights(self.F) @ self.basis.mixing
-        self.means = design.mean(axis=0)
-        self.design = np.ones((len(design), design.shape[1] + 1))
-        np.subtract(design, self.means, out=self.design[:, :-1])
+        self.design = np.empty((len(self.F), len(self.basis.groups) + 1))
+        for first in range(0, len(self.F), CACHED_ROWS):
+            rows = slice(first, first + CACHED_ROWS)
+            self.design[rows, :-1] = self.basis.ramps.heights(self.F[rows]) @ self.basis.mixing
+        self.means = self.design[:, :-1].mean(axis=0)
+        self.design[:, :-1] -= self.means
+        self.design[:, -1] = 1
 
     def fit(
         self, rows: Indices, control: Control, start: Additive | Doubles | None = None

@@ -57,4 +57,4 @@ class Neighbours:
         # Steps of equal size, so that none is left with a block or two.
         shares = -(-count // STEP_BLOCKS)
         order = rng.permutation(count)[: count - count % shares].reshape(shares, -1)
-        return blocks[0, order[:steps]]
+        return np.asarray(blocks[0, order[:steps]])
