@@ -78,6 +78,7 @@ def test_calibrated_intervals_hold_later_rides(data_file, name, date):
 def test_a_refit_keeps_the_kernels_and_learns_from_new_rows_and_levels(tmp_path):
     table = shops.TABLE.assign(town=shops.TABLE.town.where(shops.TABLE.index < 400, "new"))
     table["town"] = table.town.where(table.index % 8 == 0, shops.TABLE.town)
+    table["day"] = table.day.dt.day_of_week  # or more rows would show a period, as a new feature
     y = shops.Y + 3 * (table.town == "new")
     model = KernelRegressor(warm_start=True, **QUICK).fit(table[:400], y[:400])
     mlfast.save(model, tmp_path / "model")
@@ -99,6 +100,13 @@ def test_a_refit_learns_again_if_its_kernels_no_longer_serve():
     before, after = np.sin(rows[:, 0] * rows[:, 1]), np.sin(rows[:, 4] * rows[:, 5])
     model = KernelRegressor(warm_start=True, **QUICK).fit(rows[:800], before[:800])
     assert model.fit(rows[:800], after[:800]).score(rows[800:], after[800:]) > 0.8
+
+
+def test_a_refit_to_many_more_rows_learns_again():
+    model = KernelRegressor(warm_start=True, **QUICK)
+    for rows in 60, 100, 200:
+        model.fit(X[:rows], Y[:rows])
+    assert_array_equal(model.sigma_, KernelRegressor(**QUICK).fit(X[:200], Y[:200]).sigma_)
 
 
 def test_a_refit_forgets_a_calibration_and_the_noise_of_rows_that_have_gone():

@@ -43,13 +43,22 @@ def test_two_periods_are_found_in_any_units_among_gaps_and_outliers():
         assert_allclose(periods(x * unit, y) / unit, [3.7, 41], rtol=2e-3)
 
 
-def test_dates_get_a_tide_but_not_the_periods_of_their_own_parts():
+def test_dates_get_a_tide_beside_their_weeks_and_days():
     rng = np.random.default_rng(0)
     times = pd.Timestamp("2020") + pd.to_timedelta(rng.integers(0, 35_000, 5000), "h")
     hours = (times - pd.Timestamp(0)).total_seconds().to_numpy() / 3600
     y = np.sin(2 * np.pi * hours / 12.42) + (times.hour < 8) + 2 * (times.day_of_week > 4)
     y += 3 * (times.month == 8)
-    assert_allclose(periods(3600 * hours, y, np.array([0])), [3600 * 12.42], rtol=1e-5)
+    found = periods(3600 * hours, y, np.array([0])) / 3600
+    assert_allclose(sorted(found), [12.42, 168], rtol=1e-5)  # a day is a harmonic of a week
+
+
+@pytest.mark.parametrize(("rows", "period"), [(100, 2), (301, 2), (1000, 2), (1000, 15)])
+def test_a_period_of_whole_steps_is_exact_beside_sentinels(rows, period):
+    x = 60.0 * np.arange(rows)
+    y = np.cos(2 * np.pi * x / 60 / period) + np.random.default_rng(0).normal(0, 0.3, rows)
+    x[5::17] = -1e9
+    assert periods(x + 1.7e9, y, np.array([0])).tolist() == [60 * period]
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -94,6 +94,12 @@ def test_a_trend_goes_on_beyond_the_rows_for_a_while():
     assert far < 7
 
 
+def test_a_past_step_is_not_taken_for_a_trend():
+    t = np.arange(1400.0)[:, None]
+    y = 10 * (t[:1000, 0] > 600) + np.random.default_rng(0).normal(0, 0.3, 1000)
+    assert_allclose(KernelRegressor(**QUICK).fit(t[:1000], y).predict(t[1000:]), 10, atol=0.3)
+
+
 def test_totals_are_right_in_segments_whose_noise_differs():
     rng = np.random.default_rng(0)
     X = rng.random((3000, 3))

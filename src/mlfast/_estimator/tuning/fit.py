@@ -142,6 +142,7 @@ class _Fit:
         rows = np.concatenate([np.empty(0, np.intp), *held])
         scores = np.concatenate(parts, axis=1)
         recipe, order, scores = self._weigh(terms, rows, scores, is_ordered=last is not None)
+        recipe = recipe._replace(learned_rows=last.learned_rows if last else len(sample.y))
         trial = _Trial(recipe, additives[0], HeldOut(rows, scores))
         if is_final:
             assert layout is not None

@@ -44,6 +44,7 @@ class Recipe(NamedTuple):
     variances : those of the additive term's parts
     rows, error : the rows of the table that had the trial, and the error on those held out
     fingerprints : those of some of its rows
+    learned_rows : the rows of the sample from which the kernels were learned
     """
 
     purpose: str
@@ -54,6 +55,7 @@ class Recipe(NamedTuple):
     rows: int
     error: float
     fingerprints: NDArray[np.int64]
+    learned_rows: int = 0
 
     def state(self) -> dict[str, Any]:
         """Return all but the kernels and the embeddings, which the model has."""
@@ -80,6 +82,7 @@ class Recipe(NamedTuple):
         scores = len(state.array(f"{name}.intercept", None))
         state.require(name, (state.array(f"{name}.variances", None) > 0).all())
         state.count(f"{name}.rows")
+        state.count(f"{name}.learned_rows")
         state.require(name, len(state.array(f"{name}.fingerprints", None, kinds="i")))
         state.instance(f"{name}.error", float)
         stored = state.instance(f"{name}.terms", list)

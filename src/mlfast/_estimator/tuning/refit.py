@@ -17,6 +17,8 @@ from mlfast._solvers.tables.likelihood import Classes
 # new trial's has too, the kernels are learned again.
 LEAST_SHARED, CHECKED_ROWS, MORE_ERROR = 0.75, 256, 1.25
 HASHED_COLUMNS = 16
+# So they are once there are this many times the rows to learn them from.
+MOST_GROWTH = 2
 
 
 def purpose_of(
@@ -31,7 +33,8 @@ def purpose_of(
 
 def suits(last: Tuned, purpose: str, data: TuningRows) -> bool:
     same_features = data.encoding.features.has_layout_of(last.record.features)
-    return last.recipe.purpose == purpose and same_features
+    has_grown = len(data.sample.y) > MOST_GROWTH * last.recipe.learned_rows
+    return last.recipe.purpose == purpose and same_features and not has_grown
 
 
 def evidence_of(

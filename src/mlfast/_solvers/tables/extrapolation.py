@@ -12,6 +12,8 @@ REACH, FEW_VALUES = 2.0, 8
 LONG_TAIL = 3.0
 # A trend's slope is measured on about this many rows.
 SLOPE_ROWS = 512
+# It is at most this many times the median slope of so many stretches. A step is then no trend.
+STEEPER, STRETCHES = 1.5, 7
 # A new row of the same kind seldom passes an end by more than so many of the last rows span.
 MARGIN_ROWS = 8
 
@@ -58,8 +60,19 @@ def _trend_of_line(line: Ramps, values: Doubles) -> Ramps:
         return Ramps.none(line.rises.shape[1])
     x = values[:: len(values) // SLOPE_ROWS + 1].clip(line.starts[0], line.ends[-1])
     effect = line._replace(features=np.zeros_like(line.features))(x[:, None])
-    rises = np.tile(_straight_rise((x / 2 - first / 2) / (reach / 2), effect), (is_open.sum(), 1))
+    x = (x / 2 - first / 2) / (reach / 2)
+    usual = STEEPER * _median_rise(x, effect)
+    rise = _straight_rise(x, effect).clip(np.minimum(usual, 0), np.maximum(usual, 0))
+    rises = np.tile(rise, (is_open.sum(), 1))
     return Ramps(np.full(len(rises), line.features[0]), starts[is_open], ends[is_open], rises)
+
+
+def _median_rise(x: Doubles, effect: Doubles) -> Doubles:
+    """Return the median slope of each score's effect, over stretches of the ascending x."""
+    edges = np.arange(STRETCHES + 1) * (len(x) - 1) // STRETCHES
+    lengths, rises = np.diff(x[edges]), np.diff(effect[edges], axis=0)
+    slopes = rises[lengths > 0] / lengths[lengths > 0, None]
+    return np.median(slopes, axis=0) if len(slopes) else np.zeros(effect.shape[1])
 
 
 def _straight_rise(x: Doubles, effect: Doubles) -> Doubles:

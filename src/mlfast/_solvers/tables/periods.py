@@ -21,7 +21,7 @@ from mlfast._data.types import Doubles, Indices
 from mlfast._linalg.vectors import inner
 
 # A wave has at least so many cycles among the rows, and a column has at most so many waves.
-FEWEST_CYCLES, MOST_WAVES = 5, 3
+FEWEST_CYCLES, MOST_WAVES = 5, 4
 # No other wave is sought beside so many of its harmonics.
 HARMONICS = 4
 # The cycles that are tried for all the columns together, and the least for each.
@@ -30,14 +30,17 @@ ALL_CYCLES, LEAST_TRIED = 1 << 17, 500
 BINS, PADDING = 4, 2
 # A peak's power must pass the largest that chance would give by this much.
 MARGIN = 9.0
+# And this share of the strongest wave's. Weaker ones are mostly changes in that wave.
+LEAST_SHARE = 0.01
 # It is compared with the cycles from NEAR to FAR away, on either side.
 NEAR, FAR = 2, 24
-# Beyond a range outside these quantiles, a value is an outlier.
-TAIL = 0.02
-# Whole numbers get a whole period if that moves the last cycle by less than this share of one.
-DRIFT = 0.1
-# A date has parts for these periods already. The days of so many years show a year's shape.
-WEEK, YEAR, FEWEST_YEARS = 7 * DAY, 365.25 * DAY, 3
+# Beyond a range outside these quantiles of the distinct values, a value is an outlier.
+TAIL = 0.05
+# A period is a whole number of the smallest steps if that loses no more of its power than this
+# share, or than so many times what chance gives.
+WHOLE_LOSS, WHOLE_CHANCES = 0.01, 4.0
+# A date's day of the year serves holidays and seasons, once so many years show them.
+YEAR, FEWEST_YEARS = 365.25 * DAY, 3
 
 
 class _Search(NamedTuple):
@@ -61,7 +64,7 @@ def find_waves(numbers: Doubles, dates: Indices, target: Doubles, weights: Doubl
 
 
 def _is_inside(column: Doubles) -> Indices:
-    ordered = np.sort(column)[: np.count_nonzero(column == column)]
+    ordered = np.unique(column[column == column])
     if not len(ordered):
         return np.empty(0, np.intp)
     tail = int(TAIL * len(ordered))
@@ -77,27 +80,29 @@ def _waves_of_column(
     if len(values) < 4 * FEWEST_CYCLES:
         return
     span = float(values[-1] - values[0])
+    step = float(np.diff(values).min())
     # On a grid, a wave of under two steps is a longer one in disguise.
-    most_cycles = int(
-        min(span / float(np.diff(values).min()) / 2, 2 * len(values), search.most_cycles)
-    )
+    most_cycles = min(span / step / 2, 2 * len(values), search.most_cycles)
+    is_open = np.arange(int(PADDING * most_cycles) + 2) >= PADDING * FEWEST_CYCLES
     places = (x - values[0]) / span
     left = _less_cubic(target, weights, places)
-    is_open = np.arange(PADDING * most_cycles) >= PADDING * FEWEST_CYCLES
-    if is_date:
-        is_open &= ~_is_weekly(np.arange(len(is_open)) / PADDING, span)
-        if span > FEWEST_YEARS * YEAR:
-            left = _less_means(left, weights, date_parts(x)[1].astype(np.intp))
+    if is_date and span > FEWEST_YEARS * YEAR:
+        weekdays, days, _ = (part.astype(np.intp) for part in date_parts(x))
+        rest = _less_means(left, weights, weekdays)
+        left += _less_means(rest, weights, days) - rest
+    least = 0.0
     for _ in range(MOST_WAVES):
-        cycles = _narrow_peak(places, left * weights, is_open, search.threshold)
+        cycles = _narrow_peak(places, left * weights, is_open, search.threshold, least)
         if cycles is None:
             return
         cycles = _refined(places, left * weights, cycles)
-        period, whole = span / cycles, max(round(span / cycles, 0), 1)
-        if not (values % 1).any() and abs(span / whole - cycles) < DRIFT:
-            period = whole
+        whole = max(round(span / cycles / step, 0), 2) * step
+        is_whole = _is_as_good(places, left * weights, span / whole, cycles)
+        period = whole if is_whole else span / cycles
         turns = x % period / period
-        yield period, -float(np.angle(_amplitude(turns, left * weights))) / math.tau % 1
+        amplitude = _amplitude(turns, left * weights)
+        yield period, -float(np.angle(amplitude)) / math.tau % 1
+        least = max(least, LEAST_SHARE * abs(amplitude) ** 2)
         # Its harmonics go with it.
         count = math.isqrt(len(x)) * 2
         left = _less_means(left, weights, (turns * count).astype(np.intp))
@@ -119,22 +124,16 @@ def _less_means(target: Doubles, weights: Doubles, bins: Indices) -> Doubles:
     return np.asarray(target - means[bins])
 
 
-def _is_weekly(cycles: Doubles, span: float) -> NDArray[np.bool_]:
-    """Tell which are harmonics of a week, as they are or as the seasons change them."""
-    weeks = span / WEEK
-    return np.asarray(abs(cycles - (cycles / weeks).round() * weeks) < 1 + 3 * span / YEAR)
-
-
 def _narrow_peak(
-    places: Doubles, terms: Doubles, is_open: NDArray[np.bool_], threshold: float
+    places: Doubles, terms: Doubles, is_open: NDArray[np.bool_], threshold: float, least: float
 ) -> float | None:
     """Return the cycles of the highest peak that stands out, trying the best of each octave."""
     size = fft.next_fast_len(BINS * len(is_open), real=True)
     sums = np.bincount((places * (size / PADDING) + 0.5).astype(np.intp), terms, size)
     powers = np.square(abs(fft.rfft(sums)))
     tried = powers[: len(is_open)] * is_open
-    chance = threshold * np.square(terms).sum()
-    while tried[peak := int(tried.argmax())] > chance:
+    floor = max(threshold * np.square(terms).sum(), least)
+    while tried[peak := int(tried.argmax())] > floor:
         below = powers[max(peak - PADDING * FAR, PADDING) : peak - PADDING * NEAR + 1]
         above = powers[peak + PADDING * NEAR : peak + PADDING * FAR]
         # The median of a periodogram is log 2 of its mean.
@@ -153,3 +152,8 @@ def _refined(places: Doubles, terms: Doubles, cycles: float) -> float:
         return -abs(_amplitude(places * (cycles + change), terms))
 
     return cycles + float(minimize_scalar(lack, bounds=(-1 / PADDING, 1 / PADDING)).x)
+
+
+def _is_as_good(places: Doubles, terms: Doubles, cycles: float, best: float) -> bool:
+    own, most = (abs(_amplitude(places * each, terms)) ** 2 for each in (cycles, best))
+    return most - own <= max(WHOLE_LOSS * most, WHOLE_CHANCES * inner(terms, terms))
