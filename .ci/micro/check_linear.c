@@ -64,8 +64,8 @@ static void check_summary(RowTile tile) {
 static void check_scatter(RowTile tile) {
     RowTile left = tile;
     left.width = tile.width / 2 / PADDING * PADDING;
-    kernels->add_scatter(&left, 0, (double *)square);
-    kernels->add_scatter(&tile, left.width, (double *)square);
+    kernels->add_scatter(&left, tile.width, 0, (double *)square);
+    kernels->add_scatter(&tile, tile.width, left.width, (double *)square);
     for (int j = 0; j < tile.width; j++)
         for (int k = j; k < tile.width; k++)
             EXPECT_NEAR(square[j][k], scatter(tile.count, j, k), 1e-14);
@@ -73,10 +73,13 @@ static void check_scatter(RowTile tile) {
 
 static void check_root(RowTile tile) {
     double scratch[ROWS + PADDING];
-    kernels->add_root(&tile, (double *)square, scratch);
+    const int last = tile.width - 1;
+    double remainder[STRIDE] = {0};
+    kernels->add_root(&tile, last, (double *)square, scratch);
+    kernels->add_squares(&tile, 0, remainder);
     for (int j = 0; j < tile.width; j++)
         for (int k = j; k < tile.width; k++) {
-            double product = 0;
+            double product = remainder[j];
             for (int i = 0; i <= j; i++) product += square[i][j] * square[i][k];
             EXPECT_NEAR(product, scatter(tile.count, j, k), 1e-13);
         }

@@ -253,7 +253,7 @@ def _cheapest_cost(table: Table, steps: int) -> Cost:
         moments = measure(table, rooted=False)
         if set(moments.unit.tolist()) == {1}:  # otherwise the true moments may be out of range
             mean = moments.origin + moments.offset
-            return MomentCost(moments.matrix, mean, zeros[1:], True, rows, table.threads)
+            return MomentCost(moments.with_target(0), mean, zeros[1:], True, rows, table.threads)
     return rows
 
 

@@ -348,7 +348,7 @@ class GradientDescentRegressor(LinearModel):
             return self._keep_outcome(outcome, block.y.ndim == 1)
         moments, vector, _ = self._summary(rows, partial(measure, rooted=False))
         assert isinstance(moments, Moments)
-        settings = self._settings(len(moments.matrix) - rows.n_features)
+        settings = self._settings(moments.n_targets)
         return self._keep_outcome(descend_on_moments(moments, rows.n_features, settings), vector)
 
     def _settings(self, n_targets: int) -> DescentSettings:

@@ -39,6 +39,13 @@ cdef inline double dot(const double* a, const double* b, Py_ssize_t size) noexce
     return (first + second) + (third + fourth)
 
 
+cdef inline void add_exactly(double* pair, double value) noexcept nogil:
+    """Add to a sum that is kept with what rounding has taken from it (Knuth's two-sum)."""
+    cdef double total = pair[0] + value, added = total - pair[0]
+    pair[1] += (pair[0] - (total - added)) + (value - added)
+    pair[0] = total
+
+
 cdef const LinearKernels* active_kernels() noexcept
 
 

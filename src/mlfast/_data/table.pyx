@@ -150,11 +150,11 @@ cdef class Table:
         frexp(heaviest, &exponent)
         self.weight_scale = ldexp(1, min(-exponent, 1000))
 
-    def with_target(self, Py_ssize_t target):
-        """Return the table with only one of its targets."""
+    def with_targets(self, which):
+        """Return the table with only one of its targets, or a slice or a list of them."""
         if self.n_targets == 1:
             return self
-        return Table(self.X, self.y[:, target], self.weights, self.threads)
+        return Table(self.X, self.y[:, which], self.weights, self.threads)
 
     cdef void copy_rows(
         self, Py_ssize_t first, Py_ssize_t count, Py_ssize_t left, Py_ssize_t right, double* out,

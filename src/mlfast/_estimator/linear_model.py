@@ -231,7 +231,7 @@ class DirectModel(LinearModel):
             state.require("_moments", (state.array("_moments.unit", width) > 0).all())
             state.array("_moments.origin", width)
             state.array("_moments.offset", width)
-            state.array("_moments.matrix", width, width)
+            state.array("_moments.matrix", state.n + 1, width)
             state.instance("_moments.rooted", bool)
             n_rows = state.instance("_moments.n_rows", float)
             state.require("_moments", math.isnan(n_rows) or 1 <= n_rows < math.inf)

@@ -11,5 +11,4 @@ cdef class Cholesky:
     cdef int threads
 
     cdef int factorise(self, Py_ssize_t first, Py_ssize_t end) except -1
-    cdef int apply_inverse(self, double[::1] x) except -1
     cdef double condition_in(self, double[::1] x) except -1

@@ -9,15 +9,13 @@ from libc.math cimport INFINITY
 
 from mlfast._linalg.dense import add_product, substitute
 
-from mlfast._linalg.serial.triangular cimport (
-    cholesky, inverse_norm, substitute_vector, triangular_workspace)
+from mlfast._linalg.serial.triangular cimport cholesky, inverse_norm, triangular_workspace
 from mlfast._linalg.view cimport submatrix, view_of
 from mlfast._runtime.memory cimport allocate
 
 cdef enum:
     TINY_WORKSPACE = 2048  # a factor that needs no more takes less time than handing over the GIL
     SMALL_FACTOR = 192  # up to this, splitting a factorisation costs more than it saves
-    SMALL_SOLVE = 512  # up to this, solving for one vector is too short to share out
 
 
 cdef Py_ssize_t factorise_serially(View matrix, const double* floors) except -1:
@@ -78,18 +76,12 @@ cdef class Cholesky:
     def solve(self, values):
         """Return (L Lᵀ)⁻¹ values, for a matrix of columns. Rows that are left out get 0."""
         solution = np.array(values, order="C")
-        substitute(self.matrix, solution, self.threads)
-        substitute(self.matrix, solution, self.threads, transposed=True)
+        self.solve_in_place(solution)
         return solution
 
-    cdef int apply_inverse(self, double[::1] x) except -1:
-        """Do as `solve`, for one vector and in place."""
-        if self.size > SMALL_SOLVE:
-            np.asarray(x)[:] = self.solve(np.asarray(x)[:, None])[:, 0]
-        elif self.size:
-            substitute_vector(self.lower, &x[0], False)
-            substitute_vector(self.lower, &x[0], True)
-        return 0
+    def solve_in_place(self, values):
+        substitute(self.matrix, values, self.threads)
+        substitute(self.matrix, values, self.threads, transposed=True)
 
     def condition(self):
         """Estimate the inverse's norm. With a unit diagonal, that is about the condition number."""

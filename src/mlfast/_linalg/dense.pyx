@@ -168,6 +168,10 @@ def substitute(const double[:, :] root not None, double[:, :] values not None, i
         add_product(side, x[first], x[second], threads, scale=-1)
         substitute(L[second, second], x[second], threads, transposed=transposed)
         return
+    if transposed and values.shape[1] > FEWEST_COLUMNS and root.strides[0] != sizeof(double):
+        # Read from its far corner, Lᵀ is lower triangular too. One copy spares each panel its own.
+        flipped = np.ascontiguousarray(np.asarray(root).T[::-1, ::-1])
+        return substitute(flipped, values[::-1], threads)
     cdef Job job
     job.left = view_of(root)
     job.out = view_of(values)

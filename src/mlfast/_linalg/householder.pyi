@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from mlfast._data.types import Doubles
 
-def triangular_root(blocks: Iterable[Doubles], width: int) -> Doubles: ...
+def triangular_root(blocks: Iterable[Doubles], n: int, targets: int = 0) -> Doubles: ...
 
 class PivotedQR:
     rank: int

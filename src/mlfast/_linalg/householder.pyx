@@ -20,12 +20,16 @@ cdef enum:
     MOST_TILE_ROWS = 128
 
 
-def triangular_root(blocks, Py_ssize_t width):
-    """Return the upper triangular R whose RᵀR is the sum of BᵀB over the matrices B in `blocks`."""
+def triangular_root(blocks, Py_ssize_t n, Py_ssize_t targets=0):
+    """Return the upper triangular R whose RᵀR is the sum of BᵀB over the matrices B in `blocks`.
+
+    Their first `n` columns may be followed by `targets`. Each of those is then factored as if it
+    were the only one, so they share one more row of R.
+    """
     cdef const LinearKernels* kernels = active_kernels()
-    cdef Py_ssize_t stride = row_stride(width), first, i, j
+    cdef Py_ssize_t width = n + targets, stride = row_stride(width), first, i, j
     cdef Py_ssize_t height = min(max(TILE_VALUES // stride, FEWEST_TILE_ROWS), MOST_TILE_ROWS)
-    cdef double[:, ::1] root = zeros(width, stride), values = zeros(height, stride)
+    cdef double[:, ::1] root = zeros(n + 1, stride), values = zeros(height, stride)
     cdef double spare[MOST_TILE_ROWS + PADDING]
     cdef RowTile tile = RowTile(&values[0, 0], 0, width, stride)
     cdef const double[:, :] rows
@@ -39,10 +43,13 @@ def triangular_root(blocks, Py_ssize_t width):
                 for i in range(tile.count):
                     for j in range(width):
                         values[i, j] = rows[first + i, j]
-                kernels.add_root(&tile, &root[0, 0], spare)
+                kernels.add_root(&tile, n, &root[0, 0], spare)
+                kernels.add_squares(&tile, n // PADDING * PADDING, &root[n, 0])
                 first += tile.count
                 checkpoint()
-    return np.triu(root[:, :width])
+    result = np.triu(root[:, :width])
+    np.sqrt(result[n], out=result[n])
+    return result if targets else result[:n]
 
 
 cdef inline Py_ssize_t columns_per_task(const QR* qr) noexcept nogil:

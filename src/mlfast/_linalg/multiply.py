@@ -3,11 +3,13 @@
 BLAS would use every core, so it gets none of these products.
 """
 
+from typing import Any
+
 import numpy as np
 
 from mlfast._data.rows import as_dense
 from mlfast._data.types import FLOAT64, Doubles, Floats, Matrix
-from mlfast._linalg.dense import product
+from mlfast._linalg.dense import add_product, product
 from mlfast._linalg.few_rows import linear_scores
 from mlfast._linalg.tiled_product import tiled_product
 from mlfast._runtime.pool import parallel_map
@@ -17,6 +19,8 @@ from mlfast._runtime.threads import thread_count
 PLAIN_WORK = 12_000
 # Entries of X in a task: 4 MB of contiguous float64, which take long beside Python's overhead.
 BLOCK_ENTRIES = 1 << 19
+# Ctrl-C waits for one of SciPy's sparse products, so each has about this many terms: 30 ms.
+SPARSE_TERMS = 1e7
 
 
 def has_few_rows(X: Matrix, weights: Doubles) -> bool:
@@ -42,6 +46,23 @@ def multiply(X: Matrix, weights: Matrix, n_jobs: int | None) -> Doubles:
     else:
         result = _in_blocks(X, columns, threads)
     return result.reshape(len(X), *weights.shape[1:])
+
+
+def row_products(X: Any, threads: int) -> Doubles:
+    """Return the lower triangle of XXᵀ, for rows in float64."""
+    m = X.shape[0]
+    gram = np.zeros((m, m))
+    if isinstance(X, np.ndarray):
+        add_product(X, X.T, gram, threads, lower=True)
+        return np.tril(gram)
+    rows, columns = X.tocsr(), X.T.tocsr()
+    terms = np.square(np.diff(columns.indptr), dtype=FLOAT64).sum()
+    step = 1 + int(m * SPARSE_TERMS / (terms + m * m))
+    for start in range(0, m, step):
+        (rows if step >= m else rows[start : start + step]).dot(columns).toarray(
+            out=gram[start : start + step]
+        )
+    return np.tril(gram)
 
 
 def _in_blocks(X: Floats, columns: Doubles, threads: int) -> Doubles:

@@ -78,6 +78,30 @@ def _about_the_mean(moments: Fitted) -> Fitted:
         return moments | {"origin": mean, "offset": (origin - mean) + offset}
 
 
+def _part_the_targets(fitted: Fitted) -> None:
+    """Format 2 kept how targets vary together. Now they share the last row of the moments."""
+    if (moments := fitted.get("_moments")) is not None:
+        matrix = _with_one_last_row(
+            moments["matrix"], np.size(fitted["intercept_"]), moments["rooted"]
+        )
+        fitted["_moments"] = moments | {"matrix": matrix}
+    for stage in fitted.get("_stages", ()):
+        if "root" in (batch := stage["batch"]):
+            batch["root"] = _with_one_last_row(batch["root"], batch["intercept"].shape[-1], True)
+
+
+def _with_one_last_row(square: Any, targets: int, is_root: bool) -> Any:
+    if square.ndim < 2 or not 0 < targets < square.shape[-1] == square.shape[-2]:
+        raise ValueError("its _moments are inconsistent with the rest of the model")
+    corner = square[..., -targets:, -targets:]
+    rows = square[..., : square.shape[-1] - targets + 1, :].copy()
+    rows[..., -1, :] = 0
+    with np.errstate(all="ignore"):
+        last = np.linalg.norm(corner, axis=-2) if is_root else corner.diagonal(0, -2, -1)
+    rows[..., -1, -targets:] = last
+    return rows
+
+
 def _name_the_key_types(fitted: Fitted) -> None:
     """Format 2 did not keep the types of a GroupedModel's keys. Text and integers show theirs."""
     if "_places" not in fitted or "keys_" not in fitted:
@@ -144,6 +168,7 @@ STEPS = [
     [_name_the_fields],
     [
         _forget_the_rows,
+        _part_the_targets,
         _name_the_key_types,
         _make_a_sum_of_one_term,
         tabulate_the_errors,

@@ -295,10 +295,9 @@ def test_large_sparse_input_is_solved_without_densifying(alpha):
 
 
 def test_stalled_sparse_iteration_is_rescued_or_warns(monkeypatch):
-    monkeypatch.setattr(direct, "MAX_SPARSE_WORK", 0)
+    monkeypatch.setattr(direct, "LEAST_ITERATED_COST", 0)
     monkeypatch.setattr(direct, "SPARSE_MAX_ITER", 1)
-    monkeypatch.setattr(direct, "SPARSE_VALUE_WORK", 1)
-    monkeypatch.setattr(direct, "USUAL_STEPS", 1)
+    monkeypatch.setattr(direct, "USUAL_STEPS", 0)
     assert_solves(LinearRegression().fit(sparse.csr_array(X0), T0), X0, T0)
     monkeypatch.setattr(direct, "MAX_SPARSE_RESCUE", 0)
     with pytest.warns(ConvergenceWarning, match="alpha"):

@@ -83,7 +83,6 @@ def test_summary_takes_weights_as_relative_precisions(monkeypatch, tmp_path, rou
         blocks = pytest.importorskip("dask.array").from_array(X, (25, 3))
         pytest.importorskip("mlfast.dask").fit(model, blocks, y, weights)
     else:
-        monkeypatch.setattr(direct, "MAX_SPARSE_WORK", 0)
         monkeypatch.setattr(direct, "MAX_SPARSE_RESCUE", 0)
         monkeypatch.setattr(sparse_moments, "BLOCK_VALUES", 100)
         assert model.fit(sparse.csr_array(X), y, weights).rank_ is None

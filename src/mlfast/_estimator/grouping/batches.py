@@ -166,7 +166,7 @@ class LinearBatch(Batch):
     @staticmethod
     def _shapes(n: int, targets: int) -> dict[str, tuple[int, ...]]:
         width = n + targets
-        moments = {"weight": (), "origin": (width,), "offset": (width,), "root": (width, width)}
+        moments = {"weight": (), "origin": (width,), "offset": (width,), "root": (n + 1, width)}
         return moments | {"coef": (targets, n), "intercept": (targets,), "n_rows": (), "rank": ()}
 
     @staticmethod

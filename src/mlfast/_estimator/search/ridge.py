@@ -15,7 +15,7 @@ from mlfast._model.state import State
 from mlfast._solvers.least_squares.direct import LeastSquares, solve_rows
 from mlfast._solvers.least_squares.leave_one_out import leave_one_out
 from mlfast._solvers.least_squares.tall import solve_moments
-from mlfast._solvers.moments.covariance import require_finite_table
+from mlfast._solvers.moments.covariance import Moments, require_finite_table
 from mlfast._solvers.small.linear import leave_one_out_small, solve_small
 from mlfast._validation import IN_PLACE, check_flag, check_option, check_vector
 
@@ -31,10 +31,11 @@ class RidgeSearch(CrossValidated[LinearFunction], LinearModel):
         alphas, intercept = self._alphas(), check_flag(self.fit_intercept, "fit_intercept")
         rows = self._check_fit_input(X, sparse=True, **IN_PLACE)
         table = self._table(rows, y, sample_weight)
+        moments = None
         if self.cv is not None:
             ranks, scores = self._score_folds(X, table, intercept, alphas, groups)
         elif groups is None:
-            ranks, scores = self._score_rows(table, intercept, alphas)
+            ranks, scores, moments = self._score_rows(table, intercept, alphas)
         else:
             raise ValueError("groups needs a cv that uses them, such as GroupKFold().")
         best = [self._best_of(column) for column in ranks.T.tolist()]
@@ -43,7 +44,7 @@ class RidgeSearch(CrossValidated[LinearFunction], LinearModel):
         else:
             self.alpha_, self.best_score_ = alphas[best], scores[best, range(len(best))]
         problem = LeastSquares(intercept, self.alpha_)
-        solution, _ = solve_small(table, problem) or solve_rows(table, problem)
+        solution, _ = solve_small(table, problem) or solve_rows(table, problem, moments)
         self._keep_solution(solution, table.y.ndim == 1)
 
     def _best_of(self, ranks: list[float]) -> int:
@@ -75,15 +76,16 @@ class RidgeSearch(CrossValidated[LinearFunction], LinearModel):
 
     def _score_rows(
         self, table: Table, intercept: bool, alphas: Doubles
-    ) -> tuple[Doubles, Doubles]:
-        """Return what ranks the alphas, and their scores: one column, or one for each target."""
+    ) -> tuple[Doubles, Doubles, Moments | None]:
+        """Return what ranks the alphas and their scores, in one column or one for each target, and
+        any moments that were measured."""
         scorer, y, weights = check_scorer(self.scoring), table.y, table.weights
         count = table.n_weighted
         if count < 2:  # with nothing to score, the first alpha stands
-            return np.zeros((len(alphas), 1)), np.full((len(alphas), 1), np.nan)
+            return np.zeros((len(alphas), 1)), np.full((len(alphas), 1), np.nan), None
         keep = self.store_cv_results or scorer is not None
         problem = table, intercept, alphas, keep
-        squares, unit, errors = leave_one_out_small(*problem) or leave_one_out(*problem)
+        squares, unit, errors, moments = leave_one_out_small(*problem) or leave_one_out(*problem)
         if errors is not None:
             errors = errors.T.reshape(*y.shape, len(alphas))
             shares = 1 if weights is None else weights.reshape(-1, *[1] * y.ndim)
@@ -97,7 +99,7 @@ class RidgeSearch(CrossValidated[LinearFunction], LinearModel):
                 squares = (squares * np.square(unit / unit.max())).mean(axis=1, keepdims=True)
                 unit = unit.max(keepdims=True)
             with np.errstate(over="ignore"):
-                return -squares, -squares / count * unit * unit
+                return -squares, -squares / count * unit * unit, moments
         used = slice(None) if weights is None else weights > 0
         weighted = weights is not None and takes_weights(scorer)
         options = {"sample_weight": weights[used]} if weights is not None and weighted else {}
@@ -114,7 +116,7 @@ class RidgeSearch(CrossValidated[LinearFunction], LinearModel):
             ],
             float,
         )
-        return scores, scores
+        return scores, scores, moments
 
     def _score_folds(
         self, given: Any, table: Table, intercept: bool, alphas: Doubles, groups: Any

@@ -116,6 +116,7 @@ static void summarise(const RowTile *tile, const double *weights, double *out,
 
 /* With a strip, this many rows of sums fill three quarters of AVX-512's or AVX2's registers. */
 enum { SCATTER_ROWS = LANES == 8 ? 8 : 4 };
+enum { CACHED_COLUMNS = 240 }; /* so many of a tile's columns stay in L2 while the strips go by */
 
 INLINE void scatter_block(int vectors, RowTile tile, ptrdiff_t i, ptrdiff_t j, double *scatter) {
     vec sums[SCATTER_ROWS][STRIP];
@@ -137,12 +138,15 @@ INLINE void scatter_block(int vectors, RowTile tile, ptrdiff_t i, ptrdiff_t j, d
         }
 }
 
-static void add_scatter(const RowTile *tile, ptrdiff_t first, double *scatter) {
-    for (ptrdiff_t j = first; j < tile->width; j += STRIP * LANES) {
-        const ptrdiff_t end = j + STRIP * LANES < tile->width ? j + STRIP * LANES : tile->width;
-        for (ptrdiff_t i = 0; i < end; i += SCATTER_ROWS) {
-            const ptrdiff_t start = i > j ? i : j;
-            BY_STRIP(end - start, scatter_block, *tile, i, start, scatter);
+static void add_scatter(const RowTile *tile, ptrdiff_t rows, ptrdiff_t first, double *scatter) {
+    for (ptrdiff_t top = 0; top < rows; top += CACHED_COLUMNS) {
+        const ptrdiff_t bottom = top + CACHED_COLUMNS < rows ? top + CACHED_COLUMNS : rows;
+        for (ptrdiff_t j = first > top ? first : top; j < tile->width; j += STRIP * LANES) {
+            const ptrdiff_t end = j + STRIP * LANES < tile->width ? j + STRIP * LANES : tile->width;
+            for (ptrdiff_t i = top; i < end && i < bottom; i += SCATTER_ROWS) {
+                const ptrdiff_t start = i > j ? i : j;
+                BY_STRIP(end - start, scatter_block, *tile, i, start, scatter);
+            }
         }
     }
 }
@@ -165,10 +169,10 @@ INLINE void reflect_strip(int vectors, RowTile tile, ptrdiff_t j, const double *
     }
 }
 
-static void add_root(const RowTile *tile, double *root, double *reflector) {
+static void add_root(const RowTile *tile, ptrdiff_t rows, double *root, double *reflector) {
     const ptrdiff_t padded = (tile->count + LANES - 1) / LANES * LANES;
     for (ptrdiff_t i = tile->count; i < padded; i++) reflector[i] = 0;
-    for (ptrdiff_t k = 0; k < tile->width; k++) {
+    for (ptrdiff_t k = 0; k < rows; k++) {
         for (ptrdiff_t i = 0; i < tile->count; i++) {
             double *entry = tile->values + i * tile->stride + k;
             reflector[i] = *entry;
@@ -191,6 +195,19 @@ static void add_root(const RowTile *tile, double *root, double *reflector) {
         for (ptrdiff_t j = (k + 1) / LANES * LANES; j < tile->width; j += STRIP * LANES)
             BY_STRIP(tile->width - j, reflect_strip, *tile, j, reflector, tau, head);
         head[k] = pivot;
+    }
+}
+
+static void add_squares(const RowTile *tile, ptrdiff_t first, double *out) {
+    const RowTile t = *tile;
+    for (ptrdiff_t j = first; j < t.width; j += LANES) {
+        vec sum = v_set(0), other = sum; /* they take turns, which halves the FMA chain */
+        for (ptrdiff_t i = 0; i < t.count; i++) {
+            const vec x = v_load(t.values + i * t.stride + j), next = v_fma(x, x, other);
+            other = sum;
+            sum = next;
+        }
+        v_store(out + j, v_add(v_load(out + j), v_add(sum, other)));
     }
 }
 
@@ -475,7 +492,7 @@ static void add_exact_gradient(const RowTile *features, const Hypothesis *h, con
 }
 
 const LinearKernels TABLE(linear_kernels) = {
-    centre, summarise, add_scatter, add_root, add_gradient, combine,
+    centre, summarise, add_scatter, add_root, add_squares, add_gradient, combine,
     standardise, take_powers, multiply, gather, combine_sparse, margin_loss, softmax,
     add_exact_gradient,
 };

@@ -32,12 +32,16 @@ typedef struct {
      * the sums of w d and of w d^2, where d is a value less that of the first row. */
     void (*summarise)(const RowTile *tile, const double *weights, double *out,
                       ptrdiff_t out_stride);
-    /* The upper triangle of `scatter` += tile' tile, in the columns from `first`, which is a
-     * multiple of PADDING. Their entries below the diagonal are left undefined. */
-    void (*add_scatter)(const RowTile *tile, ptrdiff_t first, double *scatter);
-    /* Replaces the upper triangular `root` by R in the QR factorisation of [root; tile]. It destroys
-     * the tile, and needs `count + PADDING` values of scratch. */
-    void (*add_root)(const RowTile *tile, double *root, double *scratch);
+    /* The upper triangle of `scatter` += tile' tile, in its first `rows`, and in the columns from
+     * `first`, which is a multiple of PADDING. Their entries below the diagonal, and in the rows up
+     * to the next multiple, are left undefined. */
+    void (*add_scatter)(const RowTile *tile, ptrdiff_t rows, ptrdiff_t first, double *scatter);
+    /* Replaces the upper triangular `root` by the first `rows` of R in the QR factorisation of
+     * [root; tile]. The tile is left with what remains of the later columns. It needs
+     * `count + PADDING` values of scratch. */
+    void (*add_root)(const RowTile *tile, ptrdiff_t rows, double *root, double *scratch);
+    /* Adds each column's sum of squares to `out`, from column `first`, a multiple of PADDING. */
+    void (*add_squares)(const RowTile *tile, ptrdiff_t first, double *out);
 
     /* With r = h(x) - target: gradient += w r (x - centre), sums[0] += w r and sums[1] += w r^2.
      * Nothing here is padded, so it can read the caller's array in place. */

@@ -23,11 +23,12 @@ cdef extern from "micro_linear.h" nogil:
             const RowTile* tile, const double* weights, double* out, Py_ssize_t out_stride
         ) noexcept nogil
         void (*add_scatter)(
-            const RowTile* tile, Py_ssize_t first, double* scatter
+            const RowTile* tile, Py_ssize_t rows, Py_ssize_t first, double* scatter
         ) noexcept nogil
         void (*add_root)(
-            const RowTile* tile, double* root, double* scratch
+            const RowTile* tile, Py_ssize_t rows, double* root, double* scratch
         ) noexcept nogil
+        void (*add_squares)(const RowTile* tile, Py_ssize_t first, double* out) noexcept nogil
         void (*add_gradient)(
             const RowTile* rows, const Hypothesis* h, const double* targets, const double* weights,
             double* gradient, double* sums

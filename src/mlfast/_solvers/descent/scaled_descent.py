@@ -55,7 +55,7 @@ def descend_on_moments(
     moments: Moments, n: int, settings: DescentSettings, table: Table | None = None
 ) -> DescentOutcome:
     form = StandardForm(moments, n, settings.intercept, settings.alpha)
-    return _descend(form, moments.matrix, table, settings)
+    return _descend(form, moments, table, settings)
 
 
 def descend_on_costs(
@@ -88,7 +88,7 @@ def _is_too_far(start: Doubles | None) -> bool:
 
 
 def _descend(
-    form: StandardForm, covariance: Doubles | None, table: Table | None, settings: DescentSettings
+    form: StandardForm, moments: Moments | None, table: Table | None, settings: DescentSettings
 ) -> DescentOutcome:
     n = form.n
     # Targets are standardised too. That changes no step, and keeps their squares in range.
@@ -98,7 +98,7 @@ def _descend(
         scale[:n] = form.live * scale[:n][form.live].min()
     targets = range(len(target_spread))
     loops, history = descend_on_costs(
-        [_cost(form, scale, target, covariance, table, settings.threads) for target in targets],
+        [_cost(form, scale, target, moments, table, settings.threads) for target in targets],
         [_start(form, scale, target, settings) for target in targets],
         target_spread * form.unit[n:],
         settings,
@@ -129,7 +129,7 @@ def _cost(
     form: StandardForm,
     scale: Doubles,
     target: int,
-    covariance: Doubles | None,
+    moments: Moments | None,
     table: Table | None,
     threads: int,
 ) -> Cost:
@@ -141,12 +141,12 @@ def _cost(
         penalty = np.minimum(np.square(form.damping * scale[:-1]), 1e300)
     rows = None
     if table is not None:
-        table = table.with_target(target)
+        table = table.with_targets(target)
         rows = RowCost(table, centre, stored_scale, penalty, form.intercept)
-        if covariance is None:
+        if moments is None:
             return rows
-    assert covariance is not None
-    correlation = covariance[np.ix_(columns, columns)] * scale * scale[:, None]
+    assert moments is not None
+    correlation = moments.with_target(target) * scale * scale[:, None]
     return MomentCost(
         correlation, form.mean[columns] * scale, penalty, form.intercept, rows, threads
     )

@@ -126,7 +126,8 @@ cdef class StandardRows(Pass):
         if count:
             chosen.count = count
             self.table.kernels.gather(tile, rows, weights, &chosen)
-            self.table.kernels.add_scatter(&chosen, 0, &self.sums[part, self.block_start(block)])
+            self.table.kernels.add_scatter(
+                &chosen, chosen.width, 0, &self.sums[part, self.block_start(block)])
 
     cdef void merge(self, Py_ssize_t part, Py_ssize_t other, int slot) noexcept nogil:
         cdef Py_ssize_t j

@@ -7,6 +7,7 @@ import numpy as np
 
 from mlfast._data.table import Table
 from mlfast._data.types import Doubles, Indices
+from mlfast._runtime import costs
 from mlfast._solvers.descent.scaled_descent import USUAL_STEPS, DescentSettings, descend_on_table
 from mlfast._solvers.least_squares.non_negative import non_negative
 from mlfast._solvers.least_squares.summary import (
@@ -18,16 +19,13 @@ from mlfast._solvers.least_squares.summary import (
 )
 from mlfast._solvers.least_squares.tall import solve_moments, solve_table
 from mlfast._solvers.least_squares.wide import solve_wide
-from mlfast._solvers.moments.covariance import Moments, measure
-from mlfast._solvers.moments.sparse_moments import measure_sparse
+from mlfast._solvers.moments.covariance import Moments
+from mlfast._solvers.moments.sparse_moments import measure_covariance
 from mlfast._solvers.moments.standard_form import LinearSolution
 
-# A direct solution treats zeros like any value. Past this many multiply-adds, about 0.1 s, sparse
-# data is solved by conjugate directions instead.
-MAX_SPARSE_WORK = 5e9
+# A direct solution also finds the rank. So descent is tried only if that costs more: about 20 ms.
+LEAST_ITERATED_COST = 7e8
 SPARSE_TOL, SPARSE_MAX_ITER = 1e-13, 20_000
-# A step spends about this many multiply-adds' time on each stored value.
-SPARSE_VALUE_WORK = 40
 # Up to this size, the steps may cost as much as the direct solution, which then takes over.
 MAX_SPARSE_RESCUE = 4000
 # Up to this many columns, a fit by iteration also measures the moments, which then take 8 MB.
@@ -49,29 +47,30 @@ def solve_directly(
     if moments is None:
         if not (table.sparse and n < table.n_weighted and n <= MAX_SPARSE_MOMENTS):
             return solution, RowCount(table.n_weighted)
-        moments = measure_sparse(table)
+        moments = measure_covariance(table)
     return solution, without_rows(moments, n, heaviest_weight(table))
 
 
-def solve_rows(table: Table, problem: LeastSquares) -> tuple[LinearSolution, Moments | None]:
-    """Return the solution, and the moments if its route measures them."""
+def solve_rows(
+    table: Table, problem: LeastSquares, known: Moments | None = None
+) -> tuple[LinearSolution, Moments | None]:
+    """Return the solution, and the moments if its route measures them. They may be `known`."""
     intercept, alpha, positive = problem
+    steps = 0 if known else _affordable_steps(table)
     if isinstance(alpha, np.ndarray):
+        shared = None if steps or is_wide(table) else known or measure_covariance(table)
 
         def solve(alpha: float, targets: Indices) -> LinearSolution:
-            part = Table(table.X, table.y[:, targets], table.weights, table.threads)
-            return solve_rows(part, problem._replace(alpha=alpha))[0]
+            own = shared.of_targets(targets) if shared else None
+            return solve_rows(table.with_targets(targets), problem._replace(alpha=alpha), own)[0]
 
-        joined = _by_alpha(alpha, table.n_targets, solve)
-        return joined, None if joined.rank is None or is_wide(table) else measure(
-            table, rooted=False
-        )
-    solution = _iterate_if_cheaper(table, intercept, alpha) if table.sparse else None
+        return _by_alpha(alpha, table.n_targets, solve), shared
+    solution = _iterate(table, intercept, alpha, steps) if steps else None
     if solution is None and is_wide(table):
         solution = solve_wide(table, intercept, alpha)
     moments = None
     if solution is None:
-        solution, moments = solve_table(table, intercept, alpha)
+        solution, moments = solve_table(table, known or measure_covariance(table), intercept, alpha)
     if positive:
         solution = non_negative(solution, moments or table, intercept, alpha, table.threads)
     return solution, moments
@@ -85,15 +84,16 @@ def solve_summary(
         solution, moments = solve_rows(Table(*content, threads), problem)
         return solution, moments or content
 
-    def solve(alpha: float, targets: Any) -> LinearSolution:
-        solution = solve_moments(content, n, problem.intercept, alpha, threads)
+    def solve(alpha: float, targets: Indices | None = None) -> LinearSolution:
+        moments = content if targets is None else content.of_targets(targets)
+        solution = solve_moments(moments, n, problem.intercept, alpha, threads)
         if problem.positive:
-            solution = non_negative(solution, content, problem.intercept, alpha, threads)
-        return solution._replace(coef=solution.coef[targets], intercept=solution.intercept[targets])
+            solution = non_negative(solution, moments, problem.intercept, alpha, threads)
+        return solution
 
     if isinstance(problem.alpha, np.ndarray):
-        return _by_alpha(problem.alpha, len(content.matrix) - n, solve), content
-    return solve(problem.alpha, slice(None)), content
+        return _by_alpha(problem.alpha, content.n_targets, solve), content
+    return solve(problem.alpha), content
 
 
 def is_wide(table: Table) -> bool:
@@ -114,16 +114,23 @@ def _by_alpha(
     )
 
 
-def _iterate_if_cheaper(table: Table, intercept: bool, alpha: float) -> LinearSolution | None:
-    """Solve a large sparse table by descent. Return None if it should be solved directly."""
-    m, n = table.n_rows, table.n_features
-    direct_work, rescuable = m * n * min(m, n) / 2, min(m, n) <= MAX_SPARSE_RESCUE
-    if direct_work <= MAX_SPARSE_WORK:
-        return None
-    step_work = SPARSE_VALUE_WORK * (table.X.size + m + n) * table.n_targets
-    steps = min(int(direct_work / step_work), SPARSE_MAX_ITER) if rescuable else SPARSE_MAX_ITER
-    if steps < USUAL_STEPS and rescuable:
-        return None
+def _affordable_steps(table: Table) -> int:
+    """Return how many steps of descent a sparse table may try, or 0 to solve it directly."""
+    m, n, k = table.n_rows, table.n_features, table.n_targets
+    if not table.sparse:
+        return 0
+    if min(m, n) > MAX_SPARSE_RESCUE:
+        return SPARSE_MAX_ITER
+    stored: Any = table.X
+    products = costs.sparse_gram(stored.tocsc() if is_wide(table) else stored, k)
+    direct = min(costs.gram(max(m, n), min(m, n), k), products) + 2 * costs.factor(min(m, n), k)
+    steps = int(direct / (k * costs.one_pass(m, n, table.n_values + n)))
+    is_worthwhile = steps >= USUAL_STEPS and direct > LEAST_ITERATED_COST
+    return min(steps, SPARSE_MAX_ITER) if is_worthwhile else 0
+
+
+def _iterate(table: Table, intercept: bool, alpha: float, steps: int) -> LinearSolution | None:
+    """Solve a large sparse table by descent. Return None if a direct route should take over."""
     settings = DescentSettings(
         intercept=intercept,
         alpha=alpha,
@@ -133,6 +140,6 @@ def _iterate_if_cheaper(table: Table, intercept: bool, alpha: float) -> LinearSo
         any_scale=True,
     )
     outcome = descend_on_table(table, settings)
-    if rescuable and not outcome.converged:
+    if not outcome.converged and min(table.n_rows, table.n_features) <= MAX_SPARSE_RESCUE:
         return None
     return outcome.solution._replace(converged=outcome.converged)

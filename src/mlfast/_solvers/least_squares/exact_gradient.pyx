@@ -8,7 +8,7 @@ import numpy as np
 
 from libc.string cimport memset
 
-from mlfast._data.table cimport Pass, Table, padded
+from mlfast._data.table cimport Pass, Table, add_exactly, padded
 from mlfast._runtime.memory cimport spaced, zeros
 from mlfast._runtime.simd.micro_linear cimport Hypothesis, RowTile
 
@@ -65,13 +65,10 @@ cdef class ExactGradientPass(Pass):
                 &self.sums[part, 2 * j * (n + 1)], spare)
 
     cdef void merge(self, Py_ssize_t part, Py_ssize_t other, int slot) noexcept nogil:
-        cdef double ours, theirs, total
         cdef Py_ssize_t j
         for j in range(0, self.part_size, 2):
-            ours, theirs = self.sums[part, j], self.sums[other, j]
-            self.sums[part, j] = total = ours + theirs
-            self.sums[part, j + 1] += (self.sums[other, j + 1] + (theirs - (total - ours))
-                                       + (ours - (total - (total - ours))))
+            add_exactly(&self.sums[part, j], self.sums[other, j])
+            self.sums[part, j + 1] += self.sums[other, j + 1]
 
 
 def exact_descent_direction(
@@ -96,4 +93,19 @@ def exact_descent_direction(
         for target in range(k):
             for j in range(n + 1):
                 out[target, j] = work.total(target, j)
+    return result
+
+
+def exact_intercepts(const double[:, ::1] theta not None, const double[:, ::1] step not None,
+                     const double[::1] centre not None):
+    """Return each target's `exact_intercept`. `centre` has the features, and then the targets."""
+    cdef Py_ssize_t k = theta.shape[0], n = theta.shape[1] - 1, target
+    if (step.shape[0], step.shape[1], centre.shape[0]) != (k, n + 1, n + k):
+        raise ValueError("theta, step and centre do not match.")
+    result = np.empty(k)
+    cdef double[::1] out = result
+    with nogil:
+        for target in range(k):
+            out[target] = exact_intercept(
+                &theta[target, 0], &step[target, 0], &centre[0], centre[n + target], n)
     return result

@@ -14,7 +14,7 @@ from mlfast._data.rows import as_dense
 from mlfast._data.table import Table
 from mlfast._data.types import EPSILON, FLOAT64, Doubles, Indices
 from mlfast._linalg.cholesky import Cholesky
-from mlfast._linalg.dense import product, substitute
+from mlfast._linalg.dense import add_product, product, substitute
 from mlfast._linalg.eigen import eigh
 from mlfast._linalg.householder import PivotedQR, triangular_root
 from mlfast._runtime.blas import blas_call
@@ -22,6 +22,7 @@ from mlfast._solvers.least_squares.left_out_pass import sum_left_out
 from mlfast._solvers.least_squares.row_space_errors import errors_by_elimination, row_space_errors
 from mlfast._solvers.moments.covariance import Moments, measure, require_finite_table
 from mlfast._solvers.moments.normal_equations import NormalEquations
+from mlfast._solvers.moments.sparse_moments import measure_covariance
 from mlfast._solvers.moments.standard_form import StandardForm
 
 # The decomposition takes minutes and gigabytes at this size.
@@ -30,6 +31,7 @@ MAX_SIZE = 15_000
 MAX_CONDITION = 1e7
 # One decomposition serves alphas within this ratio, at a cost of five digits at each end.
 ALPHA_SPAN = 1e10
+NEARBY = 2
 # 1 − leverage must be this many times its own rounding.
 LEVERAGE_MARGIN = 1e8
 
@@ -45,19 +47,25 @@ class Decomposition(NamedTuple):
     unit: Doubles
     weight: float
     intercept: bool
+    middle: int  # the place of an alpha whose corrections are 0, or else the number of alphas
 
 
-def leave_one_out(
-    table: Table, intercept: bool, alphas: Doubles, keep: bool
-) -> tuple[Doubles, Doubles, Doubles | None]:
-    """Return Σ w (error / unit)² by alpha and target, each target's unit, and any kept errors."""
+class LeftOut(NamedTuple):
+    squares: Doubles  # Σ w (error / unit)², by alpha and target
+    unit: Doubles  # of each target
+    errors: Doubles | None  # by alpha, target and row, if they are to be kept
+    moments: Moments | None = None  # unrooted, if the route has measured them
+
+
+def leave_one_out(table: Table, intercept: bool, alphas: Doubles, keep: bool) -> LeftOut:
     m, n = table.n_weighted, table.n_features
     if min(m, n) > MAX_SIZE:
         raise ValueError(f"X is too large, at {m:,} × {n:,}, to leave out each row: pass cv=5.")
     kept = np.zeros((len(alphas), table.n_targets, table.n_rows)) if keep else None
-    route = _by_rows if m <= n + 1 else _by_columns
-    squares, unit = route(table, intercept, alphas, kept)
-    return squares, unit, kept
+    if m <= n + 1:
+        return LeftOut(*_by_rows(table, intercept, alphas, kept), kept)
+    moments = measure_covariance(table)
+    return LeftOut(*_by_columns(table, moments, intercept, alphas, kept), kept, moments)
 
 
 def _by_rows(
@@ -76,9 +84,9 @@ def _by_rows(
 
 
 def _by_columns(
-    table: Table, intercept: bool, alphas: Doubles, kept: Doubles | None
+    table: Table, moments: Moments, intercept: bool, alphas: Doubles, kept: Doubles | None
 ) -> tuple[Doubles, Doubles]:
-    n, threads, moments = table.n_features, table.threads, measure(table, rooted=False)
+    n, threads = table.n_features, table.threads
     system = NormalEquations(moments, n, intercept, alphas.min(), threads)
     growth = system.condition
     if not (system.usable and growth < MAX_CONDITION):
@@ -109,13 +117,13 @@ def _bands(alphas: Doubles) -> list[Indices]:
     return [np.flatnonzero(bands == band) for band in set(bands.tolist())]
 
 
-class _Whitened(NamedTuple):
+class _Factored(NamedTuple):
     """The penalised system at one alpha, in units."""
 
-    whitening: Doubles  # W, which makes the system's matrix the identity
-    penalty: Doubles  # W times the root of the penalty
-    slopes: Doubles  # the solution, with a column for each target
-    gradient: Doubles  # W times the penalty's gradient there
+    lower: Doubles  # the root of its matrix, in scaled columns
+    scale: Doubles
+    damping: Doubles  # the root of its penalty, in those
+    targets: Doubles  # the right-hand sides, once `lower` is divided out
 
 
 def _decompose(table: Table, moments: Moments, intercept: bool, alphas: Doubles) -> Decomposition:
@@ -125,12 +133,21 @@ def _decompose(table: Table, moments: Moments, intercept: bool, alphas: Doubles)
     """
     n, k, threads = table.n_features, table.n_targets, table.threads
     middle = float(np.sqrt(alphas.min()) * np.sqrt(alphas.max()))
+    nearest = float(alphas[abs(np.log(alphas) - math.log(middle)).argmin()])
+    if 1 / NEARBY < nearest / middle < NEARBY:
+        middle = nearest  # which then needs no correction
     form = StandardForm(moments, n, intercept, middle)
-    whiten = _whiten_root if moments.rooted else _whiten_covariance
-    system = whiten(moments.matrix, form, threads)
-    shares, rotation = eigh(product(system.penalty, system.penalty.T, threads), threads)
-    basis = np.vstack([system.slopes.T, product(rotation.T, system.whitening, threads)])
-    gradient = product(system.gradient.T, rotation, threads)
+    factorise = _factorise_root if moments.rooted else _factorise_covariance
+    lower, scale, penalty, targets = factorise(moments.matrix, form, threads)
+    substitute(lower, penalty, threads)
+    square = np.zeros((n, n))
+    add_product(penalty, penalty.T, square, threads, lower=True)
+    shares, rotation = eigh(square, threads)
+    # In the whitened and rotated features, the penalty is diagonal.
+    gradient = product(targets.T, rotation, threads) * shares
+    columns = np.hstack([targets, rotation])
+    substitute(lower, columns, threads, transposed=True)
+    basis = np.multiply(columns.T, scale, order="C")
     with blas_call():
         shift = basis @ form.mean[:n] * intercept
     shift[:k] -= form.mean[n:] * intercept
@@ -141,26 +158,31 @@ def _decompose(table: Table, moments: Moments, intercept: bool, alphas: Doubles)
     basis /= form.unit[:n]
     centre = form.centre * form.unit
     unit = form.unit[n:].copy()
-    return Decomposition(centre, basis, shift, corrections, inverses, unit, form.weight, intercept)
+    place = [*alphas.tolist(), middle].index(middle)
+    return Decomposition(
+        centre, basis, shift, corrections, inverses, unit, form.weight, intercept, place
+    )
 
 
-def _whiten_covariance(covariance: Doubles, form: StandardForm, threads: int) -> _Whitened:
+def _factorise_covariance(covariance: Doubles, form: StandardForm, threads: int) -> _Factored:
     n, scale = form.n, form.scale(damped=True)
     products = covariance[:n]
     if not form.intercept:
         products = products + np.outer(form.mean[:n], form.mean)
     lower = products[:, :n] * scale * scale[:, None]
     np.fill_diagonal(lower, 1)
-    solution = Cholesky(lower, np.zeros(n), threads).solve(products[:, n:] * scale[:, None])
-    return _whitened(lower, np.diag(form.damping * scale), solution, scale, threads)
+    Cholesky(lower, np.zeros(n), threads)
+    targets = products[:, n:] * scale[:, None]
+    substitute(lower, targets, threads)
+    return _Factored(lower, scale, np.diag(form.damping * scale), targets)
 
 
-def _whiten_root(root: Doubles, form: StandardForm, threads: int) -> _Whitened:
+def _factorise_root(root: Doubles, form: StandardForm, threads: int) -> _Factored:
     """Leave out the columns that depend on others, or their rounding would be fitted as a feature.
 
     They still take their share of each coefficient, which lightens the penalty on the others.
     """
-    n, width = form.n, root.shape[1]
+    n, k = form.n, root.shape[1] - form.n
     root = root if form.intercept else np.vstack([root, form.mean])
     independent, null = _dependence(root[:, :n], form, threads)
     scale = form.scale(damped=True) * independent
@@ -169,22 +191,9 @@ def _whiten_root(root: Doubles, form: StandardForm, threads: int) -> _Whitened:
     free = PivotedQR((null / abs(null).max(axis=1, keepdims=True)).T, 0.0, threads)
     damping = np.diag(form.damping * scale)
     damping -= free.combine(free.coordinates(damping))
-    penalties = np.pad(np.vstack([damping.T, np.eye(n)[~independent]]), [(0, 0), (0, width - n)])
-    factor = triangular_root([np.hstack([root[:, :n] * scale, root[:, n:]]), penalties], width)
-    lower, solution = factor[:n, :n].T, factor[:n, n:]
-    substitute(lower, solution, threads, transposed=True)
-    return _whitened(lower, damping, solution, scale, threads)
-
-
-def _whitened(
-    lower: Doubles, damping: Doubles, solution: Doubles, scale: Doubles, threads: int
-) -> _Whitened:
-    """Take the roots of the system and of its penalty, and its solution, in scaled columns."""
-    whitening, penalty = np.diag(scale), damping.copy()
-    substitute(lower, whitening, threads)
-    substitute(lower, penalty, threads)
-    gradient = product(penalty, product(damping.T, solution, threads), threads)
-    return _Whitened(whitening, penalty, solution * scale[:, None], gradient)
+    penalties = np.pad(np.vstack([damping.T, np.eye(n)[~independent]]), [(0, 0), (0, k)])
+    factor = triangular_root([np.hstack([root[:, :n] * scale, root[:, n:]]), penalties], n, k)
+    return _Factored(factor[:n, :n].T, scale, damping, factor[:n, n:])
 
 
 def _dependence(root: Doubles, form: StandardForm, threads: int) -> tuple[Any, Doubles]:

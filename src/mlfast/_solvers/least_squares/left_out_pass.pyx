@@ -36,7 +36,7 @@ cdef class LeftOutPass(Pass):
     cdef const Py_ssize_t[::1] band
     cdef double[:, :, ::1] kept
     cdef unsigned char[:, ::1] doubtful
-    cdef Py_ssize_t n, k, alphas
+    cdef Py_ssize_t n, k, alphas, middle
     cdef double[:, ::1] sums, slots  # a part's last sum counts its doubtful errors
 
     def __cinit__(self, Table table not None, system, const Py_ssize_t[::1] band not None,
@@ -50,6 +50,7 @@ cdef class LeftOutPass(Pass):
         self.unit = system.unit
         self.total_weight = system.weight
         self.intercept = system.intercept
+        self.middle = max(system.middle, 0)
         self.band = band
         self.least_rest = least_rest
         self.doubtful = doubtful
@@ -85,6 +86,8 @@ cdef class LeftOutPass(Pass):
         cdef View features = submatrix(projected, k, 0, n, count)
         cdef double* workspace = entry(rest, self.alphas, 0)
         cdef double* values
+        cdef Py_ssize_t before = min(self.middle * k, errors.rows)
+        cdef Py_ssize_t after = min(before + k, errors.rows)
         cdef double centre, over_total = 1 / self.total_weight
         self.table.copy_rows(first, count, 0, n + k, columns.values, 1, stride)
         for i in range(count):
@@ -105,7 +108,11 @@ cdef class LeftOutPass(Pass):
                 values[i] = entry(columns, n + j, 0)[i] / self.unit[j] - entry(projected, j, 0)[i]
             for a in range(1, self.alphas):
                 memcpy(entry(errors, a * k + j, 0), values, count * sizeof(double))
-        add_product(view_of(self.corrections), features, errors, 1, NULL, count, workspace)
+        add_product(submatrix(view_of(self.corrections), 0, 0, before, n), features,
+                    submatrix(errors, 0, 0, before, count), 1, NULL, count, workspace)
+        add_product(submatrix(view_of(self.corrections), after, 0, errors.rows - after, n), features,
+                    submatrix(errors, after, 0, errors.rows - after, count), 1, NULL, count,
+                    workspace)
 
         # `rest` is 1 − leverage.
         for j in range(n):

@@ -53,7 +53,11 @@ def _descend(table: Table, intercept: bool, alpha: float) -> LinearSolution:
         spread, penalty = form.spread[n + target], np.square(form.damping * scale)
         centre = np.append(form.centre[:n], form.centre[n + target])
         cost = RowCost(
-            table.with_target(int(target)), centre, np.append(scale, 1 / spread), penalty, intercept
+            table.with_targets(int(target)),
+            centre,
+            np.append(scale, 1 / spread),
+            penalty,
+            intercept,
         )
         theta: Doubles = minimize(
             cost.at,

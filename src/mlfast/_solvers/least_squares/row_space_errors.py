@@ -17,6 +17,7 @@ from mlfast._linalg.cholesky import Cholesky
 from mlfast._linalg.dense import add_product, product, substitute
 from mlfast._linalg.eigen import eigh
 from mlfast._linalg.elimination import eliminate
+from mlfast._linalg.multiply import row_products
 
 # Up to this condition number, the eigendecomposition leaves eight digits of each error.
 MAX_CONDITION = 1e8
@@ -30,8 +31,6 @@ ELIMINATED_VALUES = 1 << 20
 OUTLIER_RATIO = 100
 # After elimination, a pivot below this would leave fewer than four digits.
 SMALLEST_PIVOT = 1e-12
-# Ctrl-C waits for one of SciPy's sparse products, so each has about this many terms: 30 ms.
-SPARSE_TERMS = 1e7
 
 
 def row_space_errors(
@@ -55,7 +54,9 @@ def _by_eigenvalues(
     """Return the errors, and whether each alpha's are accurate."""
     roots = np.sqrt(weights[:, None])
     with np.errstate(over="ignore", invalid="ignore"):
-        gram = (_sparse_gram(X) if is_sparse(X) else product(X, X.T, threads)) * roots * roots.T
+        gram = row_products(X, threads)
+        gram += np.tril(gram, -1).T
+        gram *= roots * roots.T
         norm = abs(gram).sum(axis=1).max() + alphas.min()  # above every eigenvalue
     if not norm < 1e300 or weights.max() / MAX_WEIGHT_RATIO > weights.min():
         return np.empty((len(alphas), *y.T.shape)), np.zeros(len(alphas), bool)
@@ -72,16 +73,6 @@ def _by_eigenvalues(
         solved = product(shrunk.reshape(-1, len(y)), vectors.T, threads).reshape(shrunk.shape)
         diagonals = product(inverses, np.square(vectors).T, threads)
         return solved / diagonals[:, None] / roots.T, norm / MAX_CONDITION < damped[:, 0]
-
-
-def _sparse_gram(X: Any) -> Doubles:
-    rows, columns = X.tocsr(), X.T.tocsr()
-    m, terms = X.shape[0], np.square(np.diff(columns.indptr), dtype=FLOAT64).sum()
-    step = 1 + int(m * SPARSE_TERMS / (terms + m * m))
-    gram = np.empty((m, m))
-    for start in range(0, m, step):
-        (rows[start : start + step] @ columns).toarray(out=gram[start : start + step])
-    return gram
 
 
 def errors_by_elimination(

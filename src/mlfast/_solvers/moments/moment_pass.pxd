@@ -11,7 +11,7 @@ cdef struct MomentFields:
 
 cdef class MomentPass(Pass):
     cdef bint rooted, has_run
-    cdef Py_ssize_t width, stride, part_rows, slot_rows
+    cdef Py_ssize_t n, width, first_column, stride, part_rows, slot_rows
     cdef double[:, ::1] sums, slots
     cdef MomentFields result
 
@@ -22,6 +22,7 @@ cdef class MomentPass(Pass):
     cdef void write_matrix(self, Py_ssize_t left, Py_ssize_t right) noexcept nogil
     cdef void resume(self, const MomentFields* earlier) noexcept nogil
     cdef Py_ssize_t edge(self, Py_ssize_t band) noexcept nogil
+    cdef Py_ssize_t squares(self, Py_ssize_t part) noexcept nogil
     cdef Py_ssize_t state(self, Py_ssize_t part, Py_ssize_t band) noexcept nogil
     cdef void absorb(self, RowTile* tile, Py_ssize_t part, Py_ssize_t left) noexcept nogil
     cdef void join(

@@ -9,9 +9,7 @@ import numpy as np
 from libc.math cimport isfinite, sqrt
 from libc.string cimport memset
 
-from mlfast._data.table cimport (
-    SHARED_SIZE, VALUE_WORK, Pass, Table, row_start, row_stride, row_weight, safe_unit,
-    stored_column, stored_value)
+from mlfast._data.table cimport SHARED_SIZE, VALUE_WORK, Pass, Table, padded, row_stride, safe_unit
 from mlfast._runtime.memory cimport spaced, zeros
 from mlfast._runtime.pool cimport BRIEF_WORK, parallel_for
 from mlfast._runtime.simd.micro_linear cimport PADDING, RowTile
@@ -35,34 +33,55 @@ cdef enum:  # the rows of `slots`, before the threads' own
 
 
 cdef class MomentPass(Pass):
-    """A band sums some columns of the upper triangle, for which it loads those before them too."""
+    """A part has the features' rows of the upper triangle, and then the targets' sums of squares.
 
-    def __cinit__(self, Table table not None, bint rooted):
-        cdef Py_ssize_t p = table.n_features + table.n_targets
-        self.rooted, self.width, self.stride = rooted, p, row_stride(p)
+    A band sums some columns of those, for which it loads the columns before them too. With
+    `only_targets`, the features' columns of the result are undefined.
+    """
+
+    def __cinit__(self, Table table not None, bint rooted, bint only_targets=False):
+        cdef Py_ssize_t n = table.n_features, p = n + table.n_targets
+        self.rooted = rooted
+        self.n = n
+        self.width = p
+        self.stride = row_stride(p)
+        self.first_column = n // PADDING * PADDING if only_targets and not rooted else 0
+        cdef double products = n * (p - n / 2.0) - 0.5 * self.first_column * self.first_column
         # These sums count double, because their memory is new to the process.
-        self.plan(table, TILE_ROWS, p * (p / 2.0 + VALUE_WORK), 2 * self.stride * self.stride,
-                  ROOT_PARTS if rooted else 1, 1 if rooted else p // BAND_COLUMNS)
-        self.part_rows = self.stride + BAND_ROWS * self.bands
+        self.plan(table, TILE_ROWS, products + p * VALUE_WORK, 2 * padded(n + 1) * self.stride,
+                  ROOT_PARTS if rooted else 1, 1 if rooted else n // BAND_COLUMNS)
+        self.part_rows = padded(n) + 1 + BAND_ROWS * self.bands
         self.slot_rows = spaced(self.tile_rows + 2, self.stride * sizeof(double), self.threads)
         self.slots = zeros(SHARED_ROWS + self.threads * self.slot_rows, self.stride)
         self.sums = zeros(self.parts * self.part_rows, self.stride)
 
     cdef Py_ssize_t edge(self, Py_ssize_t band) noexcept nogil:
-        """Return a band's first column. The bands have equal shares of the triangle."""
+        """Return a band's first column. The bands have equal shares of the products."""
+        if band == 0:
+            return self.first_column
         if band == self.bands:
             return self.width
-        return <Py_ssize_t>(self.width * sqrt(band / <double>self.bands)) // PADDING * PADDING
+        cdef double n = self.n, share = band / <double>self.bands
+        cdef double twice = (share * n * (2 * self.width - n)
+                             + (1 - share) * self.first_column * self.first_column)
+        cdef double column = sqrt(twice) if twice < n * n else (twice / n + n) / 2
+        return <Py_ssize_t>column // PADDING * PADDING
+
+    cdef Py_ssize_t squares(self, Py_ssize_t part) noexcept nogil:
+        return part * self.part_rows + padded(self.n)
 
     cdef Py_ssize_t state(self, Py_ssize_t part, Py_ssize_t band) noexcept nogil:
-        return part * self.part_rows + self.stride + band * BAND_ROWS
+        return self.squares(part) + 1 + band * BAND_ROWS
 
     cdef void absorb(self, RowTile* tile, Py_ssize_t part, Py_ssize_t left) noexcept nogil:
         cdef double spare[TILE_ROWS + 1 + PADDING]
+        cdef double* matrix = &self.sums[part * self.part_rows, 0]
         if self.rooted:
-            self.table.kernels.add_root(tile, &self.sums[part * self.part_rows, 0], spare)
+            self.table.kernels.add_root(tile, self.n, matrix, spare)
         else:
-            self.table.kernels.add_scatter(tile, left, &self.sums[part * self.part_rows, 0])
+            self.table.kernels.add_scatter(tile, self.n, left, matrix)
+        self.table.kernels.add_squares(
+            tile, max(left, self.n // PADDING * PADDING), &self.sums[self.squares(part), 0])
 
     cdef void join(
         self, Py_ssize_t state, double weight, const double* mean, RowTile* tile
@@ -110,14 +129,16 @@ cdef class MomentPass(Pass):
         for j in range(self.width):
             self.sums[ours + PEAK, j] = max(self.sums[ours + PEAK, j], self.sums[theirs + PEAK, j])
         self.join(ours, self.sums[theirs + WEIGHT, 0], &self.sums[theirs + MEAN, 0], &tile)
-        self.absorb(&tile, part, 0)
-        for i in range(self.width):
+        self.absorb(&tile, part, self.first_column)
+        for j in range(self.n, self.width):
+            self.sums[self.squares(part), j] += self.sums[self.squares(other), j]
+        for i in range(self.n):
             if not self.rooted:
-                for j in range(i, self.width):
+                for j in range(max(i, self.first_column), self.width):
                     self.sums[top + i, j] += self.sums[other * self.part_rows + i, j]
             elif i % TILE_ROWS == 0:
                 tile.values = &self.sums[other * self.part_rows + i, 0]
-                tile.count = min(TILE_ROWS, self.width - i)
+                tile.count = min(TILE_ROWS, self.n - i)
                 self.absorb(&tile, part, 0)
 
     cdef int sum_in(self, const double* unit, const MomentFields* earlier) except -1 nogil:
@@ -144,8 +165,11 @@ cdef class MomentPass(Pass):
         for i in range(self.width):
             self.slots[ORIGIN, i] = earlier.origin[i]
             self.sums[state + MEAN, i] = earlier.offset[i]
+        for i in range(self.n):
             for j in range(i, self.width):
                 self.sums[i, j] = sqrt(weight) * earlier.matrix[i * self.width + j]
+        for j in range(self.n, self.width):
+            self.sums[self.squares(0), j] = weight * earlier.matrix[self.n * self.width + j] ** 2
 
     cdef bint sum_ordinary(self, const double* ones, const MomentFields* earlier) except -1 nogil:
         """Write the result in the table's own units. Return whether its magnitudes allow that."""
@@ -176,40 +200,24 @@ cdef class MomentPass(Pass):
 
     cdef void write_matrix(self, Py_ssize_t left, Py_ssize_t right) noexcept nogil:
         """Write some columns of the result's upper triangle, and the rows that mirror them."""
-        cdef Py_ssize_t p = self.width, i, j
+        cdef Py_ssize_t n = self.n, p = self.width, i, j
         cdef double weight = self.sums[self.state(0, self.bands - 1) + WEIGHT, 0]
         cdef double divisor = sqrt(weight) if self.rooted else weight, value
-        for i in range(right):
+        cdef double* matrix = self.result.matrix
+        left = max(left, self.first_column)
+        for i in range(min(right, n)):
             for j in range(max(left, i), right):
-                value = self.sums[i, j] / divisor
-                self.result.matrix[j * p + i] = 0 if self.rooted else value
-                self.result.matrix[i * p + j] = value
+                matrix[i * p + j] = self.sums[i, j] / divisor
+            for j in range(max(left, i + 1), min(right, n)):
+                matrix[j * p + i] = 0 if self.rooted else matrix[i * p + j]
+        for j in range(left, right):
+            value = self.sums[self.squares(0), j] / weight if j >= n else 0
+            matrix[n * p + j] = sqrt(value) if self.rooted else value
 
 
 cdef void write_columns(void* work, Py_ssize_t task, int slot) noexcept nogil:
     (<MomentPass>work).write_matrix(
         task * BAND_COLUMNS, min((task + 1) * BAND_COLUMNS, (<MomentPass>work).width))
-
-
-def sum_sparse_products(Table table not None):
-    """Return Σ w x and the upper triangle of Σ w xxᵀ for a canonical CSR table, over Σ w."""
-    cdef Py_ssize_t n = table.n_features, i, j, k, other
-    cdef double[:, ::1] products = np.zeros((n, n))
-    cdef double[::1] sums = np.zeros(n)
-    cdef double weighted, total = 0
-    if not table.sparse:
-        raise ValueError("The table must be sparse.")
-    with nogil:
-        for i in range(table.n_rows):
-            total += row_weight(table, i)
-            for k in range(row_start(table, i), row_start(table, i + 1)):
-                j = stored_column(table, k)
-                weighted = row_weight(table, i) * stored_value(table, k)
-                sums[j] += weighted
-                for other in range(k, row_start(table, i + 1)):
-                    products[j, stored_column(table, other)] += (
-                        weighted * stored_value(table, other))
-    return np.divide(sums, total), np.divide(products, total)
 
 
 cdef int sum_in_safe_units(MomentPass work, double* unit) except -1 nogil:
@@ -225,14 +233,14 @@ cdef int sum_in_safe_units(MomentPass work, double* unit) except -1 nogil:
     if extreme:
         work.sum_in(unit, NULL)
     return parallel_for(write_columns, <void*>work, (p - 1) // BAND_COLUMNS + 1,
-                        work.table.threads if p * p > SHARED_SIZE else 1)
+                        work.table.threads if work.n * p > SHARED_SIZE else 1)
 
 
-def sum_moments(Table table not None, bint rooted):
+def sum_moments(Table table not None, bint rooted, bint only_targets=False):
     """Return the fields of `Moments`, or None if the table holds NaN or inf."""
-    cdef MomentPass work = MomentPass(table, rooted)
-    cdef Py_ssize_t p = work.width
-    fields = np.empty((p + 3, p))  # the matrix, and then the unit, the origin and the offset
+    cdef MomentPass work = MomentPass(table, rooted, only_targets)
+    cdef Py_ssize_t p = work.n + 1
+    fields = np.empty((p + 3, work.width))  # the matrix, and then the unit, the origin and the offset
     cdef double[:, ::1] out = fields
     cdef double weight
     work.result = MomentFields(&weight, &out[p + 1, 0], &out[p + 2, 0], &out[0, 0])

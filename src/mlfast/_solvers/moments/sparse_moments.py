@@ -13,34 +13,54 @@ from scipy import sparse
 from mlfast._data.centring import about, central_row
 from mlfast._data.table import Table
 from mlfast._data.types import FLOAT64, Doubles, Floats
-from mlfast._solvers.moments.covariance import Moments, merge, rebased
-from mlfast._solvers.moments.moment_pass import sum_sparse_products
+from mlfast._linalg.dense import add_product
+from mlfast._runtime import costs
+from mlfast._solvers.moments.covariance import (
+    Moments,
+    measure,
+    merge,
+    rebased,
+    require_finite_table,
+)
+from mlfast._solvers.moments.sparse_products import mean_products
 
 # A block's few copies take about 100 MB.
 BLOCK_VALUES = 1 << 21
 
 
-def measure_sparse(table: Table) -> Moments:
+def measure_covariance(table: Table) -> Moments:
+    """Do as `measure` for unrooted moments, from the stored values if that is cheaper."""
+    m, n, k = table.n_rows, table.n_features, table.n_targets
+    if table.sparse and costs.sparse_gram(table.X, k) < costs.gram(m, n, k):
+        require_finite_table(table)
+        return _measure_sparse(table)
+    return measure(table, rooted=False)
+
+
+def _measure_sparse(table: Table) -> Moments:
     """Return the unrooted moments of a finite sparse table, from its stored values alone."""
     weights = np.ones(table.n_rows) if table.weights is None else table.weights
     used, y = np.flatnonzero(weights), table.y.reshape(table.n_rows, -1)
-    blocks = np.array_split(used, min(1 + table.X.size // BLOCK_VALUES, len(used)))
+    blocks = np.array_split(used, min(1 + (table.X.size + y.size) // BLOCK_VALUES, len(used)))
     parts = (_measure_block(table.X[rows], y[rows], weights[rows]) for rows in blocks)
     return reduce(lambda total, part: merge([total, part], table.threads), parts)
 
 
 def _measure_block(X: Any, y: Floats, weights: Doubles) -> Moments:
-    columns: Any = sparse.hstack([sparse.csr_array(X), sparse.csr_array(y)], "csr", FLOAT64)
-    peaks = np.zeros(columns.shape[1])
-    np.maximum.at(peaks, columns.indices, abs(columns.data))
+    n, total = X.shape[1], float(weights.sum())
+    features: Any = sparse.csr_array(X, dtype=FLOAT64, copy=True)
+    peaks = np.append(np.zeros(n), abs(y).max(axis=0))
+    np.maximum.at(peaks[:n], features.indices, abs(features.data))
     unit = np.ldexp(0.5, np.frexp(peaks)[1])
-    columns.data /= unit[columns.indices]
-    origin = central_row(columns)
-    if origin.any():
-        columns = about(columns, origin)
-    columns.sort_indices()
-    offset, upper = sum_sparse_products(Table(columns, None, weights, 1))
-    matrix = upper + np.triu(upper, 1).T - np.outer(offset, offset)
+    features.data /= unit[features.indices]
+    targets = y / unit[n:]
+    origin = np.append(central_row(features), central_row(targets))
+    if origin[:n].any():
+        features = about(features, origin[:n])
+    features.sort_indices()
+    targets -= origin[n:]
+    offset, matrix = mean_products(Table(features, targets, weights, 1))
+    add_product(offset[:n, None], offset[None], matrix[:n], 1, scale=-1)
     np.fill_diagonal(matrix, matrix.diagonal().clip(0))
-    total = float(weights.sum())
+    matrix[n, n:] = (matrix[n, n:] - np.square(offset[n:])).clip(0)
     return Moments(total, unit, *rebased(origin, offset), matrix, False, float(len(weights)))

@@ -101,7 +101,9 @@ class StandardForm:
     ) -> LinearSolution:
         exponent, n = np.frexp(self.unit)[1], self.n
         with np.errstate(over="ignore"):
-            coef = np.ldexp(slopes, exponent[n:, None] - exponent[:n])
+            coef = np.ascontiguousarray(slopes)
+            if (self.unit != 1).any():
+                coef = np.ldexp(coef, exponent[n:, None] - exponent[:n])
             intercept = intercept * self.unit[n:]
         if not (np.isfinite(coef).all() and np.isfinite(intercept).all()):
             raise ValueError("The coefficients are too large for float64: rescale X or y.")

@@ -47,7 +47,7 @@ cdef class SmallDescent(SmallFit):
     cdef int prepare(self) except -1:
         cdef Py_ssize_t width = self.n + self.targets
         self.width = width
-        self.centre = self.doubles(width * (5 + width))
+        self.centre = self.doubles(width * (6 + self.n))
         self.scale = self.centre + width
         self.mean = self.scale + width
         self.sums = MomentPass(self.table, False)
@@ -69,7 +69,7 @@ cdef class SmallDescent(SmallFit):
     cdef void standardise(self, Py_ssize_t j) noexcept nogil:
         cdef MomentFields moments = self.sums.result
         cdef double mean = moments.origin[j] + moments.offset[j]
-        cdef double std = sqrt(max(moments.matrix[j * self.width + j], 0))
+        cdef double std = sqrt(max(moments.matrix[min(j, self.n) * self.width + j], 0))
         cdef double spread = std if self.fit_intercept else hypot(mean, std)
         self.centre[j] = mean if self.fit_intercept else 0
         if j >= self.n:
@@ -102,11 +102,11 @@ cdef class SmallDescent(SmallFit):
             out[3, i] = min((self.damping * self.scale[row]) ** 2, 1e300)
             for j in range(n + 1):
                 column = j + target * (j == n)
-                out[4 + i, j] = (self.sums.result.matrix[row * self.width + column]
+                out[4 + i, j] = (self.sums.result.matrix[min(i, j) * self.width + max(row, column)]
                                  * self.scale[column] * self.scale[row])
         penalty = block[3, :n]
         rows = quadratic.RowCost(
-            self.table.with_target(target), block[0], block[1], penalty, self.fit_intercept)
+            self.table.with_targets(target), block[0], block[1], penalty, self.fit_intercept)
         return quadratic.MomentCost(
             block[4:], block[2], penalty, self.fit_intercept, rows, self.table.threads)
 

@@ -8,18 +8,19 @@ lost digits is refined on the exact gradient, as in tall.py.
 
 cimport cython
 from libc.float cimport DBL_EPSILON
-from libc.math cimport INFINITY, M_E, fabs, fma, isfinite, sqrt
+from libc.math cimport INFINITY, M_E, fabs, isfinite, sqrt
 from libc.string cimport memcpy, memset
 
 from mlfast._linalg.pseudoinverse import rounding_floor
 from mlfast._solvers.least_squares import summary
+from mlfast._solvers.moments import normal_equations
 
 from mlfast._data.table cimport VALUE_WORK, dot, row_weight
 from mlfast._linalg.serial.qr cimport QR, pivoted_qr
 from mlfast._linalg.serial.triangular cimport (
     cholesky, inverse_norm, substitute_vector, triangular_workspace)
 from mlfast._linalg.view cimport View, entry, submatrix, transpose
-from mlfast._solvers.least_squares.exact_gradient cimport ExactGradientPass
+from mlfast._solvers.least_squares.exact_gradient cimport ExactGradientPass, exact_intercept
 from mlfast._solvers.moments.moment_pass cimport MomentFields, MomentPass
 from mlfast._solvers.small.fit cimport SmallFit, is_ordinary
 
@@ -35,8 +36,7 @@ cdef double MAX_CONDITION = 1e7
 cdef double HARMLESS_CONDITION = 30
 # A column that varies by less than this share of its mean is mostly rounding.
 cdef double LEAST_VARIATION = 1e-9
-# The most by which rounding may be magnified in an answer that is not refined: 13 digits remain.
-cdef double MAX_GROWTH = 1e3
+cdef double MAX_GROWTH = normal_equations.MAX_GROWTH
 # A penalty of this share of the smallest pivot picks the answer of least norm, and moves no digit.
 cdef double VANISHING = 1e-9
 
@@ -63,13 +63,6 @@ cdef double factorise(QR* qr, double floor) noexcept nogil:
         qr.floors[j] = floor * floor
     pivoted_qr(qr)
     return fabs(entry(qr.matrix, qr.rank - 1, qr.rank - 1)[0]) if qr.rank else 1
-
-
-cdef inline void add_exactly(double* pair, double value) noexcept nogil:
-    """Add to a sum that is kept with what rounding has taken from it (Knuth's two-sum)."""
-    cdef double total = pair[0] + value, added = total - pair[0]
-    pair[1] += (pair[0] - (total - added)) + (value - added)
-    pair[0] = total
 
 
 @cython.final
@@ -115,7 +108,7 @@ cdef class SmallLeastSquares(SmallFit):
                              + 4.0 * self.width * self.n)
 
     cdef int prepare(self) except -1:
-        cdef Py_ssize_t width = self.n + self.targets, j
+        cdef Py_ssize_t width = self.n + self.targets, height = 2 * self.n + 2, j
         self.width = width
         self.sums = MomentPass(self.table, True)
         if self.groups:
@@ -125,8 +118,8 @@ cdef class SmallLeastSquares(SmallFit):
         self.all_intercepts = self.by_group("intercept", (self.targets,))
         self.all_moments = MomentFields(
             NULL, self.by_group("origin", (width,)), self.by_group("offset", (width,)),
-            self.by_group("root", (width, width)))
-        self.ones = self.doubles(width * (8 + 2 * width) + triangular_workspace(width))
+            self.by_group("root", (self.n + 1, width)))
+        self.ones = self.doubles(width * (8 + height) + triangular_workspace(self.n + 1))
         self.mean = self.ones + width
         self.scale = self.mean + width
         self.spare = self.scale + width
@@ -134,8 +127,8 @@ cdef class SmallLeastSquares(SmallFit):
         self.qr.squares = self.qr.floors + width
         self.qr.heads = self.qr.squares + width
         self.qr.order = <Py_ssize_t*>(self.qr.heads + width)
-        self.qr.matrix = View(self.qr.heads + 2 * width, 0, 0, 1, 2 * width)
-        self.workspace = self.qr.matrix.values + 2 * width * width
+        self.qr.matrix = View(self.qr.heads + 2 * width, 0, 0, 1, height)
+        self.workspace = self.qr.matrix.values + height * width
         for j in range(width):
             self.ones[j] = 1
         return 0
@@ -152,7 +145,7 @@ cdef class SmallLeastSquares(SmallFit):
         self.sums.result = MomentFields(
             self.counts + <int>WEIGHT, self.all_moments.origin + self.group * width,
             self.all_moments.offset + self.group * width,
-            self.all_moments.matrix + self.group * width * width)
+            self.all_moments.matrix + self.group * (self.n + 1) * width)
         cdef bint is_first = not self.groups or self.counts[<int>ROWS] == 0
         if is_first:
             self.counts[<int>ROWS] = 0
@@ -160,7 +153,7 @@ cdef class SmallLeastSquares(SmallFit):
             return False
         self.counts[<int>ROWS] += self.table.n_weighted
         cdef double condition = INFINITY
-        if is_first and self.table.n_weighted > width + 1:
+        if is_first and self.table.n_weighted > self.n + 2:
             if not self.sum_moments(False, True):
                 return False
             condition = self.factorise_covariance()
@@ -172,7 +165,7 @@ cdef class SmallLeastSquares(SmallFit):
             self.counts[<int>WEIGHT] = 0
             memset(self.sums.result.origin, 0, width * sizeof(double))
             memset(self.sums.result.offset, 0, width * sizeof(double))
-            memset(self.sums.result.matrix, 0, width * width * sizeof(double))
+            memset(self.sums.result.matrix, 0, (self.n + 1) * width * sizeof(double))
         return True
 
     cdef bint sum_moments(self, bint rooted, bint is_first) except -1 nogil:
@@ -215,7 +208,7 @@ cdef class SmallLeastSquares(SmallFit):
         for target in range(self.targets):
             for k in range(qr.rank):
                 entry(qr.matrix, k, qr.rank + target)[0] = (
-                    self.moment(self.n + target, qr.order[k]) * self.scale[qr.order[k]])
+                    self.moment(qr.order[k], self.n + target) * self.scale[qr.order[k]])
             substitute_vector(self.lower_root(), entry(qr.matrix, 0, qr.rank + target), False)
         return self.condition() if self.take_root() else INFINITY
 
@@ -229,15 +222,27 @@ cdef class SmallLeastSquares(SmallFit):
 
     cdef bint take_root(self) noexcept nogil:
         """Replace the covariance by its root, unless some columns are nearly dependent."""
-        cdef Py_ssize_t width = self.width, i, j
-        cdef View matrix = View(self.sums.result.matrix, width, width, width, 1)
-        for i in range(width):
+        cdef Py_ssize_t n = self.n, i, j
+        cdef View matrix = View(self.sums.result.matrix, n, n, self.width, 1)
+        cdef double rest, variance
+        for i in range(n):
             self.spare[i] = SMALLEST_CORRELATION_PIVOT * entry(matrix, i, i)[0]
             if not self.spare[i]:  # a constant column, which the factor then passes over
                 entry(matrix, i, i)[0] = INFINITY
-        if cholesky(matrix, self.spare, self.workspace) < width:
+        if cholesky(matrix, self.spare, self.workspace) < n:
             return False
-        for i in range(width):
+        for j in range(n, self.width):
+            for i in range(n):
+                self.workspace[i] = entry(matrix, i, j)[0]
+            substitute_vector(matrix, self.workspace, False)
+            for i in range(n):
+                entry(matrix, i, j)[0] = self.workspace[i]
+            variance = entry(matrix, n, j)[0]
+            rest = variance - dot(self.workspace, self.workspace, n)
+            if not rest >= SMALLEST_CORRELATION_PIVOT * variance:
+                return False
+            entry(matrix, n, j)[0] = sqrt(rest)
+        for i in range(n):
             for j in range(i):
                 entry(matrix, j, i)[0] = entry(matrix, i, j)[0]
                 entry(matrix, i, j)[0] = 0
@@ -302,23 +307,23 @@ cdef class SmallLeastSquares(SmallFit):
         Return the largest share of a feature that may be the rounding of its values.
         """
         cdef QR* qr = &self.qr
-        cdef Py_ssize_t width = self.width, i, j
+        cdef Py_ssize_t width = self.width, height = self.n + 1, i, j
         cdef double* column
         cdef double spread, noise = 0
-        qr.matrix.rows = width + 1
+        qr.matrix.rows = height + 1
         qr.matrix.columns = qr.candidates = 0
         for j in range(width):
             column = entry(qr.matrix, 0, qr.matrix.columns)
-            for i in range(width):
+            for i in range(height):
                 column[i] = self.sums.result.matrix[i * width + j]
-            column[width] = 0 if self.fit_intercept else self.mean[j]
-            spread = sqrt(dot(column, column, width + 1))
+            column[height] = 0 if self.fit_intercept else self.mean[j]
+            spread = sqrt(dot(column, column, height + 1))
             if j >= self.n:
                 qr.matrix.columns += 1
             elif spread > DBL_EPSILON * fabs(self.mean[j]):
                 self.scale[j] = 1 / spread
                 noise = max(noise, DBL_EPSILON * fabs(self.mean[j]) * self.scale[j])
-                for i in range(width + 1):
+                for i in range(height + 1):
                     column[i] *= self.scale[j]
                 qr.order[qr.candidates] = j
                 qr.candidates += 1
@@ -397,12 +402,12 @@ cdef class SmallLeastSquares(SmallFit):
 
     cdef void correct(self, Py_ssize_t target, const double* centre,
                       const double* offset) noexcept nogil:
-        """Step one target's θ. The intercept's terms can cancel, so none of them is rounded."""
+        """Step one target's θ."""
         cdef double* theta = &self.gradient.theta[target, 0]
         cdef double* x = self.workspace
-        cdef double weight = self.counts[<int>WEIGHT], change, product
+        cdef double* step = self.qr.squares  # which the finished factor does not need
+        cdef double weight = self.counts[<int>WEIGHT]
         cdef double at_centre = self.gradient.total(target, 0) / weight * self.fit_intercept
-        cdef double[2] intercept = [centre[self.n + target], 0]
         cdef Py_ssize_t j, k
         for k in range(self.qr.rank):
             j = self.qr.order[k]
@@ -410,15 +415,13 @@ cdef class SmallLeastSquares(SmallFit):
             x[k] = (x[k] - at_centre * offset[j]) * self.scale[j]
         substitute_vector(self.lower_root(), x, False)
         substitute_vector(self.lower_root(), x, True)
+        memset(step, 0, (self.n + 1) * sizeof(double))
         for k in range(self.qr.rank):
             j = self.qr.order[k]
-            change = x[k] * self.scale[j]
-            at_centre -= change * offset[j]
-            product = fma(theta[1 + j], centre[j], 0)
-            add_exactly(intercept, -product)
-            intercept[1] -= fma(theta[1 + j], centre[j], -product) + change * centre[j]
-            theta[1 + j] += change
-            self.coef[target * self.n + j] = theta[1 + j]
-        add_exactly(intercept, theta[0])
-        self.intercept[target] = intercept[0] + (intercept[1] + at_centre)
-        theta[0] += at_centre
+            step[1 + j] = x[k] * self.scale[j]
+        step[0] = at_centre - dot(step + 1, offset, self.n)
+        self.intercept[target] = exact_intercept(
+            theta, step, centre, centre[self.n + target], self.n)
+        for j in range(self.n + 1):
+            theta[j] += step[j]
+        memcpy(self.coef + target * self.n, theta + 1, self.n * sizeof(double))

@@ -8,6 +8,7 @@ from mlfast._data.types import Doubles
 from mlfast._solvers.descent.scaled_descent import DescentOutcome, DescentSettings
 from mlfast._solvers.glm.classifiers import Fitted
 from mlfast._solvers.least_squares.direct import LeastSquares
+from mlfast._solvers.least_squares.leave_one_out import LeftOut
 from mlfast._solvers.least_squares.summary import RowCount
 from mlfast._solvers.moments.covariance import Moments
 from mlfast._solvers.moments.standard_form import LinearSolution
@@ -52,7 +53,7 @@ def descend_small(table: Table, settings: DescentSettings) -> DescentOutcome | N
 
 def leave_one_out_small(
     table: Table, intercept: bool, alphas: Doubles, keep: bool
-) -> tuple[Doubles, Doubles, Doubles | None] | None:
+) -> LeftOut | None:
     """Do as `leave_one_out`."""
     if (found := SmallLeaveOneOut(intercept, alphas, keep).fit(table)) is None:
         return None
@@ -62,7 +63,7 @@ def leave_one_out_small(
         errors = np.zeros((len(alphas) * table.n_targets, table.n_rows))
         errors[:, weights > 0] = found["errors"].T / np.sqrt(weights[weights > 0])
         errors = errors.reshape(len(alphas), table.n_targets, -1)
-    return found["squares"], np.ones(table.n_targets), errors
+    return LeftOut(found["squares"], np.ones(table.n_targets), errors)
 
 
 def classify_small(table: Table, solver: SmallLinearClassifier) -> Fitted | None:
