@@ -11,12 +11,11 @@ import numpy as np
 
 from mlfast._data.table import Table
 from mlfast._data.types import Doubles
+from mlfast._runtime import costs
 from mlfast._runtime.blas import blas_call
 from mlfast._solvers.descent.descent_loop import DescentLoop, TextbookDescent
 from mlfast._solvers.descent.quadratic import Cost
 
-# As in the passes: reading a value from memory takes as long as this many multiply-adds.
-READ_WORK = 16
 # The covariance of this many columns takes 72 MB, and a pass holds several.
 MAX_MOMENT_COLUMNS = 3000
 # Values recorded by one call of a loop, so that a huge max_iter reserves no memory.
@@ -65,8 +64,8 @@ class Trace(NamedTuple):
 def moments_are_cheaper(table: Table, steps: int) -> bool:
     """Tell whether one pass for the moments beats a pass for each step."""
     m, n = table.n_rows, table.n_features
-    by_rows = (steps + 1) * READ_WORK * (table.n_values + m)
-    by_moments = m * n * (n / 2 + READ_WORK) + steps * n * n * READ_WORK / 2
+    by_rows = (steps + 1) * costs.one_pass(m, n, table.n_values)
+    by_moments = costs.gram(m, n) + steps * n * n * costs.DENSE_VALUE / 2
     return n <= MAX_MOMENT_COLUMNS and by_moments < by_rows
 
 
@@ -130,14 +129,14 @@ def _judge_rise(loop: TextbookDescent, values: list[Doubles], path: list[Doubles
     if loop.finite and loop.rate * curvature < 1.999:  # 2, less the estimate's error
         loop.excuse_rises()
         return
-    costs = np.concatenate(values)
+    history = np.concatenate(values)
     limit = 2 / curvature
     error = DivergenceError(
         f"Gradient descent diverges at learning_rate={loop.rate:g}: the cost rose at step "
-        f"{len(costs) - 1}. The largest stable rate for this data is {limit:.4g}. Use less than "
+        f"{len(history) - 1}. The largest stable rate for this data is {limit:.4g}. Use less than "
         "that; features of like scale allow the fastest descent."
     )
     error.stable_rate = limit
-    error.cost_history = costs
+    error.cost_history = history
     error.theta_path = None if path is None else np.concatenate(path)
     raise error

@@ -4,6 +4,7 @@ They minimise C Σ w loss + ½ ‖coef‖². A table's target holds the class co
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 from mlfast._data.finite import require_finite
@@ -12,16 +13,18 @@ from mlfast._data.table import Table
 from mlfast._data.types import Doubles
 from mlfast._loss.losses import Loss
 from mlfast._optim.control import Control
+from mlfast._runtime import costs
 from mlfast._solvers.glm.design import Passes, design_of
 from mlfast._solvers.glm.newton import estimate, minimise
 from mlfast._solvers.glm.objective import SmoothObjective
 from mlfast._solvers.glm.scaling import Scaling, Survey
 
-# Reading a value from memory takes as long as this many multiply-adds, and a sparse one this many.
-DENSE_WORK, SPARSE_WORK = 16, 60
 # A Hessian is worth this many passes, since raw columns can take conjugate gradients hundreds.
 # One that takes under 10 ms is always formed, and none of more than 72 MB.
 HESSIAN_PASSES, CHEAP_WORK, MAX_HESSIAN_SIZE = 60, 2e8, 3000
+# Conjugate gradients take about this many products for a step on an easy table. A Hessian that
+# costs less is formed for every step.
+FEWEST_PRODUCTS = 5
 # Once the methods without a Hessian have stalled, it is worth this many times as much.
 STALLED_FACTOR = 20
 # The pairs of classes sample at least this many rows for each coefficient.
@@ -78,23 +81,33 @@ def hessian_is_bearable(rows: int, n: int, values: int) -> bool:
 
 def _hessian_cost(rows: int, n: int, values: int, scores: int, joint: int) -> float:
     """Return its work, as a multiple of what it is usually worth."""
-    one_pass = values * ((SPARSE_WORK if values < rows * n else DENSE_WORK) + 4 * scores)
-    size = (n + 1) * joint
-    work = rows * (n * n / 2 + 10 * joint**2) + size**3 / 3
-    return (
-        work / max(HESSIAN_PASSES * one_pass, CHEAP_WORK) if size <= MAX_HESSIAN_SIZE else math.inf
-    )
+    if (n + 1) * joint > MAX_HESSIAN_SIZE:
+        return math.inf
+    worth = max(HESSIAN_PASSES * costs.one_pass(rows, n, values, scores), CHEAP_WORK)
+    return _hessian_work(rows, n, joint) / worth
+
+
+def _hessian_work(rows: int, n: int, joint: int) -> float:
+    return costs.gram(rows, n) + 10 * rows * joint**2 + costs.factor((n + 1) * joint)
 
 
 def plan_passes(rows: int, n: int, values: int, loss: Loss) -> tuple[Passes, int]:
     """Return what the passes sum, and how many rows the Hessian samples, or 0 for all."""
     scores = loss.scores
-    if not hessian_is_affordable(rows, n, values, scores, scores):
-        return Passes(loss, int(hessian_is_affordable(rows, n, values, scores)), True), 0
-    pairs, samples = max(math.comb(scores, 2), 1), 0
-    if pairs > 3 and rows * pairs * (n + 8) ** 2 > CHEAP_WORK / 10:
+    joint = scores if hessian_is_affordable(rows, n, values, scores, scores) else 1
+    if not hessian_is_affordable(rows, n, values, scores, joint):
+        return Passes(loss, 0, True), 0
+    blocks, samples = max(math.comb(joint, 2), 1), 0
+    if blocks > 3 and rows * blocks * (n + 8) ** 2 > CHEAP_WORK / 10:
         samples = max(rows, SAMPLES_PER_COEFFICIENT * (n + 1) * scores)
-    return Passes(loss, pairs, samples > 0), samples
+    # With a Hessian in store, a pass reads sparse rows as dense ones.
+    product = costs.one_pass(rows, n, rows * n, scores) + costs.PYTHON_STEP
+    patience = _hessian_work(rows, n, joint) / product
+    if loss.has_corner:  # its Hessian leaves out many rows, and can be updated
+        patience /= 2
+    if patience < FEWEST_PRODUCTS:
+        patience = 0.0
+    return Passes(loss, blocks, joint < scores or samples > 0 or patience > 0, patience), samples
 
 
 def finite_survey(table: Table | Block) -> Survey:
@@ -113,10 +126,11 @@ def fit_from(
     control: Control,
     samples: int = 0,
     unpenalised: bool = False,
+    restart: Callable[[], Doubles] | None = None,
 ) -> Fitted:
     """Minimise the passes' loss on rows that weigh `weight` in all."""
     objective = _objective_of(table, scaling, passes, weight, samples)
-    outcome = minimise(objective, theta, control, unpenalised)
+    outcome = minimise(objective, theta, control, unpenalised, restart)
     coef, intercept = scaling.to_model(outcome.theta)
     extreme_column = None if outcome.converged else scaling.extreme_column()
     return Fitted(coef, intercept, *outcome[1:], extreme_column)
@@ -138,6 +152,7 @@ def _objective_of(
         exact=not passes.remember,
         is_log_loss=passes.loss.is_log_loss,
         samples=samples,
+        patience=passes.patience,
     )
 
 

@@ -36,6 +36,7 @@ class Passes(NamedTuple):
     loss: Loss
     blocks: int
     remember: bool
+    patience: float = 0.0  # as in `SmoothObjective`
     omits_far_rows: bool = False
 
 
@@ -206,7 +207,13 @@ def design_of(table: Table | Rows, scaling: Scaling, passes: Passes) -> Design:
         return SparseDesign(table, scaling, passes)
     is_large = table.n_features >= UPDATED_FEATURES and table.n_values >= UPDATED_VALUES
     has_zeros = table.weights is not None and not table.weights.all()
-    if passes.loss.has_corner and is_large and not (passes.remember or has_zeros):
+    if (
+        passes.loss.has_corner
+        and is_large
+        and passes.blocks
+        and not has_zeros
+        and (passes.patience or not passes.remember)
+    ):
         return UpdatedHessian(table, scaling, passes)
     return _margin_pass(scaling, passes, table)
 

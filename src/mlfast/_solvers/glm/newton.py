@@ -36,6 +36,8 @@ HARMLESS_MOVE = 0.01
 HARMLESS_TERMS = 1e4
 # Ten steps are usual. After this many, the shortcuts are given up.
 QUICK_STEPS = 20
+# A solve whose decrement is still so large after this many steps has many more to go.
+FAR_DECREMENT, SLOW_STEPS = 0.1, 14
 # An exact step may fail the test this often, before that counts as trouble.
 EXACT_FAILURES = 2
 # A step is corrected if its residual is within this many times tol, and again while each
@@ -74,10 +76,17 @@ def estimate(objective: SmoothObjective, theta: Doubles, control: Control) -> Do
 
 
 def minimise(
-    objective: SmoothObjective, theta: Doubles, control: Control, unpenalised: bool = False
+    objective: SmoothObjective,
+    theta: Doubles,
+    control: Control,
+    unpenalised: bool = False,
+    restart: Callable[[], Doubles] | None = None,
 ) -> Outcome:
-    """Step until the duality gap is within a share tol² of the objective."""
-    newton = _TestedSteps(objective, theta, control, unpenalised)
+    """Step until the duality gap is within a share tol² of the objective.
+
+    `restart` may find a better θ, at the cost of twenty Hessians, if the steps prove slow.
+    """
+    newton = _TestedSteps(objective, theta, control, unpenalised, restart)
     ending = newton.run()
     if ending is Ending.SOLVED:
         return newton.best._replace(n_iter=newton.n_iter)
@@ -94,6 +103,7 @@ class _Steps(Newton[Point, Doubles]):
         self.objective = objective
         self.first_theta = theta
         self.last_step = Step(theta, 0.0, 1.0)
+        self._wants_hessian = objective.careful or not objective.patience
 
     def theta(self) -> Doubles:
         """Return the model, even of a solve that was stopped in its first pass."""
@@ -103,25 +113,35 @@ class _Steps(Newton[Point, Doubles]):
         """Return the point at the first θ, or at 0 if that θ is worse than any loss there."""
         objective, theta = self.objective, self.first_theta
         scores = theta.shape[1]
-        point = objective.evaluate(theta, True, 1 / scores)
+        point = objective.evaluate(theta, self._wants_hessian, 1 / scores)
         if point.objective <= max(1, math.log(scores)) or objective.floor:
             return point
-        return objective.evaluate(np.zeros_like(theta), True, 1 / scores)
+        return objective.evaluate(np.zeros_like(theta), self._wants_hessian, 1 / scores)
 
     def find_step(self) -> Step[Doubles]:
-        objective = self.objective
-        objective.precondition(self.point, self.control.threads)
-        step = self._step_along(objective.solve(-self.point.gradient))
-        if not objective.exact and step.decrement:
-            step = self._refine(step)
+        step = self._solve(self._wants_hessian)
+        if self.objective.is_overdue():
+            step = self._solve(True)
         self.last_step = step
         self.report(step.decrement)
         return step
 
+    def _solve(self, hessian: bool) -> Step[Doubles]:
+        objective, point = self.objective, self.point
+        if hessian and point.blocks is None and objective.has_hessian:
+            self.point = objective.evaluate(point.theta, True, point.curvature)
+        objective.precondition(self.point, self.control.threads)
+        step = self._step_along(objective.solve(-self.point.gradient))
+        return self._refine(step) if step.decrement and not objective.exact else step
+
     def attempt(self, step: Step[Doubles], length: float) -> Trial[Point]:
         objective, point = self.objective, self.point
-        keeps_factor = not (objective.exact or objective.careful or point.blocks is None)
-        hessian = not (self.must_stop or (keeps_factor and step.decrement < SETTLED))
+        is_settled = point.blocks is not None and step.decrement < SETTLED
+        keeps_factor = not (objective.exact or objective.careful) and (
+            is_settled or objective.patience > 0
+        )
+        self._wants_hessian = not (self.must_stop or keeps_factor)
+        hessian = self._wants_hessian and length == 1  # most other trials are thrown away
         moved = objective.evaluate(point.theta + length * step.direction, hessian, point.curvature)
         return Trial(length, moved.objective, inner(moved.gradient, step.direction), moved)
 
@@ -162,7 +182,7 @@ class _Steps(Newton[Point, Doubles]):
             taken, left, direction, rest, solved = state
             if left <= share and self._hides_nothing(direction, rest, magnitudes):
                 return True
-            if is_noise(rest, solved):
+            if is_noise(rest, solved) or self.objective.is_overdue():
                 return True
             is_due = taken % REPORTED_PRODUCTS == 0
             return is_due and self.control.report(self.n_iter, self.last_step.decrement)
@@ -188,9 +208,15 @@ class _TestedSteps(_Steps):
     """`best` is the step's end that has the least gap, or else one that shows a separation."""
 
     def __init__(
-        self, objective: SmoothObjective, theta: Doubles, control: Control, unpenalised: bool
+        self,
+        objective: SmoothObjective,
+        theta: Doubles,
+        control: Control,
+        unpenalised: bool,
+        restart: Callable[[], Doubles] | None,
     ) -> None:
         super().__init__(objective, theta, control)
+        self.restart = restart
         self.unpenalised = unpenalised
         self.tol = min(control.tol, SEPARATION_DECREMENT) if unpenalised else control.tol
         self.best = Outcome(theta, 0, math.inf, False)
@@ -213,6 +239,8 @@ class _TestedSteps(_Steps):
         return self.best.converged
 
     def review(self, last: Point, step: Step[Doubles]) -> Ending | None:
+        if self.n_iter >= SLOW_STEPS and step.decrement > FAR_DECREMENT and self._has_restarted():
+            return None
         seems_to_diverge = self._seems_to_diverge(step)
         self.previous_decrement = step.decrement
         # Steps that the jitter cuts short fall steadily too. But they keep as much of their slope
@@ -225,6 +253,15 @@ class _TestedSteps(_Steps):
         if is_straight or self.failed_tests > allowed or self.n_iter >= QUICK_STEPS:
             self.give_up_shortcuts()
         return None
+
+    def _has_restarted(self) -> bool:
+        restart, self.restart = self.restart, None
+        if restart is None:
+            return False
+        point = self.objective.evaluate(restart(), True, self.point.curvature)
+        if is_better := point.objective < self.point.objective:
+            self.point = point
+        return is_better
 
     def give_up_shortcuts(self) -> bool:
         if self.objective.careful:

@@ -22,6 +22,9 @@ from mlfast._solvers.glm.hessian import JITTER, Factor, divide_by, factorise
 from mlfast._solvers.glm.optimality import DualPoint
 from mlfast._solvers.glm.scaling import Scaling
 
+# A table that has needed one Hessian is likely to need the next, so each leaves this much patience.
+IMPATIENCE = 0.6
+
 
 class Point(NamedTuple):
     theta: Doubles
@@ -39,6 +42,9 @@ class SmoothObjective:
     `exact` means that the design's blocks are its Hessian. `samples` is about how many rows those
     of the pairs of classes may take together, or 0 for all. The objective's size, of which its gap
     is a share, is its magnitude plus `floor`.
+
+    With `patience`, a Hessian costs that many products. It is then formed only once conjugate
+    gradients have taken as many for one step, and serves for as long as they take fewer.
     """
 
     solve: Solver  # with the last Hessian, or with what stands for it
@@ -52,6 +58,7 @@ class SmoothObjective:
         exact: bool = False,
         is_log_loss: bool = False,
         samples: int = 0,
+        patience: float = 0.0,
         floor: float = 0.0,
     ) -> None:
         self.design, self.scaling, self.weight = design, scaling, weight
@@ -59,6 +66,10 @@ class SmoothObjective:
         self.penalty = scaling.penalty
         self.is_log_loss = is_log_loss
         self.careful = False
+        self.has_hessian = True  # until a pass gives none
+        self.patience = patience
+        self._products = 0  # in this step
+        self._is_fresh = False
         self._factor: Factor | None = None
         if scaling.has_outliers():
             self.turn_careful()
@@ -67,12 +78,17 @@ class SmoothObjective:
     def factor_is_complete(self) -> bool:
         return self._factor is not None and self._factor.is_complete
 
+    def is_overdue(self) -> bool:
+        """Tell whether conjugate gradients have spent what a new Hessian would cost."""
+        return 0 < self.patience <= self._products and not self._is_fresh
+
     def turn_careful(self) -> None:
         """Products with the rows see a curvature that the Hessian's own rounding hides."""
         self.design.keep_curvatures()
         self.careful = True
         self.exact = False
         self.samples = 0
+        self.patience = 0.0
 
     def evaluate(self, theta: Doubles, hessian: bool, curvature: float) -> Point:
         """`curvature` is that of a point nearby, by which the Hessian's rows are sampled."""
@@ -80,6 +96,8 @@ class SmoothObjective:
         loss, mistakes, curvature, gradient, blocks = self.design.evaluate(
             theta, hessian, threshold * self.weight
         )
+        if hessian:
+            self.has_hessian = blocks is not None
         penalty = self.penalty.gradient(theta)
         value = loss / self.weight + inner(penalty, theta) / 2
         gradient = self.combine(gradient, penalty)
@@ -111,7 +129,10 @@ class SmoothObjective:
 
     def precondition(self, point: Point, threads: int) -> None:
         """Set `solve` for a point. One that has no blocks keeps the last factor."""
+        self._is_fresh = point.blocks is not None
+        self._products = 0
         if point.blocks is not None:
+            self.patience *= IMPATIENCE
             point.blocks[:, -1, -1] += point.threshold / 2  # what a pair has saved up, on average
             self._factor = None  # to free its memory first
             self._factor = factorise(point.blocks, self.penalty, threads)
@@ -141,6 +162,7 @@ class SmoothObjective:
         """Solve H step = −gradient by `conjugate_gradients`, from `solve`'s direction."""
 
         def times(vector: Doubles) -> Doubles:
+            self._products += 1
             return self.combine(self.design.hessian_times(vector), self.penalty.gradient(vector))
 
         step, rest = conjugate_gradients(times, self.solve, -point.gradient, direction, is_enough)

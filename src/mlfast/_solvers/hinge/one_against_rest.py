@@ -26,6 +26,7 @@ from mlfast._solvers.glm.classifiers import (
     total_weight,
 )
 from mlfast._solvers.glm.drafts import fit_or_draft, sure_of_first_step
+from mlfast._solvers.hinge.interior_start import interior_start
 from mlfast._solvers.hinge.problem import HingeProblem
 from mlfast._solvers.hinge.support_vectors import LinearMachine
 
@@ -55,7 +56,12 @@ class OneAgainstRest:
             self.survey()
         else:  # coordinate descent needs none
             require_finite(table.X)
-        self.by_newton = squared and self.passes.blocks
+        is_wide = not self.passes.blocks or (
+            self.passes.patience > 0 and table.n_features > table.n_rows
+        )
+        self.by_newton = squared and not is_wide
+        if is_wide and isinstance(table.X, np.ndarray):  # coordinate descent reads whole rows
+            table = Table(np.ascontiguousarray(table.X), table.y, table.weights, table.threads)
         if not (self.by_newton or table.weights is None or table.weights.all()):
             used = np.flatnonzero(table.weights)
             table = Table(table.X[used], table.y[used], table.weights[used], table.threads)
@@ -106,8 +112,10 @@ class OneAgainstRest:
 
     def _by_newton(self, table: Table, positive: int, control: Control) -> Fitted:
         passes, weight = self.passes._replace(loss=SquaredHinge(positive)), total_weight(table)
-        if hessian_is_bearable(table.n_rows, table.n_features, table.n_values):
-            passes = passes._replace(blocks=1, remember=False)
+        is_bearable = hessian_is_bearable(table.n_rows, table.n_features, table.n_values)
+        if is_bearable and not self.by_newton:  # coordinate descent has stalled
+            passes = passes._replace(blocks=1, remember=False, patience=0.0)
         scaling = self.objective.scaling(self.survey(), weight, table.sparse and not passes.blocks)
         theta = coarse_start(table, scaling, passes, 0, scaling.zeros(), control)
-        return fit_from(theta, table, scaling, passes, weight, control)
+        restart = partial(interior_start, table, positive, scaling) if passes.blocks else None
+        return fit_from(theta, table, scaling, passes, weight, control, restart=restart)
