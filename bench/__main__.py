@@ -27,13 +27,13 @@ from bench import (
     linear,
     linear_classifiers,
     pipelines,
+    random_workloads,
     raw_tables,
     ridge,
     scaling,
     self_tuning,
     small_fits,
     svm,
-    sweep,
 )
 from bench.run import Run
 
@@ -51,8 +51,8 @@ SECTIONS = {
     "L": frames,
     "M": raw_tables,
     "N": large_tables,
+    "R": random_workloads,
     "scaling": scaling,
-    "sweep": sweep,
 }
 PEERS = ("numpy", "scipy", "scikit-learn", "scikit-learn-intelex", "catboost", "lightgbm")
 
@@ -82,6 +82,8 @@ def parse_arguments():
         metavar="TEXT",
         help="only the cases whose name holds TEXT; may be repeated",
     )
+    parser.add_argument("--seed", type=int, default=0, help="of the random workloads")
+    parser.add_argument("--draws", type=int, default=300, help="how many random workloads")
     parser.add_argument("--alone", action="store_true", help="time mlfast without its peers")
     parser.add_argument("--save", type=Path, metavar="FILE", help="write ratios for bench.chart")
     return parser.parse_args()
@@ -100,6 +102,7 @@ def describe_machine():
 def main():
     arguments = parse_arguments()
     run = Run(arguments.data, arguments.patterns, arguments.alone, arguments.tables)
+    run.seed, run.draws = arguments.seed, arguments.draws
     describe_machine()
     failed = []
     for key in SECTIONS if "all" in arguments.sections else arguments.sections:

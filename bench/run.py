@@ -29,6 +29,8 @@ class Run:
     patterns: list[str] = field(default_factory=list)
     alone: bool = False
     tables: Path | None = None
+    seed: int = 0
+    draws: int = 300
     ratios: list[dict] = field(default_factory=list)
     notes: set[str] = field(default_factory=set)
     _columns: tuple[str, ...] = ()

@@ -97,7 +97,7 @@ class LandmarkFeatures(Transformer):
         """Choose γ and the landmarks. X may be sparse, and y is ignored."""
         whiten, threads = check_flag(self.whiten, "whiten"), thread_count(self.n_jobs)
         rng = check_random_state(self.random_state)
-        X = self._check_fit_input(X, sparse=True, keep_float32=True)
+        X = self._check_fit_input(X, sparse=True, keep_float32=True, any_strides=True)
         kind = kernel_named(self.kernel, RADIAL_KERNELS)
         rows = Rows.unlabelled(X, None, threads)
         labels = self._column_labels

@@ -5,13 +5,13 @@ as constant.
 """
 
 import math
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mlfast._data.finite import require_finite
+from mlfast._data.finite import is_finite, require_finite
 from mlfast._data.source import Block, Rows
 from mlfast._data.statistics import (
     ColumnStatistics,
@@ -243,7 +243,7 @@ class FeatureScaler(Transformer):
         def compute(values: Floats, a: Doubles, b: Doubles, out: Floats) -> None:
             with np.errstate(over="ignore"):
                 second(first(values, a, out=out if out.itemsize == 8 else None), b, out=out)
-            if np.isinf(out).any():
+            if not is_finite(out) and np.isinf(out).any():
                 require_finite(X, allow_nan=True)
                 raise ValueError(f"X has values that overflow {out.dtype} when they are scaled.")
 
@@ -253,11 +253,27 @@ class FeatureScaler(Transformer):
 
             def compute_values(start: int) -> None:
                 at = slice(start, start + BLOCK_ENTRIES)
-                compute(X.data[at], a[X.indices[at]], b[X.indices[at]], sparse.data[at])
+                columns = X.indices[at].astype(np.intp, copy=False)
+                compute(X.data[at], a.take(columns), b.take(columns), sparse.data[at])
 
             parallel_map(compute_values, range(0, X.nnz, BLOCK_ENTRIES), threads)
             return sparse
-        dense, (m, n) = np.empty(X.shape, X.dtype), X.shape
+        m, n = X.shape
+        if abs(X.strides[0]) < abs(X.strides[1]) and m >= FOLDED_WIDTH:  # as a frame's columns lie
+            dense, across = np.empty(X.shape, X.dtype, "F"), BLOCK_ENTRIES // m + 1
+
+            def compute_columns(corner: tuple[int, int]) -> None:
+                at, columns = (
+                    slice(corner[0], corner[0] + BLOCK_ENTRIES),
+                    slice(corner[1], corner[1] + across),
+                )
+                compute(X[at, columns].T, a[columns, None], b[columns, None], dense[at, columns].T)
+
+            parallel_map(
+                compute_columns, product(range(0, m, BLOCK_ENTRIES), range(0, n, across)), threads
+            )
+            return dense
+        dense = np.empty(X.shape, X.dtype)
         fold = 1 << min(FOLDED_WIDTH // (2 * n), m // 2).bit_length()
         # Blocks hold whole folds, and the odd rows of a long table get a block of their own.
         step, odd = (BLOCK_ENTRIES // (n * fold) + 1) * fold, m % fold * (m > FOLDED_WIDTH)

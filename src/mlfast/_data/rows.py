@@ -3,12 +3,13 @@
 The solvers call these, and so never ask which they have.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import product
 from typing import Any, TypeVar
 
 import numpy as np
 
-from mlfast._data.types import FLOAT64, Doubles, Indices, Matrix
+from mlfast._data.types import FLOAT64, Doubles, Floats, Indices, Matrix
 from mlfast._runtime.pages import mapped
 from mlfast._runtime.pool import parallel_map
 
@@ -16,6 +17,8 @@ Result = TypeVar("Result")
 
 # A band of this many values stays in L2, and NumPy takes long enough on it to hide Python's part.
 BAND_VALUES = 1 << 16
+# The processor keeps track of this many columns' pages at once.
+TURNED_COLUMNS = 64
 
 
 def in_bands(function: Callable[[slice], Result], like: Any, threads: int) -> list[Result]:
@@ -25,15 +28,36 @@ def in_bands(function: Callable[[slice], Result], like: Any, threads: int) -> li
     return parallel_map(function, bands, threads)
 
 
+def in_waves(
+    function: Callable[[Any], Result], items: Sequence[Any], threads: int
+) -> Iterator[Result]:
+    """Do as `parallel_map`, but hold no more results than there are threads."""
+    for start in range(0, len(items), threads):
+        yield from parallel_map(function, items[start : start + threads], threads)
+
+
+def by_rows(X: Floats, dtype: Any, threads: int) -> Floats:
+    """Return a large matrix's C-contiguous copy. One that lies by columns is turned in tiles."""
+    out: Floats = mapped(np.empty(X.shape, dtype), threads)
+    is_turned = abs(X.strides[0]) < abs(X.strides[1])
+    width = min(TURNED_COLUMNS, X.shape[1]) if is_turned else X.shape[1]
+    height = BAND_VALUES // width + 1
+
+    def copy(corner: tuple[int, int]) -> None:
+        tile = slice(corner[0], corner[0] + height), slice(corner[1], corner[1] + width)
+        out[tile] = X[tile]
+
+    parallel_map(copy, product(range(0, len(X), height), range(0, X.shape[1], width)), threads)
+    return out
+
+
 def as_doubles(X: Matrix, threads: int = 1) -> Matrix:
     """Return the rows in contiguous float64, without a copy if they already are."""
     if not isinstance(X, np.ndarray):
         return X.astype(FLOAT64, copy=False)
-    if threads == 1 or X.size <= BAND_VALUES or (X.dtype == FLOAT64 and X.flags.c_contiguous):
+    if X.size <= BAND_VALUES or X.ndim != 2 or (X.dtype == FLOAT64 and X.flags.c_contiguous):
         return np.ascontiguousarray(X, FLOAT64)
-    out = mapped(np.empty(X.shape), threads)
-    in_bands(lambda band: np.copyto(out[band], X[band]), out, threads)
-    return out
+    return by_rows(X, FLOAT64, threads)
 
 
 def as_dense(X: Any) -> Doubles:

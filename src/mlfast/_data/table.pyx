@@ -14,7 +14,7 @@ from libc.math cimport frexp, ldexp
 from mlfast._runtime.cpu cimport active_isa
 from mlfast._runtime.memory cimport scattered
 from mlfast._runtime.pool cimport BRIEF_WORK, parallel_for
-from mlfast._runtime.simd.micro_linear cimport LinearKernels, linear_kernels
+from mlfast._runtime.simd.micro_linear cimport PADDING, LinearKernels, linear_kernels
 
 # Four for each of 64 threads, so that they finish together.
 cdef double MAX_PARTS = 256
@@ -38,7 +38,7 @@ cdef inline void copy_block(
     Py_ssize_t columns, double* out, Py_ssize_t row_step, Py_ssize_t column_step,
 ) noexcept nogil:
     """Copy in the order of the source's memory."""
-    cdef Py_ssize_t down = source.strides[0], across = source.strides[1], i, j
+    cdef Py_ssize_t down = source.strides[0], across = source.strides[1], done = 0, band, i, j
     cdef const floating* row
     if across == sizeof(floating) and column_step == 1 and columns > 2:
         for i in range(rows):
@@ -50,7 +50,12 @@ cdef inline void copy_block(
             for j in range(columns):
                 out[i * row_step + j * column_step] = source[first + i, left + j]
     else:
-        for j in range(columns):
+        for band in range(columns // PADDING if column_step == 1 else 0):  # whole lines of `out`
+            done = (band + 1) * PADDING
+            for i in range(rows):
+                for j in range(done - PADDING, done):
+                    out[i * row_step + j] = source[first + i, left + j]
+        for j in range(done, columns):
             for i in range(rows):
                 out[i * row_step + j * column_step] = source[first + i, left + j]
 

@@ -91,4 +91,5 @@ def _target_means(batch: Block, centre: Doubles, total: float) -> Sums:
     """Return this batch's part in the means of y - centre and of its magnitude."""
     shares = batch.all_weights() / total
     centred = batch.y - centre
-    return np.einsum("i,i...", shares, centred), np.einsum("i,i...", shares, abs(centred))
+    mean = np.einsum("i,i...", shares, centred)
+    return mean, np.einsum("i,i...", shares, np.abs(centred, out=centred))

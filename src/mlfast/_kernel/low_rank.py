@@ -28,6 +28,9 @@ EXPLAINED = 1e-12
 CANDIDATES = 160
 # Their rows are finished this many columns at a time, which stay in L2.
 SLAB_COLUMNS = 384
+# To draw the pivots of so few landmarks takes longer than to factor them, which is tried first. It
+# serves up to this condition number.
+FEW_LANDMARKS, UNPIVOTED_CONDITION = 400, 1e6
 
 
 class LowRank(NamedTuple):
@@ -139,7 +142,12 @@ def without_subnormals(kernel: Formula, entries: Doubles) -> Doubles:
 
 def orthonormal_basis(kernel: Formula, landmarks: Matrix, threads: int) -> Basis:
     """Return a basis of the functions k(·, l). It depends on the landmarks alone."""
-    rng = np.random.default_rng(0)
     operator = KernelOperator(kernel, landmarks, threads)
+    if kernel.is_radial and operator.count <= FEW_LANDMARKS:
+        entries = without_subnormals(kernel, operator.matrix(None, threads))
+        plain = Cholesky(entries, np.full(operator.count, 1 / UNPIVOTED_CONDITION), threads)
+        if plain.complete and plain.condition() < UNPIVOTED_CONDITION:
+            return Basis(np.arange(operator.count), plain.root())
+    rng = np.random.default_rng(0)
     members, factor, *_ = pivoted_cholesky(operator, operator.count, rng, threads)
     return Basis(members, np.tril(factor.T[members]))

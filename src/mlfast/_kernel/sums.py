@@ -5,7 +5,12 @@ import numpy as np
 from mlfast._data.types import FLOAT64, Doubles, Matrix
 from mlfast._kernel.direct import DirectSums
 from mlfast._kernel.formula import Formula
-from mlfast._kernel.operator import Expansion, KernelOperator
+from mlfast._kernel.operator import BATCH_VALUES, Expansion, KernelOperator
+from mlfast._linalg.dense import add_product
+
+# With this many sums, the product with the weights is most of the work, and is best done apart.
+MANY_SUMS = 192
+FEWEST_STORED_ROWS = 192
 
 
 class KernelSums:
@@ -31,6 +36,16 @@ class KernelSums:
             sums = direct.dot(np.ascontiguousarray(X, FLOAT64))
             if sums is not None:
                 return sums
+        if self.weights.shape[1] >= MANY_SUMS:
+            return self._by_stored_entries(X, threads)
         if self._expansion is None:
             self._expansion = self.operator().expansion(self.weights, self._threads)
         return self._expansion.dot(X, threads)
+
+    def _by_stored_entries(self, X: Matrix, threads: int) -> Doubles:
+        sums = np.zeros((X.shape[0], self.weights.shape[1]))
+        step = max(BATCH_VALUES // max(len(self.weights), 1), FEWEST_STORED_ROWS)
+        for start in range(0, len(sums), step):
+            entries = self.operator().matrix(X[start : start + step], threads)
+            add_product(entries, self.weights, sums[start : start + step], threads)
+        return sums

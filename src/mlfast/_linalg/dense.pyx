@@ -22,6 +22,7 @@ cdef enum:
     STREAMED_COLUMNS = 2048  # or up to this many columns, whose sums stay in L1
     STREAMED_TRIANGLE = 1536  # beyond this, even the solve for one vector is worth sharing out
     SMALL_TRIANGLE = 192  # below this, splitting a triangle costs more than sharing it saves
+    CACHED_TRIANGLE = 384  # up to this, a triangle stays in L2
 
 
 cdef struct Job:
@@ -157,9 +158,10 @@ def substitute(const double[:, :] root not None, double[:, :] values not None, i
         return
     cdef bint by_vectors = (values.shape[1] <= triangular.FEW_VECTORS and size <= STREAMED_TRIANGLE
                             and root.strides[1] == sizeof(double))
-    if (not by_vectors and size > max(SMALL_TRIANGLE, values.shape[1])
+    if (not by_vectors and size > max(SMALL_TRIANGLE, min(values.shape[1], CACHED_TRIANGLE))
             and values.strides[1] == sizeof(double)):
-        # Few columns make few tasks, so halve the triangle: most of the work is then a product.
+        # Few columns make few tasks, and each reads the whole triangle. So halve that: most of the
+        # work is then a product.
         L, x = np.asarray(root), np.asarray(values)
         head, tail = slice(size // 2), slice(size // 2, size)
         first, second = (tail, head) if transposed else (head, tail)

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from mlfast._data.rows import as_dense
+from mlfast._data.rows import as_dense, as_doubles
 from mlfast._data.types import FLOAT64, Doubles, Floats, Matrix
 from mlfast._linalg.dense import add_product, product
 from mlfast._linalg.few_rows import linear_scores
+from mlfast._linalg.sparse import sparse_product
 from mlfast._linalg.tiled_product import tiled_product
 from mlfast._runtime.pool import parallel_map
 from mlfast._runtime.threads import thread_count
@@ -29,13 +30,15 @@ def has_few_rows(X: Matrix, weights: Doubles) -> bool:
 
 def multiply(X: Matrix, weights: Matrix, n_jobs: int | None) -> Doubles:
     """Return X @ weights, dense and in float64. X is read in place, and `weights` may be 1-D."""
-    if not (isinstance(X, np.ndarray) and isinstance(weights, np.ndarray)):
+    if not isinstance(weights, np.ndarray):
         return as_dense(X @ weights)
     if has_few_rows(X, weights):
         return linear_scores(X, weights, 0.0)
     columns = np.require(weights, FLOAT64, ["A", "E"]).reshape(len(weights), -1)
     threads = thread_count(n_jobs)
-    if len(X) == 1:  # as the vector of the product, so that the weights are not packed
+    if not isinstance(X, np.ndarray):
+        result = sparse_product(X if columns.shape[1] == 1 else as_doubles(X), columns, threads)
+    elif len(X) == 1:  # as the vector of the product, so that the weights are not packed
         result = product(columns.T, np.ascontiguousarray(X.T, FLOAT64), threads)
     elif columns.shape[1] == 1 and not (X.dtype == FLOAT64 and X.flags.c_contiguous):
         result = tiled_product(X, columns.ravel(), threads)
@@ -45,7 +48,7 @@ def multiply(X: Matrix, weights: Matrix, n_jobs: int | None) -> Doubles:
         result = product(np.ascontiguousarray(X, FLOAT64), columns, threads)
     else:
         result = _in_blocks(X, columns, threads)
-    return result.reshape(len(X), *weights.shape[1:])
+    return result.reshape(X.shape[0], *weights.shape[1:])
 
 
 def row_products(X: Any, threads: int) -> Doubles:

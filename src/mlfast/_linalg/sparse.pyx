@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mlfast._data.table cimport Table, row_start, stored_column
+from mlfast._data.table cimport Table, row_start, stored_column, stored_value
 from mlfast._runtime.pool cimport parallel_for
 from mlfast._runtime.simd.micro_linear cimport PADDING, RowTile
 
@@ -22,7 +22,7 @@ cdef class Product:
         cdef double total
         for i in range(self.edges[task], self.edges[task + 1]):
             start, end = row_start(self.left, i), row_start(self.left, i + 1)
-            if width >= PADDING and not self.left.long_indices and start < end:
+            if width >= PADDING and not (self.left.long_indices or self.left.single) and start < end:
                 self.left.kernels.combine_sparse(&right, &self.left.values64[start],
                                                  &self.left.indices32[start], end - start,
                                                  &self.out[i, 0])
@@ -30,7 +30,7 @@ cdef class Product:
             for j in range(width):
                 total = 0
                 for k in range(start, end):
-                    total += self.left.values64[k] * self.right[stored_column(self.left, k), j]
+                    total += stored_value(self.left, k) * self.right[stored_column(self.left, k), j]
                 self.out[i, j] = total
 
 
@@ -39,13 +39,13 @@ cdef void fill_rows(void* product, Py_ssize_t task, int slot) noexcept nogil:
 
 
 def sparse_product(left, right, int threads, out=None):
-    """Return left @ right, in `out` if that is given. All hold float64."""
+    """Return left @ right, in `out` if that is given. Only `left` may be in float32."""
     cdef Product product = Product()
     shape = left.shape[0], right.shape[1]
     out = np.empty(shape) if out is None else out
     product.left, product.out = Table(left, None, None, 1), out
     product.right = np.ascontiguousarray(right)
-    if left.shape[1] != len(right) or out.shape != shape or product.left.single:
+    if left.shape[1] != len(right) or out.shape != shape:
         raise ValueError("The factors and the output do not match.")
     if not left.nnz:
         out[:] = 0

@@ -11,7 +11,9 @@ from mlfast._runtime.memory cimport scratch
 
 cdef enum:
     TILE_VALUES = 2048  # a tile stays in L1,
-    FEWEST_TILE_ROWS = 16  # unless that would read too little of each column's cache lines
+    FEWEST_TILE_ROWS = 16  # unless that would read too little of each column's cache lines,
+    COLUMN_RUN = 128  # or wait for memory at every turn from one long column to the next
+    MOST_TILE_VALUES = 1 << 17
 
 
 @cython.final
@@ -36,7 +38,10 @@ def tiled_product(X, const double[::1] vector not None, int threads):
     if not 0 < n == vector.shape[0]:
         raise ValueError("The vector does not match the rows.")
     cdef TiledProduct work = TiledProduct()
-    work.plan(table, max(TILE_VALUES // n, FEWEST_TILE_ROWS), <double>VALUE_WORK * n, 1, 1, 1)
+    cdef Py_ssize_t rows = max(TILE_VALUES // n, FEWEST_TILE_ROWS)
+    if abs(X.strides[0]) < abs(X.strides[1]):
+        rows = max(rows, min(COLUMN_RUN, MOST_TILE_VALUES // n))
+    work.plan(table, rows, <double>VALUE_WORK * n, 1, 1, 1)
     work.vector = vector
     work.out = result = np.zeros(table.n_rows)
     work.tiles = scratch(work.threads, work.tile_rows * n)

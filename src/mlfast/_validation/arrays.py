@@ -36,7 +36,7 @@ def check_matrix(
     array: Floats = X
     if is_ready(X, 2, finite, n_jobs):
         return array
-    array = as_floats(X, name, keep_float32, any_strides)
+    array = as_floats(X, name, keep_float32, any_strides, n_jobs)
     if array.ndim != 2 or not array.size:
         _check_shape(array.shape, name, allow_empty)
     if finite:

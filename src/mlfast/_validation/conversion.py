@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mlfast._data.finite import with_labels
+from mlfast._data.rows import BAND_VALUES, by_rows
 from mlfast._data.types import FLOAT32, FLOAT64, Doubles, Floats, is_sparse
+from mlfast._runtime.threads import thread_count
 from mlfast._validation.frames import column_at, column_labels, read_plain_frame, unwrap_series
 
 
@@ -17,15 +19,18 @@ def refuse_sparse(values: Any, name: str) -> None:
         raise TypeError(f"{name} is sparse, but dense data is needed here: pass {name}.toarray().")
 
 
-def as_floats(values: Any, name: str, keep_float32: bool, any_strides: bool) -> Floats:
+def as_floats(
+    values: Any, name: str, keep_float32: bool, any_strides: bool, n_jobs: int | None = 1
+) -> Floats:
     # On Windows and Apple silicon a long double equals float64 as a dtype. Its `char` differs.
     if type(values) is np.ndarray and values.dtype.char in ("df" if keep_float32 else "d"):
         flags = values.flags
         if flags.aligned and values.dtype.isnative and (flags.c_contiguous or any_strides):
             return values
-    order: Literal["K", "C"] = "K" if any_strides else "C"
     if plain := read_plain_frame(values):
-        matrix = np.asarray(plain.matrix, None if keep_float32 else FLOAT64, order)
+        matrix = _converted(
+            plain.matrix, plain.matrix.dtype if keep_float32 else FLOAT64, any_strides, n_jobs
+        )
         return with_labels(matrix if matrix.flags.aligned else matrix.copy(), plain.labels)
     if (unwrapped := unwrap_series(values)) is not values:
         return as_floats(unwrapped, name, keep_float32, any_strides)
@@ -37,7 +42,7 @@ def as_floats(values: Any, name: str, keep_float32: bool, any_strides: bool) -> 
     single = keep_float32 and array.dtype.type is np.float32
     dtype = FLOAT32 if single else FLOAT64
     with np.errstate(over="ignore"):  # a long double beyond float64 is reported as infinity
-        array = np.asarray(array, dtype, order)
+        array = _converted(array, dtype, any_strides, n_jobs)
     if array.dtype.char != dtype.char:
         array = array.view(dtype)
     if not array.flags.aligned:
@@ -46,6 +51,15 @@ def as_floats(values: Any, name: str, keep_float32: bool, any_strides: bool) -> 
         array = array.copy()
         array[values.mask] = np.nan
     return with_labels(array, labels) if labels and array.ndim == 2 else array
+
+
+def _converted(
+    array: NDArray[Any], dtype: np.dtype[Any], any_strides: bool, n_jobs: int | None
+) -> Floats:
+    is_turned = array.size > 4 * BAND_VALUES and array.ndim == 2 and not array.flags.c_contiguous
+    if is_turned and not any_strides:
+        return by_rows(np.asarray(array), dtype, thread_count(n_jobs))
+    return np.asarray(array, dtype, "K" if any_strides else "C")
 
 
 def as_array(values: Any, name: str) -> NDArray[Any]:

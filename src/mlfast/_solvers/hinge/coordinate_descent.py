@@ -1,29 +1,40 @@
 """Coordinate descent on a linear support vector machine's dual, in the columns as they are."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, partial
 
 import numpy as np
 
 from mlfast._data.table import Table
+from mlfast._data.types import Doubles
 from mlfast._linalg.vectors import inner
 from mlfast._loss.penalties import SUM_ROUNDING
 from mlfast._solvers.hinge.dual_descent import DualDescent
 from mlfast._solvers.hinge.problem import Answer, HingeProblem, Iterate
+from mlfast._solvers.hinge.row_space import solve_by_active_set
 
 # It converges in tens of sweeps, or else very slowly. It has stalled if so many do not halve its
 # least violation.
 IDLE_SWEEPS = 30
 FREE_IDLE_SWEEPS = 120  # a free intercept swings about for longer
+CONFIRMING_SWEEPS = 5
 # The penalty on Σβ under a free intercept, as a share of the mean ‖x‖². More shortens every step.
 RHO_SHARE = 0.05
 
 
 def descend(
-    table: Table, problem: HingeProblem, intercept_scaling: float, tol: float, gap_tol: float
+    table: Table,
+    problem: HingeProblem,
+    intercept_scaling: float,
+    tol: float,
+    gap_tol: float,
+    gram: Callable[[], Doubles] | None = None,
 ) -> Iterator[Iterate]:
-    """Yield each sweep's iterate, until it stalls. A scaling of 0 means no intercept."""
+    """Yield each sweep's iterate, until it stalls. A scaling of 0 means no intercept.
+
+    The squared hinge goes on from an active set's answer, if `gram` gives the rows' products.
+    """
     target, lower, upper, epsilon, total, ridge, _ = problem.with_margin(gap_tol)
     arrays = target, lower, upper, np.zeros(len(target)) if ridge is None else ridge
     if intercept_scaling == math.inf:
@@ -47,6 +58,13 @@ def descend(
         if violation < least / 2:
             least = violation
             idle = 0
+        if idle == patience and gram and ridge is not None and intercept_scaling < math.inf:
+            constant = intercept_scaling**2
+            beta = solve_by_active_set(gram(), constant, problem, descent.beta, table.threads)
+            if beta is not None:
+                descent.assign(beta)
+                idle = patience - CONFIRMING_SWEEPS
+            gram = None
 
 
 def _judge(descent: DualDescent, problem: HingeProblem, intercept_scaling: float) -> Answer:

@@ -137,7 +137,7 @@ cdef class DualDescent:
         return violation
 
     def assign(self, const double[::1] beta not None):
-        """Move to these β. The intercept stays as it is."""
+        """Move to these β. A free intercept stays as it is."""
         cdef double intercept = self.intercept
         cdef Py_ssize_t i
         if beta.shape[0] != self.b.shape[0]:
@@ -146,7 +146,8 @@ cdef class DualDescent:
             for i in range(self.b.shape[0]):
                 if beta[i] != self.b[i]:
                     self.move(i, beta[i])
-        self.intercept = intercept
+        if self.free:
+            self.intercept = intercept
 
     def scores(self):
         """Return x·coef + intercept for each row."""

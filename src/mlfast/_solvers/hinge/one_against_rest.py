@@ -11,11 +11,15 @@ from functools import cache, partial
 import numpy as np
 
 from mlfast._data.finite import require_finite
+from mlfast._data.rows import as_doubles, by_rows
 from mlfast._data.table import Table
+from mlfast._data.types import Doubles
+from mlfast._linalg.multiply import row_products
 from mlfast._loss.losses import SquaredHinge
 from mlfast._optim.control import Control
 from mlfast._runtime.pool import parallel_map
 from mlfast._solvers.glm.classifiers import (
+    MAX_HESSIAN_SIZE,
     Fitted,
     Objective,
     coarse_start,
@@ -44,6 +48,12 @@ def stack_fits(fits: list[Fitted]) -> Fitted:
     )
 
 
+def _row_products(table: Table) -> Doubles:
+    gram = row_products(as_doubles(table.X, table.threads), table.threads)
+    gram += np.tril(gram, -1).T
+    return gram
+
+
 class OneAgainstRest:
     """The machines of a table whose target holds the codes of so many `classes`."""
 
@@ -60,13 +70,17 @@ class OneAgainstRest:
             self.passes.patience > 0 and table.n_features > table.n_rows
         )
         self.by_newton = squared and not is_wide
-        if is_wide and isinstance(table.X, np.ndarray):  # coordinate descent reads whole rows
-            table = Table(np.ascontiguousarray(table.X), table.y, table.weights, table.threads)
+        X = table.X
+        if is_wide and isinstance(X, np.ndarray) and X.strides[1] != X.itemsize:
+            X = by_rows(X, X.dtype, table.threads)  # coordinate descent reads them one by one
+            table = Table(X, table.y, table.weights, table.threads)
         if not (self.by_newton or table.weights is None or table.weights.all()):
             used = np.flatnonzero(table.weights)
             table = Table(table.X[used], table.y[used], table.weights[used], table.threads)
         self.table, self.classes, self.objective = table, classes, objective
         self.squared, self.control = squared, control
+        has_few_rows = table.n_rows <= min(table.n_features, MAX_HESSIAN_SIZE)
+        self.gram = cache(partial(_row_products, table)) if has_few_rows else None
 
     def fit(self, positives: Sequence[int]) -> Fitted:
         """Separate each of these classes from all the others."""
@@ -91,7 +105,7 @@ class OneAgainstRest:
         machine = LinearMachine(rows, self.survey, problem, self.objective, control, control.tol)
         if not self.squared:
             machine.solve()
-        elif not machine.descend():
+        elif not machine.descend(self.gram if table is self.table else None):
             rest = self._by_newton(table, positive, control.after(machine.n_iter))
             if rest.converged or rest.coef.any():  # else it was stopped before its first step
                 return rest._replace(n_iter=machine.n_iter + rest.n_iter)

@@ -16,6 +16,7 @@ import numpy as np
 
 from mlfast._data.centring import stored_majority
 from mlfast._data.table import Table
+from mlfast._data.types import Doubles
 from mlfast._optim.control import Control, Stopped
 from mlfast._optim.newton import ROUNDED_RESIDUAL
 from mlfast._solvers.glm.classifiers import Objective, hessian_is_affordable, hessian_is_bearable
@@ -101,13 +102,13 @@ class LinearMachine:
         hinge = StandardHinge(self.problem, rows_of(table, scaling), scaling, table.X)
         self._run(solve_by_multipliers(hinge, self.control.after(self.n_iter), self.gap_tol))
 
-    def descend(self) -> bool:
+    def descend(self, gram: Callable[[], Doubles] | None = None) -> bool:
         """Try coordinate descent. Return whether the solve is over."""
         scaling = self.objective.intercept_scaling if self.objective.intercept else 0.0
         if 0 < scaling < math.inf and self._has_silenced_column():
             return False
         is_over = self._run(
-            descend(self.table, self.problem, scaling, self.control.tol, self.gap_tol)
+            descend(self.table, self.problem, scaling, self.control.tol, self.gap_tol, gram)
         )
         if self.stopped and self.best.objective == math.inf and self._latest is not None:
             self._keep(self._latest.answer())  # a sweep that was cut short leaves a model too

@@ -8,12 +8,15 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from mlfast._kernel.operator import KernelOperator
 from mlfast._linalg.vectors import inner
 from mlfast._optim.control import Stopped
 from mlfast._optim.line_search import Trial
 from mlfast._optim.newton import Ending, Newton, Step
 from mlfast._runtime.budget import budget
+from mlfast._runtime.pool import parallel_map
 from mlfast._solvers.kernel_models.batching import Batched, run_alone
 from mlfast._solvers.kernel_models.objective import (
     CurvedObjective,
@@ -22,6 +25,7 @@ from mlfast._solvers.kernel_models.objective import (
     Point,
     RidgeObjective,
 )
+from mlfast._solvers.kernel_models.preconditioners import Direct
 from mlfast._solvers.kernel_models.solution import ROUNDING, KernelSolution, stalled
 from mlfast._solvers.kernel_models.steps import StepSolver
 from mlfast._solvers.kernel_models.system import STORED_VALUES
@@ -29,6 +33,9 @@ from mlfast._solvers.kernel_models.system import STORED_VALUES
 # Cholesky beats iterating up to about this many rows, and more for costly entries.
 DIRECT_ROWS = 2000
 DIRECT_ROWS_PER_COST = 30
+# A block of targets stays in the cache through the passes of a solve, and is wide enough for the
+# full rate of a product.
+BLOCK_VALUES, FEWEST_BLOCK_TARGETS = 1 << 16, 190
 # Below this residual, float32's error can hide the objective's change, but not the residual's.
 NEAR_RESIDUAL = 1e-3
 
@@ -39,13 +46,15 @@ def solves_directly(operator: KernelOperator, sharing: int) -> bool:
     return operator.count <= rows / min(sharing, 2) and operator.count**2 <= budget(STORED_VALUES)
 
 
-def solve_ridge(objective: RidgeObjective, sharing: int = 1) -> Batched[KernelSolution]:
-    """Solve one of `sharing` problems that run together."""
+def solve_ridge(
+    objective: RidgeObjective, sharing: int = 1, factor: Direct | None = None
+) -> Batched[KernelSolution]:
+    """Solve one of `sharing` problems that run together. Its Cholesky `factor` may be known."""
     steps, check = StepSolver(objective, sharing), _Check(objective)
     point = objective.start()
     ending = None
     if solves_directly(objective.system.operator, sharing):
-        theta, intercept = yield from steps.solve_directly(point)
+        theta, intercept = yield from steps.solve_directly(point, factor)
         point = yield from objective.measure(point, theta, intercept)
         if point.residual <= objective.settings.tol:
             ending = Ending.SOLVED
@@ -63,6 +72,26 @@ def solve_ridge(objective: RidgeObjective, sharing: int = 1) -> Batched[KernelSo
     except Stopped:
         ending = Ending.STOPPED
     return (yield from check.conclude(point, ending, steps.n_iter))
+
+
+def solve_ridge_alone(objective: RidgeObjective) -> KernelSolution:
+    """Do as `solve_ridge`. Many targets share one factor, and θ overwrites them block by block."""
+    system, settings, targets = objective.system, objective.settings, objective.targets
+    width = max(BLOCK_VALUES // system.rows, FEWEST_BLOCK_TARGETS)
+    if targets.shape[1] <= width or not solves_directly(system.operator, 1):
+        return run_alone(solve_ridge(objective))
+    system.store()
+    factor = Direct(system, objective.weights[:, None], settings)
+
+    def solve(start: int) -> KernelSolution:
+        block = slice(start, start + width)
+        solution = run_alone(solve_ridge(objective.of_targets(block), 1, factor))
+        targets[:, block] = solution.theta
+        return solution._replace(theta=targets)
+
+    parts = parallel_map(solve, range(0, targets.shape[1], width), settings.threads)
+    worst = max(parts, key=lambda part: part.residual)
+    return worst._replace(intercept=np.concatenate([part.intercept for part in parts]))
 
 
 def solve_by_newton(objective: CurvedObjective) -> KernelSolution:

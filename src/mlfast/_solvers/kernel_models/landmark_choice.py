@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mlfast._data.repeats import Repeats
-from mlfast._data.rows import as_doubles
-from mlfast._data.types import Doubles, Matrix
+from mlfast._data.rows import take_rows
+from mlfast._data.types import FLOAT64, Doubles, Matrix
 from mlfast._kernel.formula import Formula
 from mlfast._kernel.low_rank import pivoted_cholesky
 from mlfast._kernel.operator import KernelOperator
@@ -41,11 +41,10 @@ def choose_landmarks(
     Rows of weight 0 are never chosen.
     """
     order = rng.permutation(X.shape[0] if weights is None else np.flatnonzero(weights))
-    sample = _distinct_rows(X, order, sample_size(count))
+    sample, points = _distinct_rows(X, order, sample_size(count), threads)
     if len(sample) <= count:
         return np.sort(sample)
     shares = None if weights is None else weights[sample]
-    points = as_doubles(X[sample])
     operator = KernelOperator(kernel, points, threads)
     try:
         pivots = pivoted_cholesky(operator, count, rng, threads, shares).pivots
@@ -56,15 +55,19 @@ def choose_landmarks(
     return np.sort(np.concatenate([sample[pivots], spare]))
 
 
-def _distinct_rows(X: Matrix, order: NDArray[np.intp], wanted: int) -> NDArray[np.intp]:
-    """Return the first `wanted` rows in `order` that repeat no earlier one."""
+def _distinct_rows(
+    X: Matrix, order: NDArray[np.intp], wanted: int, threads: int
+) -> tuple[NDArray[np.intp], Matrix]:
+    """Return the first `wanted` rows in `order` that repeat no earlier one, and their values."""
     size = wanted
     while True:
-        rows: Any = as_doubles(X[order[:size]])
+        rows: Any = take_rows(X, order[:size], threads, FLOAT64)
         if not isinstance(rows, np.ndarray):
             rows.eliminate_zeros()
         ones = np.ones(rows.shape[0])
         first = np.sort(Repeats(rows, ones, ones, 1).first)
         if len(first) >= wanted or size >= len(order):
-            return order[first[:wanted]]
+            return order[first[:wanted]], rows if len(first) == rows.shape[0] <= wanted else rows[
+                first[:wanted]
+            ]
         size *= 4

@@ -42,7 +42,9 @@ class SquaredLoss(NamedTuple):
 
     def prepare(self, y: Doubles, weights: Doubles) -> tuple[Doubles, Doubles]:
         """Return the targets and the weights as `evaluate` takes them."""
-        return np.ascontiguousarray((y - self.centre) / self.scale).reshape(len(y), -1), weights
+        targets = np.subtract(y, self.centre, order="C")
+        targets /= self.scale
+        return targets.reshape(len(y), -1), weights
 
 
 class LogisticLoss(NamedTuple):

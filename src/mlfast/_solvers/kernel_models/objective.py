@@ -21,7 +21,13 @@ from mlfast._data.types import EPSILON, Doubles
 from mlfast._linalg.vectors import inner
 from mlfast._optim.newton import ROUNDED_RESIDUAL
 from mlfast._solvers.kernel_models.batching import Batched
-from mlfast._solvers.kernel_models.losses import Evaluation, Loss, evaluate, times_hessian
+from mlfast._solvers.kernel_models.losses import (
+    Evaluation,
+    Loss,
+    SquaredLoss,
+    evaluate,
+    times_hessian,
+)
 from mlfast._solvers.kernel_models.solution import SingularError, SolverSettings
 from mlfast._solvers.kernel_models.system import KernelSystem
 
@@ -135,6 +141,13 @@ class ExactObjective(ABC):
 
 class RidgeObjective(ExactObjective):
     """Each target is a problem of its own, and one step goes all the way."""
+
+    def of_targets(self, block: slice) -> RidgeObjective:
+        loss = self.loss
+        assert isinstance(loss, SquaredLoss)
+        own = SquaredLoss(loss.centre[block], loss.scale[block], loss.weight)
+        targets = np.ascontiguousarray(self.targets[:, block])
+        return RidgeObjective(self.system, own, targets, self.weights, self.settings)
 
     @cached_property
     def _sizes(self) -> Doubles:

@@ -13,13 +13,12 @@ from mlfast._data.types import Matrix
 from mlfast._kernel.formula import Formula
 from mlfast._kernel.operator import KernelOperator
 from mlfast._optim.control import Stopped
-from mlfast._solvers.kernel_models.batching import run_alone
 from mlfast._solvers.kernel_models.coordinates import (
     exact_coordinates,
     landmark_coordinates,
     require_visible_columns,
 )
-from mlfast._solvers.kernel_models.exact import solve_by_newton, solve_ridge
+from mlfast._solvers.kernel_models.exact import solve_by_newton, solve_ridge_alone
 from mlfast._solvers.kernel_models.lbfgs import solve_on_landmarks
 from mlfast._solvers.kernel_models.losses import Loss, evaluate
 from mlfast._solvers.kernel_models.objective import CurvedObjective, RidgeObjective
@@ -83,7 +82,7 @@ def _exactly(rows: Block, kernel: Formula, loss: Loss, settings: SolverSettings)
     scores = len(loss.start())
     if loss.function.is_quadratic:
         system = KernelSystem(operator, weights, settings.penalty, scores, 1, threads)
-        solution = run_alone(solve_ridge(RidgeObjective(system, loss, targets, weights, settings)))
+        solution = solve_ridge_alone(RidgeObjective(system, loss, targets, weights, settings))
     else:  # it builds about four preconditioners, each class from a quarter of the rows
         system = KernelSystem(operator, weights, settings.penalty, scores, max(scores, 4), threads)
         solution = solve_by_newton(CurvedObjective(system, loss, targets, weights, settings))

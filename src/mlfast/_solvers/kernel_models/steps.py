@@ -68,9 +68,11 @@ class StepSolver:
         self._inner_steps = 0
         self._built: Built | None = None
 
-    def solve_directly(self, point: Point) -> Batched[tuple[Doubles, Doubles]]:
+    def solve_directly(
+        self, point: Point, exact: Direct | None
+    ) -> Batched[tuple[Doubles, Doubles]]:
         """Return the changes in θ and the intercept by Cholesky, which later steps use too."""
-        exact = Direct(self.system, point.loss.curvature, self.settings)
+        exact = exact or Direct(self.system, point.loss.curvature, self.settings)
         self._built = Built(exact, point.loss.curvature, math.inf)
         self._is_direct = True
         self.n_iter += 1

@@ -3,18 +3,22 @@ from libc.math cimport fma
 from mlfast._data.table cimport Pass, add_exactly
 
 
+cdef inline void add_exact_product(double* pair, double a, double b) noexcept nogil:
+    cdef double product = fma(a, b, 0)  # which no compiler can fuse into the sum
+    add_exactly(pair, product)
+    pair[1] += fma(a, b, -product)
+
+
 cdef inline double exact_intercept(const double* theta, const double* step, const double* centre,
                                    double target_centre, Py_ssize_t n) noexcept nogil:
     """Return h(0) for θ + step, which are about the centre. Its terms can cancel, so none of them
     is rounded."""
     cdef double[2] intercept = [target_centre, step[0]]
-    cdef double product
     cdef Py_ssize_t j
     add_exactly(intercept, theta[0])
     for j in range(n):
-        product = fma(theta[1 + j], centre[j], 0)
-        add_exactly(intercept, -product)
-        intercept[1] -= fma(theta[1 + j], centre[j], -product) + step[1 + j] * centre[j]
+        add_exact_product(intercept, -theta[1 + j], centre[j])
+        intercept[1] -= step[1 + j] * centre[j]
     return intercept[0] + intercept[1]
 
 

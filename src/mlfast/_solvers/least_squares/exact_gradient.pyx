@@ -8,13 +8,16 @@ import numpy as np
 
 from libc.string cimport memset
 
-from mlfast._data.table cimport Pass, Table, add_exactly, padded
+from mlfast._data.table cimport (
+    Pass, Table, add_exactly, padded, row_start, row_weight, stored_column, stored_value)
 from mlfast._runtime.memory cimport spaced, zeros
+from mlfast._runtime.pool cimport checkpoint
 from mlfast._runtime.simd.micro_linear cimport Hypothesis, RowTile
 
 cdef enum:
     TILE_ROWS = 120  # an odd number of cache lines, so that the columns spread over the cache
     PAIR_WORK = 50  # operations on each value, for each target
+    STORED_SHARE = 16  # a stored value takes as long as this many values of a tile
 
 
 cdef class ExactGradientPass(Pass):
@@ -71,6 +74,48 @@ cdef class ExactGradientPass(Pass):
             self.sums[part, j + 1] += self.sums[other, j + 1]
 
 
+cdef int sum_stored(Table table, Py_ssize_t target, const double* scale, const double* centre,
+                    const double* theta, double* pairs, double* out) except -1 nogil:
+    """Do as the pass for one target, from a sparse table's stored values and about 0.
+
+    `pairs` has room for a pair for each entry of θ.
+    """
+    cdef Py_ssize_t n = table.n_features, i, j, k
+    cdef double[2] constant = [-centre[n + target], 0], rest, weighted
+    cdef double weight, value
+    memset(pairs, 0, 2 * (n + 1) * sizeof(double))
+    add_exactly(constant, -theta[0])
+    for j in range(n):
+        add_exact_product(constant, theta[1 + j], centre[j])
+    for i in range(table.n_rows):
+        if not (weight := row_weight(table, i)):
+            continue
+        value = table.y32[i, target] if table.single_targets else table.y64[i, target]
+        rest[0], rest[1] = constant[0], constant[1]
+        add_exactly(rest, value * scale[n + target])
+        for k in range(row_start(table, i), row_start(table, i + 1)):
+            j = stored_column(table, k)
+            add_exact_product(rest, -theta[1 + j], stored_value(table, k) * scale[j])
+        weighted[0] = weighted[1] = 0
+        add_exact_product(weighted, weight, rest[0])
+        add_exact_product(weighted, weight, rest[1])
+        add_exactly(pairs, weighted[0])
+        pairs[1] += weighted[1]
+        for k in range(row_start(table, i), row_start(table, i + 1)):
+            j = stored_column(table, k)
+            value = stored_value(table, k) * scale[j]
+            add_exact_product(pairs + 2 * j + 2, weighted[0], value)
+            pairs[2 * j + 3] += weighted[1] * value
+        if i % 1024 == 0:
+            checkpoint()
+    for j in range(n):
+        add_exact_product(pairs + 2 * j + 2, -centre[j], pairs[0])
+        add_exact_product(pairs + 2 * j + 2, -centre[j], pairs[1])
+    for j in range(n + 1):
+        out[j] = (pairs[2 * j] + pairs[2 * j + 1]) / table.weight_scale
+    return 0
+
+
 def exact_descent_direction(
     Table table not None, const double[::1] scale not None, const double[::1] centre not None,
     const double[:, ::1] theta not None,
@@ -83,10 +128,18 @@ def exact_descent_direction(
     cdef Py_ssize_t n = table.n_features, k = table.n_targets
     if not scale.shape[0] == centre.shape[0] == n + k or (len(theta), theta.shape[1]) != (k, n + 1):
         raise ValueError("scale, centre and theta do not match the table.")
-    cdef ExactGradientPass work = ExactGradientPass(table)
     result = np.empty((k, n + 1))
     cdef double[:, ::1] out = result
+    cdef double[::1] pairs
     cdef Py_ssize_t target, j
+    if table.sparse and STORED_SHARE * table.n_values < table.n_rows * n:
+        pairs = np.empty(2 * (n + 1))
+        with nogil:
+            for target in range(k):
+                sum_stored(table, target, &scale[0], &centre[0], &theta[target, 0], &pairs[0],
+                           &out[target, 0])
+        return result
+    cdef ExactGradientPass work = ExactGradientPass(table)
     work.theta[:, :] = theta
     with nogil:
         work.add_up(&scale[0], &centre[0])

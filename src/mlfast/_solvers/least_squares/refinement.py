@@ -46,7 +46,7 @@ def solve_accurately(
     def improve(which: Indices) -> None:
         form = StandardForm(moments.of_targets(which), n, intercept, alpha)
         slopes = first.slopes[which]
-        if len(which) >= FEWEST_PLAIN_TARGETS:
+        if len(which) >= FEWEST_PLAIN_TARGETS and not table.sparse:
             theta = with_intercepts(form, slopes)
             downhill, squares = sum_residuals(
                 _part(table, which), 1 / form.unit, form.centre, theta

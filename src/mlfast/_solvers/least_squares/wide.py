@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mlfast._data.centring import about
+from mlfast._data.rows import in_waves
 from mlfast._data.table import Table
 from mlfast._data.types import Doubles
 from mlfast._linalg.cholesky import Cholesky
@@ -85,9 +86,7 @@ class _Columns:
         return block
 
     def blocks(self) -> Iterator[Doubles]:
-        threads = self.table.threads
-        for start in range(0, len(self.slices), threads):
-            yield from parallel_map(self.block, self.slices[start : start + threads], threads)
+        return in_waves(self.block, self.slices, self.table.threads)
 
     def targets(self) -> Doubles:
         return self._centred(self.table.y.reshape(self.table.n_rows, -1), slice(self.form.n, None))
@@ -151,10 +150,9 @@ class _Columns:
             slopes[:, columns] += (change := product(block.T, step.T, threads)).T
             return product(block, change, threads)
 
-        for start in range(0, len(self.slices), threads):
-            for fitted in parallel_map(add, self.slices[start : start + threads], threads):
-                if residual is not None:
-                    residual -= fitted
+        for fitted in in_waves(add, self.slices, threads):
+            if residual is not None:
+                residual -= fitted
 
     def graded_slopes(self, damping: float) -> Doubles:
         """Return them from the whole of Z, however its columns differ in size."""

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from mlfast._data.centring import about, central_row
+from mlfast._data.rows import in_waves
 from mlfast._data.table import Table
 from mlfast._data.types import FLOAT64, Doubles, Floats
 from mlfast._linalg.dense import add_product
@@ -24,8 +25,8 @@ from mlfast._solvers.moments.covariance import (
 )
 from mlfast._solvers.moments.sparse_products import mean_products
 
-# A block's few copies take about 100 MB.
-BLOCK_VALUES = 1 << 21
+# A block's few copies take about 10 MB, unless its moments are larger.
+BLOCK_VALUES = 1 << 18
 
 
 def measure_covariance(table: Table) -> Moments:
@@ -41,18 +42,22 @@ def _measure_sparse(table: Table) -> Moments:
     """Return the unrooted moments of a finite sparse table, from its stored values alone."""
     weights = np.ones(table.n_rows) if table.weights is None else table.weights
     used, y = np.flatnonzero(weights), table.y.reshape(table.n_rows, -1)
-    blocks = np.array_split(used, min(1 + (table.X.size + y.size) // BLOCK_VALUES, len(used)))
-    parts = (_measure_block(table.X[rows], y[rows], weights[rows]) for rows in blocks)
+    size = max(BLOCK_VALUES, table.n_features * (table.n_features + table.n_targets))
+    blocks = np.array_split(used, min(1 + (table.X.size + y.size) // size, len(used)))
+    parts = in_waves(
+        lambda rows: _measure_block(table.X[rows], y[rows], weights[rows]), blocks, table.threads
+    )
     return reduce(lambda total, part: merge([total, part], table.threads), parts)
 
 
 def _measure_block(X: Any, y: Floats, weights: Doubles) -> Moments:
+    """X is a copy, which this overwrites."""
     n, total = X.shape[1], float(weights.sum())
-    features: Any = sparse.csr_array(X, dtype=FLOAT64, copy=True)
-    peaks = np.append(np.zeros(n), abs(y).max(axis=0))
-    np.maximum.at(peaks[:n], features.indices, abs(features.data))
-    unit = np.ldexp(0.5, np.frexp(peaks)[1])
-    features.data /= unit[features.indices]
+    features: Any = sparse.csr_array(X, dtype=FLOAT64)
+    columns = features.indices.astype(np.intp)
+    sizes = np.append(np.bincount(columns, abs(features.data), n), abs(y).max(axis=0))
+    unit = np.ldexp(0.5, np.frexp(sizes.clip(0, 1e308))[1])
+    features.data /= unit.take(columns)
     targets = y / unit[n:]
     origin = np.append(central_row(features), central_row(targets))
     if origin[:n].any():
