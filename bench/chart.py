@@ -1,10 +1,12 @@
-"""Draw the README's chart from the ratios that ``python -m bench all --save FILE`` wrote."""
+"""Draw the charts from the ratios that ``python -m bench all --save FILE`` wrote."""
 
 import argparse
 import json
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+
+from bench.pairs import PAIRS
 
 # The cases and peers to show, each with its label.
 HEADLINES = {
@@ -20,19 +22,45 @@ HEADLINES = {
     ("Exact ridge, 15,000 rows of california_housing", "scikit-learn"): "Kernel ridge, 15,000 rows",
     ("SVCCV, 5 Cs × 4 gammas × 5 folds, svmguide1", "GridSearchCV over scikit-learn"): "SVM search",
 }
+IMAGES = Path("docs/images")
+STAGES = {": fit": "Fit, or call of a function", ": predict": "Prediction or transform"}
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m bench.chart", description=__doc__)
     parser.add_argument("results", type=Path, nargs="+", help="later files override earlier ones")
-    parser.add_argument("--output", type=Path, default=Path("docs/images/ratios.png"))
+    parser.add_argument("--output", type=Path, default=IMAGES, help="a folder")
     arguments = parser.parse_args()
     rows = [row for file in arguments.results for row in json.loads(file.read_text())]
     ratios = {(row["case"], row["peer"]): row["ratio"] for row in rows}
     shown = [key for key in HEADLINES if key in ratios]
-    if not shown:
-        parser.error("the results hold none of the headline cases")
+    draws = {case: ratio for (case, _), ratio in ratios.items() if case.startswith("#")}
+    if not (shown or draws):
+        parser.error("the results hold no headline case and no random workload")
+    if shown:
+        draw_headlines(ratios, shown).savefig(arguments.output / "ratios.png", dpi=100)
+    if draws:
+        draw_workloads(draws).savefig(arguments.output / "workloads.png", dpi=100)
 
+
+def draw_workloads(draws):
+    """A draw is named as in "#7 Ridge, 100 × 2, array float64: fit"."""
+    figure, axes = plt.subplots(1, 2, figsize=(10, 5.5), layout="constrained", sharey=True)
+    for ax, (ending, title) in zip(axes, STAGES.items(), strict=True):
+        for case, ratio in draws.items():
+            if case.endswith(ending):
+                place = int(case[1:].split()[0]) % len(PAIRS)
+                ax.plot(ratio, place, "o", color="C0" if ratio >= 1 else "C3", alpha=0.6)
+        ax.axvline(1, color="0.4", linewidth=1)
+        ax.set(xscale="log", title=title, xlabel="Speed, as a multiple of scikit-learn's")
+        ax.xaxis.set_major_formatter("{x:,g}×")
+        ax.spines[["top", "right"]].set_visible(False)
+    axes[0].set_yticks(range(len(PAIRS)), PAIRS)
+    axes[0].invert_yaxis()
+    return figure
+
+
+def draw_headlines(ratios, shown):
     figure, ax = plt.subplots(figsize=(8, 0.9 + 0.34 * len(shown)), layout="constrained")
     for position, (case, peer) in enumerate(shown):
         ratio = ratios[case, peer]
@@ -45,7 +73,7 @@ def main():
     ax.xaxis.set_major_formatter("{x:,.0f}×")
     ax.invert_yaxis()
     ax.spines[["top", "right"]].set_visible(False)
-    figure.savefig(arguments.output, dpi=100)
+    return figure
 
 
 if __name__ == "__main__":

@@ -155,3 +155,11 @@ def test_a_memory_mapped_table_is_not_copied(tmp_path):
 def test_unknown_options_are_named(name):
     with pytest.raises(ValueError, match=f"{name} must be one of"):
         FeatureScaler(**{name: "median"}).fit(X)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(3000, 100), (300_000, 2)])
+def test_long_columns_are_scaled_where_they_lie(shape, dtype):
+    X = np.random.default_rng(0).normal(5, 2, shape).astype(dtype)
+    scaler = FeatureScaler().fit(X)
+    assert_array_equal(scaler.transform(np.asfortranarray(X)), scaler.transform(X))

@@ -55,7 +55,7 @@ def test_eigenvectors_are_as_accurate_as_lapacks(monkeypatch, isa, name):
 @pytest.mark.parametrize(("shape", "kind"), [((90, 120), sparse.csc_array), ((200, 70), np.array)])
 def test_ridge_search_without_lapack(monkeypatch, shape, kind):
     monkeypatch.setattr(eigen, "LAPACK_SIZE", 0)
-    monkeypatch.setattr("mlfast._solvers.least_squares.row_space_errors.SPARSE_TERMS", 1e5)
+    monkeypatch.setattr("mlfast._linalg.multiply.SPARSE_TERMS", 1e5)
     X = np.random.default_rng(0).normal(size=shape)
     y = np.sin(X[:, :2])
     expected = linear_model.RidgeCV(store_cv_results=True).fit(X, y).cv_results_

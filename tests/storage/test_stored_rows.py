@@ -83,7 +83,7 @@ def test_a_large_sparse_fit_keeps_its_moments_only_if_they_are_small(n, tmp_path
     X = sparse.random_array((40_000, n), density=3 / n, format="csr", random_state=rng)
     y = rng.normal(size=40_000)
     model = Ridge().fit(X[:-500], y[:-500])
-    assert model.rank_ is None
+    assert model.rank_ == (600 if n == 600 else None)
     assert not stored_values(model, np.append(X.data[:3000], y[:1000]), tmp_path)
     if n == 600:
         model.partial_fit(X[-500:], y[-500:])

@@ -19,10 +19,11 @@ cdef class Product:
     cdef void fill(self, Py_ssize_t task) noexcept nogil:
         cdef Py_ssize_t width = self.right.shape[1], start, end, i, j, k
         cdef RowTile right = RowTile(<double*>&self.right[0, 0], self.right.shape[0], width, width)
+        cdef bint in_vectors = width >= PADDING and not (self.left.long_indices or self.left.single)
         cdef double total
         for i in range(self.edges[task], self.edges[task + 1]):
             start, end = row_start(self.left, i), row_start(self.left, i + 1)
-            if width >= PADDING and not (self.left.long_indices or self.left.single) and start < end:
+            if in_vectors and start < end:
                 self.left.kernels.combine_sparse(&right, &self.left.values64[start],
                                                  &self.left.indices32[start], end - start,
                                                  &self.out[i, 0])

@@ -29,7 +29,7 @@ def gram(rows: float, n: int, targets: int = 0) -> float:
 def sparse_gram(X: Any, targets: int = 0) -> float:
     """Do as `gram` from stored values: for the columns of CSR, or for the rows of CSC."""
     counts = np.diff(X.indptr).astype(float)
-    size = X.shape[1] if X.format == "csr" else X.shape[0]
+    size: int = X.shape[1] if X.format == "csr" else X.shape[0]
     products = float((counts * (counts / 2 + targets + 10)).sum()) + len(counts) * (3 + 2 * targets)
     return SCIPY_STEP + SPARSE_VALUE * (2 * products + size * (size + targets))
 

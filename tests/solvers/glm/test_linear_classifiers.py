@@ -14,7 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from mlfast import LinearSVC, LogisticRegression
 from mlfast._estimator import linear_classifier
-from mlfast._solvers.glm import classifiers
+from mlfast._solvers.glm import classifiers, objective
 from mlfast._solvers.hinge import coordinate_descent
 
 MODELS = [LogisticRegression(), LinearSVC(), LinearSVC(loss="hinge")]
@@ -233,3 +233,25 @@ def test_dask_gives_the_model_in_memory(monkeypatch, affordable):
     dask.fit(model, da.from_array(X + 1e6, (100, 3)), y, weights)
     assert_array_equal(model.classes_, expected.classes_)
     assert_allclose(model.predict_proba(X + 1e6), expected.predict_proba(X + 1e6), atol=1e-5)
+
+
+@pytest.mark.parametrize("is_raw", [False, True])
+def test_a_costly_hessian_is_formed_only_where_it_saves_work(monkeypatch, is_raw):
+    X, y = problem(2000, 400)
+    if is_raw:
+        X = X + 30 * X[:, :5] @ np.random.default_rng(1).normal(size=(5, 400))
+    factors, factorise = [], objective.factorise
+    monkeypatch.setattr(objective, "factorise", lambda *a: factors.append(0) or factorise(*a))
+    model = LogisticRegression(C=1 if is_raw else 0.003).fit(X, y)
+    assert gradient_share(model, X, y) < 1e-6
+    assert 0 < len(factors) < model.n_iter_ if is_raw else not factors
+
+
+@pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
+def test_a_stopped_fit_to_wide_raw_columns_is_usable(loss):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300, 3100)) + 0.7 * rng.normal(size=(300, 1))
+    y = (X @ rng.normal(size=3100) > 0).astype(int)
+    X = (X + rng.uniform(0, 30, 3100)) * 10 ** rng.uniform(-3, 4, 3100)
+    with pytest.warns(ConvergenceWarning):
+        assert LinearSVC(loss=loss, max_iter=10).fit(X, y).score(X, y) > 0.9

@@ -426,3 +426,16 @@ def test_one_class_on_timestamps_flags_the_most_weight_that_nu_allows(nu):
         flagged = model.predict(X[order]) < 0
         assert (flagged <= expected).all()
         assert weights[order][expected & ~flagged].sum() < 0.01 * weights.sum()
+
+
+@pytest.mark.parametrize(("shape", "most_steps"), [((700, 250), 20), ((150, 3100), 300)])
+def test_nearly_separable_raw_columns_take_the_squared_hinge_few_steps(shape, most_steps):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=shape)
+    y = (X @ rng.normal(size=shape[1]) > np.sqrt(shape[1])).astype(int)
+    X = (X + rng.normal(0, 2, shape[1])) * 10 ** rng.uniform(-1, 2, shape[1])
+    weights = np.arange(shape[0]) % 4.0
+    model = mlfast.LinearSVC().fit(X, y, weights)
+    assert model.converged_
+    assert model.n_iter_ < most_steps
+    assert excess(model, X, y, weights) <= allowed(model)

@@ -615,3 +615,15 @@ def test_a_logistic_fit_that_rounding_ruins_is_not_called_converged():
     assert model.fit(X, y).score(X, y) > 0.8
     with pytest.raises(ValueError, match="too near singular"):
         model.fit(X + np.array([1000, 0, 0]), y)
+
+
+def test_many_targets_are_solved_in_blocks():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(400, 5)), rng.normal(size=(400, 500))
+    weights, given = 1.0 + np.arange(400) % 3, y.copy()
+    model = KernelRidge(gamma=0.2, fit_intercept=False).fit(X, y, weights)
+    K = np.exp(-0.2 * np.square(X[:, None] - X).sum(axis=2))
+    theta = np.linalg.solve(K + np.diag(model.alpha / weights), given)
+    assert_allclose(model.dual_coef_, theta, atol=1e-9)
+    assert_allclose(model.predict(X), K @ theta, atol=1e-9)
+    assert_array_equal(y, given)

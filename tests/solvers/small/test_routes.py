@@ -120,3 +120,10 @@ def test_nan_is_refused_whatever_its_row_weighs(model, weight):
     holed[41, 3], weights[41] = np.nan, weight
     with pytest.raises(ValueError, match=r"NaN .* X\[41, 3\]"):
         clone(model).fit(holed, target(model)[:60], weights)
+
+
+def test_a_ridge_search_ranks_alphas_whose_squared_errors_would_vanish():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(30, 5))
+    y = X.sum(axis=1) + 0.1 * rng.normal(size=30)
+    assert mlfast.RidgeCV([1000, 1, 0.01]).fit(X, y * 1e-200).alpha_ == 0.01

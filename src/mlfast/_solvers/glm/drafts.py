@@ -53,6 +53,10 @@ def fit_or_draft(
         whole = fit(table, control)
         if is_small or whole.converged or whole.coef.any():
             return whole
+    return drafted(draft, table, control, positive)
+
+
+def drafted(draft: Fit, table: Table, control: Control, positive: int | None) -> Fitted:
     quick = Control(tol=COARSE_TOL, max_iter=DRAFT_STEPS, threads=table.threads)
     rough = draft(_sample(table, positive), quick)
     n_iter = min(rough.n_iter, control.max_iter)

@@ -47,7 +47,7 @@ class _Path:
         self.penalty = scaling.penalty
         self.threads = threads
         self.theta = scaling.zeros()
-        self.alpha = shares.copy()
+        self.alpha = np.full(len(signs), 1 / len(signs))
         self.slack = np.ones(len(signs))
         self.margins = np.zeros(len(signs))
 
@@ -61,7 +61,7 @@ class _Path:
         solve = factorise(self.rows.block(curvatures), self.penalty, self.threads, JITTER).solve
         _, _, in_alpha, in_slack, length = self._direction(solve, curvatures, np.zeros(len(alpha)))
         left = inner(alpha + length * in_alpha, slack + length * in_slack) / gap
-        products = left**3 * gap * self.shares - length * in_alpha * in_slack
+        products = left**3 * gap / len(alpha) - length * in_alpha * in_slack
         *changes, length = self._direction(solve, curvatures, products)
         if not all(np.isfinite(change).all() for change in changes):
             return False

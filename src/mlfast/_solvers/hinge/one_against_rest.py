@@ -14,7 +14,8 @@ from mlfast._data.finite import require_finite
 from mlfast._data.rows import as_doubles, by_rows
 from mlfast._data.table import Table
 from mlfast._data.types import Doubles
-from mlfast._linalg.multiply import row_products
+from mlfast._linalg.multiply import multiply, row_products
+from mlfast._linalg.vectors import inner
 from mlfast._loss.losses import SquaredHinge
 from mlfast._optim.control import Control
 from mlfast._runtime.pool import parallel_map
@@ -29,7 +30,8 @@ from mlfast._solvers.glm.classifiers import (
     plan_passes,
     total_weight,
 )
-from mlfast._solvers.glm.drafts import fit_or_draft, sure_of_first_step
+from mlfast._solvers.glm.design import Passes
+from mlfast._solvers.glm.drafts import drafted, fit_or_draft, sure_of_first_step
 from mlfast._solvers.hinge.interior_start import interior_start
 from mlfast._solvers.hinge.problem import HingeProblem
 from mlfast._solvers.hinge.support_vectors import LinearMachine
@@ -66,12 +68,12 @@ class OneAgainstRest:
             self.survey()
         else:  # coordinate descent needs none
             require_finite(table.X)
-        is_wide = not self.passes.blocks or (
+        self.is_wide = not self.passes.blocks or (
             self.passes.patience > 0 and table.n_features > table.n_rows
         )
-        self.by_newton = squared and not is_wide
+        self.by_newton = squared and not self.is_wide
         X = table.X
-        if is_wide and isinstance(X, np.ndarray) and X.strides[1] != X.itemsize:
+        if self.is_wide and isinstance(X, np.ndarray) and X.strides[1] != X.itemsize:
             X = by_rows(X, X.dtype, table.threads)  # coordinate descent reads them one by one
             table = Table(X, table.y, table.weights, table.threads)
         if not (self.by_newton or table.weights is None or table.weights.all()):
@@ -99,17 +101,28 @@ class OneAgainstRest:
         return fit_or_draft(solve, solve, self.table, control, positive)
 
     def _solve(self, positive: int, table: Table, control: Control) -> Fitted:
+        passes = self.passes._replace(loss=SquaredHinge(positive))
         if self.by_newton:
-            return self._by_newton(table, positive, control)
+            return self._by_newton(positive, passes, table, control)
         rows, problem = Table(table.X, None, None, table.threads), self._pose(table, positive)
         machine = LinearMachine(rows, self.survey, problem, self.objective, control, control.tol)
         if not self.squared:
             machine.solve()
         elif not machine.descend(self.gram if table is self.table else None):
-            rest = self._by_newton(table, positive, control.after(machine.n_iter))
+            if hessian_is_bearable(table.n_rows, table.n_features, table.n_values):
+                passes = Passes(passes.loss, 1, False)
+            rest = self._by_newton(positive, passes, table, control.after(machine.n_iter))
             if rest.converged or rest.coef.any():  # else it was stopped before its first step
                 return rest._replace(n_iter=machine.n_iter + rest.n_iter)
         best = machine.best
+        if machine.stopped and self.is_wide and 2 * best.objective > problem.loss(problem.target):
+            # On raw columns, coordinate descent may be no better than the model that is 0.
+            newton = partial(self._by_newton, positive, Passes(passes.loss, 0, True))
+            rough = drafted(newton, table, control, positive)
+            scores = multiply(table.X, rough.coef[0], table.threads) + rough.intercept
+            penalty = inner(rough.coef, rough.coef) / 2
+            if problem.loss(problem.target - scores) + penalty < best.objective:
+                return rough._replace(n_iter=machine.n_iter)
         model = best.coef[None], np.array([best.intercept])
         return Fitted(*model, machine.n_iter, best.residual, machine.converged)
 
@@ -124,11 +137,8 @@ class OneAgainstRest:
         ridge = 0.5 / bounds if self.squared else None
         return HingeProblem(signs, np.minimum(ends, 0), np.maximum(ends, 0), ridge=ridge)
 
-    def _by_newton(self, table: Table, positive: int, control: Control) -> Fitted:
-        passes, weight = self.passes._replace(loss=SquaredHinge(positive)), total_weight(table)
-        is_bearable = hessian_is_bearable(table.n_rows, table.n_features, table.n_values)
-        if is_bearable and not self.by_newton:  # coordinate descent has stalled
-            passes = passes._replace(blocks=1, remember=False, patience=0.0)
+    def _by_newton(self, positive: int, passes: Passes, table: Table, control: Control) -> Fitted:
+        weight = total_weight(table)
         scaling = self.objective.scaling(self.survey(), weight, table.sparse and not passes.blocks)
         theta = coarse_start(table, scaling, passes, 0, scaling.zeros(), control)
         restart = partial(interior_start, table, positive, scaling) if passes.blocks else None

@@ -110,9 +110,9 @@ cdef class LeftOutPass(Pass):
                 memcpy(entry(errors, a * k + j, 0), values, count * sizeof(double))
         add_product(submatrix(view_of(self.corrections), 0, 0, before, n), features,
                     submatrix(errors, 0, 0, before, count), 1, NULL, count, workspace)
-        add_product(submatrix(view_of(self.corrections), after, 0, errors.rows - after, n), features,
-                    submatrix(errors, after, 0, errors.rows - after, count), 1, NULL, count,
-                    workspace)
+        add_product(submatrix(view_of(self.corrections), after, 0, errors.rows - after, n),
+                    features, submatrix(errors, after, 0, errors.rows - after, count), 1, NULL,
+                    count, workspace)
 
         # `rest` is 1 − leverage.
         for j in range(n):

@@ -25,7 +25,7 @@ cdef class ResidualPass(Pass):
     def __cinit__(self, Table table not None, const double[::1] scale not None,
                   const double[::1] centre not None, const double[:, :] theta not None):
         cdef Py_ssize_t n = table.n_features, k = table.n_targets
-        if (scale.shape[0], centre.shape[0], len(theta), theta.shape[1]) != (n + k, n + k, k, n + 1):
+        if not len(scale) == len(centre) == n + k or (len(theta), theta.shape[1]) != (k, n + 1):
             raise ValueError("scale, centre and theta do not match the table.")
         self.scale = scale
         self.centre = centre

@@ -45,7 +45,7 @@ def solve_wide(table: Table, intercept: bool, alpha: float) -> LinearSolution:
     form = StandardForm.of_table(table, intercept, alpha)
     if not form.live.any():
         return form.solution(np.zeros((table.n_targets, form.n)), 0)
-    X: Any = table.X.tocsc() if table.sparse else table.X
+    X: Any = table.X if isinstance(table.X, np.ndarray) else table.X.tocsc()
     is_thin = table.sparse and costs.sparse_gram(X) < costs.gram(form.n, table.n_rows)
     scaled = partial(_SparseColumns if is_thin else _Columns, table, X, form)
     if not form.penalised:
@@ -151,7 +151,7 @@ class _Columns:
             return product(block, change, threads)
 
         for fitted in in_waves(add, self.slices, threads):
-            if residual is not None:
+            if residual is not None and fitted is not None:
                 residual -= fitted
 
     def graded_slopes(self, damping: float) -> Doubles:
@@ -174,7 +174,8 @@ class _SparseColumns(_Columns):
         rows: Any = table.X if isinstance(self.rows, slice) else table.X[self.rows]
         is_offset = abs(form.centre[: form.n]) > form.spread[: form.n]
         origin = form.centre[: form.n] * is_offset
-        self.S: Any = about(rows, origin) if is_offset.any() else rows.astype(np.float64)
+        rows = about(rows, origin) if is_offset.any() else rows.astype(np.float64)
+        self.S: Any = rows
         self.S.data *= scale[self.S.indices] * self.roots.repeat(np.diff(self.S.indptr))
         self.mean = ((form.centre[: form.n] - origin + form.mean[: form.n]) * scale)[None]
         self.mean *= form.intercept

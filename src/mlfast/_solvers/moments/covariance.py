@@ -58,7 +58,7 @@ class Moments(NamedTuple):
     def std(self) -> Doubles:
         n, matrix = self.n_features, self.matrix
         if self.rooted:
-            return np.sqrt(np.einsum("ij,ij->j", matrix, matrix))
+            return np.asarray(np.sqrt(np.einsum("ij,ij->j", matrix, matrix)))
         return np.sqrt(np.append(matrix.diagonal()[:n], matrix[n, n:]))
 
     def of_targets(self, which: Indices) -> "Moments":
@@ -96,7 +96,7 @@ class Moments(NamedTuple):
         def rounding(columns: Doubles) -> Doubles:
             """A small pivot is rounding only if it is small beside the terms that cancel in it."""
             terms = 1 + np.square(factor.solve(columns)).sum(axis=0)
-            return np.minimum(16 * (n + 1) * EPSILON * terms, 1 / MAX_CONDITION)
+            return np.asarray(np.minimum(16 * (n + 1) * EPSILON * terms, 1 / MAX_CONDITION))
 
         floors = np.full(n, 1 / MAX_CONDITION)
         factor = Cholesky(lower := correlation[:, :n].copy(), floors, threads)

@@ -240,7 +240,7 @@ def sum_moments(Table table not None, bint rooted, bint only_targets=False):
     """Return the fields of `Moments`, or None if the table holds NaN or inf."""
     cdef MomentPass work = MomentPass(table, rooted, only_targets)
     cdef Py_ssize_t p = work.n + 1
-    fields = np.empty((p + 3, work.width))  # the matrix, and then the unit, the origin and the offset
+    fields = np.empty((p + 3, work.width))  # the matrix, the unit, the origin and the offset
     cdef double[:, ::1] out = fields
     cdef double weight
     work.result = MomentFields(&weight, &out[p + 1, 0], &out[p + 2, 0], &out[0, 0])

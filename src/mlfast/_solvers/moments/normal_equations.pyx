@@ -52,7 +52,7 @@ cdef class NormalEquations:
     cdef Py_ssize_t n
     cdef double rows, mean_square  # the rows that count, and that of the system's entries
     cdef double sum_error  # in ε, of a mean of products that have size 1 and either sign
-    cdef double pull, leverage  # the length of the solution for the means, and its product with them
+    cdef double pull, leverage  # the solution for the means: its length, and its product with them
 
     def __cinit__(self, moments, Py_ssize_t n, bint intercept, double alpha, int threads):
         weight, self.unit, self.origin, self.offset, self.covariance = moments[:5]

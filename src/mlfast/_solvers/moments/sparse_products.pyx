@@ -18,7 +18,7 @@ def mean_products(Table table not None):
     cdef Py_ssize_t n = table.n_features, width = n + table.n_targets, i, j, k, other
     if not table.sparse or table.single_targets:
         raise ValueError("The table must be sparse, with targets in float64.")
-    # Pairs: each row of the upper triangle, from its diagonal on, and then the squares and the sums.
+    # Pairs: each row of the upper triangle, from its diagonal on; the squares; the sums.
     cdef double[::1] pairs = np.zeros(2 * (row_offset(n, width) + 2 * width))
     cdef double* squares = &pairs[2 * (row_offset(n, width) + n)]
     cdef double* sums = &pairs[2 * (row_offset(n, width) + width)]

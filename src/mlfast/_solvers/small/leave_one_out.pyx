@@ -5,7 +5,7 @@ Without row i, the error on it is its residual / (1 − leverage).
 
 cimport cython
 from libc.float cimport DBL_EPSILON
-from libc.math cimport sqrt
+from libc.math cimport fabs, sqrt
 from libc.string cimport memcpy, memset
 
 from mlfast._data.table cimport dot, padded, row_stride
@@ -107,9 +107,10 @@ cdef class SmallLeaveOneOut(SmallFit):
                 mean = dot(self.weights, column, self.count)
                 for i in range(self.count):
                     column[i] -= mean
+            size = 0
             for i in range(self.count):
                 column[i] *= self.rest[i]
-            size = sqrt(dot(column, column, self.count))
+                size += fabs(column[i])  # a sum of squares could vanish
             if not is_ordinary(size):
                 return False
         return True
