@@ -20,8 +20,7 @@ def hypothesis(
         result = linear_scores(X, slopes, intercept)
     else:
         with np.errstate(over="ignore", invalid="ignore"):
-            result = multiply(X, slopes, n_jobs)
-            result += intercept
+            result = multiply(X, slopes, n_jobs, intercept)
     if not is_finite(result):  # no term is skipped, so NaN or inf in X shows there
         require_finite(X, name)
         raise ValueError(f"{name} is so large that the predictions overflow float64.")

@@ -255,3 +255,12 @@ def test_a_stopped_fit_to_wide_raw_columns_is_usable(loss):
     X = (X + rng.uniform(0, 30, 3100)) * 10 ** rng.uniform(-3, 4, 3100)
     with pytest.warns(ConvergenceWarning):
         assert LinearSVC(loss=loss, max_iter=10).fit(X, y).score(X, y) > 0.9
+
+
+@pytest.mark.parametrize("model", [LogisticRegression(), LinearSVC()], ids=repr)
+@pytest.mark.parametrize("shape", [(20_000, 90), (1500, 400)])
+def test_thin_sparse_rows_reach_the_optimum_with_few_hessians(model, shape):
+    X, y = problem(*shape, classes=3, density=0.02)
+    X *= np.geomspace(0.01, 1000, shape[1])
+    weights = np.arange(shape[0]) % 3
+    assert gradient_share(model.fit(sparse.csr_array(X), y, weights), X, y, weights) < 1e-5

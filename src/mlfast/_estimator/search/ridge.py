@@ -43,7 +43,7 @@ class RidgeSearch(CrossValidated[LinearFunction], LinearModel):
             self.alpha_, self.best_score_ = float(alphas[best[0]]), float(scores[best[0], 0])
         else:
             self.alpha_, self.best_score_ = alphas[best], scores[best, range(len(best))]
-        problem = LeastSquares(intercept, self.alpha_)
+        problem = LeastSquares(intercept, self.alpha_, needs_rank=False)
         solution, _ = solve_small(table, problem) or solve_rows(table, problem, moments)
         self._keep_solution(solution, table.y.ndim == 1)
 
@@ -130,7 +130,9 @@ class RidgeSearch(CrossValidated[LinearFunction], LinearModel):
             moments = None
             for index, alpha in enumerate(alphas.tolist()):
                 if moments is None:
-                    solution, moments = solve_rows(rows, LeastSquares(intercept, alpha))
+                    solution, moments = solve_rows(
+                        rows, LeastSquares(intercept, alpha, needs_rank=False)
+                    )
                 else:
                     solution = solve_moments(
                         moments, rows.n_features, intercept, alpha, rows.threads

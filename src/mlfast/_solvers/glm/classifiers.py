@@ -22,9 +22,9 @@ from mlfast._solvers.glm.scaling import Scaling, Survey
 # A Hessian is worth this many passes, since raw columns can take conjugate gradients hundreds.
 # One that takes under 10 ms is always formed, and none of more than 72 MB.
 HESSIAN_PASSES, CHEAP_WORK, MAX_HESSIAN_SIZE = 60, 2e8, 3000
-# Conjugate gradients take about this many products for a step on an easy table. A Hessian that
-# costs less is formed for every step.
-FEWEST_PRODUCTS = 5
+# Conjugate gradients take about this many products for a step on an easy table, and more where
+# some columns are rare. A Hessian that costs less is formed for every step.
+FEWEST_PRODUCTS, FEWEST_SPARSE_PRODUCTS = 5, 15
 # Once the methods without a Hessian have stalled, it is worth this many times as much.
 STALLED_FACTOR = 20
 # The pairs of classes sample at least this many rows for each coefficient.
@@ -91,21 +91,25 @@ def _hessian_work(rows: int, n: int, joint: int) -> float:
     return costs.gram(rows, n) + 10 * rows * joint**2 + costs.factor((n + 1) * joint)
 
 
-def plan_passes(rows: int, n: int, values: int, loss: Loss) -> tuple[Passes, int]:
-    """Return what the passes sum, and how many rows the Hessian samples, or 0 for all."""
+def plan_passes(
+    rows: int, n: int, values: int, loss: Loss, allowance: float = 1
+) -> tuple[Passes, int]:
+    """Return what the passes sum, and how many rows the Hessian samples, or 0 for all.
+
+    A Hessian may cost `allowance` times what it is usually worth.
+    """
     scores = loss.scores
     joint = scores if hessian_is_affordable(rows, n, values, scores, scores) else 1
-    if not hessian_is_affordable(rows, n, values, scores, joint):
+    if _hessian_cost(rows, n, values, scores, joint) > allowance:
         return Passes(loss, 0, True), 0
     blocks, samples = max(math.comb(joint, 2), 1), 0
     if blocks > 3 and rows * blocks * (n + 8) ** 2 > CHEAP_WORK / 10:
         samples = max(rows, SAMPLES_PER_COEFFICIENT * (n + 1) * scores)
-    # With a Hessian in store, a pass reads sparse rows as dense ones.
-    product = costs.one_pass(rows, n, rows * n, scores) + costs.PYTHON_STEP
+    product = costs.one_pass(rows, n, values, scores) + costs.PYTHON_STEP
     patience = _hessian_work(rows, n, joint) / product
     if loss.has_corner:  # its Hessian leaves out many rows, and can be updated
         patience /= 2
-    if patience < FEWEST_PRODUCTS:
+    if patience < (FEWEST_SPARSE_PRODUCTS if values < rows * n else FEWEST_PRODUCTS):
         patience = 0.0
     return Passes(loss, blocks, joint < scores or samples > 0 or patience > 0, patience), samples
 

@@ -1,7 +1,7 @@
 """A linear classifier's standardised rows with their loss: in memory, sparse, or in blocks."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -99,7 +99,10 @@ class SparseRows:
 
 
 class SparseDesign:
-    """Sparse products, around a pass that has no features of its own."""
+    """Sparse products, around a pass that has no features of its own.
+
+    A Hessian, if the passes have one, comes from a pass that reads the rows as dense ones.
+    """
 
     def __init__(self, table: Table, scaling: Scaling, passes: Passes) -> None:
         X, y, weights = table.X, table.y, table.weights
@@ -108,14 +111,18 @@ class SparseDesign:
             X, y, weights = X[used], y[used], weights[used]
         self.rows = SparseRows(X, scaling, table.threads)
         labels = Table(np.empty((len(y), 0)), y, weights, table.threads)
-        self.losses = MarginPass(labels, np.empty(0), np.empty(0), *passes[:3])
+        self.losses = MarginPass(labels, np.empty(0), np.empty(0), passes.loss, 0, True)
+        self.dense = cache(partial(_margin_pass, scaling, passes, table)) if passes.blocks else None
 
     def evaluate(
         self, theta: Doubles, hessian: bool, threshold: float
-    ) -> tuple[float, float, float, Doubles, None]:
+    ) -> tuple[float, float, float, Doubles, Doubles | None]:
+        blocks = (
+            self.dense().evaluate(theta, True, threshold)[-1] if hessian and self.dense else None
+        )
         constant, values = self.rows.split_scores(theta)
         loss, mistakes, curvature, totals, _ = self.losses.evaluate(constant, False, 0, values)
-        return loss, mistakes, curvature, self.rows.sum_rows(values, totals), None
+        return loss, mistakes, curvature, self.rows.sum_rows(values, totals), blocks
 
     def keep_curvatures(self) -> None:
         self.losses.keep_curvatures()
@@ -203,7 +210,7 @@ def design_of(table: Table | Rows, scaling: Scaling, passes: Passes) -> Design:
         return SummedDesign(table, scaling, passes)
     if passes.omits_far_rows:
         table = _without_far_rows(table, scaling)
-    if table.sparse and not passes.blocks:
+    if table.sparse and (not passes.blocks or (passes.patience and not scaling.has_outliers())):
         return SparseDesign(table, scaling, passes)
     is_large = table.n_features >= UPDATED_FEATURES and table.n_values >= UPDATED_VALUES
     has_zeros = table.weights is not None and not table.weights.all()

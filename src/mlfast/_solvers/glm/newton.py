@@ -38,7 +38,8 @@ HARMLESS_TERMS = 1e4
 QUICK_STEPS = 20
 # A solve whose decrement is still so large after this many steps has many more to go.
 FAR_DECREMENT, SLOW_STEPS = 0.1, 14
-# An exact step may fail the test this often, before that counts as trouble.
+# An exact step may fail the test this often before that counts as trouble, and so may one that
+# spares a costly Hessian.
 EXACT_FAILURES = 2
 # A step is corrected if its residual is within this many times tol, and again while each
 # correction leaves less than this share.
@@ -249,7 +250,7 @@ class _TestedSteps(_Steps):
         is_straight = inner(step.direction, self.point.gradient) < kept * step.slope
         if self.objective.careful or (seems_to_diverge and not is_straight):
             return super().review(last, step)
-        allowed = EXACT_FAILURES if self.objective.exact else 0
+        allowed = EXACT_FAILURES if self.objective.exact or self.objective.patience else 0
         if is_straight or self.failed_tests > allowed or self.n_iter >= QUICK_STEPS:
             self.give_up_shortcuts()
         return None

@@ -21,6 +21,7 @@ from mlfast._optim.control import Control
 from mlfast._runtime.pool import parallel_map
 from mlfast._solvers.glm.classifiers import (
     MAX_HESSIAN_SIZE,
+    STALLED_FACTOR,
     Fitted,
     Objective,
     coarse_start,
@@ -35,6 +36,9 @@ from mlfast._solvers.glm.drafts import drafted, fit_or_draft, sure_of_first_step
 from mlfast._solvers.hinge.interior_start import interior_start
 from mlfast._solvers.hinge.problem import HingeProblem
 from mlfast._solvers.hinge.support_vectors import LinearMachine
+
+# With so many rows for each column, coordinate descent is likely to stall.
+TALL_RATIO = 30
 
 
 def stack_fits(fits: list[Fitted]) -> Fitted:
@@ -62,7 +66,9 @@ class OneAgainstRest:
     def __init__(
         self, table: Table, classes: int, objective: Objective, squared: bool, control: Control
     ) -> None:
-        self.passes, _ = plan_passes(table.n_rows, table.n_features, table.n_values, SquaredHinge())
+        shape = table.n_rows, table.n_features, table.n_values
+        is_tall = squared and table.n_rows >= TALL_RATIO * table.n_features
+        self.passes, _ = plan_passes(*shape, SquaredHinge(), STALLED_FACTOR if is_tall else 1)
         self.survey = cache(partial(finite_survey, table))
         if self.passes.blocks:
             self.survey()

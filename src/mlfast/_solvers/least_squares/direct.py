@@ -36,6 +36,7 @@ class LeastSquares(NamedTuple):
     intercept: bool
     alpha: float | Doubles  # one, or one for each target
     positive: bool = False
+    needs_rank: bool = True
 
 
 def solve_directly(
@@ -55,7 +56,7 @@ def solve_rows(
     table: Table, problem: LeastSquares, known: Moments | None = None
 ) -> tuple[LinearSolution, Moments | None]:
     """Return the solution, and the moments if its route measures them. They may be `known`."""
-    intercept, alpha, positive = problem
+    intercept, alpha, positive, needs_rank = problem
     steps = 0 if known else _affordable_steps(table)
     if isinstance(alpha, np.ndarray):
         shared = None if steps or is_wide(table) else known or measure_covariance(table)
@@ -67,7 +68,7 @@ def solve_rows(
         return _by_alpha(alpha, table.n_targets, solve), shared
     solution = _iterate(table, intercept, alpha, steps) if steps else None
     if solution is None and is_wide(table):
-        solution = solve_wide(table, intercept, alpha)
+        solution = solve_wide(table, intercept, alpha, needs_rank)
     moments = None
     if solution is None:
         solution, moments = solve_table(table, known or measure_covariance(table), intercept, alpha)

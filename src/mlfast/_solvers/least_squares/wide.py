@@ -40,7 +40,7 @@ class _Inverse(NamedTuple):
     condition: float
 
 
-def solve_wide(table: Table, intercept: bool, alpha: float) -> LinearSolution:
+def solve_wide(table: Table, intercept: bool, alpha: float, needs_rank: bool) -> LinearSolution:
     """Return the solution of least norm: in standardised columns, or in the user's if penalised."""
     form = StandardForm.of_table(table, intercept, alpha)
     if not form.live.any():
@@ -50,14 +50,15 @@ def solve_wide(table: Table, intercept: bool, alpha: float) -> LinearSolution:
     scaled = partial(_SparseColumns if is_thin else _Columns, table, X, form)
     if not form.penalised:
         Z = scaled(form.scale(damped=False))
-        inverse, rank = Z.inverse()
-        return form.solution(Z.slopes(inverse, 0.0), rank)
+        inverse, found = Z.inverse()
+        return form.solution(Z.slopes(inverse, 0.0), found)
     largest = max(form.spread[: form.n][form.live].max(), form.damping.max())
     Z, damping = scaled(form.live / largest), float(form.damping.max() / largest)
     gram = Z.gram()
-    # Only standardised columns can show that the rank is not full.
-    is_full = _cholesky(gram, 0.0, table.threads)
-    rank = Z.full_rank if is_full else scaled(form.scale(damped=False)).inverse()[1]
+    rank = None
+    if needs_rank:  # only standardised columns can show that it is not full
+        is_full = _cholesky(gram, 0.0, table.threads)
+        rank = Z.full_rank if is_full else scaled(form.scale(damped=False)).inverse()[1]
     damped = _cholesky(gram, damping, table.threads)
     return form.solution(Z.slopes(damped, damping) if damped else Z.graded_slopes(damping), rank)
 

@@ -22,7 +22,7 @@ def least_squares_solver(
     problem: LeastSquares, may_keep_rows: bool = False
 ) -> SmallLeastSquares | None:
     """Return the solver, unless the problem has a constraint or several penalties."""
-    intercept, alpha, positive = problem
+    intercept, alpha, positive, _ = problem
     if positive or isinstance(alpha, np.ndarray):
         return None
     return SmallLeastSquares(intercept, alpha, may_keep_rows)
