@@ -5,6 +5,7 @@ as constant.
 """
 
 import math
+from collections.abc import Callable
 from itertools import pairwise, product
 from typing import Any, Self
 
@@ -38,6 +39,9 @@ NOISE_EPSILONS = 2
 BLOCK_ENTRIES = 1 << 18
 # NumPy pays for each row of a loop, so rows are laid side by side to about this many entries.
 FOLDED_WIDTH = 2048
+
+# From some values and the two parameters of each, into an output.
+Compute = Callable[[Floats, Doubles, Doubles, Floats], None]
 
 
 class FeatureScaler(Transformer):
@@ -249,45 +253,51 @@ class FeatureScaler(Transformer):
 
         threads = thread_count(self.n_jobs)
         if not isinstance(X, np.ndarray):
-            sparse = X.copy()
+            return _by_stored_values(compute, X, a, b, threads)
+        has_long_columns = abs(X.strides[0]) < abs(X.strides[1]) and len(X) >= FOLDED_WIDTH
+        return (_by_columns if has_long_columns else _by_rows)(compute, X, a, b, threads)
 
-            def compute_values(start: int) -> None:
-                at = slice(start, start + BLOCK_ENTRIES)
-                columns = X.indices[at].astype(np.intp, copy=False)
-                compute(X.data[at], a.take(columns), b.take(columns), sparse.data[at])
 
-            parallel_map(compute_values, range(0, X.nnz, BLOCK_ENTRIES), threads)
-            return sparse
-        m, n = X.shape
-        if abs(X.strides[0]) < abs(X.strides[1]) and m >= FOLDED_WIDTH:  # as a frame's columns lie
-            dense, across = np.empty(X.shape, X.dtype, "F"), BLOCK_ENTRIES // m + 1
+def _by_stored_values(compute: Compute, X: Any, a: Doubles, b: Doubles, threads: int) -> Matrix:
+    sparse: Matrix = X.copy()
+    out: Any = sparse.data
 
-            def compute_columns(corner: tuple[int, int]) -> None:
-                at, columns = (
-                    slice(corner[0], corner[0] + BLOCK_ENTRIES),
-                    slice(corner[1], corner[1] + across),
-                )
-                compute(X[at, columns].T, a[columns, None], b[columns, None], dense[at, columns].T)
+    def fill(start: int) -> None:
+        at = slice(start, start + BLOCK_ENTRIES)
+        columns = X.indices[at].astype(np.intp, copy=False)
+        compute(X.data[at], a.take(columns), b.take(columns), out[at])
 
-            parallel_map(
-                compute_columns, product(range(0, m, BLOCK_ENTRIES), range(0, n, across)), threads
-            )
-            return dense
-        dense = np.empty(X.shape, X.dtype)
-        fold = 1 << min(FOLDED_WIDTH // (2 * n), m // 2).bit_length()
-        # Blocks hold whole folds, and the odd rows of a long table get a block of their own.
-        step, odd = (BLOCK_ENTRIES // (n * fold) + 1) * fold, m % fold * (m > FOLDED_WIDTH)
-        edges = sorted({*range(0, m, step), m - odd, m})
-        a, b = (row[None].repeat(fold, axis=0).ravel() for row in (a, b))
+    parallel_map(fill, range(0, X.nnz, BLOCK_ENTRIES), threads)
+    return sparse
 
-        def compute_block(bounds: tuple[int, int]) -> None:
-            rows, width = slice(*bounds), n * math.gcd(bounds[1] - bounds[0], fold)
-            compute(
-                X[rows].reshape(-1, width), a[:width], b[:width], dense[rows].reshape(-1, width)
-            )
 
-        parallel_map(compute_block, pairwise(edges), threads)
-        return dense
+def _by_columns(compute: Compute, X: Floats, a: Doubles, b: Doubles, threads: int) -> Floats:
+    dense, (m, n) = np.empty(X.shape, X.dtype, "F"), X.shape
+    width = BLOCK_ENTRIES // m + 1
+
+    def fill(corner: tuple[int, int]) -> None:
+        top, left = corner
+        rows, columns = slice(top, top + BLOCK_ENTRIES), slice(left, left + width)
+        compute(X[rows, columns].T, a[columns, None], b[columns, None], dense[rows, columns].T)
+
+    parallel_map(fill, product(range(0, m, BLOCK_ENTRIES), range(0, n, width)), threads)
+    return dense
+
+
+def _by_rows(compute: Compute, X: Floats, a: Doubles, b: Doubles, threads: int) -> Floats:
+    dense, (m, n) = np.empty(X.shape, X.dtype), X.shape
+    fold = 1 << min(FOLDED_WIDTH // (2 * n), m // 2).bit_length()
+    # Blocks hold whole folds, and the odd rows of a long table get a block of their own.
+    step, odd = (BLOCK_ENTRIES // (n * fold) + 1) * fold, m % fold * (m > FOLDED_WIDTH)
+    edges = sorted({*range(0, m, step), m - odd, m})
+    a, b = (row[None].repeat(fold, axis=0).ravel() for row in (a, b))
+
+    def fill(bounds: tuple[int, int]) -> None:
+        rows, width = slice(*bounds), n * math.gcd(bounds[1] - bounds[0], fold)
+        compute(X[rows].reshape(-1, width), a[:width], b[:width], dense[rows].reshape(-1, width))
+
+    parallel_map(fill, pairwise(edges), threads)
+    return dense
 
 
 def _measure(block: Block, centres: bool) -> ColumnStatistics | None:

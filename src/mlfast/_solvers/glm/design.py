@@ -214,13 +214,8 @@ def design_of(table: Table | Rows, scaling: Scaling, passes: Passes) -> Design:
         return SparseDesign(table, scaling, passes)
     is_large = table.n_features >= UPDATED_FEATURES and table.n_values >= UPDATED_VALUES
     has_zeros = table.weights is not None and not table.weights.all()
-    if (
-        passes.loss.has_corner
-        and is_large
-        and passes.blocks
-        and not has_zeros
-        and (passes.patience or not passes.remember)
-    ):
+    is_whole = passes.blocks and (passes.patience or not passes.remember)
+    if passes.loss.has_corner and is_large and is_whole and not has_zeros:
         return UpdatedHessian(table, scaling, passes)
     return _margin_pass(scaling, passes, table)
 

@@ -259,10 +259,11 @@ class _TestedSteps(_Steps):
         restart, self.restart = self.restart, None
         if restart is None:
             return False
-        point = self.objective.evaluate(restart(), True, self.point.curvature)
-        if is_better := point.objective < self.point.objective:
-            self.point = point
-        return is_better
+        last = self.point
+        self.point = self.objective.evaluate(restart(), True, last.curvature)
+        if not self.point.objective < last.objective:  # the design has lost the last curvatures
+            self.point = self.objective.evaluate(last.theta, True, last.curvature)
+        return True
 
     def give_up_shortcuts(self) -> bool:
         if self.objective.careful:

@@ -56,7 +56,7 @@ def _measure_block(X: Any, y: Floats, weights: Doubles) -> Moments:
     features: Any = sparse.csr_array(X, dtype=FLOAT64)
     columns = features.indices.astype(np.intp)
     sizes = np.append(np.bincount(columns, abs(features.data), n), abs(y).max(axis=0))
-    unit = np.ldexp(0.5, np.frexp(sizes.clip(0, 1e308))[1])
+    unit = np.ldexp(0.5, np.frexp(sizes.clip(0, 1e308))[1].clip(-1000))  # whose inverse is finite
     features.data /= unit.take(columns)
     targets = y / unit[n:]
     origin = np.append(central_row(features), central_row(targets))
