@@ -346,3 +346,8 @@ def test_predictions_with_one_job_use_one_thread():
             assert time.process_time() - time.thread_time() - before < 5e-4, model
     """
     subprocess.run([sys.executable, "-c", textwrap.dedent(script)], check=True, timeout=120)
+
+
+def test_no_class_holds_a_lock_that_a_forked_child_would_wait_for():
+    for path in Path(mlfast.__file__).parent.rglob("*.py"):
+        assert "@cached_property" not in path.read_text(encoding="utf-8"), path

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -33,6 +32,7 @@ from mlfast._kernel.tiles.planning import (
 from mlfast._kernel.tiles.points import Points
 from mlfast._kernel.tiles.sweep import Sweep, entry_cost, sum_error, sums_both_ways
 from mlfast._linalg.dense import product
+from mlfast._runtime.lazy import Lazy
 
 # Other rows are prepared in batches of this many values, so memory does not grow with their number.
 BATCH_VALUES = 1 << 21
@@ -75,12 +75,12 @@ class KernelOperator:
         self.entry_cost: int = 0
         self.entry_cost = entry_cost(self.points(precision, threads))
 
-    @cached_property
+    @Lazy
     def largest(self) -> float:
         """A bound on the entries among the rows, and on whatever is rounded on the way to them."""
         return self.kernel.magnitude(self.Y)
 
-    @cached_property
+    @Lazy
     def diagonal(self) -> Doubles:
         return finite_diagonal(self.kernel, self.Y)
 
@@ -183,7 +183,7 @@ class KernelOperator:
             return CachedGram(points, error, width, threads, rows, capacity), double, None
         return ComputedGram(points, error, width, threads), double, None
 
-    @cached_property
+    @Lazy
     def _single_error(self) -> float:
         if self.kernel.is_radial:
             return self._points[ESTIMATE].rounding_error()

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
 from mlfast._data.types import Doubles, Indices
+from mlfast._runtime.lazy import Lazy
 from mlfast._runtime.pool import parallel_map
 from mlfast._solvers.groups.counting import counting_sort
 
@@ -25,16 +25,16 @@ class GroupedRows:
     y: Any = None
     weights: Doubles | None = None
 
-    @cached_property
+    @Lazy
     def sizes(self) -> Indices:
         return np.bincount(self.codes, minlength=self.count)
 
-    @cached_property
+    @Lazy
     def starts(self) -> Indices:
         """Where each group begins in `order`, and where the last ends."""
         return np.append(0, np.cumsum(self.sizes))
 
-    @cached_property
+    @Lazy
     def order(self) -> Indices:
         """The rows by group, and within a group in their own order."""
         return counting_sort(self.codes, self.starts)

@@ -12,7 +12,6 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +19,7 @@ import numpy as np
 from mlfast._data.types import EPSILON, Doubles
 from mlfast._linalg.vectors import inner
 from mlfast._optim.newton import ROUNDED_RESIDUAL
+from mlfast._runtime.lazy import Lazy
 from mlfast._solvers.kernel_models.batching import Batched
 from mlfast._solvers.kernel_models.losses import (
     Evaluation,
@@ -149,7 +149,7 @@ class RidgeObjective(ExactObjective):
         targets = np.ascontiguousarray(self.targets[:, block])
         return RidgeObjective(self.system, own, targets, self.weights, self.settings)
 
-    @cached_property
+    @Lazy
     def _sizes(self) -> Doubles:
         sizes = np.einsum("i,ik,ik->k", self.weights, self.targets, self.targets)
         return np.where(sizes > 0, sizes, 1)
@@ -175,7 +175,7 @@ class RidgeObjective(ExactObjective):
 class CurvedObjective(ExactObjective):
     """A loss whose curvature changes from step to step, so that a step need not be exact."""
 
-    @cached_property
+    @Lazy
     def _first_objective(self) -> float:
         z = np.tile(self.loss.start() * self.settings.fit_intercept, (self.system.rows, 1))
         return evaluate(self.loss, z, self.targets, self.weights, self.settings.threads).value

@@ -7,7 +7,7 @@ Costs are float64 multiply-adds for each row of the matrix.
 from __future__ import annotations
 
 import math
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from mlfast._kernel.operator import KernelOperator
 from mlfast._kernel.tiles.planning import DOUBLE, SINGLE
 from mlfast._linalg.dense import product
 from mlfast._runtime.budget import budget
+from mlfast._runtime.lazy import Lazy
 from mlfast._solvers.kernel_models.batching import ProductKind, Request
 from mlfast._solvers.kernel_models.vecchia import Neighbourhoods
 
@@ -108,7 +109,7 @@ class KernelSystem:
             return product(self.stored, theta, self.threads)
         return self.operator.expansion(theta, self.threads, DOUBLE).dot(None, self.threads)
 
-    @cached_property
+    @Lazy
     def single_error(self) -> float:
         """The usual error of a float32 entry, or infinity if float32 would save no time."""
         if not self.operator.kernel.is_radial or self.stored is not None or self.rows < SINGLE_ROWS:

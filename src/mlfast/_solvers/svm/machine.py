@@ -6,7 +6,6 @@ The layout is LIBSVM's (Chang and Lin, 2011), which separates many classes one a
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, TypeAlias
 
@@ -21,6 +20,7 @@ from mlfast._kernel.operator import SINGLE_ROWS, Expansion
 from mlfast._kernel.sums import KernelSums
 from mlfast._kernel.tiles.planning import SINGLE
 from mlfast._linalg.multiply import multiply
+from mlfast._runtime.lazy import Lazy
 from mlfast._solvers.svm.tally import join_pairs
 
 Reduction: TypeAlias = Callable[[Doubles], NDArray[Any]]
@@ -102,7 +102,7 @@ class Machine:
             return False
         return any(sums.operator().single_pays(rows) for sums in self._exact)
 
-    @cached_property
+    @Lazy
     def _in_float32(self) -> tuple[list[Expansion], Doubles]:
         """The expansions, or none if they would settle too little, and each decision's error."""
         single = [sums.operator().expansion(sums.weights, 1, SINGLE) for sums in self._exact]
@@ -110,7 +110,7 @@ class Machine:
         errors = min(max(expansion.error() for expansion in single), 1e100) * totals[0]
         return single if errors.sum() < SINGLE_ERROR else [], errors
 
-    @cached_property
+    @Lazy
     def _slopes(self) -> Matrix:
         """The primal weights by column: dense, which is quicker, unless that is far larger."""
         coef: Any = self._solution.coef
