@@ -59,20 +59,19 @@ def multiply(
 
 
 def row_products(X: Any, threads: int) -> Doubles:
-    """Return the lower triangle of XXᵀ, for rows in float64."""
+    """Return XXᵀ, for rows in float64. It is symmetric bit for bit."""
     m = X.shape[0]
     gram = np.zeros((m, m))
     if isinstance(X, np.ndarray):
         add_product(X, X.T, gram, threads, lower=True)
-        return np.tril(gram)
-    rows, columns = X.tocsr(), X.T.tocsr()
-    terms = np.square(np.diff(columns.indptr), dtype=FLOAT64).sum()
-    step = 1 + int(m * SPARSE_TERMS / (terms + m * m))
-    for start in range(0, m, step):
-        (rows if step >= m else rows[start : start + step]).dot(columns).toarray(
-            out=gram[start : start + step]
-        )
-    return np.tril(gram)
+    else:
+        rows, columns = X.tocsr(), X.T.tocsr()
+        terms = np.square(np.diff(columns.indptr), dtype=FLOAT64).sum()
+        step = 1 + int(m * SPARSE_TERMS / (terms + m * m))
+        for start in range(0, m, step):
+            band = rows if step >= m else rows[start : start + step]
+            (band @ columns).toarray(out=gram[start : start + step])
+    return np.where(np.tri(m, dtype=bool), gram, gram.T)
 
 
 def _in_blocks(X: Floats, columns: Doubles, offset: Doubles | float, threads: int) -> Doubles:

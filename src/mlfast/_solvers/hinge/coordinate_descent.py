@@ -18,7 +18,7 @@ from mlfast._solvers.hinge.row_space import solve_by_active_set
 # least violation.
 IDLE_SWEEPS = 30
 FREE_IDLE_SWEEPS = 120  # a free intercept swings about for longer
-CONFIRMING_SWEEPS = 5
+CONFIRMING_SWEEPS = 5  # in which to prove an active set's answer
 # The penalty on Σβ under a free intercept, as a share of the mean ‖x‖². More shortens every step.
 RHO_SHARE = 0.05
 

@@ -55,9 +55,7 @@ def stack_fits(fits: list[Fitted]) -> Fitted:
 
 
 def _row_products(table: Table) -> Doubles:
-    gram = row_products(as_doubles(table.X, table.threads), table.threads)
-    gram += np.tril(gram, -1).T
-    return gram
+    return row_products(as_doubles(table.X, table.threads), table.threads)
 
 
 class OneAgainstRest:

@@ -31,6 +31,7 @@ MAX_SIZE = 15_000
 MAX_CONDITION = 1e7
 # One decomposition serves alphas within this ratio, at a cost of five digits at each end.
 ALPHA_SPAN = 1e10
+# An alpha within this ratio of their middle takes its place.
 NEARBY = 2
 # 1 − leverage must be this many times its own rounding.
 LEVERAGE_MARGIN = 1e8

@@ -36,12 +36,17 @@ class Solver(NamedTuple):
 
 
 def solve_accurately(
-    table: Table, moments: Moments, system: NormalEquations, alpha: float, rank: int
+    table: Table,
+    moments: Moments,
+    whole: StandardForm,
+    system: NormalEquations,
+    alpha: float,
+    rank: int,
 ) -> LinearSolution:
     """Solve a `usable` system, and refine each target for as long as it is in doubt."""
     n, intercept = table.n_features, system.intercept
     first = system.regress()
-    solution = StandardForm(moments, n, intercept, alpha).solution(first.slopes, rank)
+    solution = whole.solution(first.slopes, rank)
 
     def improve(which: Indices) -> None:
         form = StandardForm(moments.of_targets(which), n, intercept, alpha)

@@ -55,7 +55,6 @@ def _by_eigenvalues(
     roots = np.sqrt(weights[:, None])
     with np.errstate(over="ignore", invalid="ignore"):
         gram = row_products(X, threads)
-        gram += np.tril(gram, -1).T
         gram *= roots * roots.T
         norm = abs(gram).sum(axis=1).max() + alphas.min()  # above every eigenvalue
     if not norm < 1e300 or weights.max() / MAX_WEIGHT_RATIO > weights.min():

@@ -43,7 +43,7 @@ def solve_table(
     plain, system = _factorise(moments, n, intercept, alpha, table.threads)
     form = StandardForm(moments, n, intercept, alpha)
     if plain.usable:
-        solution = solve_accurately(table, moments, system, alpha, plain.rank)
+        solution = solve_accurately(table, moments, form, system, alpha, plain.rank)
     elif dependent := _dependent_solver(table, moments.matrix, form, plain, system):
         solution = refine(table, form, dependent)
     else:
