@@ -116,6 +116,25 @@ def test_an_exclusive_or_is_found_among_many_columns():
     assert KernelRegressor(**QUICK).fit(X[:1500], y[:1500]).score(X[1500:], y[1500:]) > 0.9
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_a_parity_of_three_is_found_among_many_columns(seed):
+    X = np.random.default_rng(seed).uniform(-1, 1, (2000, 25))
+    y = (X[:, [2, 11, 24]] > 0).sum(axis=1) % 2
+    assert KernelClassifier(**QUICK).fit(X[:1000], y[:1000]).score(X[1000:], y[1000:]) > 0.9
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_classes_of_one_or_two_rows_do_about_as_well_as_their_nearest_mean(seed):
+    rng = np.random.default_rng(seed)
+    y = np.r_[:15, rng.integers(15, size=510)]
+    X = rng.normal(size=(15, 20))[y] + rng.normal(size=(len(y), 20))
+    means = np.array([X[:25][y[:25] == code].mean(axis=0) for code in range(15)])
+    nearest = np.square(X[25:, None] - means).sum(axis=2).argmin(axis=1)
+    model = KernelClassifier(**QUICK).fit(X[:25], y[:25])
+    assert model.score(X[25:], y[25:]) > np.mean(nearest == y[25:]) - 0.15
+    assert -np.log(model.predict_proba(X[25:])[range(500), y[25:]]).mean() < 0.7 * np.log(15)
+
+
 def test_a_checkerboard_is_found_among_useless_columns():
     X = np.random.default_rng(1).random((4000, 6))
     y = np.sin(20 * X[:, 0]) * np.sin(20 * X[:, 1]) > 0

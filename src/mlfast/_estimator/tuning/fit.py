@@ -29,7 +29,7 @@ from mlfast._solvers.svm.calibration import fit_softmax
 from mlfast._solvers.tables.additive import Additive, AdditiveProblem
 from mlfast._solvers.tables.blend import as_rows, fit_blend
 from mlfast._solvers.tables.folds import held_out_folds
-from mlfast._solvers.tables.likelihood import Classes
+from mlfast._solvers.tables.likelihood import Classes, scarcity_of
 from mlfast._solvers.widths.learning import Learned, LearnedTerm, learn
 from mlfast._solvers.widths.table import Table
 
@@ -42,6 +42,8 @@ SEPARABLE_ERROR, MOST_SEPARABLE_ERROR = 0.06, 0.5
 # Under a weaker penalty than the first, the log loss is slow and gains nothing. Under the second,
 # one Newton step of it overshoots in a cell.
 WEAK_ALPHA, WEAK_CELL_ALPHA = 0.003, 0.1
+# Classes have this scarcity at about 3.5 rows each.
+SCARCE = 0.3
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,7 @@ class _Fit:
             self.learned_targets,
             self.loss,
         )
+        self.scarcity = scarcity_of(self.likelihood, len(sample.y))
         self.purpose = purpose_of(tuner.kind, tuner.landmarks, data)
 
     def run(self, last: Tuned | None) -> Tuned:
@@ -152,7 +155,7 @@ class _Fit:
     def _learn(self, training_sets: list[Indices], emphasis: Doubles) -> list[LearnedTerm]:
         features, _, weights, _, _ = self.sample
         targets = _standardised(self.learned_targets, weights)
-        table = Table(features, targets, weights, self.data.originals, emphasis)
+        table = Table(features, targets, weights, self.data.originals, emphasis, self.scarcity)
         control = self.stages.learning_control(self.threads)
         kind, steps = self.tuner.kind, self.tuner.steps
         learning = learn(table, training_sets, kind, steps, self.has_cells, control, self.rng)
@@ -177,12 +180,14 @@ class _Fit:
         """Tell whether a term is fitted to the classes' indicators, and then calibrated.
 
         Where classes are nearly separable, that makes fewer mistakes, in a fraction of the time.
+        Where they are scarce, a held-out row would take much of its class's intercept with it.
         """
-        if not isinstance(self.likelihood, Classes):
+        if not (isinstance(self.likelihood, Classes) and self.folds):
             return False
         classes = len(self.likelihood.loss.totals)
         is_separable = learned.error < min(SEPARABLE_ERROR * classes, MOST_SEPARABLE_ERROR)
-        return is_separable or learned.alpha < (WEAK_CELL_ALPHA if self.has_cells else WEAK_ALPHA)
+        is_weak = learned.alpha < (WEAK_CELL_ALPHA if self.has_cells else WEAK_ALPHA)
+        return is_separable or is_weak or self.scarcity > SCARCE
 
     def _hold_out(
         self, fold: int, rows: Indices, tasks: list[Task]
@@ -216,7 +221,8 @@ class _Fit:
                 slope, bias = self._calibrate(rows, sums)
                 sums[:] = slope * sums + bias
             recipes.append(TermRecipe(term.final, term.widths, is_by_squares, slope, bias, 0.0))
-        blend = fit_blend(scores, self.targets[rows], self.sample.weights[rows], self.loss)
+        held = self.targets[rows], self.sample.weights[rows]
+        blend = fit_blend(scores, *held, self.loss, self.scarcity)
         additive, *weights = blend.weights.tolist()
         order = sorted(range(len(terms)), key=lambda index: 0 if is_ordered else -weights[index])
         order[1:] = [index for index in order[1:] if weights[index]]

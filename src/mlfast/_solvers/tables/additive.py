@@ -15,13 +15,13 @@ import numpy as np
 from mlfast._data.ramps import Ramps
 from mlfast._data.types import Doubles, Indices
 from mlfast._linalg.cholesky import Cholesky
-from mlfast._linalg.dense import add_product, product, substitute
+from mlfast._linalg.dense import add_product, invert_triangle, product
 from mlfast._linalg.vectors import inner
 from mlfast._optim.control import Control
 from mlfast._optim.line_search import Trial, search
 from mlfast._solvers.kernel_models.losses import Evaluation, Loss, evaluate, hessian_diagonal
 from mlfast._solvers.tables.additive_basis import Budget, choose_basis
-from mlfast._solvers.tables.interactions import pair_effects
+from mlfast._solvers.tables.interactions import joint_effects
 
 # The term learns from at most this many rows. Its errors are by then small beside its bias.
 MOST_ROWS = 10_000
@@ -137,7 +137,7 @@ class AdditiveProblem:
             evaluate(self.loss, z + self.start, self.targets, self.weights, threads)
             for z in (changes, np.zeros_like(changes))
         )
-        shares += pair_effects(self.F, left.gradient, hessian_diagonal(left.curvature), threads)
+        shares += joint_effects(self.F, left.gradient, hessian_diagonal(left.curvature), threads)
         power = (left.value / whole.value if left.value < whole.value else 1) ** 3
         return np.asarray((shares / (shares.mean() or 1) + 0.1) ** power)
 
@@ -160,8 +160,7 @@ def _newton_step(
         system.flat[:: len(ridge) + 1] += own
         factor = Cholesky(system, np.zeros(len(ridge)), threads)
         direction[:, [score]] = -factor.solve(gradient[:, [score]])
-        inverse = np.eye(len(ridge))
-        substitute(system, inverse, threads)
+        inverse = invert_triangle(system, threads)
         freedom += np.maximum(1 - own * np.einsum("ij,ij->j", inverse, inverse), 0)
     return direction, freedom
 

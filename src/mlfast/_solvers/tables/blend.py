@@ -32,8 +32,9 @@ ADDITIVE_MERIT, MOST_SHARE = 20.0, 0.99
 # The first of two joint terms has this share of the rest, if their own losses are equal. Otherwise
 # a term's share goes as this power of the inverse of its loss.
 FIRST_SHARE, MERIT = 0.56, 6.0
-# The terms' intercepts have seen four times as many rows as are held out.
-BIAS = 4.0
+# The terms' intercepts have seen four times as many rows as are held out. A scarce class may
+# have none held out, which says nothing against it.
+BIAS, SCARCE_BIAS = 4.0, 100.0
 # A term with a smaller share of the weight is left out, which saves its last solve.
 LEAST_SHARE = 0.04
 # A mean loss below this is perfect, for targets of about unit size.
@@ -52,7 +53,9 @@ class Blend(NamedTuple):
         return np.asarray(np.einsum("t,tik->ik", self.weights, scores) + self.intercept)
 
 
-def fit_blend(scores: Doubles, targets: Doubles, weights: Doubles, loss: Loss) -> Blend:
+def fit_blend(
+    scores: Doubles, targets: Doubles, weights: Doubles, loss: Loss, scarcity: float = 0.0
+) -> Blend:
     """The scores are by term, row and score: the additive term's, and one or two joint terms'."""
     joint = np.array([FIRST_SHARE, 1 - FIRST_SHARE] if len(scores) > 2 else [1.0])
     if not len(weights):
@@ -70,11 +73,12 @@ def fit_blend(scores: Doubles, targets: Doubles, weights: Doubles, loss: Loss) -
     share = ADDITIVE_SHARE + ADDITIVE_GAIN * (left / whole if left < whole else 1) ** 3
     if loss.function.is_log_loss:
         share = max(share, expit(ADDITIVE_MERIT * math.log(left / loss_of(scores[0]))))
-    share = min(share, MOST_SHARE)
+    share = min(share, MOST_SHARE) * (1 - scarcity)
     prior = np.r_[share, (1 - share) * joint]
-    kept = np.arange(len(prior))
+    kept, bias = np.arange(len(prior)), BIAS + SCARCE_BIAS * scarcity
     while True:
-        blend = _Fit(scores[kept], prior[kept] / prior[kept].sum(), targets, weights, loss).result()
+        shares = prior[kept] / prior[kept].sum()
+        blend = _Fit(scores[kept], shares, bias, targets, weights, loss).result()
         if (blend.weights > LEAST_SHARE * abs(blend.weights.sum())).all():
             every = np.zeros(len(prior))
             every[kept] = blend.weights
@@ -98,7 +102,13 @@ class _Fit(Newton[_Point, Doubles]):
     """Weights of either sign. An unknown dispersion is at its best value for each point."""
 
     def __init__(
-        self, scores: Doubles, prior: Doubles, targets: Doubles, weights: Doubles, loss: Loss
+        self,
+        scores: Doubles,
+        prior: Doubles,
+        bias: float,
+        targets: Doubles,
+        weights: Doubles,
+        loss: Loss,
     ) -> None:
         super().__init__(CONTROL)
         self.targets, self.weights, self.loss = targets, weights, loss
@@ -113,7 +123,7 @@ class _Fit(Newton[_Point, Doubles]):
         self.centre = (z * curvatures).sum(axis=0) / curvatures.sum(axis=0)
         self.units = np.sqrt(self._dispersion(first.value) / curvatures.sum(axis=0))
         uneven = np.eye(self.terms) - prior[:, None]
-        self.precision = BIAS * np.eye(self.terms + count)
+        self.precision = bias * np.eye(self.terms + count)
         self.precision[: self.terms, : self.terms] = (
             PROPORTIONS * np.einsum("ts,tu->su", uneven, uneven) + TOTAL
         )

@@ -1,8 +1,8 @@
-"""Find pairs of features that matter only together, as those of an exclusive or do.
+"""Find two or three features that matter only together, as those of an exclusive or do.
 
-Neither shows in the additive term. Nor does a kernel's gradient point to them from among many
-others, unless their widths start short. Each pair gets score tests of products of cosines of its
-ranks, of which the first is about the product of the ranks themselves.
+None shows in the additive term. Nor does a kernel's gradient point to them from among many others,
+unless their widths start short. Each pair gets score tests of products of cosines of its ranks, of
+which the first is about the product of the ranks themselves. Each triple gets that first test.
 """
 
 import math
@@ -13,16 +13,16 @@ from scipy.stats import rankdata
 from mlfast._data.types import Doubles
 from mlfast._linalg.dense import product
 
-# The test takes time in the rows, in the scores, and in the square of the features.
-MOST_ROWS, MOST_SCORES, MOST_FEATURES = 4000, 4, 500
+# The tests take time in the rows, in the scores, and in the square or the cube of the features.
+MOST_ROWS, MOST_SCORES, MOST_FEATURES, MOST_TRIPLED = 4000, 4, 500, 64
 # Few features get up to this many cosines each, and so many in all.
 MOST_COSINES, ALL_COSINES = 12, 200
-# A pair's z² must pass the largest that chance would give by this much.
+# A product's z² must pass the largest that chance would give by this much.
 MARGIN = 8.0
 
 
-def pair_effects(F: Doubles, gradient: Doubles, curvature: Doubles, threads: int) -> Doubles:
-    """Return the variance of the effect of each feature's best pair, or 0 if none is clear.
+def joint_effects(F: Doubles, gradient: Doubles, curvature: Doubles, threads: int) -> Doubles:
+    """Return the variance of the effect of each feature's best product, or 0 if none is clear.
 
     The loss has this `gradient` and `curvature` in each row's scores.
     """
@@ -30,22 +30,43 @@ def pair_effects(F: Doubles, gradient: Doubles, curvature: Doubles, threads: int
     effects = np.zeros(features)
     if not 2 < features <= MOST_FEATURES:
         return effects
-    ranks = rankdata(F[:MOST_ROWS], axis=0) - 0.5
-    count = max(min(ALL_COSINES // features, MOST_COSINES), 1)
-    waves = np.cos(ranks[..., None] * (np.pi / len(ranks) * np.arange(1, count + 1)))
-    waves = waves.reshape(len(ranks), -1) - waves.mean(axis=0).ravel()
-    spreads = waves.std(axis=0)
-    waves /= np.where(spreads > 1e-3, spreads, np.inf)
-    squares = np.square(waves)
-    owners = np.arange(features).repeat(count)
+    waves = _cosines(F[:MOST_ROWS], max(min(ALL_COSINES // features, MOST_COSINES), 1))
     for score in np.argsort(-curvature.sum(axis=0), kind="stable")[:MOST_SCORES]:
         slopes = gradient[:MOST_ROWS, score]
-        signal = np.square(product(waves.T * slopes, waves, threads))
-        noise = product(squares.T * np.square(slopes), squares, threads)
-        signal[owners[:, None] == owners] = 0
-        clear = np.where(signal > (4 * math.log(len(owners)) + MARGIN) * noise, signal, 0)
-        effects += (
-            clear.reshape(features, -1).max(axis=1)
-            / max(curvature[:MOST_ROWS, score].sum(), 1e-100) ** 2
-        )
+        best = _best_pairs(waves, slopes, 4 * math.log(waves[0].size), threads)
+        if features <= MOST_TRIPLED:
+            best = np.maximum(best, _best_triples(waves[..., :1].copy(), slopes, threads))
+        effects += best / max(curvature[:MOST_ROWS, score].sum(), 1e-100) ** 2
     return effects
+
+
+def _cosines(F: Doubles, count: int) -> Doubles:
+    """Return standardised waves in the ranks, by row, feature and frequency."""
+    ranks = rankdata(F, axis=0) - 0.5
+    waves = np.cos(ranks[..., None] * (np.pi / len(ranks) * np.arange(1, count + 1)))
+    waves -= waves.mean(axis=0)
+    spreads = waves.std(axis=0)
+    return np.asarray(waves / np.where(spreads > 1e-3, spreads, np.inf))
+
+
+def _best_pairs(waves: Doubles, slopes: Doubles, chance: float, threads: int) -> Doubles:
+    """Return each feature's largest squared sum whose z² is clearly above `chance`."""
+    _, features, count = waves.shape
+    columns, owners = waves.reshape(len(waves), -1), np.arange(features).repeat(count)
+    weighted = columns * slopes[:, None]
+    signal = np.square(product(weighted.T, columns, threads))
+    signal[owners[:, None] == owners] = 0
+    noise = product(np.square(weighted).T, np.square(columns), threads)
+    clear = np.where(signal > (chance + MARGIN) * noise, signal, 0)
+    return np.asarray(clear.reshape(features, -1).max(axis=1))
+
+
+def _best_triples(waves: Doubles, slopes: Doubles, threads: int) -> Doubles:
+    features = waves.shape[1]
+    best = np.zeros(features)
+    for first in range(features - 2):
+        later = slice(first + 1, None)
+        own = slopes * waves[:, first, 0]
+        found = _best_pairs(waves[:, later], own, 6 * math.log(features), threads)
+        best[first], best[later] = max(best[first], found.max()), np.maximum(best[later], found)
+    return best

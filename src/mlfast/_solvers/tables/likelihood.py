@@ -19,6 +19,8 @@ LEAST_SKEW, LEAST_VARIATION = 0.7, 0.2
 LEAST_CURVATURE = 1e-3
 # These losses follow unusual rows more closely than least squares did, so they are held back more.
 AMOUNT_PENALTY, CLASS_PENALTY = 2.0, 1.5
+# Classes that have this many rows each, beyond their first, are half way to being scarce.
+SCARCE_ROWS = 2.0
 
 
 class Quantity(NamedTuple):
@@ -63,6 +65,17 @@ class Classes(NamedTuple):
 
 
 Likelihood: TypeAlias = Quantity | Amount | Classes
+
+
+def scarcity_of(likelihood: Likelihood, rows: int) -> float:
+    """Return about 0 if there are many rows for each class, and 1 if there is one.
+
+    A class's only row says nothing of which features matter, since no other row could predict it.
+    """
+    if not isinstance(likelihood, Classes):
+        return 0.0
+    spare = max(rows / len(likelihood.loss.totals) - 1, 0)
+    return 1 / (1 + (spare / SCARCE_ROWS) ** 4)
 
 
 def is_skewed(y: Doubles, weights: Doubles) -> bool:

@@ -16,13 +16,21 @@ from mlfast._solvers.widths.objective import Objective
 class Table:
     """The rows to learn from. The targets are centred, and the weights have a mean of about 1.
 
-    A feature's first width is divided by its `emphasis`.
+    A feature's first width is divided by its `emphasis`. The `scarcity` of classes, from 0 to 1,
+    holds the widths together.
     """
 
     def __init__(
-        self, X: Doubles, targets: Doubles, weights: Doubles, originals: Indices, emphasis: Doubles
+        self,
+        X: Doubles,
+        targets: Doubles,
+        weights: Doubles,
+        originals: Indices,
+        emphasis: Doubles,
+        scarcity: float = 0.0,
     ) -> None:
-        self.emphasis = emphasis
+        self.emphasis = emphasis ** (1 - scarcity)
+        self.scarcity = scarcity
         self.weights = weights
         self.features = X.shape[1]
         self.segments = Segments(X)
