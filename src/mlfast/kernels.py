@@ -241,6 +241,13 @@ def _check_sides(X: Any, Y: Any, n_jobs: int | None) -> tuple[Matrix, Matrix, np
     columns = check_matrix_or_sparse(Y, "Y", keep_float32=True, allow_empty=True, n_jobs=n_jobs)
     if rows.shape[1] != columns.shape[1]:
         raise ValueError(f"X has {rows.shape[1]} features, but Y has {columns.shape[1]}.")
+    if (
+        isinstance(rows, np.ndarray)
+        and isinstance(columns, np.ndarray)
+        and rows.shape == columns.shape
+        and rows.__array_interface__ == columns.__array_interface__
+    ):
+        columns = rows  # a view of all of X
     return rows, columns, np.promote_types(rows.dtype, columns.dtype)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -16,7 +17,7 @@ from mlfast._kernel.formula import RADIAL_KERNELS, Formula, kernel_from_state, k
 from mlfast._kernel.low_rank import orthonormal_basis
 from mlfast._kernel.operator import KernelOperator, allocate_matrix
 from mlfast._kernel.tiles.planning import PRECISION_OF
-from mlfast._linalg.dense import product, substitute
+from mlfast._linalg.dense import invert_triangle, product
 from mlfast._model.state import State
 from mlfast._runtime.threads import thread_count
 from mlfast._validation import check_flag, check_matrix, check_matrix_or_sparse, check_random_state
@@ -97,13 +98,18 @@ class LandmarkFeatures(Transformer):
         """Choose γ and the landmarks. X may be sparse, and y is ignored."""
         whiten, threads = check_flag(self.whiten, "whiten"), thread_count(self.n_jobs)
         rng = check_random_state(self.random_state)
-        X = self._check_fit_input(X, sparse=True, keep_float32=True, any_strides=True)
-        kind = kernel_named(self.kernel, RADIAL_KERNELS)
-        rows = Rows.unlabelled(X, None, threads)
-        labels = self._column_labels
-        kernel = choose_kernel(
-            kind, rows.n_features, gamma=self.gamma, sigma=self.sigma, columns=labels
-        ).on(rows)
+        # Whole numbers are finite, so only the rows that are read need to be converted.
+        is_whole = type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "biu" and X.size
+        check = partial(self._check_fit_input, sparse=True, keep_float32=True, any_strides=True)
+        checked = check(X[:1] if is_whole else X)
+        kind, labels = kernel_named(self.kernel, RADIAL_KERNELS), self._column_labels
+        choice = choose_kernel(
+            kind, checked.shape[1], gamma=self.gamma, sigma=self.sigma, columns=labels
+        )
+        if is_whole:
+            checked = check(X) if choice.needs_rows else X
+        rows = Rows.unlabelled(checked, None, threads)
+        kernel = choice.on(rows)
         self.gamma_, self._kernel = kernel.gamma, kernel.as_state()
         wanted = Landmarks.decode(self.landmarks, rows.n_features, labels)
         self.landmarks_ = wanted.among(rows, kernel, rng)
@@ -161,8 +167,6 @@ class LandmarkFeatures(Transformer):
 
 def _whitening(kernel: Formula, landmarks: Matrix, threads: int) -> Doubles:
     members, root = orthonormal_basis(kernel, landmarks, threads)
-    inverse = np.eye(len(members))
-    substitute(root, inverse, threads)
     whitening = np.zeros((landmarks.shape[0], landmarks.shape[0]))
-    whitening[np.ix_(members, members)] = inverse.T
+    whitening[np.ix_(members, members)] = invert_triangle(root, threads).T
     return whitening

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mlfast._data.finite import is_finite, require_finite
+from mlfast._data.rows import with_values
 from mlfast._data.source import Block, Rows
 from mlfast._data.statistics import (
     ColumnStatistics,
@@ -37,11 +38,13 @@ from mlfast._validation import (
 NOISE_EPSILONS = 2
 # Entries in a block. Half as many would fit L2, and lose more than that gains to Python's overhead.
 BLOCK_ENTRIES = 1 << 18
+# Stored values in a block, which also holds their columns and operands.
+STORED_ENTRIES = 1 << 15
 # NumPy pays for each row of a loop, so rows are laid side by side to about this many entries.
 FOLDED_WIDTH = 2048
 
-# From some values and the two parameters of each, into an output.
-Compute = Callable[[Floats, Doubles, Doubles, Floats], None]
+# From some values and their operands, into an output.
+Compute = Callable[[Floats, list[Doubles], Floats], None]
 
 
 class FeatureScaler(Transformer):
@@ -153,7 +156,7 @@ class FeatureScaler(Transformer):
         ndarray or CSR matrix of shape (n_rows, n_features)
         """
         X = self._check_input(X, sparse=True, **IN_PLACE)
-        return self._apply(X, np.subtract, self.center_, np.divide, self.scale_)
+        return self._apply(X, {np.subtract: self.center_, np.divide: self.scale_})
 
     def inverse_transform(self, X: Any) -> Matrix:
         """Put scaled rows back in their own units, as X s + μ.
@@ -170,7 +173,7 @@ class FeatureScaler(Transformer):
         # `transform` gives an array for a frame, so an array is no cause for a warning here.
         checker = without_names(self) if column_labels(X) is None else self
         X = checker._check_input(X, sparse=True, **IN_PLACE)
-        return self._apply(X, np.multiply, self.scale_, np.add, self.center_)
+        return self._apply(X, {np.multiply: self.scale_, np.add: self.center_})
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
         """Return the names of the columns, which scaling does not change.
@@ -238,63 +241,69 @@ class FeatureScaler(Transformer):
     def _uses_extremes(self) -> bool:
         return self.center == "min" or self.scale in ("range", "max")
 
-    def _apply(
-        self, X: Matrix, first: np.ufunc, a: Doubles, second: np.ufunc, b: Doubles
-    ) -> Matrix:
-        """Return second(first(X, a), b), for a and b with one entry for each column."""
-        _refuse_to_centre_sparse(X, is_sparse(X) and bool(self.center_.any()))
+    def _apply(self, X: Matrix, steps: dict[np.ufunc, Doubles]) -> Matrix:
+        """Apply each function in turn, with its operand for each column."""
+        if not isinstance(X, np.ndarray):
+            _refuse_to_centre_sparse(X, bool(self.center_.any()))
+            steps = {step: steps[step] for step in steps if step not in (np.add, np.subtract)}
+        *earlier, last = steps
 
-        def compute(values: Floats, a: Doubles, b: Doubles, out: Floats) -> None:
+        def compute(values: Floats, operands: list[Doubles], out: Floats) -> None:
             with np.errstate(over="ignore"):
-                second(first(values, a, out=out if out.itemsize == 8 else None), b, out=out)
+                for step, operand in zip(earlier, operands, strict=False):
+                    values = step(values, operand, out=out if out.itemsize == 8 else None)
+                last(values, operands[-1], out=out)
             if not is_finite(out) and np.isinf(out).any():
                 require_finite(X, allow_nan=True)
                 raise ValueError(f"X has values that overflow {out.dtype} when they are scaled.")
 
-        threads = thread_count(self.n_jobs)
+        operands, threads = [*steps.values()], thread_count(self.n_jobs)
         if not isinstance(X, np.ndarray):
-            return _by_stored_values(compute, X, a, b, threads)
+            scaled: Matrix = _by_stored_values(compute, X, operands, threads)
+            return scaled
         has_long_columns = abs(X.strides[0]) < abs(X.strides[1]) and len(X) >= FOLDED_WIDTH
-        return (_by_columns if has_long_columns else _by_rows)(compute, X, a, b, threads)
+        return (_by_columns if has_long_columns else _by_rows)(compute, X, operands, threads)
 
 
-def _by_stored_values(compute: Compute, X: Any, a: Doubles, b: Doubles, threads: int) -> Matrix:
-    sparse: Matrix = X.copy()
-    out: Any = sparse.data
+def _by_stored_values(compute: Compute, X: Any, operands: list[Doubles], threads: int) -> Any:
+    sparse = with_values(X, np.empty_like(X.data))
+    sparse.indices, sparse.indptr = np.empty_like(X.indices), X.indptr.copy()
 
     def fill(start: int) -> None:
-        at = slice(start, start + BLOCK_ENTRIES)
-        columns = X.indices[at].astype(np.intp, copy=False)
-        compute(X.data[at], a.take(columns), b.take(columns), out[at])
+        at = slice(start, start + STORED_ENTRIES)
+        columns = sparse.indices[at] = X.indices[at]
+        compute(X.data[at], [values.take(columns) for values in operands], sparse.data[at])
 
-    parallel_map(fill, range(0, X.nnz, BLOCK_ENTRIES), threads)
+    parallel_map(fill, range(0, X.nnz, STORED_ENTRIES), threads)
     return sparse
 
 
-def _by_columns(compute: Compute, X: Floats, a: Doubles, b: Doubles, threads: int) -> Floats:
+def _by_columns(compute: Compute, X: Floats, operands: list[Doubles], threads: int) -> Floats:
     dense, (m, n) = np.empty(X.shape, X.dtype, "F"), X.shape
     width = BLOCK_ENTRIES // m + 1
 
     def fill(corner: tuple[int, int]) -> None:
         top, left = corner
         rows, columns = slice(top, top + BLOCK_ENTRIES), slice(left, left + width)
-        compute(X[rows, columns].T, a[columns, None], b[columns, None], dense[rows, columns].T)
+        own = [values[columns, None] for values in operands]
+        compute(X[rows, columns].T, own, dense[rows, columns].T)
 
     parallel_map(fill, product(range(0, m, BLOCK_ENTRIES), range(0, n, width)), threads)
     return dense
 
 
-def _by_rows(compute: Compute, X: Floats, a: Doubles, b: Doubles, threads: int) -> Floats:
+def _by_rows(compute: Compute, X: Floats, operands: list[Doubles], threads: int) -> Floats:
     dense, (m, n) = np.empty(X.shape, X.dtype), X.shape
     fold = 1 << min(FOLDED_WIDTH // (2 * n), m // 2).bit_length()
     # Blocks hold whole folds, and the odd rows of a long table get a block of their own.
     step, odd = (BLOCK_ENTRIES // (n * fold) + 1) * fold, m % fold * (m > FOLDED_WIDTH)
     edges = sorted({*range(0, m, step), m - odd, m})
-    a, b = (row[None].repeat(fold, axis=0).ravel() for row in (a, b))
+    folded = [values[None].repeat(fold, axis=0).ravel() for values in operands]
 
     def fill(bounds: tuple[int, int]) -> None:
         rows, width = slice(*bounds), n * math.gcd(bounds[1] - bounds[0], fold)
-        compute(X[rows].reshape(-1, width), a[:width], b[:width], dense[rows].reshape(-1, width))
+        own = [values[:width] for values in folded]
+        compute(X[rows].reshape(-1, width), own, dense[rows].reshape(-1, width))
 
     parallel_map(fill, pairwise(edges), threads)
     return dense

@@ -11,7 +11,7 @@ from scipy.spatial.distance import cdist
 import mlfast
 from mlfast import LandmarkFeatures
 from mlfast._kernel.formula import Gaussian
-from mlfast._kernel.low_rank import pivoted_cholesky
+from mlfast._kernel.low_rank import pivoted_cholesky, pivots_by_rejection
 from mlfast._kernel.operator import KernelOperator
 
 X = np.random.default_rng(0).normal(size=(300, 4))
@@ -54,6 +54,34 @@ def test_the_choice_follows_the_seed_and_not_the_threads():
 
     assert_array_equal(features(0, 1), features(0, 2))
     assert not np.allclose(features(0, 1), features(1, 1))
+
+
+@pytest.mark.parametrize("shares", [None, np.array([1, 1, 0.5])])
+def test_rejection_draws_in_proportion_to_what_is_unexplained(shares):
+    points, rng = np.array([[0.0], [0.5], [3.0]]), np.random.default_rng(0)
+    odds = np.ones(3) if shares is None else shares
+    left = (1 - gaussian(points, points, 1) ** 2) * odds
+    counts = np.zeros((3, 3))
+    for _ in range(1500):
+        offered = rng.integers(3, size=40)
+        counts[tuple(pivots_by_rejection(Gaussian(1), points, offered, 2, rng, 1, shares))] += 1
+    expected = left / left.sum(axis=1, keepdims=True) * odds[:, None] / odds.sum()
+    assert_allclose(counts / 1500, expected, atol=0.03)
+
+
+def test_rejection_takes_no_row_twice_in_later_batches():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(400, 50))[rng.integers(400, size=5000)]
+    pivots = pivots_by_rejection(Gaussian(0.02), rows, np.arange(1000), 250, rng, 2)
+    assert len(np.unique(rows[pivots], axis=0)) == 250
+
+
+@pytest.mark.parametrize("gamma", [None, 1e-5, 1e-9])
+@pytest.mark.parametrize("landmarks", [30, "all"])
+def test_whole_numbers_give_the_landmarks_of_their_floats(gamma, landmarks):
+    pixels = np.random.default_rng(0).integers(256, size=(300, 20), dtype=np.uint8)
+    model = LandmarkFeatures(landmarks, gamma=gamma, random_state=0)
+    assert_array_equal(model.fit_transform(pixels), model.fit_transform(pixels.astype(float)))
 
 
 def test_landmarks_find_small_clusters():

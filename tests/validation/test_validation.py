@@ -7,10 +7,13 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from mlfast import _validation as v
+from mlfast._validation.indices import scan_indices
 
 X = np.arange(12.0).reshape(4, 3)
 
@@ -22,8 +25,8 @@ def test_only_numpy_is_imported():
 
 def test_long_doubles_become_doubles_even_where_the_two_types_are_equal():
     long = X.astype(np.longdouble)
-    for given in (long, np.asfortranarray(long), np.ma.MaskedArray(long), pd.DataFrame(long)):
-        assert v.check_matrix(given).dtype.char == "d"
+    for held in (long, np.asfortranarray(long), np.ma.MaskedArray(long), pd.DataFrame(long)):
+        assert v.check_matrix(held).dtype.char == "d"
     assert v.check_matrix_or_sparse(sparse.csr_array(long)).data.dtype.char == "d"
 
 
@@ -123,6 +126,19 @@ def test_malformed_sparse_structure_is_refused(layout, part, position, value):
     getattr(matrix, part)[position] = value
     with pytest.raises(ValueError, match="X is a malformed sparse matrix"):
         v.check_matrix_or_sparse(matrix)
+
+
+@given(st.lists(st.lists(st.integers(-1, 5), max_size=3), min_size=1, max_size=5), st.data())
+def test_indices_are_judged_as_a_plain_loop_would(rows, data):
+    dtype = data.draw(st.sampled_from([np.int32, np.int64]))
+    copies = data.draw(st.sampled_from([0, 40_000]))  # of a good row, to make several tasks
+    at = data.draw(st.integers(0, copies))
+    lengths = np.r_[0, np.full(at, 2), [*map(len, rows)], np.full(copies - at, 2)]
+    own = [index for row in rows for index in row]
+    indices = np.r_[np.tile([1, 3], at), own, np.tile([1, 3], copies - at)].astype(dtype)
+    fits, rises = scan_indices(lengths.cumsum().astype(dtype), indices, 5, 2)
+    assert fits == all(0 <= index < 5 for index in own)
+    assert not fits or rises == all(row == sorted({*row}) for row in rows)
 
 
 def test_sparse_input_is_made_canonical_in_a_copy():

@@ -3,6 +3,7 @@
 The solvers call these, and so never ask which they have.
 """
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from itertools import product
 from typing import Any, TypeVar
@@ -43,21 +44,28 @@ def by_rows(X: Floats, dtype: Any, threads: int) -> Floats:
     width = min(TURNED_COLUMNS, X.shape[1]) if is_turned else X.shape[1]
     height = BAND_VALUES // width + 1
 
-    def copy(corner: tuple[int, int]) -> None:
+    def fill(corner: tuple[int, int]) -> None:
         tile = slice(corner[0], corner[0] + height), slice(corner[1], corner[1] + width)
         out[tile] = X[tile]
 
-    parallel_map(copy, product(range(0, len(X), height), range(0, X.shape[1], width)), threads)
+    parallel_map(fill, product(range(0, len(X), height), range(0, X.shape[1], width)), threads)
     return out
 
 
 def as_doubles(X: Matrix, threads: int = 1) -> Matrix:
     """Return the rows in contiguous float64, without a copy if they already are."""
     if not isinstance(X, np.ndarray):
-        return X.astype(FLOAT64, copy=False)
+        return X if X.dtype == FLOAT64 else with_values(X, X.data.astype(FLOAT64))
     if X.size <= BAND_VALUES or X.ndim != 2 or (X.dtype == FLOAT64 and X.flags.c_contiguous):
         return np.ascontiguousarray(X, FLOAT64)
     return by_rows(X, FLOAT64, threads)
+
+
+def with_values(X: Any, values: Floats) -> Any:
+    """Return a CSR matrix that stores these values, and shares the indices of X."""
+    matrix = copy.copy(X)
+    matrix.data = values
+    return matrix
 
 
 def as_dense(X: Any) -> Doubles:

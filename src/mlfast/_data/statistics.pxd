@@ -18,6 +18,9 @@ cdef class StatisticsPass(Pass):
     cdef void add_dense(
         self, Py_ssize_t top, Py_ssize_t count, Py_ssize_t width, const double* weights,
         Column* columns) noexcept nogil
+    cdef void add_sparse(
+        self, Py_ssize_t first, Py_ssize_t end, Py_ssize_t left, Py_ssize_t right, Column* sums,
+        Column* columns) noexcept nogil
 
 
 cdef void write_fields(const Column* column, double* out, Py_ssize_t step) noexcept nogil

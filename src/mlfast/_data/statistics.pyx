@@ -25,7 +25,10 @@ cdef enum:
     BAND_COLUMNS = 256  # their running sums stay in L1
     TILE_VALUES = 4096  # and so does a tile,
     FEWEST_TILE_ROWS = 64  # unless so few rows would not pay for merging them
-    ABSORB_WORK = 200  # `absorb` takes about as long as this many multiply-adds
+    STORED_WORK = 100  # a stored value takes about as long as this many multiply-adds
+    SPARSE_TILE_VALUES = 1 << 14  # a sparse tile has so many, or else
+    VALUES_PER_COLUMN = 64  # enough to pay for merging its columns,
+    MOST_TILE_VALUES = 1 << 22  # unless Ctrl-C would wait too long
     MAX_CANCELLATION = 64  # a tile's sums may lose six bits of its variance
 
 # Arrays with an entry for each column. The mean is anchor + offset; apart, they keep the digits
@@ -61,17 +64,37 @@ cdef inline void add_value(Column* total, double value, double weight) noexcept 
         absorb(total, Column(weight, value, value, value, 0, 0, 0, 0))
 
 
+cdef inline bint absorb_sums(Column* total, Column sums) noexcept nogil:
+    """Merge values that are given by Σ w d in `offset` and Σ w d² in `std`, for d = x − anchor.
+
+    Refuse sums that have lost digits, or have met NaN.
+    """
+    sums.offset /= sums.weight
+    cdef double variance = sums.std / sums.weight - sums.offset * sums.offset
+    if not (sums.offset * sums.offset <= MAX_CANCELLATION * variance
+            and safe_unit(max(-sums.low, sums.high)) == 1):
+        return False
+    sums.std = sqrt(variance)
+    absorb(total, sums)
+    return True
+
+
 cdef class StatisticsPass(Pass):
     def __cinit__(self, Table table not None):
         cdef Py_ssize_t n = table.n_features, width = min(n, BAND_COLUMNS)
         cdef double values = 1 + table.n_values / <double>max(table.n_rows, 1)
-        self.plan(table, max(TILE_VALUES // width, FEWEST_TILE_ROWS),
-                  values * (ABSORB_WORK if table.sparse else 2 * VALUE_WORK), 8 * n, 1, n)
-        self.sums = zeros(self.parts * n, 8)
-        if not table.sparse:
+        cdef double stored = min(max(VALUES_PER_COLUMN * n, SPARSE_TILE_VALUES), MOST_TILE_VALUES)
+        if table.sparse:
+            self.plan(table, <Py_ssize_t>(stored / values) + 1, values * STORED_WORK, 8 * n, 1, n)
+            self.slot_rows = spaced(n // self.bands + 1, sizeof(Column), self.threads)
+            self.tiles = zeros(self.threads * self.slot_rows, 8)
+        else:
+            self.plan(table, max(TILE_VALUES // width, FEWEST_TILE_ROWS), values * 2 * VALUE_WORK,
+                      8 * n, 1, n)
             self.bands = max(self.bands, (n - 1) // BAND_COLUMNS + 1)
             self.slot_rows = spaced(self.tile_rows, row_stride(width) * 8, self.threads)
             self.tiles = zeros(self.threads * self.slot_rows, row_stride(width))
+        self.sums = zeros(self.parts * n, 8)
 
     cdef Column* summarise(self) except NULL nogil:
         """Return the columns, which last until the next call. A sparse table must be whole."""
@@ -97,24 +120,60 @@ cdef class StatisticsPass(Pass):
     cdef void add_tile(
         self, Py_ssize_t first, Py_ssize_t count, Py_ssize_t part, Py_ssize_t band, int slot
     ) noexcept nogil:
-        cdef Py_ssize_t n = self.table.n_features, i, j, k
+        cdef Py_ssize_t n = self.table.n_features, top = slot * self.slot_rows
         cdef Py_ssize_t left = band * n // self.bands, right = (band + 1) * n // self.bands
         cdef double weights[TILE_VALUES]
-        if not self.table.sparse:
-            i = slot * self.slot_rows
-            count = self.table.load(
-                first, count, left, right, &self.tiles[i, 0], self.tiles.shape[1], 1, weights)
-            if count:
-                self.add_dense(i, count, right - left, weights, self.column(part, left))
+        if self.table.sparse:
+            self.add_sparse(first, first + count, left, right, <Column*>&self.tiles[top, 0],
+                            self.column(part, left))
             return
-        for i in range(first, first + count):
+        count = self.table.load(
+            first, count, left, right, &self.tiles[top, 0], self.tiles.shape[1], 1, weights)
+        if count:
+            self.add_dense(top, count, right - left, weights, self.column(part, left))
+
+    cdef void add_sparse(
+        self, Py_ssize_t first, Py_ssize_t end, Py_ssize_t left, Py_ssize_t right, Column* sums,
+        Column* columns,
+    ) noexcept nogil:
+        """Do as `add_dense`, from each column's first stored value. `sums` start and end as 0."""
+        cdef Py_ssize_t width = right - left, failures = 0, i, j, k
+        cdef double weight, value
+        cdef Column* own
+        for i in range(first, end):
+            weight = row_weight(self.table, i)
+            if not weight:
+                continue
             for k in range(row_start(self.table, i), row_start(self.table, i + 1)):
-                j = stored_column(self.table, k)
-                if left <= j < right and row_weight(self.table, i):
-                    add_value(self.column(part, j), stored_value(self.table, k),
-                              row_weight(self.table, i))
-                    self.column(part, j).stored_rows += 1
-                    self.column(part, j).stored_weight += row_weight(self.table, i)
+                j = stored_column(self.table, k) - left
+                if not 0 <= j < width:
+                    continue
+                own, value = sums + j, stored_value(self.table, k)
+                if not own.weight:
+                    own.low = own.high = own.anchor = value
+                own.low, own.high = min(own.low, value), max(own.high, value)
+                value -= own.anchor
+                own.weight += weight
+                own.offset += weight * value
+                own.std += weight * value * value
+                own.stored_rows += 1
+        for j in range(width):
+            if sums[j].weight:
+                columns[j].stored_rows += sums[j].stored_rows
+                columns[j].stored_weight += sums[j].weight
+                if absorb_sums(columns + j, sums[j]):
+                    memset(sums + j, 0, sizeof(Column))
+                else:
+                    failures += 1
+        if not failures:
+            return
+        for i in range(first, end):
+            weight = row_weight(self.table, i)
+            for k in range(row_start(self.table, i), row_start(self.table, i + 1)):
+                j = stored_column(self.table, k) - left
+                if 0 <= j < width and sums[j].weight and weight:
+                    add_value(columns + j, stored_value(self.table, k), weight)
+        memset(sums, 0, width * sizeof(Column))
 
     cdef void add_dense(
         self, Py_ssize_t top, Py_ssize_t count, Py_ssize_t width, const double* weights,
@@ -128,19 +187,14 @@ cdef class StatisticsPass(Pass):
         cdef const double* sums = high + BAND_COLUMNS
         cdef const double* squares = sums + BAND_COLUMNS
         cdef Py_ssize_t[BAND_COLUMNS] failed
-        cdef double weight = 0, offset, variance
+        cdef double weight = 0
         cdef Py_ssize_t failures = 0, i, j
         self.table.kernels.summarise(&tile, weights, summary, BAND_COLUMNS)
         for i in range(count):
             weight += weights[i]
         for j in range(width):
-            offset = sums[j] / weight
-            variance = squares[j] / weight - offset * offset
-            if (offset * offset <= MAX_CANCELLATION * variance
-                    and safe_unit(max(-low[j], high[j])) == 1):
-                absorb(columns + j, Column(
-                    weight, low[j], high[j], self.tiles[top, j], offset, sqrt(variance), 0, 0))
-            else:
+            if not absorb_sums(columns + j, Column(
+                    weight, low[j], high[j], self.tiles[top, j], sums[j], squares[j], 0, 0)):
                 failed[failures] = j
                 failures += 1
         if not failures:

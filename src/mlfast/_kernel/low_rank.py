@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mlfast._data.rows import take_rows
-from mlfast._data.types import FLOAT64, Doubles, Matrix
+from mlfast._data.types import FLOAT64, Doubles, Indices, Matrix
 from mlfast._kernel.formula import Formula
 from mlfast._kernel.operator import KernelOperator, allocate_matrix
 from mlfast._linalg.cholesky import Cholesky
@@ -81,12 +81,17 @@ def pivoted_cholesky(
     factor = allocate_matrix((rank, count), FLOAT64)
     pivots, means = np.empty(rank, np.intp), np.empty(rank)
     found, slabs = 0, [slice(at, at + SLAB_COLUMNS) for at in range(0, count, SLAB_COLUMNS)]
+    is_small = count <= 2 * CANDIDATES  # its matrix costs no more than a few batches
+    stored = without_subnormals(kernel, operator.matrix(None, threads)) if is_small else None
     while found < rank and (largest := unexplained.max()) > 0:
         odds = np.cumsum(unexplained / largest * shares)
         draws = rng.random((2, min(CANDIDATES, count)))
         candidates = np.searchsorted(odds, (1 - draws[0]) * odds[-1])
         known = factor[:found, candidates]
-        block = without_subnormals(kernel, operator.take(candidates, 1).matrix(None, 1))
+        if stored is None:
+            block = without_subnormals(kernel, operator.take(candidates, 1).matrix(None, 1))
+        else:
+            block = stored[candidates].take(candidates, axis=1)
         add_product(known.T, known, block, threads, scale=-1)
         bars = np.maximum(draws[1] * unexplained[candidates], floors[candidates])
         unexplained[candidates] = block.diagonal()
@@ -95,7 +100,10 @@ def pivoted_cholesky(
         root = batch.root()[: len(taken), : len(taken)]
         chosen = pivots[found : found + len(taken)] = candidates[taken]
         rows = factor[found : found + len(taken)]
-        operator.matrix(take_rows(operator.Y, chosen), threads, rows)
+        if stored is None:
+            operator.matrix(operator.rows(chosen), threads, rows)
+        else:
+            rows[:] = stored[chosen]
         given = kernel, factor[: found + len(taken)], known.T[taken], root, shares, unexplained
         extend = partial(_extend, *given, -(-threads // len(slabs)))
         gains = np.sum(parallel_map(extend, slabs, threads), axis=0)
@@ -127,6 +135,46 @@ def _extend(
     substitute(root, rows, threads)
     unexplained[slab] -= np.einsum("ij,ij->j", rows, rows)
     return np.asarray(np.einsum("ij,ij,j->i", rows, rows, shares[slab]))
+
+
+def pivots_by_rejection(
+    kernel: Formula,
+    X: Matrix,
+    offered: Indices,
+    rank: int,
+    rng: np.random.Generator,
+    threads: int,
+    weights: Doubles | None = None,
+) -> Indices | None:
+    """Draw a radial kernel's pivots without the factor, or return None if too few are accepted.
+
+    The rows are `offered` in a random order, and each is accepted with the probability that the
+    pivots leave unexplained of it. So later rows are never read.
+    """
+    pivots, root = np.empty(rank, np.intp), allocate_matrix((rank, rank), FLOAT64)
+    shares = np.ones(len(offered)) if weights is None else weights[offered] / weights.max()
+    with np.errstate(divide="ignore", over="ignore"):
+        bars = np.maximum(rng.random(len(offered)) / shares, EXPLAINED)
+    found, size = 0, max(CANDIDATES, rank // 8)
+    for start in range(0, len(offered), size):
+        candidates = offered[start : start + size]
+        operator = KernelOperator(kernel, take_rows(X, candidates, threads, FLOAT64), threads)
+        block = without_subnormals(kernel, operator.matrix(None, threads))
+        known = np.empty((found, len(candidates)))
+        if found:
+            operator.matrix(take_rows(X, pivots[:found], threads, FLOAT64), threads, known)
+            substitute(root[:found, :found], without_subnormals(kernel, known), threads)
+            add_product(known.T, known, block, threads, scale=-1, lower=True)
+        batch = Cholesky(block, bars[start : start + size], threads)
+        taken = np.flatnonzero(batch.kept)[: rank - found]
+        new = slice(found, found + len(taken))
+        pivots[new] = candidates[taken]
+        if new.stop == rank:
+            return pivots
+        if (rank - new.stop) * size > len(taken) * (len(offered) - start - size):
+            break
+        root[new, :found], root[new, new], found = known.T[taken], batch.root(), new.stop
+    return None
 
 
 def without_subnormals(kernel: Formula, entries: Doubles) -> Doubles:

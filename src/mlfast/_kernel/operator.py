@@ -86,7 +86,11 @@ class KernelOperator:
 
     def take(self, members: Indices, threads: int) -> KernelOperator:
         """Return the operator of some of the rows."""
-        return KernelOperator(self.kernel, take_rows(self.Y, members), threads)
+        return KernelOperator(self.kernel, self.rows(members), threads)
+
+    def rows(self, members: Indices) -> Matrix:
+        """Return some of the rows, dense if that is how they are held."""
+        return take_rows(self._stored if isinstance(self._stored, np.ndarray) else self.Y, members)
 
     def points(self, precision: Precision, threads: int) -> Points:
         if precision not in self._points:

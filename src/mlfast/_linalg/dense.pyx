@@ -23,6 +23,7 @@ cdef enum:
     STREAMED_TRIANGLE = 1536  # beyond this, even the solve for one vector is worth sharing out
     SMALL_TRIANGLE = 192  # below this, splitting a triangle costs more than sharing it saves
     CACHED_TRIANGLE = 384  # up to this, a triangle stays in L2
+    INVERTED_COLUMNS = 192  # of an inverse at a time, below the zeros that they start with
 
 
 cdef struct Job:
@@ -186,3 +187,11 @@ def substitute(const double[:, :] root not None, double[:, :] values not None, i
     threads = <int>min(threads, tasks)
     _scratch = reserve(&job, size if by_vectors else triangular.triangular_workspace(size), threads)
     parallel_for_work(substitution_task, &job, tasks, threads, 4 * work)
+
+
+def invert_triangle(root, int threads):
+    """Return L⁻¹, where L is the lower triangle of `root`."""
+    inverse = np.eye(len(root))
+    for start in range(0, len(root), INVERTED_COLUMNS):
+        substitute(root[start:, start:], inverse[start:, start:start + INVERTED_COLUMNS], threads)
+    return inverse

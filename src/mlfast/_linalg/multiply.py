@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mlfast._data.rows import as_dense, as_doubles
+from mlfast._data.rows import as_dense
 from mlfast._data.types import FLOAT64, Doubles, Floats, Matrix
 from mlfast._linalg.dense import add_product, product
 from mlfast._linalg.few_rows import linear_scores
@@ -41,8 +41,9 @@ def multiply(
     columns = np.require(weights, FLOAT64, ["A", "E"]).reshape(len(weights), -1)
     threads = thread_count(n_jobs)
     if not isinstance(X, np.ndarray):
-        result = sparse_product(X if columns.shape[1] == 1 else as_doubles(X), columns, threads)
-    elif len(X) == 1:  # as the vector of the product, so that the weights are not packed
+        result = sparse_product(X, columns, threads, offset=offset)
+        return result.reshape(X.shape[0], *weights.shape[1:])
+    if len(X) == 1:  # as the vector of the product, so that the weights are not packed
         result = product(columns.T, np.ascontiguousarray(X.T, FLOAT64), threads)
     elif columns.shape[1] == 1 and not (X.dtype == FLOAT64 and X.flags.c_contiguous):
         result = tiled_product(X, columns.ravel(), threads)

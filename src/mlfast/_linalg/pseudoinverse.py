@@ -7,7 +7,7 @@ The first finds the rank, and the second the span of the rows, in which the solu
 import numpy as np
 
 from mlfast._data.types import EPSILON, Doubles
-from mlfast._linalg.dense import substitute
+from mlfast._linalg.dense import invert_triangle, substitute
 from mlfast._linalg.householder import PivotedQR
 
 
@@ -30,9 +30,9 @@ class Pseudoinverse:
     def __init__(self, matrix: Doubles, noise: Doubles | float, threads: int) -> None:
         self._threads = threads
         self._left = left = PivotedQR(matrix / noise, 1.0, threads)
-        root, inverse = left.root(), np.eye(left.rank)
+        root = left.root()
         # Row k of the inverse is the combination of columns that gives direction k unit length.
-        substitute(root[:, : left.rank].T, inverse, threads)
+        inverse = invert_triangle(root[:, : left.rank].T, threads)
         is_signal = np.einsum("ij,ij->i", inverse, inverse) < 1
         self.rank = left.rank if is_signal.all() else int(is_signal.argmin())
         self.rows: Doubles = root[: self.rank, left.order.argsort()] * noise

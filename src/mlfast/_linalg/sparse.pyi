@@ -3,5 +3,9 @@ from mlfast._data.types import Doubles, Matrix
 class Product: ...
 
 def sparse_product(
-    left: Matrix, right: Doubles, threads: int, out: Doubles | None = ...
+    left: Matrix,
+    right: Doubles,
+    threads: int,
+    out: Doubles | None = ...,
+    offset: Doubles | float = ...,
 ) -> Doubles: ...

@@ -31,9 +31,24 @@ def sparse_gram(X: Any, targets: int = 0) -> float:
     counts = np.diff(X.indptr).astype(float)
     size: int = X.shape[1] if X.format == "csr" else X.shape[0]
     products = float((counts * (counts / 2 + targets + 10)).sum()) + len(counts) * (3 + 2 * targets)
-    return SCIPY_STEP + SPARSE_VALUE * (2 * products + size * (size + targets))
+    return SCIPY_STEP + stored_products(products, size, targets)
+
+
+def stored_products(products: float, size: int, targets: int = 0) -> float:
+    """Sum so many products of stored values, exactly, into a matrix of this size."""
+    return SPARSE_VALUE * (2 * products + size * (size + targets))
 
 
 def factor(size: int, targets: int = 0) -> float:
     """Take a Cholesky factor, and solve with it."""
     return size * size * (size / 4 + 2 * DENSE_VALUE + targets)
+
+
+def inverse(size: int, targets: int = 0) -> float:
+    """Take a Cholesky factor, invert it, and multiply by both halves of the inverse."""
+    return 4 * PYTHON_STEP + size * size * (size / 2 + 20 * DENSE_VALUE + 2 * targets)
+
+
+def eigenvectors(size: int, targets: int = 0) -> float:
+    """Decompose a symmetric matrix, and multiply by its vectors."""
+    return 4 * PYTHON_STEP + size * size * (6 * size + 150 * DENSE_VALUE + targets)

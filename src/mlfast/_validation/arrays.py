@@ -72,7 +72,7 @@ def check_matrix_or_sparse(
             n_jobs=n_jobs,
         )
     _check_shape(X.shape, name, allow_empty)
-    matrix: Matrix = as_canonical_csr(X, name, keep_float32)
+    matrix: Matrix = as_canonical_csr(X, name, keep_float32, n_jobs)
     if finite:
         require_finite(matrix, name, n_jobs=n_jobs)
     return matrix

@@ -15,6 +15,7 @@ from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
 import mlfast
+from mlfast._solvers.glm.design import SparseRows
 from tests.solvers.glm.linear_oracle import Hinge, Problem, Softmax
 
 MODELS = {
@@ -439,3 +440,16 @@ def test_nearly_separable_raw_columns_take_the_squared_hinge_few_steps(shape, mo
     assert model.converged_
     assert model.n_iter_ < most_steps
     assert excess(model, X, y, weights) <= allowed(model)
+
+
+@pytest.mark.parametrize("name", ["logistic", "squared hinge"])
+@pytest.mark.parametrize("kinds", [[], ["offset"]])
+def test_thin_rows_get_a_hessian_from_their_stored_values(name, kinds, monkeypatch):
+    X, y, _ = draw_table(0, (3000, 220), kinds, 2, 0.01)
+    X[:, 2:] *= np.geomspace(0.1, 100, 218)
+    weights, calls, block = np.arange(len(X)) % 3.0, [], SparseRows.block
+    monkeypatch.setattr(SparseRows, "block", lambda *given: calls.append(1) or block(*given))
+    model = MODELS[name](1.0).fit(sparse.csr_array(X), y, weights)
+    assert calls
+    assert excess(model, X, y, weights) < allowed(model)
+    assert model.n_iter_ < 20

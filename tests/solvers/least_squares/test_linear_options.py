@@ -167,6 +167,21 @@ def test_leave_one_out_equals_refitting(shape, fit_intercept, layout):
     assert model.alpha_ == alphas[expected.sum(axis=(0, 1)).argmin()]
 
 
+@pytest.mark.parametrize(("shape", "count"), [((400, 60), 3), ((250, 500), 2), ((250, 500), 40)])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_leave_one_out_of_thin_rows_for_few_alphas_and_many(shape, count, fit_intercept):
+    rng, alphas = np.random.default_rng(0), np.geomspace(0.01, 100, count)
+    X = sparse.random_array(shape, density=0.04, format="csr", dtype=np.float32, rng=rng)
+    y, weights = rng.normal(3, 1, (shape[0], 2)), rng.integers(4, size=shape[0])
+    model = RidgeCV(alphas, fit_intercept=fit_intercept, store_cv_results=True).fit(X, y, weights)
+    A = np.c_[X.toarray().astype(float), np.ones((shape[0], int(fit_intercept)))]
+    for j in 0, -1:
+        penalty = np.diag(alphas[j] * (np.arange(A.shape[1]) < shape[1]))
+        hat = A @ np.linalg.solve(A.T * weights @ A + penalty, A.T * weights)
+        errors = (y - hat @ y) / (1 - hat.diagonal()[:, None])
+        assert_allclose(model.cv_results_[..., j], weights[:, None] * errors**2, 1e-6, 1e-10)
+
+
 @pytest.mark.parametrize(
     "options",
     [

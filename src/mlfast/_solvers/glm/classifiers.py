@@ -25,6 +25,8 @@ HESSIAN_PASSES, CHEAP_WORK, MAX_HESSIAN_SIZE = 60, 2e8, 3000
 # Conjugate gradients take about this many products for a step on an easy table, and more where
 # some columns are rare. A Hessian that costs less is formed for every step.
 FEWEST_PRODUCTS, FEWEST_SPARSE_PRODUCTS = 5, 15
+# A Hessian from stored values only preconditions, so its steps take more passes than exact ones.
+THIN_MARGIN = 3
 # Once the methods without a Hessian have stalled, it is worth this many times as much.
 STALLED_FACTOR = 20
 # The pairs of classes sample at least this many rows for each coefficient.
@@ -105,13 +107,17 @@ def plan_passes(
     blocks, samples = max(math.comb(joint, 2), 1), 0
     if blocks > 3 and rows * blocks * (n + 8) ** 2 > CHEAP_WORK / 10:
         samples = max(rows, SAMPLES_PER_COEFFICIENT * (n + 1) * scores)
-    product = costs.one_pass(rows, n, values, scores) + costs.PYTHON_STEP
-    patience = _hessian_work(rows, n, joint) / product
+    is_sparse, work = values < rows * n, _hessian_work(rows, n, joint)
+    product = costs.one_pass(rows, n, values, scores) + costs.PYTHON_STEP * (1 + 2 * is_sparse)
+    thin = costs.stored_products(values * (values / rows / 2 + 1), n) + costs.factor(n + 1)
+    is_thin = is_sparse and joint == 1 and THIN_MARGIN * (thin + product) < work
+    patience = (thin if is_thin else work) / product
     if loss.has_corner:  # its Hessian leaves out many rows, and can be updated
         patience /= 2
-    if patience < (FEWEST_SPARSE_PRODUCTS if values < rows * n else FEWEST_PRODUCTS):
+    if patience < (FEWEST_SPARSE_PRODUCTS if is_sparse else FEWEST_PRODUCTS):
         patience = 0.0
-    return Passes(loss, blocks, joint < scores or samples > 0 or patience > 0, patience), samples
+    is_rough = joint < scores or samples > 0 or patience > 0 or is_thin
+    return Passes(loss, blocks, is_rough, patience, is_thin=is_thin), samples
 
 
 def finite_survey(table: Table | Block) -> Survey:

@@ -12,7 +12,9 @@ from mlfast._data.rows import as_doubles, take_rows
 from mlfast._data.source import Block, Rows, Sums
 from mlfast._data.table import Table
 from mlfast._data.types import Doubles
+from mlfast._linalg.dense import add_product
 from mlfast._linalg.sparse import sparse_product
+from mlfast._linalg.stored_products import mean_products
 from mlfast._loss.losses import Loss
 from mlfast._solvers.glm.margin_pass import MarginPass
 from mlfast._solvers.glm.scaling import OUTLYING, Scaling
@@ -38,6 +40,7 @@ class Passes(NamedTuple):
     remember: bool
     patience: float = 0.0  # as in `SmoothObjective`
     omits_far_rows: bool = False
+    is_thin: bool = False  # whether the one block is quicker to sum from stored values
 
 
 class Design(Protocol):
@@ -59,7 +62,7 @@ class Design(Protocol):
 class SparseRows:
     """A scaled copy of sparse rows, and its transpose, so that no product scatters.
 
-    It has the methods of `DenseRows`, but for the Hessian's block.
+    It has the methods of `DenseRows`.
     """
 
     def __init__(self, X: Any, scaling: Scaling, threads: int) -> None:
@@ -70,6 +73,7 @@ class SparseRows:
             X = about(X, scaling.centre * offset)
             self.centre[offset] = 0
         X.data *= scaling.scale[X.indices]
+        X.sort_indices()
         self.X, self.transposed, self.threads = X, X.T.tocsr(), threads
 
     def multiply(self, theta: Doubles) -> Doubles:
@@ -97,11 +101,24 @@ class SparseRows:
         sums[-1] = totals
         return sums
 
+    def block(self, curvatures: Doubles) -> Doubles:
+        """Return Σ curvature aᵀa. It is centred afterwards, and so serves only to precondition."""
+        n, total = len(self.centre), curvatures.sum()
+        block = np.zeros((n + 1, n + 1))
+        if total:
+            means, products = mean_products(Table(self.X, None, curvatures, 1))
+            block[:n, :n] = products[:n]
+            sides = np.array([np.append(means - self.centre, 1), np.append(means, 0)])
+            add_product(sides.T, sides, block, 1, weights=np.array([1.0, -1.0]))
+            block *= total
+        return block[None]
+
 
 class SparseDesign:
     """Sparse products, around a pass that has no features of its own.
 
-    A Hessian, if the passes have one, comes from a pass that reads the rows as dense ones.
+    A Hessian, if the passes have one, comes from a pass that reads the rows as dense ones, unless
+    they are thin.
     """
 
     def __init__(self, table: Table, scaling: Scaling, passes: Passes) -> None:
@@ -112,17 +129,27 @@ class SparseDesign:
         self.rows = SparseRows(X, scaling, table.threads)
         labels = Table(np.empty((len(y), 0)), y, weights, table.threads)
         self.losses = MarginPass(labels, np.empty(0), np.empty(0), passes.loss, 0, True)
-        self.dense = cache(partial(_margin_pass, scaling, passes, table)) if passes.blocks else None
+        self.dense = cache(partial(_margin_pass, scaling, passes, table))
+        self.passes = passes
 
     def evaluate(
         self, theta: Doubles, hessian: bool, threshold: float
     ) -> tuple[float, float, float, Doubles, Doubles | None]:
-        blocks = (
-            self.dense().evaluate(theta, True, threshold)[-1] if hessian and self.dense else None
-        )
+        blocks = self._blocks(theta, threshold) if hessian and self.passes.blocks else None
         constant, values = self.rows.split_scores(theta)
         loss, mistakes, curvature, totals, _ = self.losses.evaluate(constant, False, 0, values)
         return loss, mistakes, curvature, self.rows.sum_rows(values, totals), blocks
+
+    def _blocks(self, theta: Doubles, threshold: float) -> Doubles | None:
+        if self.passes.is_thin:
+            return self.rows.block(np.ascontiguousarray(self._curvatures(theta)[0][:, 0]))
+        return self.dense().evaluate(theta, True, threshold)[-1]
+
+    def _curvatures(self, theta: Doubles) -> tuple[Doubles, Doubles]:
+        """Return each row's in the mean block, as a column, and their sum."""
+        constant, values = self.rows.split_scores(theta)
+        total = self.losses.hessian_diagonal(constant, values)
+        return values[:, :1], total
 
     def keep_curvatures(self) -> None:
         self.losses.keep_curvatures()
@@ -133,9 +160,7 @@ class SparseDesign:
         return self.rows.sum_rows(values, totals)
 
     def hessian_diagonal(self, theta: Doubles) -> Doubles:
-        constant, values = self.rows.split_scores(theta)
-        total = self.losses.hessian_diagonal(constant, values)
-        return self.rows.sum_rows(values[:, :1], total, 2)
+        return self.rows.sum_rows(*self._curvatures(theta), 2)
 
     def dual_point(self, theta: Doubles, step: Doubles) -> DualSums:
         constant, values = self.rows.split_scores(theta)
@@ -210,7 +235,8 @@ def design_of(table: Table | Rows, scaling: Scaling, passes: Passes) -> Design:
         return SummedDesign(table, scaling, passes)
     if passes.omits_far_rows:
         table = _without_far_rows(table, scaling)
-    if table.sparse and (not passes.blocks or (passes.patience and not scaling.has_outliers())):
+    spares_dense = (passes.patience or passes.is_thin) and not scaling.has_outliers()
+    if table.sparse and (not passes.blocks or spares_dense):
         return SparseDesign(table, scaling, passes)
     is_large = table.n_features >= UPDATED_FEATURES and table.n_values >= UPDATED_VALUES
     has_zeros = table.weights is not None and not table.weights.all()

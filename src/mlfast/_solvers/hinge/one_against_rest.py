@@ -72,9 +72,8 @@ class OneAgainstRest:
             self.survey()
         else:  # coordinate descent needs none
             require_finite(table.X)
-        self.is_wide = not self.passes.blocks or (
-            self.passes.patience > 0 and table.n_features > table.n_rows
-        )
+        is_costly = self.passes.patience > 0 or self.passes.is_thin
+        self.is_wide = not self.passes.blocks or (is_costly and table.n_features > table.n_rows)
         self.by_newton = squared and not self.is_wide
         X = table.X
         if self.is_wide and isinstance(X, np.ndarray) and X.strides[1] != X.itemsize:

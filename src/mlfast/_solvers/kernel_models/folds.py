@@ -37,6 +37,8 @@ Fits: TypeAlias = Iterator[tuple[int, int, KernelSolution]]
 MOST_TOGETHER = 32  # with more columns than this, a product's entries are a small part of its cost
 # A search holds about this many copies of the rows that it works on: centred, packed and held out.
 ROW_COPIES = 5
+# Direct fits are made in batches whose solutions take about 1 MB.
+WAITING_VALUES = 1 << 17
 
 
 def exact_searches_at_once(operator: KernelOperator, targets: int, fits: int) -> int:
@@ -97,6 +99,8 @@ def exact_fits(
     sizes = system.rows, targets.shape[1], system.rank_at(0), block_rows(system, 0, 1)
     values = system.rows**2 if direct else woodbury_values(*sizes)
     together = min(budget(FACTOR_VALUES) // values, MOST_TOGETHER) or 1
+    if direct:  # they share nothing, and their solutions wait for one another
+        together = min(together, max(WAITING_VALUES // targets.size, threads))
     while batch := list(islice(jobs, together)):
         if direct:
             solutions = parallel_map(alone, batch, threads)

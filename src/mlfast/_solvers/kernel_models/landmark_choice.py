@@ -1,10 +1,12 @@
 """Choose distinct rows that are spread over the data, to serve as landmarks.
 
-They are the pivots of Chen, Epperly, Tropp and Webber, "Randomly pivoted Cholesky" (2022).
+They are the pivots of Chen, Epperly, Tropp and Webber, "Randomly pivoted Cholesky" (2022). They
+are drawn by rejection while that accepts enough rows, and otherwise from a sample's whole factor.
 """
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,7 @@ from mlfast._data.repeats import Repeats
 from mlfast._data.rows import take_rows
 from mlfast._data.types import FLOAT64, Doubles, Matrix
 from mlfast._kernel.formula import Formula
-from mlfast._kernel.low_rank import pivoted_cholesky
+from mlfast._kernel.low_rank import pivoted_cholesky, pivots_by_rejection
 from mlfast._kernel.operator import KernelOperator
 from mlfast._optim.control import Stopped
 
@@ -41,6 +43,12 @@ def choose_landmarks(
     Rows of weight 0 are never chosen.
     """
     order = rng.permutation(X.shape[0] if weights is None else np.flatnonzero(weights))
+    if kernel.is_radial and len(order) > count:
+        offered = order[: sample_size(count) // 2]
+        with suppress(Stopped):
+            drawn = pivots_by_rejection(kernel, X, offered, count, rng, threads, weights)
+            if drawn is not None:
+                return np.sort(drawn)
     sample, points = _distinct_rows(X, order, sample_size(count), threads)
     if len(sample) <= count:
         return np.sort(sample)
@@ -67,7 +75,6 @@ def _distinct_rows(
         ones = np.ones(rows.shape[0])
         first = np.sort(Repeats(rows, ones, ones, 1).first)
         if len(first) >= wanted or size >= len(order):
-            return order[first[:wanted]], rows if len(first) == rows.shape[0] <= wanted else rows[
-                first[:wanted]
-            ]
+            first = first[:wanted]
+            return order[first], rows if len(first) == rows.shape[0] else rows[first]
         size *= 4

@@ -35,6 +35,8 @@ ALPHA_SPAN = 1e10
 NEARBY = 2
 # 1 − leverage must be this many times its own rounding.
 LEVERAGE_MARGIN = 1e8
+# Below this share of stored values, they are quicker to multiply than dense rows.
+THIN_DENSITY = 0.1
 
 
 class Decomposition(NamedTuple):
@@ -49,6 +51,7 @@ class Decomposition(NamedTuple):
     weight: float
     intercept: bool
     middle: int  # the place of an alpha whose corrections are 0, or else the number of alphas
+    is_thin: bool  # whether only stored values are read, with the features' centre in `shift`
 
 
 class LeftOut(NamedTuple):
@@ -158,10 +161,17 @@ def _decompose(table: Table, moments: Moments, intercept: bool, alphas: Doubles)
     corrections = (((ratios - 1) * inverses)[:, None] * gradient).reshape(-1, n)
     basis /= form.unit[:n]
     centre = form.centre * form.unit
+    is_thin = (
+        table.sparse
+        and table.n_values < THIN_DENSITY * table.n_rows * n
+        and bool((abs(form.centre[:n]) <= form.spread[:n]).all())
+    )
+    if is_thin:
+        shift += product(basis, centre[:n, None], threads)[:, 0]
     unit = form.unit[n:].copy()
     place = [*alphas.tolist(), middle].index(middle)
     return Decomposition(
-        centre, basis, shift, corrections, inverses, unit, form.weight, intercept, place
+        centre, basis, shift, corrections, inverses, unit, form.weight, intercept, place, is_thin
     )
 
 

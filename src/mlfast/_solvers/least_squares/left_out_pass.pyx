@@ -5,7 +5,8 @@ import numpy as np
 cimport cython
 from libc.string cimport memcpy
 
-from mlfast._data.table cimport Pass, Table, dot, padded, row_stride, row_weight
+from mlfast._data.table cimport (
+    Pass, Table, dot, padded, row_start, row_stride, row_weight, stored_column, stored_value)
 from mlfast._linalg.serial.product cimport add_product, product_workspace
 from mlfast._linalg.view cimport View, entry, submatrix, view_of
 from mlfast._runtime.memory cimport scratch, zeros
@@ -32,7 +33,7 @@ cdef class LeftOutPass(Pass):
     cdef const double[:, ::1] basis, corrections, inverses
     cdef const double[::1] centre, shift, unit
     cdef double total_weight, least_rest
-    cdef bint intercept
+    cdef bint intercept, is_thin
     cdef const Py_ssize_t[::1] band
     cdef double[:, :, ::1] kept
     cdef unsigned char[:, ::1] doubtful
@@ -42,7 +43,8 @@ cdef class LeftOutPass(Pass):
     def __cinit__(self, Table table not None, system, const Py_ssize_t[::1] band not None,
                   double least_rest, unsigned char[:, ::1] doubtful not None,
                   double[:, :, ::1] kept):
-        self.basis = system.basis
+        self.is_thin = system.is_thin
+        self.basis = np.ascontiguousarray(system.basis.T) if self.is_thin else system.basis
         self.corrections = system.corrections
         self.inverses = system.inverses
         self.centre = system.centre
@@ -66,7 +68,7 @@ cdef class LeftOutPass(Pass):
         self.sums = zeros(self.parts, self.part_size)
         self.slots = scratch(
             self.threads, (2 * width + scored + self.alphas + 1) * row_stride(self.tile_rows)
-            + product_workspace(self.n, self.tile_rows))
+            + max(product_workspace(self.n, self.tile_rows), width))
 
     cdef void cut(self) noexcept nogil:
         """A part of less than a tile would read the whole basis for few rows."""
@@ -89,17 +91,22 @@ cdef class LeftOutPass(Pass):
         cdef Py_ssize_t before = min(self.middle * k, errors.rows)
         cdef Py_ssize_t after = min(before + k, errors.rows)
         cdef double centre, over_total = 1 / self.total_weight
-        self.table.copy_rows(first, count, 0, n + k, columns.values, 1, stride)
+        cdef Py_ssize_t skipped = n if self.is_thin else 0
+        self.table.copy_rows(first, count, skipped, n + k, entry(columns, skipped, 0), 1, stride)
         for i in range(count):
             weights[i] = row_weight(self.table, first + i) / self.table.weight_scale
-        for j in range(n + k):
+        for j in range(skipped, n + k):
             values = entry(columns, j, 0)
             centre = self.centre[j]
             for i in range(count):
                 values[i] -= centre
-            fill(entry(projected, j, 0), count, -self.shift[j])
-        add_product(view_of(self.basis), submatrix(columns, 0, 0, n, count), projected, 1, NULL,
-                    count, workspace)
+        if self.is_thin:
+            self.project_stored(first, projected, workspace)
+        else:
+            for j in range(n + k):
+                fill(entry(projected, j, 0), count, -self.shift[j])
+            add_product(view_of(self.basis), submatrix(columns, 0, 0, n, count), projected, 1,
+                        NULL, count, workspace)
 
         # Each alpha's residuals are a correction to the middle one's.
         for j in range(k):
@@ -127,6 +134,20 @@ cdef class LeftOutPass(Pass):
         for a in range(self.alphas):
             self.add_errors(first, part, a, submatrix(errors, a * k, 0, k, count),
                             entry(rest, a, 0), weights, columns.values)
+
+    cdef void project_stored(self, Py_ssize_t first, View projected, double* sums) noexcept nogil:
+        cdef const double* factors
+        cdef double value
+        cdef Py_ssize_t i, j, k
+        for i in range(projected.columns):
+            fill(sums, projected.rows, 0)
+            for k in range(row_start(self.table, first + i), row_start(self.table, first + i + 1)):
+                factors = &self.basis[stored_column(self.table, k), 0]
+                value = stored_value(self.table, k)
+                for j in range(projected.rows):
+                    sums[j] += value * factors[j]
+            for j in range(projected.rows):
+                entry(projected, j, i)[0] = sums[j] - self.shift[j]
 
     cdef void add_errors(self, Py_ssize_t first, Py_ssize_t part, Py_ssize_t alpha, View errors,
                          double* rest, const double* weights, double* spare) noexcept nogil:
@@ -167,6 +188,7 @@ def sum_left_out(Table table not None, system, band, double least_rest, doubtful
     arrays = system.basis, system.corrections, system.inverses, system.centre, system.shift
     shapes = [(k + n, n), (alphas * k, n), (alphas, n), (n + k,), (k + n,)]
     if ([array.shape for array in arrays] != shapes or system.unit.shape != (k,)
+            or system.is_thin and not table.sparse
             or doubtful.shape[1] != table.n_rows or not 0 <= min(band) <= max(band) < len(doubtful)
             or kept is not None and kept.shape != (len(doubtful), k, table.n_rows)):
         raise ValueError("The decomposition does not match the table.")

@@ -1,8 +1,9 @@
 """Ridge regression's leave-one-out errors, in the space of the rows.
 
 With G = (XXᵀ + alpha W⁻¹)⁻¹, less its part along the intercept, the error on row i is (Gy)ᵢ / Gᵢᵢ.
-One eigendecomposition of XXᵀ serves every alpha at which that system is well conditioned. For the
-others, elimination first sorts the directions by size, so that none is lost beside a larger one.
+Where that system is well conditioned, a few alphas get a Cholesky factor each, and more share one
+eigendecomposition. Elsewhere, elimination first sorts the directions by size, so that none is lost
+beside a larger one.
 """
 
 from typing import Any
@@ -14,12 +15,13 @@ from mlfast._data.centring import about, central_row
 from mlfast._data.rows import as_dense
 from mlfast._data.types import FLOAT64, Doubles, Matrix, is_sparse
 from mlfast._linalg.cholesky import Cholesky
-from mlfast._linalg.dense import add_product, product, substitute
+from mlfast._linalg.dense import add_product, invert_triangle, product, substitute
 from mlfast._linalg.eigen import eigh
 from mlfast._linalg.elimination import eliminate
 from mlfast._linalg.multiply import row_products
+from mlfast._runtime import costs
 
-# Up to this condition number, the eigendecomposition leaves eight digits of each error.
+# Up to this condition number, either leaves eight digits of each error.
 MAX_CONDITION = 1e8
 # Rows enter it times the roots of their weights, so this ratio of weights costs six digits.
 MAX_WEIGHT_RATIO = 1e12
@@ -41,14 +43,14 @@ def row_space_errors(
     if intercept:
         X = about(X, central_row(X))
         y = y - central_row(y)
-    errors, trusted = _by_eigenvalues(X, y, weights, intercept, alphas, threads)
+    errors, trusted = _by_products(X, y, weights, intercept, alphas, threads)
     if not trusted.all():
         ones = np.full(len(y), float(intercept))
         errors[~trusted] = errors_by_elimination(X, y, weights, ones, alphas[~trusted], threads)
     return errors
 
 
-def _by_eigenvalues(
+def _by_products(
     X: Any, y: Doubles, weights: Doubles, intercept: bool, alphas: Doubles, threads: int
 ) -> tuple[Doubles, Any]:
     """Return the errors, and whether each alpha's are accurate."""
@@ -64,14 +66,43 @@ def _by_eigenvalues(
         # The intercept frees one direction. It gets an eigenvalue apart, and is then taken out.
         gram -= ones * product(gram.T, ones, threads).T
         gram += (2 * norm * ones - product(gram, ones, threads)) * ones.T
-        values, vectors = eigh(gram, threads)
-        vectors -= ones * product(vectors.T, ones, threads).T
-        damped = values.clip(0) + alphas[:, None]
-        inverses = damped[:, :1] / damped  # a factor for each alpha cancels below
-        shrunk = inverses[:, None] * product((y * roots).T, vectors, threads)
-        solved = product(shrunk.reshape(-1, len(y)), vectors.T, threads).reshape(shrunk.shape)
-        diagonals = product(inverses, np.square(vectors).T, threads)
-        return solved / diagonals[:, None] / roots.T, norm / MAX_CONDITION < damped[:, 0]
+        m, k = y.shape
+        has_few = len(alphas) * costs.inverse(m, k) < costs.eigenvectors(m, k * len(alphas))
+        solve = _by_factors if has_few else _by_eigenvalues
+        errors, least = solve(gram, ones, y * roots, alphas, threads)
+        return errors / roots.T, norm / MAX_CONDITION < least
+
+
+def _by_factors(
+    gram: Doubles, ones: Doubles, y: Doubles, alphas: Doubles, threads: int
+) -> tuple[Doubles, Doubles]:
+    """Return the errors, and about the least eigenvalue of each alpha's system."""
+    errors, least = np.zeros((len(alphas), *y.T.shape)), np.zeros(len(alphas))
+    system = np.empty_like(gram)
+    for index, alpha in enumerate(alphas):
+        unit = gram.diagonal().max() + alpha
+        np.divide(gram, unit, out=system)
+        system.flat[:: len(y) + 1] += alpha / unit
+        if (factor := Cholesky(system, np.zeros(len(y)), threads)).complete:
+            least[index] = unit / factor.condition()
+            root = invert_triangle(system, threads)
+            add_product(product(root, ones, threads), ones.T, root, threads, scale=-1)
+            solved = product(root.T, product(root, y, threads), threads)
+            errors[index] = solved.T / np.einsum("ij,ij->j", root, root)
+    return errors, least
+
+
+def _by_eigenvalues(
+    gram: Doubles, ones: Doubles, y: Doubles, alphas: Doubles, threads: int
+) -> tuple[Doubles, Doubles]:
+    """Do as `_by_factors`."""
+    values, vectors = eigh(gram, threads)
+    vectors -= ones * product(vectors.T, ones, threads).T
+    damped = values.clip(0) + alphas[:, None]
+    inverses = damped[:, :1] / damped  # a factor for each alpha cancels below
+    shrunk = inverses[:, None] * product(y.T, vectors, threads)
+    solved = product(shrunk.reshape(-1, len(y)), vectors.T, threads).reshape(shrunk.shape)
+    return solved / product(inverses, np.square(vectors).T, threads)[:, None], damped[:, 0]
 
 
 def errors_by_elimination(

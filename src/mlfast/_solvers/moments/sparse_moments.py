@@ -15,6 +15,7 @@ from mlfast._data.rows import in_waves
 from mlfast._data.table import Table
 from mlfast._data.types import FLOAT64, Doubles, Floats
 from mlfast._linalg.dense import add_product
+from mlfast._linalg.stored_products import mean_products
 from mlfast._runtime import costs
 from mlfast._solvers.moments.covariance import (
     Moments,
@@ -23,7 +24,6 @@ from mlfast._solvers.moments.covariance import (
     rebased,
     require_finite_table,
 )
-from mlfast._solvers.moments.sparse_products import mean_products
 
 # A block's few copies take about 10 MB, unless its moments are larger.
 BLOCK_VALUES = 1 << 18

@@ -11,9 +11,10 @@ from mlfast._runtime.pool cimport checkpoint
 
 
 def mean_products(Table table not None):
-    """Return the means of the columns, and those of their products in the shape of `Moments`.
+    """Return the means of the columns, and those of their products.
 
-    X is canonical CSR, and y is in float64.
+    Those have a row for each feature, and one for the targets' squares. X is canonical CSR, and any
+    y is in float64.
     """
     cdef Py_ssize_t n = table.n_features, width = n + table.n_targets, i, j, k, other
     if not table.sparse or table.single_targets:
@@ -30,7 +31,11 @@ def mean_products(Table table not None):
     cdef double[:, ::1] out = products
     with nogil:
         for i in range(table.n_rows):
+            if i % 256 == 0:
+                checkpoint()
             weight = row_weight(table, i)
+            if not weight:
+                continue
             add_exactly(total, weight)
             for k in range(row_start(table, i), row_start(table, i + 1)):
                 j = stored_column(table, k)
@@ -46,8 +51,6 @@ def mean_products(Table table not None):
                 weighted = weight * table.y64[i, j - n]
                 add_exactly(sums + 2 * j, weighted)
                 add_exactly(squares + 2 * (j - n), weighted * table.y64[i, j - n])
-            if i % 256 == 0:
-                checkpoint()
         weight = total[0] + total[1]
         for i in range(n + 1):
             row = &pairs[2 * row_offset(i, width)]
