@@ -10,6 +10,10 @@ import numpy as np
 
 # To read a value from memory, and to read a stored one and look up its column.
 DENSE_VALUE, SPARSE_VALUE = 16, 60
+# A multiply-add with a row of a matrix that a stored value has picked.
+ROW_TERM = 10
+# To read an entry of a stored kernel matrix, in the units of an operator's `entry_cost`.
+STORED_ENTRY = 48
 # A Python step of a solver, with its few calls to NumPy, and the same with calls to scipy.sparse.
 PYTHON_STEP, SCIPY_STEP = 1e6, 2e7
 
@@ -52,3 +56,8 @@ def inverse(size: int, targets: int = 0) -> float:
 def eigenvectors(size: int, targets: int = 0) -> float:
     """Decompose a symmetric matrix, and multiply by its vectors."""
     return 4 * PYTHON_STEP + size * size * (6 * size + 150 * DENSE_VALUE + targets)
+
+
+def kernel_iterations(rows: int, entry_cost: int, targets: int) -> float:
+    """Build a preconditioner, and take about ten products with a kernel matrix."""
+    return rows * rows * (525 + 7.5 * entry_cost + 10 * targets)

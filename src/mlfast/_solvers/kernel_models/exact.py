@@ -15,6 +15,7 @@ from mlfast._linalg.vectors import inner
 from mlfast._optim.control import Stopped
 from mlfast._optim.line_search import Trial
 from mlfast._optim.newton import Ending, Newton, Step
+from mlfast._runtime import costs
 from mlfast._runtime.budget import budget
 from mlfast._runtime.pool import parallel_map
 from mlfast._solvers.kernel_models.batching import Batched, run_alone
@@ -30,9 +31,6 @@ from mlfast._solvers.kernel_models.solution import ROUNDING, KernelSolution, sta
 from mlfast._solvers.kernel_models.steps import StepSolver
 from mlfast._solvers.kernel_models.system import STORED_VALUES
 
-# Cholesky beats iterating up to about this many rows, and more for costly entries.
-DIRECT_ROWS = 2000
-DIRECT_ROWS_PER_COST = 30
 # A block of targets stays in the cache through the passes of a solve, and is wide enough for the
 # full rate of a product.
 BLOCK_VALUES, FEWEST_BLOCK_TARGETS = 1 << 16, 190
@@ -40,10 +38,11 @@ BLOCK_VALUES, FEWEST_BLOCK_TARGETS = 1 << 16, 190
 NEAR_RESIDUAL = 1e-3
 
 
-def solves_directly(operator: KernelOperator, sharing: int) -> bool:
+def solves_directly(operator: KernelOperator, targets: int, sharing: int) -> bool:
     """Tell whether to start with Cholesky, for one of so many ridge problems on these rows."""
-    rows = DIRECT_ROWS + DIRECT_ROWS_PER_COST * operator.entry_cost
-    return operator.count <= rows / min(sharing, 2) and operator.count**2 <= budget(STORED_VALUES)
+    rows = operator.count
+    iterating = costs.kernel_iterations(rows, operator.entry_cost, targets) / min(sharing, 2)
+    return costs.factor(rows, 2 * targets) <= iterating and rows**2 <= budget(STORED_VALUES)
 
 
 def solve_ridge(
@@ -53,7 +52,7 @@ def solve_ridge(
     steps, check = StepSolver(objective, sharing), _Check(objective)
     point = objective.start()
     ending = None
-    if solves_directly(objective.system.operator, sharing):
+    if factor or solves_directly(objective.system.operator, objective.targets.shape[1], sharing):
         theta, intercept = yield from steps.solve_directly(point, factor)
         point = yield from objective.measure(point, theta, intercept)
         if point.residual <= objective.settings.tol:
@@ -78,7 +77,7 @@ def solve_ridge_alone(objective: RidgeObjective) -> KernelSolution:
     """Do as `solve_ridge`. Many targets share one factor, and θ overwrites them block by block."""
     system, settings, targets = objective.system, objective.settings, objective.targets
     width = max(BLOCK_VALUES // system.rows, FEWEST_BLOCK_TARGETS)
-    if targets.shape[1] <= width or not solves_directly(system.operator, 1):
+    if targets.shape[1] <= width or not solves_directly(system.operator, targets.shape[1], 1):
         return run_alone(solve_ridge(objective))
     system.store()
     factor = Direct(system, objective.weights[:, None], settings)

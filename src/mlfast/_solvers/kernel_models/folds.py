@@ -43,7 +43,7 @@ WAITING_VALUES = 1 << 17
 
 def exact_searches_at_once(operator: KernelOperator, targets: int, fits: int) -> int:
     """Return how many searches of so many `fits` have room in the memory of a large one."""
-    rows, direct = operator.count, solves_directly(operator, MOST_TOGETHER)
+    rows, direct = operator.count, solves_directly(operator, targets, MOST_TOGETHER)
     each = rows**2 if direct else woodbury_values(rows, targets)
     copies = ROW_COPIES * rows * values_per_row(operator.Y)
     return budget(FACTOR_VALUES) // (rows**2 + copies + min(fits, MOST_TOGETHER) * each) or 1
@@ -94,7 +94,7 @@ def exact_fits(
 
     trained = enumerate(fold[used] for fold in folds)
     jobs = ((index, fold, own) for fold, own in trained for index in range(len(penalties)))
-    if direct := solves_directly(operator, MOST_TOGETHER):
+    if direct := solves_directly(operator, targets.shape[1], MOST_TOGETHER):
         system.store()
     sizes = system.rows, targets.shape[1], system.rank_at(0), block_rows(system, 0, 1)
     values = system.rows**2 if direct else woodbury_values(*sizes)

@@ -16,6 +16,7 @@ from mlfast._kernel.low_rank import LowRank, pivoted_cholesky, without_subnormal
 from mlfast._kernel.operator import KernelOperator
 from mlfast._kernel.tiles.planning import DOUBLE, SINGLE
 from mlfast._linalg.dense import product
+from mlfast._runtime import costs
 from mlfast._runtime.budget import budget
 from mlfast._runtime.lazy import Lazy
 from mlfast._solvers.kernel_models.batching import ProductKind, Request
@@ -24,10 +25,8 @@ from mlfast._solvers.kernel_models.vecchia import Neighbourhoods
 # The most values that a preconditioner holds (1 GB by default), and that a stored K holds (0.5 GB).
 FACTOR_VALUES = 125_000_000
 STORED_VALUES = 8192**2
-# Reading a stored entry takes as long as this many multiply-adds.
-READ_COST = 48
-# An iteration's Python takes about as long as this many multiply-adds, 0.1 ms.
-OVERHEAD = 3e6
+# An iteration's Python.
+OVERHEAD = 3 * costs.PYTHON_STEP
 # Below this many rows, products are too small a part of a fit for float32 to pay.
 SINGLE_ROWS = 2000
 # The first factor and its normal matrices cost at most this many products.
@@ -74,10 +73,10 @@ class KernelSystem:
         self.rows = operator.count
         self._penalty = penalty
         self.stored: Doubles | None = None
-        if operator.entry_cost > READ_COST and self.rows**2 <= budget(STORED_VALUES):
+        if operator.entry_cost > costs.STORED_ENTRY and self.rows**2 <= budget(STORED_VALUES):
             self.store()
         # Float32 and symmetry each halve the cost of an entry; a column takes most of that back.
-        entry = operator.entry_cost if self.stored is None else READ_COST
+        entry = operator.entry_cost if self.stored is None else costs.STORED_ENTRY
         self.product_cost = self.rows * (entry + 3 * columns) / 4 + OVERHEAD / self.rows
         self._normals = normals
         self._products_at_rank_one = (1 + normals) / 2 / self.product_cost

@@ -17,6 +17,7 @@ from mlfast._linalg.cholesky import Cholesky
 from mlfast._linalg.dense import add_product, product, substitute
 from mlfast._linalg.eigen import eigh
 from mlfast._linalg.householder import PivotedQR, triangular_root
+from mlfast._runtime import costs
 from mlfast._runtime.blas import blas_call
 from mlfast._solvers.least_squares.left_out_pass import sum_left_out
 from mlfast._solvers.least_squares.row_space_errors import errors_by_elimination, row_space_errors
@@ -35,8 +36,6 @@ ALPHA_SPAN = 1e10
 NEARBY = 2
 # 1 − leverage must be this many times its own rounding.
 LEVERAGE_MARGIN = 1e8
-# Below this share of stored values, they are quicker to multiply than dense rows.
-THIN_DENSITY = 0.1
 
 
 class Decomposition(NamedTuple):
@@ -163,7 +162,7 @@ def _decompose(table: Table, moments: Moments, intercept: bool, alphas: Doubles)
     centre = form.centre * form.unit
     is_thin = (
         table.sparse
-        and table.n_values < THIN_DENSITY * table.n_rows * n
+        and costs.ROW_TERM * table.n_values < table.n_rows * n
         and bool((abs(form.centre[:n]) <= form.spread[:n]).all())
     )
     if is_thin:
