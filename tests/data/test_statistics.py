@@ -42,6 +42,14 @@ def test_statistics_of_awkward_columns(shape, layout, unit, weighted):
         assert (abs(ours - mean) <= 1e-13 * (std + abs(mean))).all()
 
 
+@pytest.mark.parametrize("weight", [1e-5, 1e-17, 1e-60])
+def test_the_zeros_of_light_rows_keep_their_weight(weight):
+    X = np.array([[0, 1, 0], [5, 0, 0], [5, 0, 2], [5, 3, 2.0]])
+    weights = np.array([weight, 0.7, 0.9, 1.1])
+    found = column_statistics(sparse.csr_array(X), weights, 1).std[0]
+    assert_allclose(found, 5 * np.sqrt(weight * 2.7) / (weight + 2.7), rtol=1e-13)
+
+
 @pytest.mark.parametrize("shape", [(60_000, 9), (300, 2000)])
 @pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
 def test_any_number_of_threads_gives_the_same_bits(shape, layout):

@@ -113,6 +113,12 @@ def test_bad_landmarks_are_named(landmarks):
         LandmarkFeatures(landmarks).fit(X)
 
 
+def test_landmarks_may_be_a_sparse_dictionary_of_keys():
+    points = np.eye(3, X.shape[1])
+    found = LandmarkFeatures(sparse.dok_array(points), gamma=1).fit_transform(X)
+    assert_allclose(found, gaussian(X, points, 1), atol=1e-12)
+
+
 def test_given_landmarks_are_copied():
     points = X[:5].copy()
     model = LandmarkFeatures(points, gamma=1).fit(X)

@@ -19,6 +19,7 @@ from mlfast._data.table cimport (
     VALUE_WORK, Pass, Table, row_start, row_stride, row_weight, safe_unit, stored_column,
     stored_value)
 from mlfast._runtime.memory cimport spaced, zeros
+from mlfast._runtime.pool cimport checkpoint
 from mlfast._runtime.simd.micro_linear cimport RowTile
 
 cdef enum:
@@ -31,6 +32,9 @@ cdef enum:
     MOST_TILE_VALUES = 1 << 22  # unless Ctrl-C would wait too long
     MAX_CANCELLATION = 64  # a tile's sums may lose six bits of its variance
 
+# Below this share of the weight, a difference of weights would lose over three digits.
+cdef double LEAST_REST = 1e-3
+
 # Arrays with an entry for each column. The mean is anchor + offset; apart, they keep the digits
 # that a sum loses. `epsilon` is that of the coarsest type that the values came in. A column with no
 # values has weight 0 and low > high.
@@ -41,6 +45,8 @@ ColumnStatistics = namedtuple(
 cdef inline void absorb(Column* total, Column part) noexcept nogil:
     """Merge two groups of values. The lighter corrects the mean of the heavier."""
     cdef Column base = total[0]
+    if not part.weight and not base.weight:  # as for most columns of a very wide table
+        return
     if part.weight > base.weight:
         base, part = part, base
     if part.weight:
@@ -79,6 +85,24 @@ cdef inline bint absorb_sums(Column* total, Column sums) noexcept nogil:
     return True
 
 
+cdef double weight_of_zeros(Table table, Py_ssize_t column) except -1 nogil:
+    """Sum the weights of the sparse rows that do not store this column."""
+    cdef Py_ssize_t i, low, high, middle
+    cdef double total = 0
+    checkpoint()
+    for i in range(table.n_rows):
+        low, high = row_start(table, i), row_start(table, i + 1)
+        while high - low > 1:
+            middle = (low + high) // 2
+            if stored_column(table, middle) <= column:
+                low = middle
+            else:
+                high = middle
+        if low == high or stored_column(table, low) != column:
+            total += row_weight(table, i)
+    return total
+
+
 cdef class StatisticsPass(Pass):
     def __cinit__(self, Table table not None):
         cdef Py_ssize_t n = table.n_features, width = min(n, BAND_COLUMNS)
@@ -100,7 +124,7 @@ cdef class StatisticsPass(Pass):
         """Return the columns, which last until the next call. A sparse table must be whole."""
         cdef Py_ssize_t n = self.table.n_features, i, j
         cdef Column* columns = self.column(0, 0)
-        cdef double weight = 0
+        cdef double weight = 0, rest
         self.cut()
         memset(columns, 0, self.parts * n * sizeof(Column))
         self.run()
@@ -110,7 +134,10 @@ cdef class StatisticsPass(Pass):
         for j in range(n):
             # The count says exactly whether there are zeros; a difference of weights does not.
             if self.table.sparse and columns[j].stored_rows < self.table.n_weighted:
-                add_value(columns + j, 0, max(weight - columns[j].stored_weight, 1e-300))
+                rest = weight - columns[j].stored_weight
+                if self.table.weighted and rest < LEAST_REST * weight:
+                    rest = weight_of_zeros(self.table, j)
+                add_value(columns + j, 0, max(rest, 1e-300))
             columns[j].weight /= self.table.weight_scale
         return columns
 

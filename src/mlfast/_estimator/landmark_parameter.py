@@ -11,7 +11,7 @@ import numpy as np
 
 from mlfast._data.rows import as_doubles
 from mlfast._data.source import Block, Rows
-from mlfast._data.types import Indices, Matrix
+from mlfast._data.types import Indices, Matrix, is_sparse
 from mlfast._estimator.sampling import sample_rows
 from mlfast._kernel.formula import Formula
 from mlfast._optim.control import Watcher, interruptibly
@@ -43,7 +43,7 @@ class Landmarks(NamedTuple):
                 f"landmarks must be 'all', a whole number or an array of points, not {landmarks!r}."
             )
         check_landmark_labels(landmarks, labels)
-        if isinstance(landmarks, Mapping):
+        if _is_dict(landmarks):
             landmarks = np.transpose([*landmarks.values()])
         points = check_matrix_or_sparse(landmarks, "landmarks")
         if points.shape[1] != n_features:
@@ -84,9 +84,14 @@ def _choose(
     return choose_landmarks(kernel, block.X, count, rng, block.threads, block.weights)
 
 
+def _is_dict(landmarks: Any) -> bool:
+    """A sparse matrix in the DOK format is one too, but not of columns."""
+    return isinstance(landmarks, Mapping) and not is_sparse(landmarks)
+
+
 def check_landmark_labels(landmarks: Any, labels: list[Any] | None) -> None:
     """Refuse a frame, or a dict of columns, whose labels are not those of X."""
-    own = [*landmarks] if isinstance(landmarks, Mapping) else column_labels(landmarks)
+    own = [*landmarks] if _is_dict(landmarks) else column_labels(landmarks)
     check_same_columns(own, "landmarks", labels, "X")
 
 

@@ -135,6 +135,38 @@ def test_classes_of_one_or_two_rows_do_about_as_well_as_their_nearest_mean(seed)
     assert -np.log(model.predict_proba(X[25:])[range(500), y[25:]]).mean() < 0.7 * np.log(15)
 
 
+@pytest.mark.parametrize(
+    ("sizes", "groups"),
+    [([1] * 10, None), ([3] + [1] * 20, None), ([30] + [1] * 20, None), ([2] * 30, 3)],
+)
+def test_lone_classes_among_noise_get_about_their_shares(sizes, groups):
+    rng, shares = np.random.default_rng(0), np.divide(sizes, sum(sizes))
+    y = np.arange(len(sizes)).repeat(sizes)
+    groups = groups and rng.integers(groups, size=len(y))
+    model = KernelClassifier(**QUICK).fit(rng.normal(size=(len(y), 4)), y, groups=groups)
+    logs = model.predict_log_proba(rng.normal(size=(500, 4))).mean(axis=0)
+    assert shares @ logs > 1.15 * (shares @ np.log(shares))
+
+
+def test_mild_weights_leave_a_model_of_scarce_classes_as_good():
+    rng = np.random.default_rng(0)
+    y = np.arange(520) % 10
+    X = np.c_[rng.normal(0, 3, (10, 4))[y], np.zeros((520, 12))] + rng.normal(size=(520, 16))
+    plain, weighted = (
+        KernelClassifier(random_state=0).fit(X[:20], y[:20], weights).score(X[20:], y[20:])
+        for weights in (None, rng.uniform(0.5, 2, 20))
+    )
+    assert weighted > plain - 0.07
+
+
+def test_a_parity_of_three_columns_of_levels_is_found():
+    rng = np.random.default_rng(1)
+    X = np.c_[rng.integers(6, size=(2500, 6)), rng.normal(size=(2500, 4))]
+    y = X[:, 1:4].sum(axis=1) % 2
+    model = KernelClassifier(random_state=0, categorical_features=[*range(6)])
+    assert model.fit(X[:1500], y[:1500]).score(X[1500:], y[1500:]) > 0.95
+
+
 def test_a_checkerboard_is_found_among_useless_columns():
     X = np.random.default_rng(1).random((4000, 6))
     y = np.sin(20 * X[:, 0]) * np.sin(20 * X[:, 1]) > 0

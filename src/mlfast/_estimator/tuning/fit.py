@@ -25,7 +25,7 @@ from mlfast._estimator.tuning.stages import Stages
 from mlfast._kernel.formula import RadialKernel
 from mlfast._runtime.threads import thread_count
 from mlfast._solvers.kernel_models.landmark_choice import choose_landmarks
-from mlfast._solvers.svm.calibration import fit_softmax
+from mlfast._solvers.svm.calibration import fit_softmax, fit_softmax_about
 from mlfast._solvers.tables.additive import Additive, AdditiveProblem
 from mlfast._solvers.tables.blend import as_rows, fit_blend
 from mlfast._solvers.tables.folds import held_out_folds
@@ -237,7 +237,12 @@ class _Fit:
         is_pair = sums.shape[1] == 1
         by_class = np.hstack([1 - sums, sums]) if is_pair else sums
         labels, weights = self.sample.y[rows].astype(np.intp), as_rows(self.sample.weights[rows])
-        slope, biases = fit_softmax(by_class, labels, weights)
+        assert isinstance(self.likelihood, Classes)
+        totals = self.likelihood.loss.totals
+        if self.scarcity > SCARCE or len(np.unique(labels)) < len(totals):
+            slope, biases = fit_softmax_about(by_class, labels, weights, totals / totals.sum())
+        else:
+            slope, biases = fit_softmax(by_class, labels, weights)
         return (2 * slope, np.diff(biases) - slope) if is_pair else (slope, biases)
 
     def _fit_all_rows(self, recipe: Recipe) -> tuple[list[Fitted], Layout | None]:

@@ -63,6 +63,8 @@ def has_worsened(error: float, recipe: Recipe) -> bool:
 
 def _error(data: TuningRows, rows: Indices, scores: Doubles) -> float:
     """Return the mean log loss of classes, or else the mean absolute error. No rows give 0."""
+    if not len(rows):
+        return 0.0
     y, weights = data.sample.y[rows], data.sample.weights[rows]
     shares = weights / weights.sum()
     if isinstance(data.likelihood, Classes):

@@ -71,9 +71,9 @@ class Fitted(NamedTuple):
     extreme_column: int | None = None  # the likely cause, if it has not converged
 
 
-def hessian_is_affordable(rows: int, n: int, values: int, scores: int = 1, joint: int = 1) -> bool:
-    """Tell whether to form a Hessian that couples `joint` of the scores."""
-    return _hessian_cost(rows, n, values, scores, joint) <= 1
+def hessian_is_affordable(rows: int, n: int, values: int) -> bool:
+    """Tell whether to form a Hessian for every step."""
+    return _hessian_cost(rows, n, values, 1, 1) <= 1
 
 
 def hessian_is_bearable(rows: int, n: int, values: int) -> bool:
@@ -82,7 +82,7 @@ def hessian_is_bearable(rows: int, n: int, values: int) -> bool:
 
 
 def _hessian_cost(rows: int, n: int, values: int, scores: int, joint: int) -> float:
-    """Return its work, as a multiple of what it is usually worth."""
+    """Return the work of one that couples `joint` scores, as a multiple of its usual worth."""
     if (n + 1) * joint > MAX_HESSIAN_SIZE:
         return math.inf
     worth = max(HESSIAN_PASSES * costs.one_pass(rows, n, values, scores), CHEAP_WORK)
@@ -100,17 +100,20 @@ def plan_passes(
 
     A Hessian may cost `allowance` times what it is usually worth.
     """
-    scores = loss.scores
-    joint = scores if hessian_is_affordable(rows, n, values, scores, scores) else 1
-    if _hessian_cost(rows, n, values, scores, joint) > allowance:
+    scores, is_sparse = loss.scores, values < rows * n
+    # Sparse rows have rare columns, on which only a Hessian of all the classes ends a stall.
+    joint_allowance = STALLED_FACTOR if is_sparse else 1
+    joint = scores if _hessian_cost(rows, n, values, scores, scores) <= joint_allowance else 1
+    work = _hessian_work(rows, n, joint)
+    product = costs.one_pass(rows, n, values, scores) + costs.PYTHON_STEP * (1 + 2 * is_sparse)
+    thin = costs.stored_products(values * (values / rows / 2 + 1), n) + costs.factor(n + 1)
+    is_thin = is_sparse and joint == 1 and THIN_MARGIN * (thin + product) < work
+    cost = _hessian_cost(rows, n, values, scores, joint) * (thin / work if is_thin else 1)
+    if cost > (STALLED_FACTOR if is_thin or joint > 1 else allowance):
         return Passes(loss, 0, True), 0
     blocks, samples = max(math.comb(joint, 2), 1), 0
     if blocks > 3 and rows * blocks * (n + 8) ** 2 > CHEAP_WORK / 10:
         samples = max(rows, SAMPLES_PER_COEFFICIENT * (n + 1) * scores)
-    is_sparse, work = values < rows * n, _hessian_work(rows, n, joint)
-    product = costs.one_pass(rows, n, values, scores) + costs.PYTHON_STEP * (1 + 2 * is_sparse)
-    thin = costs.stored_products(values * (values / rows / 2 + 1), n) + costs.factor(n + 1)
-    is_thin = is_sparse and joint == 1 and THIN_MARGIN * (thin + product) < work
     patience = (thin if is_thin else work) / product
     if loss.has_corner:  # its Hessian leaves out many rows, and can be updated
         patience /= 2

@@ -235,7 +235,7 @@ def design_of(table: Table | Rows, scaling: Scaling, passes: Passes) -> Design:
         return SummedDesign(table, scaling, passes)
     if passes.omits_far_rows:
         table = _without_far_rows(table, scaling)
-    spares_dense = (passes.patience or passes.is_thin) and not scaling.has_outliers()
+    spares_dense = passes.is_thin or (passes.patience and not scaling.has_outliers())
     if table.sparse and (not passes.blocks or spares_dense):
         return SparseDesign(table, scaling, passes)
     is_large = table.n_features >= UPDATED_FEATURES and table.n_values >= UPDATED_VALUES

@@ -50,8 +50,8 @@ def fit_smooth(
     passes, samples = plan_passes(survey.rows, rows.n_features, survey.values, loss)
     block = rows.in_memory()
     if block is None:  # a pass costs more there than any sum, so the Hessian samples no rows
-        exact = passes.blocks == math.comb(len(totals), 2)
-        return solve(Passes(loss, passes.blocks, not exact), 0, rows, control)
+        exact = passes.blocks == math.comb(len(totals), 2) and not passes.is_thin
+        return solve(passes._replace(remember=not exact, patience=0.0), 0, rows, control)
     table = Table(block.X, block.y, block.weights, block.threads)
     if start is not None:  # if the fit is stopped, that is better than a sample's model
         return solve(passes, samples, table, control)

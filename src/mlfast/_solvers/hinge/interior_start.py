@@ -12,6 +12,7 @@ from mlfast._data.table import Table
 from mlfast._data.types import Doubles
 from mlfast._linalg.vectors import inner
 from mlfast._loss.penalties import Solver
+from mlfast._solvers.glm.design import SparseRows
 from mlfast._solvers.glm.hessian import factorise
 from mlfast._solvers.glm.scaling import Scaling
 from mlfast._solvers.glm.standard_rows import DenseRows
@@ -22,12 +23,16 @@ MOST_STEPS = 40
 SETTLED_GAP = 1e-11
 
 
-def interior_start(table: Table, positive: int, scaling: Scaling) -> Doubles:
+def interior_start(table: Table, positive: int, scaling: Scaling, is_thin: bool) -> Doubles:
     """Return about the best θ for one class against the rest. It proves nothing."""
     weights = np.ones(table.n_rows) if table.weights is None else table.weights
     used = np.flatnonzero(weights)
     X = table.X if weights.all() else take_rows(table.X, used)
-    rows = DenseRows(Table(X, None, None, table.threads), scaling.centre, scaling.scale, True)
+    rows: DenseRows | SparseRows
+    if is_thin:
+        rows = SparseRows(X, scaling, table.threads)
+    else:
+        rows = DenseRows(Table(X, None, None, table.threads), scaling.centre, scaling.scale, True)
     signs = np.where(table.y[used] == positive, 1.0, -1.0)
     path = _Path(rows, signs, weights[used] / weights.sum(), scaling, table.threads)
     with np.errstate(all="ignore"):
@@ -39,7 +44,12 @@ def interior_start(table: Table, positive: int, scaling: Scaling) -> Doubles:
 
 class _Path:
     def __init__(
-        self, rows: DenseRows, signs: Doubles, shares: Doubles, scaling: Scaling, threads: int
+        self,
+        rows: DenseRows | SparseRows,
+        signs: Doubles,
+        shares: Doubles,
+        scaling: Scaling,
+        threads: int,
     ) -> None:
         self.rows = rows
         self.signs = signs

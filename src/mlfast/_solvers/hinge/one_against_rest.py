@@ -112,7 +112,8 @@ class OneAgainstRest:
         if not self.squared:
             machine.solve()
         elif not machine.descend(self.gram if table is self.table else None):
-            if hessian_is_bearable(table.n_rows, table.n_features, table.n_values):
+            shape = table.n_rows, table.n_features, table.n_values
+            if not passes.is_thin and hessian_is_bearable(*shape):
                 passes = Passes(passes.loss, 1, False)
             rest = self._by_newton(positive, passes, table, control.after(machine.n_iter))
             if rest.converged or rest.coef.any():  # else it was stopped before its first step
@@ -144,5 +145,6 @@ class OneAgainstRest:
         weight = total_weight(table)
         scaling = self.objective.scaling(self.survey(), weight, table.sparse and not passes.blocks)
         theta = coarse_start(table, scaling, passes, 0, scaling.zeros(), control)
-        restart = partial(interior_start, table, positive, scaling) if passes.blocks else None
+        start_again = partial(interior_start, table, positive, scaling, passes.is_thin)
+        restart = start_again if passes.blocks else None
         return fit_from(theta, table, scaling, passes, weight, control, restart=restart)

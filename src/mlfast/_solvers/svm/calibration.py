@@ -25,7 +25,7 @@ from mlfast._solvers.svm.folds import (
     sample_by_class,
 )
 from mlfast._solvers.svm.machine import Machine
-from mlfast._solvers.svm.platt import fit_slope_and_biases, logits
+from mlfast._solvers.svm.platt import fit_slope, fit_slope_and_biases, logits
 from mlfast._solvers.svm.problem import Dual, DualSettings
 from mlfast._solvers.svm.training_set import Trainer
 from mlfast._solvers.svm.voting import margins
@@ -142,6 +142,19 @@ def fit_softmax(scores: Doubles, labels: Indices, weights: Doubles) -> tuple[flo
         scores / spread, labels, weights, np.zeros(scores.shape[1])
     )
     return slope / spread, biases
+
+
+def fit_softmax_about(
+    scores: Doubles, labels: Indices, weights: Doubles, shares: Doubles
+) -> tuple[float, Doubles]:
+    """Do as `fit_softmax`, for fits to the indicators of classes that have these `shares`.
+
+    Scores that equal the shares give the shares, however few classes the held-out rows have.
+    """
+    spread = math.sqrt((shares * (1 - shares)).mean())  # that of the indicators themselves
+    slope = fit_slope((scores - shares) / spread, labels, weights, np.log(shares)) / spread
+    slope *= weights.sum() / (weights.sum() + 1)  # the kernel has seen these few rows' luck too
+    return slope, np.log(shares) - slope * shares
 
 
 def _unless_rounding(spread: float) -> float:

@@ -39,13 +39,8 @@ def fit_slope_and_biases(
     Biases that are fitted to a few rows are mostly noise. So, as in James and Stein's estimator,
     they move from the machine's own only as far as the fall in the loss exceeds chance.
     """
-    count, classes = scores.shape
-    # Platt's targets: one row's worth of smoothing for each class keeps separable data finite.
-    smoothing = 1 / (np.bincount(labels, weights)[labels] + 2)
-    targets = np.repeat((weights * smoothing / (classes - 1))[:, None], classes, axis=1)
-    targets[np.arange(count), labels] = weights * (1 - smoothing)
-    start = np.r_[1 / np.sqrt(np.mean(scores**2) + 1), own_biases]
-    own, own_loss = _Fit(scores, targets, weights, start, free=1).result()
+    classes, targets = scores.shape[1], _smoothed(labels, weights, scores.shape[1])
+    own, own_loss = _with_biases(scores, targets, weights, own_biases)
     centre = scores.mean(axis=0)
     start = np.r_[1, np.log(targets.sum(axis=0))]
     best, loss = _Fit(scores - centre, targets, weights, start, free=classes).result()
@@ -53,6 +48,27 @@ def fit_slope_and_biases(
     chance = classes - 1  # twice the fall that this many biases give on noise
     blend = best + (own - best) * chance / max(own_loss - loss, chance)
     return float(blend[0]), blend[1:]
+
+
+def fit_slope(scores: Doubles, labels: Indices, weights: Doubles, biases: Doubles) -> float:
+    """Return the best slope beside these biases."""
+    targets = _smoothed(labels, weights, scores.shape[1])
+    return float(_with_biases(scores, targets, weights, biases)[0][0])
+
+
+def _smoothed(labels: Indices, weights: Doubles, classes: int) -> Doubles:
+    """Platt's targets: one row's worth of smoothing for each class keeps separable data finite."""
+    smoothing = 1 / (np.bincount(labels, weights)[labels] + 2)
+    targets = np.repeat((weights * smoothing / (classes - 1))[:, None], classes, axis=1)
+    targets[np.arange(len(labels)), labels] = weights * (1 - smoothing)
+    return targets
+
+
+def _with_biases(
+    scores: Doubles, targets: Doubles, weights: Doubles, biases: Doubles
+) -> tuple[Doubles, float]:
+    start = np.r_[1 / np.sqrt(np.mean(scores**2) + 1), biases]
+    return _Fit(scores, targets, weights, start, free=1).result()
 
 
 class _Evaluation(NamedTuple):

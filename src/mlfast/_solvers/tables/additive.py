@@ -21,7 +21,8 @@ from mlfast._optim.control import Control
 from mlfast._optim.line_search import Trial, search
 from mlfast._solvers.kernel_models.losses import Evaluation, Loss, evaluate, hessian_diagonal
 from mlfast._solvers.tables.additive_basis import Budget, choose_basis
-from mlfast._solvers.tables.interactions import joint_effects
+from mlfast._solvers.tables.encoding import Use
+from mlfast._solvers.tables.interactions import joint_effects, level_effects
 
 # The term learns from at most this many rows. Its errors are by then small beside its bias.
 MOST_ROWS = 10_000
@@ -62,7 +63,7 @@ class AdditiveProblem:
     ) -> None:
         """`learned` holds the targets as the kernels see them, by which features are screened."""
         self.F = F[:MOST_ROWS]
-        self.sources, self.loss = sources, loss
+        self.sources, self.uses, self.loss = sources, uses, loss
         self.targets, self.weights = targets[:MOST_ROWS], weights[:MOST_ROWS]
         self.start = loss.start()
         scores = len(self.start)
@@ -137,7 +138,13 @@ class AdditiveProblem:
             evaluate(self.loss, z + self.start, self.targets, self.weights, threads)
             for z in (changes, np.zeros_like(changes))
         )
-        shares += joint_effects(self.F, left.gradient, hessian_diagonal(left.curvature), threads)
+        derivatives = left.gradient, hessian_diagonal(left.curvature)
+        shares += joint_effects(self.F, *derivatives, threads)
+        flagged = np.where(self.uses == Use.FLAG, self.sources, -1)
+        levelled = np.flatnonzero(np.bincount(flagged + 1)[1:] > 2).tolist()
+        levels = {each: self.F[:, flagged == each].argmax(axis=1) for each in levelled}
+        for source, effect in level_effects(levels, *derivatives).items():
+            shares[flagged == source] += effect
         power = (left.value / whole.value if left.value < whole.value else 1) ** 3
         return np.asarray((shares / (shares.mean() or 1) + 0.1) ** power)
 

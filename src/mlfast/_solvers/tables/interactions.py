@@ -6,12 +6,16 @@ which the first is about the product of the ranks themselves. Each triple gets t
 """
 
 import math
+from functools import partial
+from itertools import combinations
 
 import numpy as np
 from scipy.stats import rankdata
 
-from mlfast._data.types import Doubles
+from mlfast._data.types import Doubles, Indices
 from mlfast._linalg.dense import product
+from mlfast._linalg.vectors import inner
+from mlfast._solvers.tables.encoding import FEW_LEVELS
 
 # The tests take time in the rows, in the scores, and in the square or the cube of the features.
 MOST_ROWS, MOST_SCORES, MOST_FEATURES, MOST_TRIPLED = 4000, 4, 500, 64
@@ -19,6 +23,8 @@ MOST_ROWS, MOST_SCORES, MOST_FEATURES, MOST_TRIPLED = 4000, 4, 500, 64
 MOST_COSINES, ALL_COSINES = 12, 200
 # A product's z² must pass the largest that chance would give by this much.
 MARGIN = 8.0
+# Triples of up to so many columns of a few levels are tested by their cells, and must have this z.
+MOST_LEVELLED, CLEAR_AGREEMENT = 12, 8.0
 
 
 def joint_effects(F: Doubles, gradient: Doubles, curvature: Doubles, threads: int) -> Doubles:
@@ -38,6 +44,41 @@ def joint_effects(F: Doubles, gradient: Doubles, curvature: Doubles, threads: in
             best = np.maximum(best, _best_triples(waves[..., :1].copy(), slopes, threads))
         effects += best / max(curvature[:MOST_ROWS, score].sum(), 1e-100) ** 2
     return effects
+
+
+def level_effects(
+    levels: dict[int, Indices], gradient: Doubles, curvature: Doubles
+) -> dict[int, float]:
+    """Do as `joint_effects` for the best triple of these columns of a few levels.
+
+    Rows that agree in all three must agree in their slopes, far more than those that agree in two.
+    """
+    effects = dict.fromkeys(levels, 0.0)
+    for score in np.argsort(-curvature.sum(axis=0), kind="stable")[:MOST_SCORES]:
+        slopes = gradient[:MOST_ROWS, score] / max(curvature[:MOST_ROWS, score].mean(), 1e-100)
+        agreement = partial(_agreement, levels, slopes, np.square(slopes))
+        triples = {each: agreement(each) for each in combinations([*levels][:MOST_LEVELLED], 3)}
+        if not triples:
+            break
+        best = max(triples, key=lambda each: triples[each][1])
+        variance, z = triples[best]
+        if z > CLEAR_AGREEMENT and variance > 2 * max(map(agreement, combinations(best, 2)))[0]:
+            effects |= {column: effects[column] + variance for column in best}
+    return effects
+
+
+def _agreement(
+    levels: dict[int, Indices], slopes: Doubles, squares: Doubles, columns: tuple[int, ...]
+) -> tuple[float, float]:
+    """Return the mean product of the slopes of two rows that agree in these columns, and its z."""
+    cells = np.zeros(len(slopes), np.intp)
+    for column in columns:
+        cells = cells * (FEW_LEVELS + 1) + levels[column][:MOST_ROWS]
+    pairs, products, noise = (
+        np.square(np.bincount(cells, terms)).sum() - inner(terms, terms)
+        for terms in (np.ones(len(cells)), slopes, squares)
+    )
+    return products / max(pairs, 1), products / math.sqrt(2 * noise) if noise > 0 else 0.0
 
 
 def _cosines(F: Doubles, count: int) -> Doubles:

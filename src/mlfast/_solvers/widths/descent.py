@@ -31,7 +31,7 @@ MIXED_FEATURES = 100
 # From long widths, a wave looks like noise. So widths that are shorter by each power of this are
 # tried too, and one is the start if its error is below this share of theirs and of a constant's.
 SHORTER, CLEARLY_BETTER = 3.0, 0.7
-# Where classes are scarce, every prior but alpha's is stronger by this many times itself.
+# Where classes are scarce, every prior is stronger by this many times itself.
 SCARCE_PRIOR = 20.0
 
 
@@ -81,7 +81,7 @@ class Descent:
         mixes = kind.power == 2 and 1 < features <= MIXED_FEATURES
         self.layout = Layout(masses, segments.gaps, segments.middles, mixes)
         self._rules = np.repeat(np.transpose([*RULES.values()]), self.layout.sizes, axis=1)
-        self._rules[1, 1:] *= 1 + SCARCE_PRIOR * table.scarcity
+        self._rules[1] *= 1 + SCARCE_PRIOR * table.scarcity
         self._rates = RATE * max(USUAL_STEPS / steps, 1) ** 0.5 * _schedule(steps)
         self._state = np.zeros((3, sum(self.layout.sizes)))
         self._shortening = 0.0  # the logarithm of the factor by which the start has moved
