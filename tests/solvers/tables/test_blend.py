@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
-from mlfast._solvers.kernel_models.losses import LogisticLoss, SquaredLoss
+from mlfast._solvers.kernel_models.losses import LogisticLoss, SquaredLoss, TweedieLoss
 from mlfast._solvers.tables.blend import fit_blend
 
 ROWS = 20_000  # beside which the priors are slight
@@ -34,3 +34,12 @@ def test_a_term_that_harms_is_left_out(truth):
     blend = fit_blend(scores, y, np.ones(ROWS), SQUARES)
     assert_allclose(blend.weights, np.maximum(truth, 0), atol=0.02)
     assert blend(scores).mean() == pytest.approx(y.mean(), abs=0.02)
+
+
+def test_one_large_amount_among_tiny_means_leaves_the_weights():
+    rng = np.random.default_rng(0)
+    z = rng.normal(-1, 1.5, 3000)
+    y, scores = rng.poisson(np.exp(z)).astype(float), z + rng.normal(0, 0.1, (3, 3000))
+    y[z.argmin()] = 100
+    blend = fit_blend(scores[..., None], y[:, None], np.ones(3000), TweedieLoss(1.0, 3000.0))
+    assert abs(blend.weights.sum() - 1) < 0.05

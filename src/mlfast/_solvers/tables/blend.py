@@ -19,7 +19,13 @@ from mlfast._linalg.vectors import inner
 from mlfast._optim.control import Control
 from mlfast._optim.line_search import Trial
 from mlfast._optim.newton import Newton, Step
-from mlfast._solvers.kernel_models.losses import Loss, evaluate, hessian_diagonal, times_hessian
+from mlfast._solvers.kernel_models.losses import (
+    Loss,
+    TweedieLoss,
+    evaluate,
+    hessian_diagonal,
+    times_hessian,
+)
 
 # The precisions of the priors on the weights' proportions and on their total.
 PROPORTIONS, TOTAL = 120.0, 20.0
@@ -37,6 +43,8 @@ FIRST_SHARE, MERIT = 0.56, 6.0
 BIAS, SCARCE_BIAS = 4.0, 100.0
 # A term with a smaller share of the weight is left out, which saves its last solve.
 LEAST_SHARE = 0.04
+# Under the log link, no row pulls harder than this many times the third hardest.
+MOST_SLOPE = 2.0
 # A mean loss below this is perfect, for targets of about unit size.
 NO_LOSS = 1e-14
 # The decrement is in standard errors of the weights.
@@ -61,6 +69,8 @@ def fit_blend(
     if not len(weights):
         return Blend(np.r_[0, joint], np.zeros(scores.shape[2]))
     weights = as_rows(weights)
+    if isinstance(loss, TweedieLoss):
+        weights = _without_surprises(scores.mean(axis=0), targets, weights, loss)
 
     def loss_of(z: Doubles) -> float:
         return evaluate(loss, z, targets, weights, 1).value + NO_LOSS
@@ -84,6 +94,16 @@ def fit_blend(
             every[kept] = blend.weights
             return Blend(every, blend.intercept)
         kept = np.delete(kept, blend.weights.argmin())
+
+
+def _without_surprises(z: Doubles, targets: Doubles, weights: Doubles, loss: Loss) -> Doubles:
+    """Lighten the one or two rows whose slopes dwarf all the others.
+
+    A large amount where a tiny one was expected would otherwise flatten every term.
+    """
+    slopes = abs(evaluate(loss, z, targets, weights, 1).gradient[:, 0])
+    most = MOST_SLOPE * np.sort(slopes)[-min(3, len(slopes))]
+    return np.asarray(weights * (most / np.maximum(slopes, most))) if most else weights
 
 
 def as_rows(weights: Doubles) -> Doubles:
