@@ -235,20 +235,18 @@ def _formula(
 
 def _check_sides(X: Any, Y: Any, n_jobs: int | None) -> tuple[Matrix, Matrix, np.dtype[Any]]:
     rows = check_matrix_or_sparse(X, "X", keep_float32=True, allow_empty=True, n_jobs=n_jobs)
-    if Y is X:
+    if Y is X or _is_whole_view(X, Y):
         return rows, rows, rows.dtype
     check_same_columns(column_labels(Y), "Y", column_labels(X), "X")
     columns = check_matrix_or_sparse(Y, "Y", keep_float32=True, allow_empty=True, n_jobs=n_jobs)
     if rows.shape[1] != columns.shape[1]:
         raise ValueError(f"X has {rows.shape[1]} features, but Y has {columns.shape[1]}.")
-    if (
-        isinstance(rows, np.ndarray)
-        and isinstance(columns, np.ndarray)
-        and rows.shape == columns.shape
-        and rows.__array_interface__ == columns.__array_interface__
-    ):
-        columns = rows  # a view of all of X
     return rows, columns, np.promote_types(rows.dtype, columns.dtype)
+
+
+def _is_whole_view(X: Any, Y: Any) -> bool:
+    are_alike = type(X) is type(Y) is np.ndarray and X.shape == Y.shape
+    return are_alike and bool(X.__array_interface__ == Y.__array_interface__)
 
 
 def _check_out(out: Any, shape: tuple[int, int], dtype: np.dtype[Any], **inputs: Any) -> None:

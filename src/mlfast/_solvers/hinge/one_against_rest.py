@@ -39,6 +39,8 @@ from mlfast._solvers.hinge.support_vectors import LinearMachine
 
 # With so many rows for each column, coordinate descent is likely to stall.
 TALL_RATIO = 30
+# With fewer, sparse rows overlap so little that it is likely to be quick.
+SHORT_SPARSE_RATIO = 3
 
 
 def stack_fits(fits: list[Fitted]) -> Fitted:
@@ -73,7 +75,8 @@ class OneAgainstRest:
         else:  # coordinate descent needs none
             require_finite(table.X)
         is_costly = self.passes.patience > 0 or self.passes.is_thin
-        self.is_wide = not self.passes.blocks or (is_costly and table.n_features > table.n_rows)
+        is_short = table.n_rows < table.n_features * (SHORT_SPARSE_RATIO if table.sparse else 1)
+        self.is_wide = not self.passes.blocks or (is_costly and is_short)
         self.by_newton = squared and not self.is_wide
         X = table.X
         if self.is_wide and isinstance(X, np.ndarray) and X.strides[1] != X.itemsize:
