@@ -82,6 +82,17 @@ def regression(rows, features):
     return X, X @ rng.standard_normal(features) + rng.standard_normal(rows)
 
 
+def embeddings(rows, features, classes):
+    """Return unit rows in float32, whose variance falls off as a network's does, and labels."""
+    rng = np.random.default_rng(0)
+    y = rng.integers(classes, size=rows)
+    spreads = (np.arange(features) + 5.0) ** -0.5
+    X = (0.35 * rng.standard_normal((classes, features))[y] + 0.5) * spreads
+    X += rng.standard_normal((rows, features)) * spreads
+    X = X.astype("f4") @ np.linalg.qr(rng.standard_normal((features, features)))[0].astype("f4")
+    return X / np.linalg.norm(X, axis=1, keepdims=True), y
+
+
 def classification(rows, features, separation=2.0):
     """Return two normal clouds whose centres are `separation` apart, and their labels."""
     X = np.random.default_rng(0).standard_normal((rows, features))

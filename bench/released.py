@@ -24,6 +24,7 @@ from bench.measure import LONG_SECONDS, Measurement, measure
 from bench.run import Run, memory
 
 NO_SLOWER = 1 / 1.1
+PREDICTED_ROWS = 10_000
 LANDMARKS = {"gamma": 0.25, "landmarks": 2000, "random_state": 0}
 
 
@@ -102,6 +103,24 @@ def _linear_classifier(model, case):
     return Case(lambda run: partial(model.fit, *case.load(run)), sets)
 
 
+def _embedded(model, rows, features, classes, target, predicts=False):
+    def build(run):
+        X, y = data.embeddings(rows + PREDICTED_ROWS, features, classes)
+        y = np.eye(classes)[y] if isinstance(model, mlfast.KernelRidge) else y
+        fit = partial(model.fit, X[:rows], y[:rows])
+        return (partial(model.predict, X[rows:]), fit) if predicts else fit
+
+    return Case(build, target=target)
+
+
+def _images(model):
+    def build(run):
+        X, y = large_svm.MNIST.load(run)
+        return partial(model.fit, X[:8000], y[:8000])
+
+    return Case(build, ("mnist",), 3)
+
+
 def _descent(steps):
     return partial(mlfast.gradient_descent, learning_rate=0.01, max_iter=steps)
 
@@ -146,7 +165,11 @@ CASES = {
         for m in (100, 300, 2000)
     },
     **{f"{case.estimator}, {case.name}": _svm(case) for case in svm.CASES},
-    **{f"Large SVC, {case.title}": _large_svm(case) for case in large_svm.CASES},
+    **{
+        f"Large SVC, {case.title}": _large_svm(case)
+        for case in large_svm.CASES
+        if case is not large_svm.MNIST
+    },
     "Large SVC.predict, the rest of covtype": _large_svm(large_svm.COVTYPE, predicts=True),
     "SVC.predict, one row of magic": _prediction(slice(1)),
     "SVC.predict, all of magic": _prediction(slice(None)),
@@ -183,7 +206,6 @@ CASES = {
     "Kernel models: exact ridge, protein_casp": _fit(
         mlfast.KernelRidge(0.1, gamma=2), "protein_casp"
     ),
-    "Kernel models: exact logistic, letter": _fit(mlfast.KernelLogisticRegression(C=10), "letter"),
     "Kernel models: exact logistic, magic": _fit(mlfast.KernelLogisticRegression(C=10), "magic"),
     "Kernel models: ridge on 2,000 landmarks, flights": _fit(
         mlfast.KernelRidge(0.01, **LANDMARKS), "flights", 250_000
@@ -191,7 +213,31 @@ CASES = {
     "Kernel models: logistic on 2,000 landmarks, flights": _fit(
         mlfast.KernelLogisticRegression(C=10, **LANDMARKS), "flights", 250_000, lambda y: y > 0
     ),
-    "Kernel models: ridge on 5,000 landmarks, mnist": Case(_mnist_on_landmarks, ("mnist",)),
+    "Wide rows: SVC, mnist": _large_svm(large_svm.MNIST)._replace(target=2),
+    "Wide rows: SVC.predict, mnist": _large_svm(large_svm.MNIST, True)._replace(target=2),
+    **{
+        f"Wide rows: SVC{'.predict' * predicts}, 30,000 × {n:,}": _embedded(
+            mlfast.SVC(), 30_000, n, 10, 2, predicts
+        )
+        for n in (384, 1536)
+        for predicts in (False, True)
+    },
+    "Wide rows: ridge on 5,000 landmarks, mnist": Case(_mnist_on_landmarks, ("mnist",), 3),
+    "Wide rows: KernelRidge, 5,000 × 768": _embedded(mlfast.KernelRidge(), 5000, 768, 10, 2.5),
+    "Wide rows: KernelRidge.predict, 5,000 × 768": _embedded(
+        mlfast.KernelRidge(), 5000, 768, 10, 2, True
+    ),
+    "Wide rows: exact kernel logistic, letter": _fit(
+        mlfast.KernelLogisticRegression(C=10), "letter"
+    )._replace(target=2),
+    **{
+        f"Wide rows: {kind.__name__}, {name}": case
+        for kind in (mlfast.LogisticRegression, mlfast.LinearSVC)
+        for name, case in [
+            ("20,000 × 384", _embedded(kind(), 20_000, 384, 50, 3)),
+            ("8,000 images", _images(kind())),
+        ]
+    },
 }
 
 
