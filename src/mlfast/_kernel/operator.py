@@ -27,6 +27,7 @@ from mlfast._kernel.tiles.planning import (
     choose_layout,
     holds_float32,
     prefers_sparse,
+    recomputes_often,
     stored_as,
 )
 from mlfast._kernel.tiles.points import Points
@@ -110,6 +111,11 @@ class KernelOperator:
         """Tell whether float32 would save time on the entries of this many rows."""
         enough = rows >= SINGLE_ROWS and rows * self.count >= SINGLE_ENTRIES
         return enough and holds_float32(self.kernel) and 1e-6 < self.largest < 1e12
+
+    def recomputes_often(self, precision: Precision, threads: int) -> bool:
+        """Tell whether many entries would be computed twice. Only sparse rows cannot avoid that."""
+        layout = self.points(precision, threads).layout
+        return layout.sparse and recomputes_often(layout, self.Y)
 
     def matrix(self, X: Matrix | None, threads: int, out: Floats | None = None) -> Floats:
         """Return K(X, Y). For None, return K(Y, Y), which is symmetric bit for bit."""

@@ -59,5 +59,5 @@ def eigenvectors(size: int, targets: int = 0) -> float:
 
 
 def kernel_iterations(rows: int, entry_cost: int, targets: int) -> float:
-    """Build a preconditioner, and take about ten products with a kernel matrix."""
-    return rows * rows * (525 + 7.5 * entry_cost + 10 * targets)
+    """Build a preconditioner, and take about ten products. Costly entries are stored."""
+    return rows * rows * (525 + 7.5 * min(entry_cost, 2 * STORED_ENTRY) + 10 * targets)

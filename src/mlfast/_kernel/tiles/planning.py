@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mlfast._data.types import FLOAT32, FLOAT64, Doubles, Floats, Matrix
+from mlfast._data.rows import as_dense
+from mlfast._data.types import FLOAT32, FLOAT64, Doubles, Matrix
 from mlfast._kernel.formula import Formula, extremes
 from mlfast._kernel.tiles.compress import Compressed, compress
 from mlfast._kernel.tiles.points import Form, Layout
@@ -28,6 +29,7 @@ ESTIMATE = Precision(FLOAT32, 1e-4)
 PRECISION_OF = {FLOAT64: DOUBLE, FLOAT32: SINGLE}
 
 SAMPLE_ROWS = 48  # or an eighth of the rows, if that is fewer
+SAMPLED_FEATURES = 10_000  # wider sparse rows are not made dense to be looked at
 # With fewer columns than this, preparing a row costs more than any layout could save.
 FEWEST_ROWS = 64
 # Up to here, subtracting costs less than centring and checking the products.
@@ -56,13 +58,19 @@ def prefers_sparse(kernel: Formula, Y: Matrix, precision: Precision) -> bool:
     if features < SPARSE_FEATURES or rows < FEWEST_ROWS:
         return False
     sample = _sample(Y)
-    nonzeros = int(np.count_nonzero(sample))
-    if nonzeros >= SPARSE_DENSITY * sample.size:
+    if np.count_nonzero(sample) >= SPARSE_DENSITY * sample.size:
         return False
-    # Sparse rows cannot be centred.
     layout = Layout(kernel, Form.SPARSE_ROWS, precision.dtype, features, precision.tolerance)
-    terms = nonzeros // len(sample)
-    return not kernel.is_radial or layout.recomputed_share(sample, terms) <= RECOMPUTED_SHARE
+    return not (kernel.is_radial and recomputes_often(layout, Y))
+
+
+def recomputes_often(layout: Layout, Y: Matrix) -> bool:
+    """Tell whether these rows lose too many digits in a sparse layout, which cannot centre them."""
+    if not Y.shape[0] or (Y.shape[1] > SAMPLED_FEATURES and not isinstance(Y, np.ndarray)):
+        return False
+    sample = _sample(Y)
+    terms = np.count_nonzero(sample) // len(sample)
+    return layout.recomputed_share(sample, terms) > RECOMPUTED_SHARE
 
 
 def choose_layout(
@@ -113,10 +121,10 @@ def stored_as(X: Matrix, sparse: bool, threads: int) -> Matrix | Compressed:
     return X if sparse else X.toarray()
 
 
-def _sample(Y: Floats) -> Doubles:
+def _sample(Y: Matrix) -> Doubles:
     """Take rows at golden-ratio steps, which no periodic order of the rows can match."""
-    steps = np.arange(min(len(Y) // 8 + 1, SAMPLE_ROWS)) * 0.6180339887
-    return Y[(steps % 1 * len(Y)).astype(np.intp)].astype(np.float64, copy=False)
+    steps = np.arange(min(Y.shape[0] // 8 + 1, SAMPLE_ROWS)) * 0.6180339887
+    return as_dense(Y[(steps % 1 * Y.shape[0]).astype(np.intp)]).astype(np.float64, copy=False)
 
 
 def _centre_of(sample: Doubles) -> Doubles | None:

@@ -11,7 +11,7 @@ from mlfast._data.centring import about
 from mlfast._data.rows import as_doubles, take_rows
 from mlfast._data.source import Block, Rows, Sums
 from mlfast._data.table import Table
-from mlfast._data.types import Doubles
+from mlfast._data.types import Doubles, Indices
 from mlfast._linalg.dense import add_product
 from mlfast._linalg.sparse import sparse_product
 from mlfast._linalg.stored_products import mean_products
@@ -27,6 +27,8 @@ LARGE_OFFSET = 4
 UPDATED_FEATURES, UPDATED_VALUES, UPDATED_SHARE = 40, 100_000, 0.25
 # Those rows are copied about this many values at a time.
 UPDATED_BATCH = 1 << 19
+# Below this share of the rows, the curved ones are copied for the products with the Hessian.
+COPIED_SHARE = 0.4
 
 # As `MarginPass.dual_point` gives them. Any design may leave out the gradient.
 DualSums: TypeAlias = tuple[float, float, Doubles, Doubles, Doubles | None]
@@ -177,17 +179,19 @@ class UpdatedHessian:
 
     def __init__(self, table: Table, scaling: Scaling, passes: Passes) -> None:
         self.table = table
-        self.pass_over = partial(_margin_pass, scaling, passes._replace(remember=True))
-        self.whole = self.pass_over(table)
-        self.hessian_times = self.whole.hessian_times
+        self.scaling = scaling
+        self.passes = passes._replace(remember=True)
+        self.whole = _margin_pass(scaling, self.passes, table)
         self.hessian_diagonal = self.whole.hessian_diagonal
         self.dual_point = self.whole.dual_point
         self.may_update = True
+        self.curved: MarginPass | None = None
         self.last: tuple[Doubles, NDArray[np.bool_], Doubles] | None = None
 
     def evaluate(
         self, theta: Doubles, hessian: bool, threshold: float
     ) -> tuple[float, float, float, Doubles, Doubles | None]:
+        self.theta, self.curved = theta, None
         updates = hessian and self.may_update and self.last is not None
         loss, mistakes, curvature, gradient, blocks = self.whole.evaluate(
             theta, hessian and not updates, threshold
@@ -197,6 +201,26 @@ class UpdatedHessian:
             blocks = self._update(theta, curved) if blocks is None else blocks
             self.last = theta, curved, blocks
         return loss, mistakes, curvature, gradient, blocks
+
+    def hessian_times(self, direction: Doubles) -> Doubles:
+        self.curved = self.curved or self._curved_pass()
+        return self.curved.hessian_times(direction)
+
+    def _curved_pass(self) -> MarginPass:
+        """Return a pass that has every curved row: a copy of them alone, if they are few."""
+        curved = np.flatnonzero(self.whole.curved_rows())
+        if not 0 < len(curved) < COPIED_SHARE * self.table.n_rows:
+            return self.whole
+        rows = self._pass_over_some(curved, 0)
+        rows.evaluate(self.theta, False, 0.0)
+        return rows
+
+    def _pass_over_some(self, rows: Indices, blocks: int) -> MarginPass:
+        table = self.table
+        X = take_rows(table.X, rows, table.threads)
+        weights = None if table.weights is None else table.weights[rows]
+        passes = self.passes._replace(blocks=blocks)
+        return _margin_pass(self.scaling, passes, Table(X, table.y[rows], weights, table.threads))
 
     def keep_curvatures(self) -> None:
         """Those who ask for them are in trouble, and a difference can lose digits."""
@@ -208,13 +232,9 @@ class UpdatedHessian:
         crossed = np.flatnonzero(curved != last_curved)
         if len(crossed) > UPDATED_SHARE * np.count_nonzero(curved):
             return _hessian(self.whole, theta)
-        table = self.table
-        size = max(UPDATED_BATCH // table.n_features, table.n_features)
+        size = max(UPDATED_BATCH // self.table.n_features, self.table.n_features)
         for start in range(0, len(crossed), size):
-            batch = crossed[start : start + size]
-            X = take_rows(table.X, batch, table.threads)
-            weights = None if table.weights is None else table.weights[batch]
-            rows = self.pass_over(Table(X, table.y[batch], weights, table.threads))
+            rows = self._pass_over_some(crossed[start : start + size], 1)
             blocks = blocks + (_hessian(rows, theta) - _hessian(rows, last_theta))
         return blocks
 

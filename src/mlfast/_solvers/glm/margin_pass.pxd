@@ -16,16 +16,20 @@ cdef class MarginPass(StandardRows):
     cdef bint hessian, remember, has_extra
     cdef double[::1] memory
     cdef double[:, ::1] theta, step, workspace, extra, extra_moves
+    cdef double[:, ::1] packed  # for each thread, if the scores are many enough for matrix products
 
     cdef int differentiate(self) except -1 nogil
     cdef void multiply(
         self, const RowTile* tile, const double[:, ::1] vectors, const double[:, ::1] extra,
-        Py_ssize_t first, double* out) noexcept nogil
+        Py_ssize_t first, double* out, int slot) noexcept nogil
     cdef void add_factors(
         self, const RowTile* tile, const double* factors, Py_ssize_t first, Py_ssize_t part,
         int slot) noexcept nogil
     cdef void add_magnitudes(
         self, const RowTile* tile, double* factors, Py_ssize_t part, int slot) noexcept nogil
+    cdef void add_each_score(
+        self, const RowTile* tile, const double* factors, Py_ssize_t part, Py_ssize_t vector,
+        int slot) noexcept nogil
     cdef void store_shares(
         self, const Scores* rows, Py_ssize_t first, Py_ssize_t part) noexcept nogil
     cdef void recall_shares(self, const Scores* rows, Py_ssize_t first) noexcept nogil

@@ -10,23 +10,31 @@ those products are tiny, so a pair saves them up, and takes a row only when they
 import numpy as np
 
 from libc.math cimport fabs
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
-from mlfast._data.table cimport Table
+from mlfast._data.table cimport Table, padded
+from mlfast._linalg.serial.product cimport add_product, product_workspace
+from mlfast._linalg.view cimport View, transpose
 from mlfast._runtime.memory cimport scratch, zeros
-from mlfast._runtime.simd.micro_linear cimport RowTile
+from mlfast._runtime.simd.micro_linear cimport PADDING, RowTile
 from mlfast._loss.losses cimport TILE_ROWS, Loss, Scores, Totals
 from mlfast._solvers.glm.standard_rows cimport StandardRows
 
 cdef enum:
     LOSS_WORK = 60  # a score's loss takes about as long as this many multiply-adds
     PAIR_WORK = 20  # and so does a look at one pair of classes
+    MANY_SCORES = 6  # from so many, matrix products beat a sweep of the tile for each score,
+    MANY_FEATURES = 48  # if it is this wide
 
 cdef enum:  # the totals, after the fields of `Totals`
     LOSS
     MISTAKES
     SLACK
     CURVATURE
+
+
+cdef inline View view_of_tile(const RowTile* tile) noexcept nogil:
+    return View(tile.values, tile.count, tile.width, tile.stride, 1)
 
 
 cdef class MarginPass(StandardRows):
@@ -51,6 +59,10 @@ cdef class MarginPass(StandardRows):
         vectors = zeros(2 * k, self.stride)
         self.theta = vectors[:k]
         self.step = self.extra = self.extra_moves = vectors[k:]
+        self.packed = None
+        if k >= MANY_SCORES and self.width >= MANY_FEATURES:
+            self.packed = scratch(self.threads, TILE_ROWS * padded(k) + max(
+                product_workspace(self.width, k), product_workspace(TILE_ROWS, self.width)))
         if remember:
             self.keep_curvatures()
 
@@ -69,7 +81,7 @@ cdef class MarginPass(StandardRows):
         cdef RowTile tile = self.load(first, count, part, slot, codes, weights)
         cdef Scores rows = self.loss.lay_out(&self.workspace[slot, 0], tile.count, codes, weights)
         cdef Totals* totals = <Totals*>&self.sums[part, 0]
-        self.multiply(&tile, self.theta, self.extra, first, rows.values)
+        self.multiply(&tile, self.theta, self.extra, first, rows.values, slot)
         if self.task == EVALUATE:
             self.loss.evaluate(&rows, totals)
             self.add_factors(&tile, rows.values, first, part, slot)
@@ -93,11 +105,22 @@ cdef class MarginPass(StandardRows):
 
     cdef void multiply(
         self, const RowTile* tile, const double[:, ::1] vectors, const double[:, ::1] extra,
-        Py_ssize_t first, double* out,
+        Py_ssize_t first, double* out, int slot,
     ) noexcept nogil:
-        cdef Py_ssize_t a, i
-        for a in range(self.scores):
-            self.table.kernels.multiply(tile, &vectors[a, 0], out + a * TILE_ROWS)
+        cdef Py_ssize_t k = self.scores, step = padded(k), a, i
+        cdef double* by_row = NULL
+        if self.packed is not None:
+            by_row = &self.packed[slot, 0]
+            memset(by_row, 0, tile.count * step * sizeof(double))
+            add_product(view_of_tile(tile),
+                        transpose(View(<double*>&vectors[0, 0], k, tile.width, self.stride, 1)),
+                        View(by_row, tile.count, k, step, 1), 1, NULL, k, by_row + TILE_ROWS * step)
+        for a in range(k):
+            if by_row:
+                for i in range(tile.count):
+                    out[a * TILE_ROWS + i] = by_row[i * step + a]
+            else:
+                self.table.kernels.multiply(tile, &vectors[a, 0], out + a * TILE_ROWS)
             if self.has_extra:
                 for i in range(tile.count):
                     out[a * TILE_ROWS + i] += extra[first + i, a]
@@ -107,8 +130,8 @@ cdef class MarginPass(StandardRows):
         int slot,
     ) noexcept nogil:
         cdef Py_ssize_t a, i
+        self.add_each_score(tile, factors, part, 0, slot)
         for a in range(self.scores):
-            self.add_sums(tile, factors + a * TILE_ROWS, part, a, slot)
             if self.has_extra:
                 for i in range(tile.count):
                     self.extra[first + i, a] = factors[a * TILE_ROWS + i]
@@ -121,7 +144,22 @@ cdef class MarginPass(StandardRows):
         for a in range(self.scores):
             for i in range(tile.count):
                 factors[a * TILE_ROWS + i] = fabs(factors[a * TILE_ROWS + i])
-            self.add_sums(tile, factors + a * TILE_ROWS, part, self.scores + a, slot)
+        self.add_each_score(tile, factors, part, self.scores, slot)
+
+    cdef void add_each_score(
+        self, const RowTile* tile, const double* factors, Py_ssize_t part, Py_ssize_t vector,
+        int slot,
+    ) noexcept nogil:
+        """Do as `add_sums` for each score, into the vectors from this one on."""
+        cdef Py_ssize_t k = self.scores, a
+        if self.packed is None:
+            for a in range(k):
+                self.add_sums(tile, factors + a * TILE_ROWS, part, vector + a, slot)
+            return
+        cdef double* sums = &self.sums[part, PADDING + vector * self.stride]
+        add_product(View(<double*>factors, k, tile.count, TILE_ROWS, 1), view_of_tile(tile),
+                    View(sums, k, tile.width, self.stride, 1), 1, NULL, tile.width,
+                    &self.packed[slot, TILE_ROWS * padded(k)])
 
     cdef void store_shares(
         self, const Scores* rows, Py_ssize_t first, Py_ssize_t part
@@ -166,14 +204,13 @@ cdef class MarginPass(StandardRows):
         cdef double* moves = &self.workspace[slot, self.loss.tile_size]
         cdef Scores moved = self.loss.lay_out(
             moves + k * TILE_ROWS, rows.count, rows.targets, rows.weights)
-        self.multiply(tile, self.step, self.extra_moves, first, moves)
+        self.multiply(tile, self.step, self.extra_moves, first, moves, slot)
         for a in range(k):
             for i in range(a * TILE_ROWS, a * TILE_ROWS + rows.count):
                 moved.values[i] = rows.values[i] + moves[i]
         self.loss.predict_slopes(rows, &moved, moves, <Totals*>&self.sums[part, 0])
         if not self.loss.has_corner:
-            for a in range(k):
-                self.add_sums(tile, moved.values + a * TILE_ROWS, part, 2 * k + a, slot)
+            self.add_each_score(tile, moved.values, part, 2 * k, slot)
 
     cdef tuple perform(self, Task task, theta, double[:, ::1] extra, Py_ssize_t vectors):
         self.task = task

@@ -16,7 +16,7 @@ from mlfast._data.types import Doubles, Matrix
 from mlfast._kernel.formula import Formula
 from mlfast._kernel.low_rank import without_subnormals
 from mlfast._kernel.operator import KernelOperator
-from mlfast._kernel.tiles.planning import DOUBLE, SINGLE
+from mlfast._kernel.tiles.planning import DOUBLE, ESTIMATE
 from mlfast._linalg.dense import add_product, substitute
 from mlfast._runtime.pages import mapped
 from mlfast._solvers.kernel_models.losses import Loss, evaluate
@@ -37,7 +37,7 @@ class Model(NamedTuple):
     single: bool = False  # whether the entries may be float32
 
     def operator(self, X: Matrix, threads: int) -> KernelOperator:
-        return KernelOperator(self.kernel, X, threads, SINGLE if self.single else DOUBLE)
+        return KernelOperator(self.kernel, X, threads, ESTIMATE if self.single else DOUBLE)
 
     def scores(self, X: Matrix, threads: int) -> Doubles:
         expansion = self.operator(self.landmarks, threads).expansion(self.theta, threads)

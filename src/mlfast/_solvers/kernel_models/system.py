@@ -14,7 +14,7 @@ import numpy as np
 from mlfast._data.types import Doubles, Indices
 from mlfast._kernel.low_rank import LowRank, pivoted_cholesky, without_subnormals
 from mlfast._kernel.operator import KernelOperator
-from mlfast._kernel.tiles.planning import DOUBLE, SINGLE
+from mlfast._kernel.tiles.planning import DOUBLE, ESTIMATE
 from mlfast._linalg.dense import product
 from mlfast._runtime import costs
 from mlfast._runtime.budget import budget
@@ -101,7 +101,7 @@ class KernelSystem:
         return ProductKind.DOUBLE_KERNEL, self._double_product, theta
 
     def _single_product(self, theta: Doubles) -> Doubles:
-        return self.operator.expansion(theta, self.threads, SINGLE).dot(None, self.threads)
+        return self.operator.expansion(theta, self.threads, ESTIMATE).dot(None, self.threads)
 
     def _double_product(self, theta: Doubles) -> Doubles:
         if self.stored is not None:

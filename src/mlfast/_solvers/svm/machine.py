@@ -18,18 +18,19 @@ from mlfast._data.types import Doubles, Indices, Matrix
 from mlfast._kernel.formula import Formula, Kernel, UserFunction
 from mlfast._kernel.operator import SINGLE_ROWS, Expansion
 from mlfast._kernel.sums import KernelSums
-from mlfast._kernel.tiles.planning import SINGLE
+from mlfast._kernel.tiles.planning import ESTIMATE, SINGLE
 from mlfast._linalg.multiply import multiply
 from mlfast._runtime.lazy import Lazy
-from mlfast._solvers.svm.tally import join_pairs
+from mlfast._solvers.svm.tally import count_votes, join_pairs
 
 Reduction: TypeAlias = Callable[[Doubles], NDArray[Any]]
 
 # Many classes give many sums for each row. Rows go in batches that hold this many.
 BATCH_SUMS = 1 << 19
-# Signs are tried in float32 only if few rows will be left unsettled: the bounds on its error must
-# add up to less than this. The decisions of the rows nearest to a boundary lie between -1 and 1.
-SINGLE_ERROR = 0.5
+# Signs are tried in float32 only if few rows will be left unsettled: no bound on its error may pass
+# this. The decisions of the rows nearest to a boundary lie between -1 and 1. A looser precision
+# recomputes fewer entries, so it is tried first.
+MOST_ERRORS = {ESTIMATE: 0.2, SINGLE: 0.5}
 # Sparse weights are made dense for predictions if that multiplies their entries by at most this.
 DENSE_GROWTH = 8
 
@@ -82,7 +83,7 @@ class Machine:
     ) -> NDArray[Any]:
         """Return a column of z for each decision, or what `reduce` makes of each batch of them.
 
-        With `signs`, nothing but the sign of each z need be right.
+        With `signs`, only the sign of a lone z need be right, or the class with the most votes.
         """
         step = BATCH_SUMS // self.classes**2 + 1
         if X.shape[0] > step:
@@ -91,11 +92,24 @@ class Machine:
         single, errors = self._in_float32 if signs and self._float32_pays(X.shape[0]) else ([], 0)
         z = self._sums(X, single or self._exact, threads)
         z += self._solution.intercepts
-        if single and len(unsettled := np.flatnonzero(~(abs(z) > errors).all(axis=1))):
+        if single and len(unsettled := np.flatnonzero(~self._is_settled(z, errors))):
             z[unsettled] = self.decide(X[unsettled], threads)
         if not self.kernel.is_radial and not is_finite(z):
             raise ValueError("The kernel overflows on X: its values are too large for this model.")
         return z if reduce is None else reduce(z)
+
+    def _is_settled(self, z: Doubles, errors: Doubles | float) -> NDArray[np.bool_]:
+        """A class that surely wins all its pairs has the most votes, whatever the others do."""
+        is_sure = abs(z) > errors
+        settled: NDArray[np.bool_] = np.asarray(is_sure.all(axis=1))
+        if self.classes > 2 and len(rows := np.flatnonzero(~settled)):
+            # With each doubtful pair given one way and then the other, it is unbeaten both times.
+            first, second = (
+                count_votes(np.where(is_sure[rows], z[rows], side), self.classes)
+                for side in (1.0, -1.0)
+            )
+            settled[rows] = (np.minimum(first, second) == self.classes - 1).any(axis=1)
+        return settled
 
     def _float32_pays(self, rows: int) -> bool:
         if rows < SINGLE_ROWS or not self.kernel.is_radial:
@@ -105,10 +119,17 @@ class Machine:
     @Lazy
     def _in_float32(self) -> tuple[list[Expansion], Doubles]:
         """The expansions, or none if they would settle too little, and each decision's error."""
-        single = [sums.operator().expansion(sums.weights, 1, SINGLE) for sums in self._exact]
-        totals = self._by_pair([abs(weights).sum(axis=0)[None] for weights in self._weights])
-        errors = min(max(expansion.error() for expansion in single), 1e100) * totals[0]
-        return single if errors.sum() < SINGLE_ERROR else [], errors
+        totals = self._by_pair([abs(weights).sum(axis=0)[None] for weights in self._weights])[0]
+        operators = [sums.operator() for sums in self._exact]
+        for precision, most in MOST_ERRORS.items():
+            if any(operator.recomputes_often(precision, 1) for operator in operators):
+                break
+            parts = zip(operators, self._weights, strict=True)
+            single = [operator.expansion(weights, 1, precision) for operator, weights in parts]
+            errors = min(max(expansion.error() for expansion in single), 1e100) * totals
+            if errors.max() < most:
+                return single, errors
+        return [], totals
 
     @Lazy
     def _slopes(self) -> Matrix:
