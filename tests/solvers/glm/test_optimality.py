@@ -453,3 +453,13 @@ def test_thin_rows_get_a_hessian_from_their_stored_values(name, kinds, monkeypat
     assert calls
     assert excess(model, X, y, weights) < allowed(model)
     assert model.n_iter_ < 20
+
+
+@pytest.mark.parametrize("name", ["logistic", "squared hinge"])
+def test_many_classes_of_wide_rows_reach_the_optimum_on_any_threads(name):
+    rng = np.random.default_rng(0)
+    y, weights = np.arange(2100) % 7, np.linspace(0.5, 2, 2100)
+    X = (0.5 * rng.normal(size=(7, 53))[y] + rng.normal(size=(2100, 53))).astype(np.float32)
+    first, second = (MODELS[name](1.0).set_params(n_jobs=n).fit(X, y, weights) for n in (1, 3))
+    assert (first.coef_ == second.coef_).all()
+    assert excess(first, X.astype(float), y, weights) < allowed(first)

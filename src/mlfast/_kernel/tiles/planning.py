@@ -69,7 +69,7 @@ def recomputes_often(layout: Layout, Y: Matrix) -> bool:
     if not Y.shape[0] or (Y.shape[1] > SAMPLED_FEATURES and not isinstance(Y, np.ndarray)):
         return False
     sample = _sample(Y)
-    terms = np.count_nonzero(sample) // len(sample)
+    terms = int(np.count_nonzero(sample)) // len(sample)
     return layout.recomputed_share(sample, terms) > RECOMPUTED_SHARE
 
 
