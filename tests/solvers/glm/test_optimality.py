@@ -15,7 +15,7 @@ from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
 import mlfast
-from mlfast._solvers.glm.design import SparseRows
+from mlfast._solvers.glm.sparse_design import SparseRows
 from tests.solvers.glm.linear_oracle import Hinge, Problem, Softmax
 
 MODELS = {

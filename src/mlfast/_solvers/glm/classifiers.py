@@ -14,9 +14,10 @@ from mlfast._data.types import Doubles
 from mlfast._loss.losses import Loss
 from mlfast._optim.control import Control
 from mlfast._runtime import costs
-from mlfast._solvers.glm.design import Passes, design_of
+from mlfast._solvers.glm.design import design_of
 from mlfast._solvers.glm.newton import estimate, minimise
 from mlfast._solvers.glm.objective import SmoothObjective
+from mlfast._solvers.glm.passes import Passes
 from mlfast._solvers.glm.scaling import Scaling, Survey
 
 # A Hessian is worth this many passes, since raw columns can take conjugate gradients hundreds.

@@ -8,7 +8,7 @@ import numpy as np
 from mlfast._data.table import Table
 from mlfast._optim.control import Control, Watcher
 from mlfast._solvers.glm.classifiers import COARSE_TOL, Fitted
-from mlfast._solvers.glm.design import Passes
+from mlfast._solvers.glm.passes import Passes
 
 # So many steps on about so many rows take a few milliseconds. No class has fewer than the last.
 DRAFT_STEPS, DRAFT_ROWS, FEWEST_DRAFTED = 4, 1000, 20

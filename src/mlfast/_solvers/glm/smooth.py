@@ -18,8 +18,8 @@ from mlfast._solvers.glm.classifiers import (
     fit_from,
     plan_passes,
 )
-from mlfast._solvers.glm.design import Passes
 from mlfast._solvers.glm.drafts import fit_or_draft, sure_of_first_step
+from mlfast._solvers.glm.passes import Passes
 from mlfast._solvers.glm.scaling import Scaling, Survey
 
 

@@ -12,9 +12,9 @@ from mlfast._data.table import Table
 from mlfast._data.types import Doubles
 from mlfast._linalg.vectors import inner
 from mlfast._loss.penalties import Solver
-from mlfast._solvers.glm.design import SparseRows
 from mlfast._solvers.glm.hessian import factorise
 from mlfast._solvers.glm.scaling import Scaling
+from mlfast._solvers.glm.sparse_design import SparseRows
 from mlfast._solvers.glm.standard_rows import DenseRows
 from mlfast._solvers.hinge.interior_point import JITTER, STEP_SHARE
 

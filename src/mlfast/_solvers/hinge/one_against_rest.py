@@ -31,8 +31,8 @@ from mlfast._solvers.glm.classifiers import (
     plan_passes,
     total_weight,
 )
-from mlfast._solvers.glm.design import Passes
 from mlfast._solvers.glm.drafts import drafted, fit_or_draft, sure_of_first_step
+from mlfast._solvers.glm.passes import Passes
 from mlfast._solvers.hinge.interior_start import interior_start
 from mlfast._solvers.hinge.problem import HingeProblem
 from mlfast._solvers.hinge.support_vectors import LinearMachine

@@ -12,9 +12,9 @@ import numpy as np
 from mlfast._data.types import Doubles
 from mlfast._linalg.vectors import inner
 from mlfast._optim.control import Control
-from mlfast._solvers.glm.design import DualSums
 from mlfast._solvers.glm.newton import minimise
 from mlfast._solvers.glm.objective import SmoothObjective
+from mlfast._solvers.glm.passes import DualSums
 from mlfast._solvers.hinge.problem import Iterate, StandardHinge
 
 # ρ grows by this factor in a round. Sharper corners take fewer rounds, with more steps in each.

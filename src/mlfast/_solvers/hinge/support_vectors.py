@@ -20,8 +20,8 @@ from mlfast._data.types import Doubles
 from mlfast._optim.control import Control, Stopped
 from mlfast._optim.newton import ROUNDED_RESIDUAL
 from mlfast._solvers.glm.classifiers import Objective, hessian_is_affordable, hessian_is_bearable
-from mlfast._solvers.glm.design import SparseRows
 from mlfast._solvers.glm.scaling import Scaling, Survey, penalised_point
+from mlfast._solvers.glm.sparse_design import SparseRows
 from mlfast._solvers.glm.standard_rows import DenseRows
 from mlfast._solvers.hinge.coordinate_descent import descend
 from mlfast._solvers.hinge.interior_point import InteriorPoint
