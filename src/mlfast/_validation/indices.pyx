@@ -65,7 +65,7 @@ def scan_indices(const index[::1] starts not None, const index[::1] indices not 
     if rows < 0 or starts[0]:
         return False, False
     cdef Py_ssize_t tasks = (rows + count) // TASK_VALUES + 1
-    cdef Scan scan = Scan(&starts[0], &indices[0], rows, count, columns, tasks, index is int64_t,
-                          0, 0)
+    cdef const index* first = &indices[0] if count else NULL
+    cdef Scan scan = Scan(&starts[0], first, rows, count, columns, tasks, index is int64_t, 0, 0)
     parallel_for_with_gil(scan_task, &scan, tasks, thread_count(n_jobs) if tasks > 1 else 1)
     return not word_load(&scan.is_malformed), not word_load(&scan.is_unsorted)
