@@ -1,5 +1,8 @@
+from typing import final
+
 from mlfast._data.types import Doubles, Matrix
 
+@final
 class Product: ...
 
 def sparse_product(
