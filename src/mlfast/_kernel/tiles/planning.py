@@ -61,14 +61,17 @@ def prefers_sparse(kernel: Formula, Y: Matrix, precision: Precision) -> bool:
     if np.count_nonzero(sample) >= SPARSE_DENSITY * sample.size:
         return False
     layout = Layout(kernel, Form.SPARSE_ROWS, precision.dtype, features, precision.tolerance)
-    return not (kernel.is_radial and recomputes_often(layout, Y))
+    return not (kernel.is_radial and _loses_digits(layout, sample))
 
 
 def recomputes_often(layout: Layout, Y: Matrix) -> bool:
     """Tell whether these rows lose too many digits in a sparse layout, which cannot centre them."""
     if not Y.shape[0] or (Y.shape[1] > SAMPLED_FEATURES and not isinstance(Y, np.ndarray)):
         return False
-    sample = _sample(Y)
+    return _loses_digits(layout, _sample(Y))
+
+
+def _loses_digits(layout: Layout, sample: Doubles) -> bool:
     terms = int(np.count_nonzero(sample)) // len(sample)
     return layout.recomputed_share(sample, terms) > RECOMPUTED_SHARE
 

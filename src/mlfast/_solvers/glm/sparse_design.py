@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mlfast._data.centring import about
-from mlfast._data.rows import as_doubles
+from mlfast._data.rows import as_doubles, with_values
 from mlfast._data.table import Table
 from mlfast._data.types import Doubles
 from mlfast._linalg.dense import add_product
@@ -55,7 +55,7 @@ class SparseRows:
         matrix, centre = self.transposed, -self.centre
         if power:
             values = abs(matrix.data) if power == 1 else np.square(matrix.data)
-            matrix = type(matrix)((values, matrix.indices, matrix.indptr), shape=matrix.shape)
+            matrix = with_values(matrix, values)
             centre = abs(centre) ** power
         sums = np.empty((len(centre) + 1, totals.size))
         sparse_product(matrix, factors, self.threads, sums[:-1])
