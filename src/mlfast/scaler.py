@@ -6,6 +6,7 @@ as constant.
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import pairwise, product
 from typing import Any, Self
 
@@ -42,6 +43,8 @@ BLOCK_ENTRIES = 1 << 18
 STORED_ENTRIES = 1 << 15
 # NumPy pays for each row of a loop, so rows are laid side by side to about this many entries.
 FOLDED_WIDTH = 2048
+# So many empty columns, as hashed features have, take longer to fit than to set aside.
+FEWEST_EMPTY_COLUMNS = 50_000
 
 # From some values and their operands, into an output.
 Compute = Callable[[Floats, list[Doubles], Floats], None]
@@ -85,6 +88,10 @@ class FeatureScaler(Transformer):
         Names of the columns, if they were all strings.
     """
 
+    center_: Doubles
+    scale_: Doubles
+    _statistics: dict[str, Doubles]
+
     def __init__(
         self, center: str | None = "mean", scale: str | None = "std", *, n_jobs: int | None = None
     ) -> None:
@@ -111,7 +118,11 @@ class FeatureScaler(Transformer):
         """
         X = self._check_fit_input(X, sparse=True, **IN_PLACE)
         weights = check_sample_weight(sample_weight, X.shape[0])
-        return self._fit_rows(Rows.unlabelled(X, weights, thread_count(self.n_jobs)))
+        threads = thread_count(self.n_jobs)
+        if is_sparse(X) and X.size < X.shape[1] - FEWEST_EMPTY_COLUMNS:
+            with suppress(ValueError):  # the fit of all the columns names the right one
+                return self._fit_stored_columns(X, weights, threads)
+        return self._fit_rows(Rows.unlabelled(X, weights, threads))
 
     @atomic_update
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -209,6 +220,23 @@ class FeatureScaler(Transformer):
     def _fit_rows(self, rows: Rows) -> Self:
         return self._fit_summary(rows.reduce(_measure, merge_statistics, self._centres()))
 
+    def _fit_stored_columns(self, X: Any, weights: Doubles | None, threads: int) -> Self:
+        """Fit the columns that store a value, and one of zeros that stands for all the others."""
+        n = X.shape[1]
+        used, places = np.unique(X.indices, return_inverse=True)
+        narrow = type(X)((X.data, places, X.indptr), shape=(X.shape[0], len(used) + 1))
+        self._fit_rows(Rows.unlabelled(narrow, weights, threads))
+
+        def widen(values: Doubles) -> Doubles:
+            wide = np.full(n, values[-1]) if values[-1] else np.zeros(n)
+            wide[used] = values[:-1]
+            return wide
+
+        arrays = [self.center_, self.scale_, *self._statistics.values()]
+        self.center_, self.scale_, *fields = parallel_map(widen, arrays, threads)
+        self._statistics = dict(zip(self._statistics, fields, strict=True))
+        return self
+
     def _centres(self) -> bool:
         """Check the parameters, and tell whether they move the columns."""
         check_option(self.center, "center", ("mean", "min", None))
@@ -230,12 +258,12 @@ class FeatureScaler(Transformer):
         else:
             scale = {"std": statistics.std, "range": span, None: 1.0}[self.scale]
         varies = span > NOISE_EPSILONS * statistics.epsilon * np.maximum(-low, high)
-        self.center_: Doubles = center
-        self.scale_: Doubles = np.where(varies & (scale > 0), scale, 1.0)
+        self.center_ = center
+        self.scale_ = np.where(varies & (scale > 0), scale, 1.0)
         self._has_extremes: bool = self._uses_extremes()
         if not self._has_extremes:
             statistics = without_extremes(statistics, NOISE_EPSILONS)
-        self._statistics: dict[str, Doubles] = statistics._asdict()
+        self._statistics = statistics._asdict()
         return self
 
     def _uses_extremes(self) -> bool:

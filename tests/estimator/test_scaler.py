@@ -163,3 +163,18 @@ def test_long_columns_are_scaled_where_they_lie(shape, dtype):
     X = np.random.default_rng(0).normal(5, 2, shape).astype(dtype)
     scaler = FeatureScaler().fit(X)
     assert_array_equal(scaler.transform(np.asfortranarray(X)), scaler.transform(X))
+
+
+@pytest.mark.parametrize("scale", ["std", "max"])
+def test_hashed_features_give_the_scaling_of_all_their_columns(scale):
+    rng = np.random.default_rng(0)
+    X = sparse.random_array((40, 60_000), density=0.002, format="csr", random_state=rng)
+    dense, weights = X.toarray(), rng.random(40)
+    model = FeatureScaler(None, scale).fit(X[:30], sample_weight=weights[:30])
+    model.partial_fit(X[30:], sample_weight=weights[30:])
+    mean = np.average(dense, 0, weights)
+    spread = np.average((dense - mean) ** 2, 0, weights) ** 0.5 if scale == "std" else dense.max(0)
+    assert_allclose(model.scale_, np.where(spread > 0, spread, 1), rtol=1e-12)
+    X.data[-1] = np.inf
+    with pytest.raises(ValueError, match=str(X.indices[-1])):
+        model.fit(X)
