@@ -30,6 +30,7 @@ cdef class Loss:
         self, double* space, Py_ssize_t count, const double* targets, const double* weights
     ) noexcept nogil
     cdef void evaluate(self, const Scores* rows, Totals* totals) noexcept nogil
+    cdef void own_curvatures(self, const Scores* rows) noexcept nogil
     cdef void times_curvature(self, const Scores* rows, double* moves) noexcept nogil
     cdef void predict_slopes(
         self, const Scores* rows, const Scores* moved, double* moves, Totals* totals) noexcept nogil

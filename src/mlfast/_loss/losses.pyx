@@ -7,6 +7,7 @@ if that is the slope at z, and positive otherwise (the inequality of Fenchel and
 
 from libc.float cimport DBL_EPSILON
 from libc.math cimport exp, fabs, log, sqrt
+from libc.string cimport memcpy
 
 from mlfast._data.table cimport active_kernels, dot, padded
 from mlfast._runtime.simd.micro_linear cimport RowTile
@@ -34,6 +35,10 @@ cdef class Loss:
 
     cdef void evaluate(self, const Scores* rows, Totals* totals) noexcept nogil:
         """Add to the totals, and turn the scores into slopes, shares and curvatures."""
+
+    cdef void own_curvatures(self, const Scores* rows) noexcept nogil:
+        """Turn the slopes that `evaluate` has left into the diagonal of each row's Hessian."""
+        memcpy(rows.values, rows.curvatures, rows.count * sizeof(double))
 
     cdef void times_curvature(self, const Scores* rows, double* moves) noexcept nogil:
         """Replace moves of the scores by the first-order changes in the slopes."""
@@ -222,6 +227,17 @@ cdef class Multinomial(Loss):
                 minus_log_rest(others[i]) if others[i] < 1e-4 else below_top[i] + log(sums[i]))
         totals.loss += loss
         totals.mistakes += mistakes
+
+    cdef void own_curvatures(self, const Scores* rows) noexcept nogil:
+        cdef double[TILE_ROWS] of_own_class
+        cdef Py_ssize_t a, i
+        for i in range(rows.count):
+            of_own_class[i] = -rows.values[own(rows, i)] * rows.shares[own(rows, i)]
+        for a in range(self.scores):
+            for i in range(a * TILE_ROWS, a * TILE_ROWS + rows.count):
+                rows.values[i] *= 1 - rows.shares[i]
+        for i in range(rows.count):
+            rows.values[own(rows, i)] = of_own_class[i]
 
     cdef void times_curvature(self, const Scores* rows, double* moves) noexcept nogil:
         cdef Py_ssize_t a, i

@@ -15,7 +15,7 @@ from sklearn.exceptions import ConvergenceWarning
 from threadpoolctl import threadpool_limits
 
 import mlfast
-from mlfast._solvers.glm.sparse_design import SparseRows
+from mlfast._solvers.glm.sparse_design import SparseDesign, SparseRows
 from tests.solvers.glm.linear_oracle import Hinge, Problem, Softmax
 
 MODELS = {
@@ -463,3 +463,23 @@ def test_many_classes_of_wide_rows_reach_the_optimum_on_any_threads(name):
     first, second = (MODELS[name](1.0).set_params(n_jobs=n).fit(X, y, weights) for n in (1, 3))
     assert (first.coef_ == second.coef_).all()
     assert excess(first, X.astype(float), y, weights) < allowed(first)
+
+
+@pytest.mark.parametrize(("columns", "classes"), [(320, 10), (1100, 10)])
+def test_many_classes_of_raw_counts_take_few_products(columns, classes, monkeypatch):
+    rng, rows = np.random.default_rng(0), 3000
+    places = np.repeat(np.arange(rows), 4), (rng.random(4 * rows) ** 2 * columns).astype(int)
+    X = sparse.csr_array((np.ceil(rng.lognormal(2, 2, 4 * rows)), places), shape=(rows, columns))
+    y = (X.sign() @ rng.normal(size=(columns, classes)) + rng.gumbel(size=(rows, classes))).argmax(
+        1
+    )
+    calls, times = [], SparseDesign.hessian_times
+    monkeypatch.setattr(
+        SparseDesign, "hessian_times", lambda *args: calls.append(1) or times(*args)
+    )
+    model = mlfast.LogisticRegression(tol=1e-7).fit(X, y)
+    assert model.converged_
+    assert 0 < len(calls) < 4000
+    errors = np.eye(classes)[y] - model.predict_proba(X)
+    assert_allclose(model.coef_.T, X.T @ errors, atol=1e-4)
+    assert_allclose(errors.sum(axis=0), 0, atol=1e-4)

@@ -109,6 +109,8 @@ def plan_passes(
     product = costs.one_pass(rows, n, values, scores) + costs.PYTHON_STEP * (1 + 2 * is_sparse)
     thin = costs.stored_products(values * (values / rows / 2 + 1), n) + costs.factor(n + 1)
     is_thin = is_sparse and joint == 1 and THIN_MARGIN * (thin + product) < work
+    if is_thin:
+        thin *= scores if scores * (n + 1) ** 2 <= MAX_HESSIAN_SIZE**2 else math.inf
     cost = _hessian_cost(rows, n, values, scores, joint) * (thin / work if is_thin else 1)
     if cost > (STALLED_FACTOR if is_thin or joint > 1 else allowance):
         return Passes(loss, 0, True), 0

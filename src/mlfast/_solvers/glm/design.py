@@ -26,7 +26,7 @@ class Design(Protocol):
 
     def hessian_times(self, direction: Doubles) -> Doubles: ...
 
-    def hessian_diagonal(self, theta: Doubles) -> Doubles: ...
+    def hessian_moments(self, theta: Doubles) -> tuple[Doubles, Doubles]: ...
 
     def dual_point(self, theta: Doubles, step: Doubles) -> DualSums: ...
 
@@ -74,8 +74,8 @@ class SummedDesign:
     def hessian_times(self, direction: Doubles) -> Doubles:
         return np.asarray(self.sum(self.passes, _hessian_times, self.theta, direction)[0])
 
-    def hessian_diagonal(self, theta: Doubles) -> Doubles:
-        return np.asarray(self.sum(self.passes, _hessian_diagonal, theta)[0])
+    def hessian_moments(self, theta: Doubles) -> tuple[Doubles, Doubles]:
+        return self.sum(self.passes, _hessian_moments, theta)
 
     def dual_point(self, theta: Doubles, step: Doubles) -> DualSums:
         return self.sum(self.passes, _dual_point, theta, step)
@@ -97,8 +97,8 @@ def _hessian_times(design: Design, theta: Doubles, direction: Doubles) -> Sums:
     return (design.hessian_times(direction),)
 
 
-def _hessian_diagonal(design: Design, theta: Doubles) -> Sums:
-    return (design.hessian_diagonal(theta),)
+def _hessian_moments(design: Design, theta: Doubles) -> Sums:
+    return design.hessian_moments(theta)
 
 
 def _dual_point(design: Design, theta: Doubles, step: Doubles) -> Sums:

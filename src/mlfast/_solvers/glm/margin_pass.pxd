@@ -5,7 +5,7 @@ from mlfast._solvers.glm.standard_rows cimport StandardRows
 cdef enum Task:
     EVALUATE
     HESSIAN_PRODUCT
-    HESSIAN_DIAGONAL
+    HESSIAN_MOMENTS
     DUAL_POINT
 
 

@@ -10,7 +10,7 @@ those products are tiny, so a pair saves them up, and takes a row only when they
 import numpy as np
 
 from libc.math cimport fabs
-from libc.string cimport memcpy, memset
+from libc.string cimport memset
 
 from mlfast._data.table cimport Table, padded
 from mlfast._linalg.serial.product cimport add_product, product_workspace
@@ -93,11 +93,12 @@ cdef class MarginPass(StandardRows):
             self.recall_shares(&rows, first)
             self.loss.times_curvature(&rows, rows.values)
             self.add_factors(&tile, rows.values, first, part, slot)
-        elif self.task == HESSIAN_DIAGONAL:
+        elif self.task == HESSIAN_MOMENTS:
             self.loss.evaluate(&rows, totals)
-            memcpy(rows.values, rows.curvatures, rows.count * sizeof(double))
-            self.table.kernels.take_powers(&tile, True)
+            self.loss.own_curvatures(&rows)
             self.add_factors(&tile, rows.values, first, part, slot)
+            self.table.kernels.take_powers(&tile, True)
+            self.add_each_score(&tile, rows.values, part, self.scores, slot)
         else:
             self.find_duals(&tile, &rows, first, part, slot)
             self.add_factors(&tile, rows.values, first, part, slot)
@@ -252,9 +253,10 @@ cdef class MarginPass(StandardRows):
             raise ValueError("This pass keeps no curvature.")
         return self.perform(HESSIAN_PRODUCT, direction, extra, self.scores)[1]
 
-    def hessian_diagonal(self, theta, extra=None):
-        """Return the diagonal of the mean block at θ, as a column."""
-        return self.perform(HESSIAN_DIAGONAL, theta, extra, self.scores)[1][:, :1]
+    def hessian_moments(self, theta, extra=None):
+        """Return Σ curvature a and Σ curvature a² at θ, by each score's own curvature."""
+        sums = self.perform(HESSIAN_MOMENTS, theta, extra, 2 * self.scores)[1]
+        return sums[:, :self.scores], sums[:, self.scores:]
 
     def dual_point(self, theta, step, extra=None, extra_moves=None):
         """Return Σ w loss at θ + step, the duals' Σ slack, Σ dual a and Σ |dual a|, and ∇ there.

@@ -18,12 +18,15 @@ from mlfast._linalg.vectors import inner
 from mlfast._loss.penalties import Solver
 from mlfast._solvers.glm.conjugate_gradients import Progress, conjugate_gradients
 from mlfast._solvers.glm.design import Design
-from mlfast._solvers.glm.hessian import JITTER, Factor, divide_by, factorise
+from mlfast._solvers.glm.hessian import JITTER, Factor, by_moments, divide_by, factorise
 from mlfast._solvers.glm.optimality import DualPoint
 from mlfast._solvers.glm.scaling import Scaling
 
 # A table that has needed one Hessian is likely to need the next, so each leaves this much patience.
 IMPATIENCE = 0.6
+# Once a step has taken more products than this, the Hessian's diagonal is worth a pass.
+# A wide table gains less from it.
+SLOW_PRODUCTS, WIDE_PRODUCTS = 6, 30
 
 
 class Point(NamedTuple):
@@ -69,6 +72,7 @@ class SmoothObjective:
         self.has_hessian = True  # until a pass gives none
         self.patience = patience
         self._products = 0  # in this step
+        self._is_slow = False
         self._is_fresh = False
         self._factor: Factor | None = None
         if scaling.has_outliers():
@@ -130,17 +134,20 @@ class SmoothObjective:
     def precondition(self, point: Point, threads: int) -> None:
         """Set `solve` for a point. One that has no blocks keeps the last factor."""
         self._is_fresh = point.blocks is not None
+        self._is_slow |= self._products > (WIDE_PRODUCTS if self.scaling.is_wide else SLOW_PRODUCTS)
         self._products = 0
         if point.blocks is not None:
             self.patience *= IMPATIENCE
-            point.blocks[:, -1, -1] += point.threshold / 2  # what a pair has saved up, on average
+            point.blocks[..., -1, -1] += point.threshold / 2  # a pair's savings, on average
             self._factor = None  # to free its memory first
             self._factor = factorise(point.blocks, self.penalty, threads)
         if self._factor is not None:
             solve = self._factor.solve
-        elif self.careful:
-            diagonal = self.design.hessian_diagonal(point.theta) / self.weight
-            solve = divide_by(diagonal, self.penalty, self.scaling.is_wide)
+        elif self.careful or self._is_slow:
+            sums, squares = (
+                each / self.weight for each in self.design.hessian_moments(point.theta)
+            )
+            solve = by_moments(sums, squares, self.penalty, self.scaling.is_wide)
         else:
             variances = 1 - self.penalty.diagonal()[:, None]
             self.solve = divide_by(variances * max(point.curvature, JITTER), self.penalty, False)
@@ -169,5 +176,5 @@ class SmoothObjective:
         # A factor of the whole Hessian never overshoots. Its step clears the directions that are
         # well determined, where a nearly dependent one has taken all of the solver's attention.
         pairs = max(math.comb(step.shape[1], 2), 1)
-        is_whole = self.careful and point.blocks is not None and len(point.blocks) == pairs
+        is_whole = self.careful and point.blocks is not None and point.blocks.shape[:-2] == (pairs,)
         return step + rest if is_whole else step

@@ -20,7 +20,7 @@ class Passes(NamedTuple):
     remember: bool
     patience: float = 0.0  # as in `SmoothObjective`
     omits_far_rows: bool = False
-    is_thin: bool = False  # whether the one block is quicker to sum from stored values
+    is_thin: bool = False  # whether each score has a block, summed from stored values
 
 
 def margin_pass_of(scaling: Scaling, passes: Passes, table: Table) -> MarginPass:

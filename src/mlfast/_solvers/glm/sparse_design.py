@@ -51,7 +51,7 @@ class SparseRows:
         return constant, sparse_product(self.X, theta[:-1], self.threads)
 
     def sum_rows(self, factors: Doubles, totals: Doubles, power: int = 0) -> Doubles:
-        """Return Σ factor a, given Σ factor. A `power` gives about Σ factor |a|^power."""
+        """Return Σ factor a, given Σ factor. A `power` of 2 squares a, and 1 bounds |a|."""
         matrix, centre = self.transposed, -self.centre
         if power:
             values = abs(matrix.data) if power == 1 else np.square(matrix.data)
@@ -60,19 +60,22 @@ class SparseRows:
         sums = np.empty((len(centre) + 1, totals.size))
         sparse_product(matrix, factors, self.threads, sums[:-1])
         sums[:-1] += centre[:, None] * totals
+        if power == 2:
+            stored = sparse_product(self.transposed, factors, self.threads)
+            sums[:-1] -= 2 * self.centre[:, None] * stored
         sums[-1] = totals
         return sums
 
     def block(self, curvatures: Doubles) -> Doubles:
         """Return Σ curvature aᵀa. It is centred afterwards, and so serves only to precondition."""
         n, total = len(self.centre), curvatures.sum()
-        block = np.zeros((n + 1, n + 1))
-        if total:
-            means, products = mean_products(Table(self.X, None, curvatures, 1))
-            block[:n, :n] = products[:n]
-            sides = np.array([np.append(means - self.centre, 1), np.append(means, 0)])
-            add_product(sides.T, sides, block, 1, weights=np.array([1.0, -1.0]))
-            block *= total
+        if not total:
+            return np.zeros((1, n + 1, n + 1))
+        # A target of zeros leaves room for the intercept's row and column.
+        means, block = mean_products(Table(self.X, np.zeros(len(curvatures)), curvatures, 1))
+        sides = np.array([means - np.append(self.centre, -1), means])
+        add_product(sides.T, sides, block, self.threads, weights=np.array([1.0, -1.0]))
+        block *= total
         return block[None]
 
 
@@ -104,14 +107,16 @@ class SparseDesign:
 
     def _blocks(self, theta: Doubles, threshold: float) -> Doubles | None:
         if self.passes.is_thin:
-            return self.rows.block(np.ascontiguousarray(self._curvatures(theta)[0][:, 0]))
+            by_score = np.ascontiguousarray(self._curvatures(theta)[0].T)
+            stacks = [self.rows.block(curvatures) for curvatures in by_score]
+            return np.stack(stacks) if len(stacks) > 1 else stacks[0]
         return self.dense().evaluate(theta, True, threshold)[-1]
 
     def _curvatures(self, theta: Doubles) -> tuple[Doubles, Doubles]:
-        """Return each row's in the mean block, as a column, and their sum."""
+        """Return those of each row's scores, and their sums."""
         constant, values = self.rows.split_scores(theta)
-        total = self.losses.hessian_diagonal(constant, values)
-        return values[:, :1], total
+        total, _ = self.losses.hessian_moments(constant, values)
+        return values, total
 
     def keep_curvatures(self) -> None:
         self.losses.keep_curvatures()
@@ -121,8 +126,9 @@ class SparseDesign:
         totals = self.losses.hessian_times(constant, values)
         return self.rows.sum_rows(values, totals)
 
-    def hessian_diagonal(self, theta: Doubles) -> Doubles:
-        return self.rows.sum_rows(*self._curvatures(theta), 2)
+    def hessian_moments(self, theta: Doubles) -> tuple[Doubles, Doubles]:
+        curvatures = self._curvatures(theta)
+        return self.rows.sum_rows(*curvatures), self.rows.sum_rows(*curvatures, 2)
 
     def dual_point(self, theta: Doubles, step: Doubles) -> DualSums:
         constant, values = self.rows.split_scores(theta)

@@ -27,7 +27,7 @@ class UpdatedHessian:
         self.scaling = scaling
         self.passes = passes._replace(remember=True)
         self.whole = margin_pass_of(scaling, self.passes, table)
-        self.hessian_diagonal = self.whole.hessian_diagonal
+        self.hessian_moments = self.whole.hessian_moments
         self.dual_point = self.whole.dual_point
         self.may_update = True
         self.curved: MarginPass | None = None

@@ -63,8 +63,8 @@ class SmoothedHinge:
     def hessian_times(self, direction: Doubles) -> Doubles:
         return self.rows.combine(self.curvatures * self.rows.multiply(direction))
 
-    def hessian_diagonal(self, theta: Doubles) -> Doubles:
-        return self.rows.combine(self.curvatures, 2)
+    def hessian_moments(self, theta: Doubles) -> tuple[Doubles, Doubles]:
+        return self.rows.combine(self.curvatures), self.rows.combine(self.curvatures, 2)
 
     def dual_point(self, theta: Doubles, step: Doubles) -> DualSums:
         """θ is the one that was last evaluated. The duals are kept for the next round."""
