@@ -26,7 +26,7 @@ FLAGS = {
     "unix": {
         "baseline": [],
         "avx2": ["-mavx2", "-mfma"],
-        "avx512": ["-mavx512f", "-mavx512dq", "-mfma", "-mprefer-vector-width=512"],
+        "avx512": ["-mavx512f", "-mavx512dq", "-mavx512bw", "-mfma", "-mprefer-vector-width=512"],
     },
     "msvc": {"baseline": [], "avx2": ["/arch:AVX2"], "avx512": ["/arch:AVX512"]},
 }

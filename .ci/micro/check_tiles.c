@@ -1,6 +1,7 @@
 #include "micro_tiles.c"
 
 #include "check.h"
+#include "cpu_features.h"
 
 enum { PANELS = 9, COLUMNS = PANELS * PANEL_WIDTH, DEPTH = 7 };
 static const TileKernels *const kernels = &TABLE(tile_kernels);
@@ -25,6 +26,42 @@ static void check_dense(const TileBlock *block, int count, int differences) {
             }
     }
 }
+
+#if REAL_BITS == 32
+static double pair_dot(const real *a, const real *b) {
+    int16_t first[2], second[2];
+    memcpy(first, a, sizeof first), memcpy(second, b, sizeof second);
+    return (double)first[0] * second[0] + (double)first[1] * second[1];
+}
+
+/* Some of the pairs have the bits of a signalling NaN, and the sums come near 2^31. */
+static void fill_pairs(real *point, ptrdiff_t step) {
+    point[0] = (real)uniform(0, 1);
+    for (int k = 1; k < DEPTH; k++) {
+        const double reach = k == 1 ? 32000 : 2000;
+        const int16_t pair[] = {(int16_t)uniform(-reach, reach),
+                                k == 2 ? -100 : (int16_t)uniform(-reach, reach)};
+        memcpy(point + k * step, pair, sizeof pair);
+    }
+}
+
+static void check_pairs(const TileBlock *block, int fused) {
+    const void *rows[2 * TILE_ROWS];
+    for (int r = 0; r < TILE_ROWS; r++) fill_pairs(x[r], 1), rows[r] = rows[TILE_ROWS + r] = x[r];
+    for (int j = 0; j < COLUMNS; j++) fill_pairs(*panels[j / PANEL_WIDTH] + j % PANEL_WIDTH, PANEL_WIDTH);
+    for (int count = 1; count <= TILE_ROWS; count++) {
+        for (int add = 0; add < 2; add++) kernels->pair_products(block, rows, count, DEPTH, fused, add);
+        for (int r = 0; r < count; r++)
+            for (int j = 0; j < block->columns; j++) {
+                double sum = 0;
+                for (int k = 1; k < DEPTH; k++)
+                    sum += pair_dot(&x[r][k], &panels[j / PANEL_WIDTH][k][j % PANEL_WIDTH]);
+                sum *= 2 * x[r][0] * y(j, 0);
+                EXPECT_NEAR(strip[r][j], sum, 2 * EPSILON * fabs(sum));
+            }
+    }
+}
+#endif
 
 static void check_scaled(const TileBlock *block, int count, int absolute) {
     const void *rows[TILE_ROWS];
@@ -229,6 +266,9 @@ int main(void) {
         check_derivatives(columns);
         check_other_formulas(columns);
         EXPECT(out[columns] == 42);
+#if REAL_BITS == 32
+        for (int fused = 0; fused <= has_vnni(); fused++) check_pairs(&block, fused);
+#endif
     }
     return report();
 }

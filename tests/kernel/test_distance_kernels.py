@@ -72,7 +72,7 @@ def test_every_layout_keeps_the_bound_on_nearly_equal_rows(isa, kernel, each):
         for dtype, bound in BOUND.items():
             A = (rows * units).astype(dtype)
             expected = direct(A, A, kernel, sigma)
-            for form in {*Form} - {Form.PRODUCTS} if kernel == "laplacian" else Form:
+            for form in {*Form} - {Form.PAIRS, Form.PRODUCTS if kernel == "laplacian" else None}:
                 layout = Layout(formula, form, dtype, 20, bound)
                 points = Points(stored_as(A, layout.sparse, 1), layout, 1)
                 ones = Weights.of_rows(layout, np.ones((70, 1)))

@@ -72,7 +72,7 @@ def test_error_bound_on_hard_rows(isa, name, dtype, features):
 
 @HARD
 @dtypes
-@pytest.mark.parametrize("form", Form)
+@pytest.mark.parametrize("form", sorted({*Form} - {Form.PAIRS}))
 def test_every_layout_keeps_the_bound_even_where_it_would_not_be_chosen(isa, name, dtype, form):
     X, gamma = hard_rows(50)[name]
     if dtype is np.float32 and name in ("tiny", "huge"):

@@ -15,5 +15,5 @@ class CachedGram(ComputedGram):
         width: int,
         threads: int,
         members: NDArray[np.intp],
-        capacity: int,
+        room: int,
     ) -> None: ...

@@ -94,7 +94,8 @@ cdef class ComputedGram(Gram):
 
     cdef bint gains_by_symmetry(self, Py_ssize_t count) noexcept nogil:
         return square_side(self.points, count) and (
-            not self.points.layout.sparse or count * self.points.layout.features <= PACKED_VALUES)
+            not self.points.layout.reads_stored
+            or count * self.points.layout.features <= PACKED_VALUES)
 
     cdef int add_own_product(self, const Py_ssize_t* rows, Py_ssize_t count, const double* weights,
                              double* out) except -1 nogil:

@@ -23,9 +23,11 @@ from mlfast._kernel.tiles.columns import Columns, Weights
 from mlfast._kernel.tiles.planning import (
     DOUBLE,
     ESTIMATE,
+    PAIRED,
     Precision,
     choose_layout,
     holds_float32,
+    pairs_pay,
     prefers_sparse,
     recomputes_often,
     stored_as,
@@ -43,11 +45,13 @@ MIN_BATCH_ROWS = 768
 SINGLE_ROWS, SINGLE_ENTRIES = 256, 1 << 17
 # Once an entry's error times a coefficient's bound passes this, float32 gives an SVM no head start.
 SINGLE_NOISE = 0.05
+# The same for 16 bits, whose bound is further above their usual error, and the range of that bound.
+PAIRED_NOISE, LEAST_PAIRED_ERROR, MOST_PAIRED_ERROR = 0.01, 1e-4, 2e-3
 # A float64 entry's usual error, as a share of the largest entry: a few units in the last place.
 DOUBLE_ERROR = 4e-16
 # From this many multiply-adds, an entry is quicker to fetch from a float32 cache than to compute.
-CACHED_COST = 148
-# Fewer cached columns than this would not pay for packing every row.
+CACHED_COST = 256
+# A cache of fewer whole columns than this saves nothing.
 FEWEST_CACHED = 64
 # Rows are put in order in larger batches, since more of them make smaller boxes.
 ORDERED_VALUES = 1 << 23
@@ -72,9 +76,9 @@ class KernelOperator:
         self._stored = stored_as(Y, prefers_sparse(kernel, Y, precision), threads)
         self._points: dict[Precision, Points] = {}
         self._columns: dict[Precision, Columns] = {}
+        self._errors: dict[Precision, float] = {}
         self._neighbourhoods: Neighbourhoods | None = None
-        self.entry_cost: int = 0
-        self.entry_cost = entry_cost(self.points(precision, threads))
+        self.entry_cost: int = entry_cost(self.points(precision, threads))
 
     @Lazy
     def largest(self) -> float:
@@ -96,8 +100,7 @@ class KernelOperator:
     def points(self, precision: Precision, threads: int) -> Points:
         if precision not in self._points:
             working = precision if holds_float32(self.kernel) else DOUBLE
-            packed = self.count if self.entry_cost >= CACHED_COST else self._block
-            layout = choose_layout(self.kernel, self._stored, working, packed)
+            layout = choose_layout(self.kernel, self._stored, working, self._block)
             self._points.setdefault(precision, Points(self._stored, layout, threads))
         return self._points[precision]
 
@@ -111,6 +114,10 @@ class KernelOperator:
         """Tell whether float32 would save time on the entries of this many rows."""
         enough = rows >= SINGLE_ROWS and rows * self.count >= SINGLE_ENTRIES
         return enough and holds_float32(self.kernel) and 1e-6 < self.largest < 1e12
+
+    def pairs_pay(self, rows: int) -> bool:
+        """Tell whether 16 bits would save more time than float32."""
+        return self.single_pays(rows) and pairs_pay(self.kernel, self._stored)
 
     def recomputes_often(self, precision: Precision, threads: int) -> bool:
         """Tell whether many entries would be computed twice. Only sparse rows cannot avoid that."""
@@ -182,22 +189,34 @@ class KernelOperator:
             )
         if not self.single_pays(self.count):
             return None, double, places
-        points = (local or self).points(ESTIMATE, threads)
-        error = self._single_error if local is None else points.rounding_error()
-        if error > ESTIMATE.tolerance * self.largest or not 1e-12 < bound < SINGLE_NOISE / error:
-            return None, double, places
         if local is not None:
+            error = local.points(ESTIMATE, threads).rounding_error()
+            if not self._serves(error, bound):
+                return None, double, places
             return local.gram(ESTIMATE, error, coarse, width, threads), double, places
-        capacity = min(cache_bytes // (4 * len(rows)), len(rows))
-        if self.entry_cost >= CACHED_COST and capacity >= min(FEWEST_CACHED, len(rows)):
-            return CachedGram(points, error, width, threads, rows, capacity), double, None
+        precision = PAIRED if self._pairs_serve(bound, threads) else ESTIMATE
+        points, error = self.points(precision, threads), self._error(precision, threads)
+        if not (precision.paired or self._serves(error, bound)):
+            return None, double, None
+        room = cache_bytes // 4
+        if entry_cost(points) >= CACHED_COST and room >= len(rows) * min(FEWEST_CACHED, len(rows)):
+            return CachedGram(points, error, width, threads, rows, room), double, None
         return ComputedGram(points, error, width, threads), double, None
 
-    @Lazy
-    def _single_error(self) -> float:
-        if self.kernel.is_radial:
-            return self._points[ESTIMATE].rounding_error()
-        return 1e-6 * max(self.kernel.degree, 1) * self.largest
+    def _serves(self, error: float, bound: float) -> bool:
+        return error <= ESTIMATE.tolerance * self.largest and 1e-12 < bound < SINGLE_NOISE / error
+
+    def _pairs_serve(self, bound: float, threads: int) -> bool:
+        if not (self.pairs_pay(self.count) and 1e-12 < bound < PAIRED_NOISE / LEAST_PAIRED_ERROR):
+            return False
+        return self._error(PAIRED, threads) < min(MOST_PAIRED_ERROR, PAIRED_NOISE / bound)
+
+    def _error(self, precision: Precision, threads: int) -> float:
+        if not self.kernel.is_radial:
+            return 1e-6 * max(self.kernel.degree, 1) * self.largest
+        if precision not in self._errors:
+            self._errors[precision] = self.points(precision, threads).rounding_error()
+        return self._errors[precision]
 
 
 class Expansion:

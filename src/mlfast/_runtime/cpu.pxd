@@ -1,1 +1,2 @@
 cdef int active_isa() noexcept nogil
+cdef bint fuses_pairs()

@@ -5,6 +5,7 @@ import os
 
 cdef extern from "cpu_features.h":
     int best_isa()
+    bint has_vnni()
     const char* BASELINE_NAME
     const char* COMPILER_NAME
 
@@ -19,6 +20,11 @@ cdef int isa = 0
 
 cdef int active_isa() noexcept nogil:
     return isa
+
+
+cdef bint fuses_pairs():
+    """Tell whether one instruction multiplies 16-bit pairs and adds them to a sum."""
+    return _NAMES[isa] == "avx512" and has_vnni()
 
 
 def isa_name():

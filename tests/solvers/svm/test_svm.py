@@ -137,7 +137,7 @@ def test_a_batch_gets_the_labels_of_float64_even_at_the_boundary(
         here, there = np.where(same, middle, here), np.where(same, there, middle)
     rows = np.r_[here, there, A, 1e30 * A[:5], 1e200 * A[:5]]
     assert (model.predict(rows) == few_at_a_time(rows)).all()
-    assert model._cache["machine"]._in_float32[0]
+    assert any(expansions for expansions, _ in model._cache["machine"]._rough.values())
 
 
 @given(

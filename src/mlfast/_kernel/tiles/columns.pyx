@@ -49,7 +49,7 @@ cdef class Columns:
     def __init__(self, Points points not None, Py_ssize_t capacity):
         layout = points.layout
         cdef Py_ssize_t padded = round_up(capacity, layout.micro.panel_width), stored, entries
-        self.points, self.capacity, self.panel_features = points, capacity, layout.features
+        self.points, self.capacity, self.panel_features = points, capacity, layout.slots
         self.members = np.empty(capacity, np.intp)
         if layout.expands:
             self.terms = new_reals(padded, layout.dtype)
@@ -97,9 +97,9 @@ cdef class Columns:
         cdef Py_ssize_t width = self.points.layout.micro.panel_width, features = self.panel_features
         cdef Py_ssize_t first = panel * width, count = min(width, self.count - first)
         cdef Py_ssize_t to = first * features, j, k, row
-        if count < width or self.points.layout.sparse:
+        if count < width or self.points.layout.reads_stored:
             memset(at(self.panels, to), 0, width * features * self.points.layout.itemsize)
-        if self.points.layout.sparse:
+        if self.points.layout.reads_stored:
             for j in range(count):
                 row = self.members[first + j]
                 for k in range(self.points.starts[row], self.points.starts[row + 1]):

@@ -14,6 +14,7 @@ from mlfast._data.types import FLOAT32, FLOAT64, Doubles, Matrix
 from mlfast._kernel.formula import Formula, extremes
 from mlfast._kernel.tiles.compress import Compressed, compress
 from mlfast._kernel.tiles.points import Form, Layout
+from mlfast._runtime.cpu import isa_name
 
 
 class Precision(NamedTuple):
@@ -21,11 +22,13 @@ class Precision(NamedTuple):
 
     dtype: np.dtype[Any]
     tolerance: float
+    paired: bool = False  # whether the rows are first rounded to 16 bits, which adds to the error
 
 
 DOUBLE, SINGLE = Precision(FLOAT64, 1e-12), Precision(FLOAT32, 1e-5)
 # Ample for a first solve, which is then checked in float64.
 ESTIMATE = Precision(FLOAT32, 1e-4)
+PAIRED = Precision(FLOAT32, 2e-5, True)
 PRECISION_OF = {FLOAT64: DOUBLE, FLOAT32: SINGLE}
 
 SAMPLE_ROWS = 48  # or an eighth of the rows, if that is fewer
@@ -42,6 +45,8 @@ SPARSE_FEATURES = 32
 # Dense panels beat lists of entries above this density, if they fit in the memory below.
 PANEL_DENSITY = 0.02
 PANEL_BYTES = 1 << 27
+# From so many features, and this density, 16-bit products gain more than their rounding costs.
+PAIRED_FEATURES, PAIRED_DENSITY = 96, 0.15
 
 
 def holds_float32(kernel: Formula) -> bool:
@@ -62,6 +67,15 @@ def prefers_sparse(kernel: Formula, Y: Matrix, precision: Precision) -> bool:
         return False
     layout = Layout(kernel, Form.SPARSE_ROWS, precision.dtype, features, precision.tolerance)
     return not (kernel.is_radial and _loses_digits(layout, sample))
+
+
+def pairs_pay(kernel: Formula, Y: Matrix | Compressed) -> bool:
+    """Tell whether rows rounded to 16 bits beat float32. NEON multiplies them no faster."""
+    rows, features = Y.shape
+    if not (kernel.is_radial and kernel.power == 2) or isinstance(kernel.gamma, np.ndarray):
+        return False
+    dense_enough = isinstance(Y, np.ndarray) or len(Y.data) >= PAIRED_DENSITY * rows * features
+    return features >= PAIRED_FEATURES and bool(dense_enough) and isa_name() != "neon"
 
 
 def recomputes_often(layout: Layout, Y: Matrix) -> bool:
@@ -88,7 +102,12 @@ def choose_layout(
     With `direct`, dense rows under a radial kernel are always subtracted.
     """
     rows, features = Y.shape
-    dtype, tolerance = precision
+    dtype, tolerance, paired = precision
+    if paired:
+        with np.errstate(all="ignore"):
+            mean = np.nan_to_num(_sample(Y).mean(axis=0))
+        sparse = not isinstance(Y, np.ndarray)
+        return Layout(kernel, Form.PAIRS, dtype, features, tolerance, mean, sparse)
     itemsize = dtype.itemsize
     if not isinstance(Y, np.ndarray):
         if features >= 2**31:
@@ -124,10 +143,16 @@ def stored_as(X: Matrix, sparse: bool, threads: int) -> Matrix | Compressed:
     return X if sparse else X.toarray()
 
 
-def _sample(Y: Matrix) -> Doubles:
+def _sample(Y: Matrix | Compressed) -> Doubles:
     """Take rows at golden-ratio steps, which no periodic order of the rows can match."""
     steps = np.arange(min(Y.shape[0] // 8 + 1, SAMPLE_ROWS)) * 0.6180339887
-    return as_dense(Y[(steps % 1 * Y.shape[0]).astype(np.intp)]).astype(np.float64, copy=False)
+    rows = (steps % 1 * Y.shape[0]).astype(np.intp)
+    if not isinstance(Y, Compressed):
+        return as_dense(Y[rows]).astype(np.float64, copy=False)
+    sample = np.zeros((len(rows), Y.shape[1]))
+    for dense, start, end in zip(sample, Y.indptr[rows], Y.indptr[rows + 1], strict=True):
+        dense[Y.indices[start:end]] = Y.data[start:end]
+    return sample
 
 
 def _centre_of(sample: Doubles) -> Doubles | None:

@@ -8,6 +8,7 @@ cpdef enum Form:
     PRODUCTS  # dense rows; x·y
     SPARSE_ROWS  # sparse rows against dense panels; x·y
     INVERTED  # sparse rows against each feature's list of columns; x·y
+    PAIRS  # dense or sparse rows, rounded to pairs of 16-bit integers; x·y
 
 
 cdef class Reals:
@@ -41,13 +42,16 @@ cdef class Layout:
     cdef readonly object dtype
     cdef readonly Form form
     cdef readonly Py_ssize_t features
-    cdef readonly bint sparse
+    cdef readonly bint sparse  # the rows come as CSR
+    cdef bint reads_stored  # and the tiles read them so
+    cdef bint fuses_pairs
     cdef const TileKernels* micro
     cdef TileFormula formula
     cdef double gamma, tolerance
     cdef bint single, centred
     cdef bint expands  # distances come from ‖x‖² + ‖y‖² - 2x·y
-    cdef Py_ssize_t itemsize, depth
+    cdef Py_ssize_t itemsize
+    cdef Py_ssize_t slots, depth  # the numbers in a dense row for the tiles, and in a run of them
     cdef const double[::1] centre
     cdef bint absolute  # the distance is ‖x - y‖₁, whose "products" are overlaps, and only sparse
     cdef double order  # 2ν of a Matérn kernel, which takes the distance's root; otherwise 0
@@ -56,6 +60,7 @@ cdef class Layout:
     cdef Reals tile_scales  # what the tiles multiply differences by, or None
 
     cdef double error_at(self, double norm, Py_ssize_t terms) noexcept nogil
+    cdef double pair_error(self, double norm) noexcept nogil
     cdef double limit_at(self, double norm, Py_ssize_t terms) noexcept nogil
 
 
@@ -71,6 +76,7 @@ cdef class Points:
     cdef Py_ssize_t chunk_rows
 
     cdef void prepare(self, Py_ssize_t chunk) noexcept nogil
+    cdef double pair_up(self, Py_ssize_t i) noexcept nogil
     cdef double norm_of(self, Py_ssize_t start, Py_ssize_t count) noexcept nogil
     cdef double distance(self, Py_ssize_t i, Points other, Py_ssize_t j) noexcept nogil
 

@@ -13,6 +13,7 @@ class Form(IntEnum):
     PRODUCTS = 1
     SPARSE_ROWS = 2
     INVERTED = 3
+    PAIRS = 4
 
 @final
 class Reals: ...
@@ -31,6 +32,7 @@ class Layout:
         features: int,
         tolerance: float,
         centre: Doubles | None = None,
+        sparse: bool = False,
     ) -> None: ...
     def recomputed_share(self, rows: Doubles, terms: int) -> float: ...
 
@@ -40,3 +42,4 @@ class Points:
     count: int
     def __init__(self, X: Matrix | Compressed, layout: Layout, threads: int) -> None: ...
     def rounding_error(self) -> float: ...
+    def pair_error(self) -> float: ...

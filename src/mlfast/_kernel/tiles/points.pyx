@@ -15,7 +15,8 @@ import numpy as np
 cimport cython
 from libc.math cimport M_LOG2E, NAN, fabs, log1p, log2, sqrt
 
-from mlfast._runtime.cpu cimport active_isa
+from mlfast._kernel.tiles.pairs cimport PAIRED_RUN, pair_rounding, round_to_pairs
+from mlfast._runtime.cpu cimport active_isa, fuses_pairs
 from mlfast._runtime.memory cimport aligned
 from mlfast._runtime.pool cimport parallel_for_with_gil
 from mlfast._runtime.simd.micro_tiles cimport formula_named, tile_kernels
@@ -48,19 +49,21 @@ cdef Reals new_reals(Py_ssize_t count, dtype):
 cdef class Layout:
     """How the two sides of a kernel matrix are held: form, precision and centre.
 
-    A radial kernel's entry is within `tolerance` of its true value.
+    A radial kernel's entry is within `tolerance` of its true value, or in pairs, of its value at
+    the rounded rows. Those may come as CSR, which `sparse` says.
     """
 
     def __init__(self, kernel, Form form, dtype, Py_ssize_t features, double tolerance,
-                 centre=None):
+                 centre=None, bint sparse=False):
         self.form, self.features, self.tolerance = form, features, tolerance
-        self.sparse = form in (SPARSE_ROWS, INVERTED)
+        self.reads_stored = form in (SPARSE_ROWS, INVERTED)
+        self.sparse = self.reads_stored or form == PAIRS and sparse
         self.expands = kernel.is_radial and form != DIFFERENCES
         name, self.gamma, self.formula.offset, self.formula.degree = kernel.native()
         if kernel.is_radial:
             self.absolute, self.order, scales = kernel.power == 1, kernel.order, kernel.scales()
             self.scaled, self.scales = scales is not None, scales
-            if self.scaled and len(scales) != features or self.absolute and form == PRODUCTS:
+            if self.scaled and len(scales) != features or self.absolute and form in (PRODUCTS, PAIRS):
                 raise ValueError("The kernel does not match its layout.")
             if form == DIFFERENCES and (self.scaled or self.absolute):
                 self.tile_scales = view_reals(
@@ -79,7 +82,14 @@ cdef class Layout:
         # Features go in equal runs that keep a tile's rows in L1 and float32's sums short.
         cdef Py_ssize_t longest = 128 if self.single else 256
         cdef Py_ssize_t runs = max((features + longest - 1) // longest, 1)
-        self.depth = features if self.sparse else (features + runs - 1) // runs
+        self.slots = features
+        self.depth = features if self.reads_stored else (features + runs - 1) // runs
+        if form == PAIRS:
+            if not (self.single and self.expands and self.centred) or self.scaled:
+                raise ValueError("Pairs need float32, a centre and a radial kernel of one width.")
+            runs = (features + PAIRED_RUN - 1) // PAIRED_RUN
+            self.depth = 1 + (features + 2 * runs - 1) // (2 * runs)
+            self.slots, self.fuses_pairs = runs * self.depth, fuses_pairs()
 
     cdef double error_at(self, double norm, Py_ssize_t terms) noexcept nogil:
         """Bound the error in γ‖x - y‖², for a row x with γ‖x‖² = norm and any y near it."""
@@ -88,9 +98,20 @@ cdef class Layout:
             return rounding * (8 + 2 * norm)
         if self.form == DIFFERENCES:  # a root falls faster than the Gaussian does
             return rounding * (8 + (3 if self.order else 2) * sqrt(norm))
-        if not self.sparse:
+        if self.form == PAIRS:  # a run's sum is exact
+            terms = self.slots // self.depth + 3
+        elif not self.sparse:
             terms = self.depth + terms // self.depth
         return rounding * (terms + 6 + 2 * self.scaled) * 2 * (norm + sqrt(norm))
+
+    cdef double pair_error(self, double norm) noexcept nogil:
+        """Bound what rounding to pairs does to k(x, y), for γ‖y‖² ≤ norm and any x.
+
+        With d = √γ ‖x - y‖, the two rows move by at most a share of 2 √norm + d. No kernel falls
+        faster than √2 in d, or than 0.9 if it has no corner, and none faster than 0.75 / d.
+        """
+        cdef double slope = sqrt(2) if self.order == 1 else 0.9
+        return 1.01 * pair_rounding(self.depth - 1) * (2 * slope * sqrt(norm) + 0.75)
 
     cdef double limit_at(self, double norm, Py_ssize_t terms) noexcept nogil:
         """Return the largest exponent that is accurate. It is positive if all are."""
@@ -168,7 +189,9 @@ cdef class Points:
             self.starts = X.indptr.astype(np.int64, copy=False)
             indices = X.indices if len(source) else np.zeros(1)  # the tiles take its address
             self.features = indices.astype(np.int32, copy=False)
-        if (layout.centred or layout.single != self.source.single
+        if layout.form == PAIRS:
+            self.values = new_reals(self.count * layout.slots, layout.dtype)
+        elif (layout.centred or layout.single != self.source.single
                 or layout.scaled and layout.expands):
             self.values = new_reals(source.size, layout.dtype)
         elif not layout.expands:
@@ -185,6 +208,10 @@ cdef class Points:
         for i in range(chunk * self.chunk_rows, min((chunk + 1) * self.chunk_rows, self.count)):
             start = row_start(self, i)
             count = row_start(self, i + 1) - start
+            if self.layout.form == PAIRS:
+                self.norms[i] = self.pair_up(i)
+                self.limits[i] = self.layout.limit_at(self.norms[i], count)
+                continue
             if self.layout.scaled and self.layout.expands:
                 for k in range(count):
                     value = get(self.source, start + k)
@@ -200,6 +227,34 @@ cdef class Points:
                     put(self.values, k, get(self.source, k))
             self.norms[i] = self.norm_of(start, count)
             self.limits[i] = self.layout.limit_at(self.norms[i], count)
+
+    cdef double pair_up(self, Py_ssize_t i) noexcept nogil:
+        """Centre a row and round it to pairs. Return γ‖x‖² of the rounded row."""
+        cdef double run[PAIRED_RUN]
+        cdef Py_ssize_t size = 2 * (self.layout.depth - 1), at_source = row_start(self, i), end
+        cdef Py_ssize_t part, first, count, k
+        cdef const double* centre
+        cdef double squares = 0
+        end = row_start(self, i + 1)
+        for part in range(self.layout.slots // self.layout.depth):
+            first = min(part * size, self.layout.features - 1)
+            count = max(min(size, self.layout.features - part * size), 0)
+            centre = &self.layout.centre[first]
+            if self.layout.sparse:
+                for k in range(count):
+                    run[k] = -centre[k]
+                while at_source < end and self.features[at_source] < first + count:
+                    run[self.features[at_source] - first] += get(self.source, at_source)
+                    at_source += 1
+            else:
+                for k in range(count):
+                    run[k] = get(self.source, at_source + first + k) - centre[k]
+            for k in range(count, size):
+                run[k] = 0
+            squares += round_to_pairs(
+                run, size // 2,
+                <float*>at(self.values, i * self.layout.slots + part * self.layout.depth))
+        return self.layout.gamma * squares
 
     cdef double norm_of(self, Py_ssize_t start, Py_ssize_t count) noexcept nogil:
         """Return γ‖x‖² for the row of `values` that begins at `start`."""
@@ -222,11 +277,19 @@ cdef class Points:
         cdef double worst = 0
         cdef Py_ssize_t i, terms
         if self.layout.expands and self.layout.order:
-            return self.layout.tolerance
+            return self.layout.tolerance + self.pair_error()
         for i in range(self.count):
             terms = row_start(self, i + 1) - row_start(self, i)
             worst = max(worst, self.layout.error_at(self.norms[i] if rounded else 0, terms))
-        return min(worst + 3e-7, self.layout.tolerance) if self.layout.expands else worst
+        if not self.layout.expands:
+            return worst
+        return min(worst + 3e-7, self.layout.tolerance) + self.pair_error()
+
+    def pair_error(self):
+        """Bound what rounding to pairs does to an entry of any row with one of these."""
+        if self.layout.form != PAIRS or not self.count:
+            return 0.0
+        return self.layout.pair_error(np.max(self.norms[:self.count]))
 
     cdef double distance(self, Py_ssize_t i, Points other, Py_ssize_t j) noexcept nogil:
         """Return ‖x - y‖² by direct differences of the original coordinates."""

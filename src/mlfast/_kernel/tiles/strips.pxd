@@ -24,6 +24,7 @@ cdef class Strips:
     cdef Weights weights
     cdef Layout layout
     cdef const Py_ssize_t* rows  # of the points; NULL stands for all of them, in order
+    cdef Py_ssize_t count  # of the rows
     cdef Purpose purpose
     cdef TileFormula formula
 

@@ -9,7 +9,7 @@ from libc.math cimport M_LOG2E, fabs
 from libc.string cimport memset
 
 from mlfast._kernel.tiles.columns cimport MOST_COMMON, Entry
-from mlfast._kernel.tiles.points cimport DIFFERENCES, SPARSE_ROWS, at, get, row_start
+from mlfast._kernel.tiles.points cimport DIFFERENCES, PAIRS, SPARSE_ROWS, at, get
 from mlfast._runtime.simd.micro_tiles cimport MAX_TILE_ROWS, RadialSums
 
 
@@ -63,14 +63,14 @@ cdef void inverted_products(Points points, Py_ssize_t row, Columns columns, Tile
 cdef void fill_strip(Strips job, TileBlock block, Py_ssize_t first, int height,
                      Py_ssize_t feature, Py_ssize_t depth, bint add) noexcept nogil:
     """Compute inner products or distances over `depth` features, or `add` them to the strip."""
-    cdef const void* rows[MAX_TILE_ROWS]
+    cdef const void* rows[2 * MAX_TILE_ROWS]
     cdef Py_ssize_t row, start
     cdef int r
     for r in range(height):
         row = row_at(job, first + r)
-        start = row_start(job.points, row)
+        start = job.points.starts[row] if job.layout.reads_stored else row * job.layout.slots
         rows[r] = at(job.points.values, start + feature)
-        if not job.layout.sparse:
+        if not job.layout.reads_stored:
             continue
         if job.layout.form == SPARSE_ROWS:
             job.layout.micro.sparse_products(&block, &job.points.features[0] + start, rows[r],
@@ -85,6 +85,11 @@ cdef void fill_strip(Strips job, TileBlock block, Py_ssize_t first, int height,
         job.layout.micro.scaled_distances(
             &block, rows, height, depth, at(job.layout.tile_scales, feature), job.layout.absolute,
             add)
+    elif job.layout.form == PAIRS:
+        for r in range(height):
+            row = row_at(job, min(first + height + r, job.count - 1))
+            rows[height + r] = at(job.points.values, row * job.layout.slots + feature)
+        job.layout.micro.pair_products(&block, rows, height, depth, job.layout.fuses_pairs, add)
     elif not job.layout.sparse:
         job.layout.micro.dense_products(&block, rows, height, depth,
                                         job.layout.form == DIFFERENCES, add)

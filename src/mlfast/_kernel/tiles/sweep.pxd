@@ -5,7 +5,6 @@ from mlfast._kernel.tiles.strips cimport Output, Purpose, Strips
 
 cdef class Sweep(Strips):
     cdef int threads
-    cdef Py_ssize_t count  # of the rows
     cdef Output out
     cdef bint mirrored  # only the lower triangle is computed
     # A task takes a band of rows through a part of the columns, a block at a time.
@@ -46,3 +45,4 @@ cdef class Sweep(Strips):
 
 
 cdef Py_ssize_t square_side(Points points, Py_ssize_t count) noexcept nogil
+cpdef Py_ssize_t entry_cost(Points points) noexcept nogil

@@ -14,7 +14,7 @@ from libc.string cimport memcmp, memset
 
 from mlfast._kernel.tiles.boxes cimport MOST_FEATURES
 from mlfast._kernel.tiles.columns cimport Columns, Weights
-from mlfast._kernel.tiles.points cimport DIFFERENCES, INVERTED, at, new_reals, row_start
+from mlfast._kernel.tiles.points cimport DIFFERENCES, INVERTED, PAIRS, at, new_reals, row_start
 from mlfast._kernel.tiles.strips cimport STORE, STORE_FOR_SOLVER, SUM, fill_strip, finish_strip
 from mlfast._runtime.memory cimport CACHE_LINE, round_up, spaced
 from mlfast._runtime.pages cimport HUGE_PAGE, map_pages
@@ -45,6 +45,8 @@ cdef enum:
 cpdef Py_ssize_t entry_cost(Points points) noexcept nogil:
     """Return what an entry costs. A sparse row loads a vector for each multiply-add."""
     cdef Py_ssize_t terms = row_start(points, points.count) // max(points.count, 1)
+    if points.layout.form == PAIRS:
+        return FORMULA_COST + points.layout.slots
     return FORMULA_COST + min(4 * terms, points.layout.features)
 
 
@@ -209,7 +211,7 @@ cdef class Sweep(Strips):
         cdef Py_ssize_t wanted_tasks = TASKS_PER_THREAD * threads
         cdef Py_ssize_t usual_rows = max(BAND_ROWS, 2 * SHORTEST_TASK_COST // row_cost)
         cdef bint stores_every_entry = self.purpose == STORE and not self.mirrored
-        cdef bint has_long_rows = self.layout.depth < self.layout.features
+        cdef bint has_long_rows = self.layout.depth < self.layout.slots
         # A row's sum is taken in one task, and lists of entries cannot be cut.
         cdef bint may_cut_columns = self.purpose != SUM and self.layout.form != INVERTED
         cdef Py_ssize_t band_rows, bands, parts
@@ -248,7 +250,7 @@ cdef class Sweep(Strips):
     cdef int open_bands(self, const Py_ssize_t* rows, Py_ssize_t band_rows) except -1 nogil:
         """Prepare for `store_band`, which a caller's own tasks may then call."""
         self.begin(rows, STORE_FOR_SOLVER)
-        self.band_rows, self.mirrored = band_rows, False
+        self.count, self.band_rows, self.mirrored = self.points.count, band_rows, False
         return self.reserve(self.threads)
 
     cdef void store_band(self, Py_ssize_t first, Py_ssize_t last, void* band, Py_ssize_t stride,
@@ -270,7 +272,7 @@ cdef class Sweep(Strips):
     cdef int reserve(self, int threads) except -1 nogil:
         """Give each thread scratch for its strips, and then for a list of inaccurate entries."""
         # With several runs of features, each strip of a band keeps its sums from run to run.
-        cdef bint whole_band = self.layout.depth < self.layout.features
+        cdef bint whole_band = self.layout.depth < self.layout.slots
         cdef Py_ssize_t rows = self.band_rows if whole_band else self.layout.micro.tile_rows
         self.strips_size = rows * self.block_columns
         self.scratch_size = spaced(round_up(self.strips_size + self.block_columns, CACHE_LINE),
@@ -340,7 +342,7 @@ cdef class Sweep(Strips):
     cdef void run_band(self, const Output* out, Py_ssize_t first, Py_ssize_t last, Py_ssize_t begin,
                        Py_ssize_t end, int slot) noexcept nogil:
         """Take the rows from `first` to `last` through the columns from `begin` to `end`."""
-        cdef Py_ssize_t features = self.layout.features, depth = self.layout.depth
+        cdef Py_ssize_t features = self.layout.slots, depth = self.layout.depth
         cdef Py_ssize_t width = self.layout.micro.panel_width, strips = slot * self.scratch_size
         cdef int32_t* inaccurate = <int32_t*>at(self.scratch, strips + self.strips_size)
         cdef TileBlock block = TileBlock(NULL, self.columns.panel_features * width, 0,
@@ -446,4 +448,5 @@ def sum_error(Columns columns not None):
     if not layout.expands:  # an error of a share δ in t moves exp(-t) by less than δ / 2
         entry = columns.points.rounding_error()
         entry += rounding * (layout.depth + layout.features // layout.depth + 12) / 2
+    entry += columns.points.pair_error()
     return entry + rounding * (terms // layout.micro.lanes + 8)

@@ -21,6 +21,12 @@ static int best_isa(void) {
     return (saved_registers & 0xe0) == 0xe0 && (extended[1] & avx512) == avx512 ? AVX512 : AVX2;
 }
 
+static int has_vnni(void) {
+    int extended[4];
+    __cpuidex(extended, 7, 0);
+    return extended[2] >> 11 & 1;
+}
+
 #elif defined(__x86_64__)
 #define BASELINE_NAME "sse2"
 
@@ -28,13 +34,16 @@ static int best_isa(void) {
 static int best_isa(void) {
     __builtin_cpu_init();
     if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return BASELINE;
-    return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") ? AVX512 : AVX2;
+    return __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") ? AVX512 : AVX2;
 }
+
+static int has_vnni(void) { return __builtin_cpu_supports("avx512vnni") != 0; }
 
 #else
 #define BASELINE_NAME "neon"
 
 static int best_isa(void) { return BASELINE; }
+static int has_vnni(void) { return 0; }
 #endif
 
 #define TEXT_OF(token) #token

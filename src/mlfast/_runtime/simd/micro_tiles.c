@@ -3,9 +3,12 @@
 #define PANEL_WIDTH (TILE_VECTORS * LANES)
 
 /* What a tile sums over the features. */
-enum { PRODUCT, SQUARE, SCALED_SQUARE, SCALED_ABSOLUTE };
+enum { PAIRS, FUSED_PAIRS, PRODUCT, SQUARE, SCALED_SQUARE, SCALED_ABSOLUTE };
 
 INLINE vec add_term(int term, vec x, vec y, vec scale, vec sum) {
+#if REAL_BITS == 32
+    if (term < PRODUCT) return v_add_pairs(x, y, sum, term == FUSED_PAIRS);
+#endif
     if (term == PRODUCT) return v_fma(x, y, sum);
     const vec d = term == SCALED_SQUARE ? v_mul(v_sub(x, y), scale) : v_sub(x, y);
     return term == SCALED_ABSOLUTE ? v_fma(v_abs(d), scale, sum) : v_fma(d, d, sum);
@@ -18,10 +21,10 @@ INLINE void dense_tile(const real *const *rows, const real *panel, const real *s
     vec sums[TILE_ROWS][TILE_VECTORS];
     UNROLL for (int r = 0; r < height; r++)
         for (int v = 0; v < width; v++) sums[r][v] = v_set(0);
-    for (ptrdiff_t k = 0; k < depth; k++, panel += PANEL_WIDTH) {
+    for (ptrdiff_t k = term < PRODUCT; k < depth; k++) {
         const vec scale = v_set(term >= SCALED_SQUARE ? scales[k] : 1);
         vec y[TILE_VECTORS];
-        for (int v = 0; v < width; v++) y[v] = v_load(panel + v * LANES);
+        for (int v = 0; v < width; v++) y[v] = v_load(panel + k * PANEL_WIDTH + v * LANES);
         UNROLL for (int r = 0; r < height; r++) {
             const vec x = v_set(rows[r][k]);
             for (int v = 0; v < width; v++) sums[r][v] = add_term(term, x, y[v], scale, sums[r][v]);
@@ -30,6 +33,13 @@ INLINE void dense_tile(const real *const *rows, const real *panel, const real *s
     UNROLL for (int r = 0; r < height; r++)
         UNROLL for (int v = 0; v < width; v++) {
             real *to = strip + r * stride + v * LANES;
+#if REAL_BITS == 32
+            if (term < PRODUCT) {
+                const vec units = v_mul(v_set(rows[r][0]), v_load(panel + v * LANES));
+                v_store(to, v_fma(v_from_integers(sums[r][v]), units, add ? v_load(to) : v_set(0)));
+                continue;
+            }
+#endif
             v_store(to, add ? v_add(v_load(to), sums[r][v]) : sums[r][v]);
         }
 }
@@ -53,6 +63,9 @@ INLINE void dense_strip(const TileBlock *block, const void *const *from, const r
     const real *rows[TILE_ROWS], *panel = block->panels;
     const ptrdiff_t stride = block->strip_stride, columns = block->columns;
     for (int r = 0; r < height; r++) rows[r] = from[r];
+    for (int r = 0; term < PRODUCT && height == TILE_ROWS && r < height; r++)
+        for (size_t at = 0; at < depth * sizeof(real) + LINE_BYTES; at += LINE_BYTES)
+            v_prefetch(from[height + r], at);
     ptrdiff_t j = 0;
     size_t fetched = 0;
     for (; j + PANEL_WIDTH - LANES < columns; j += PANEL_WIDTH, panel += block->panel_stride) {
@@ -75,9 +88,9 @@ INLINE void dense_rows(const TileBlock *block, const void *const *rows, int coun
     }
     /* One row has too few sums to hide an FMA's latency, and much of a small product is its edge. */
     int r = 0;
-    for (; term == PRODUCT && r + 3 <= count; r += 3)
+    for (; term <= PRODUCT && r + 3 <= count; r += 3)
         dense_strip(block, rows + r, scales, strip + r * stride, depth, add, 3, term);
-    for (; term == PRODUCT && r + 2 <= count; r += 2)
+    for (; term <= PRODUCT && r + 2 <= count; r += 2)
         dense_strip(block, rows + r, scales, strip + r * stride, depth, add, 2, term);
     for (; r < count; r++) dense_strip(block, rows + r, scales, strip + r * stride, depth, add, 1, term);
 }
@@ -86,6 +99,13 @@ static void dense_products(const TileBlock *block, const void *const *rows, int 
                            ptrdiff_t depth, int differences, int add) {
     if (differences) dense_rows(block, rows, count, 0, depth, add, SQUARE);
     else dense_rows(block, rows, count, 0, depth, add, PRODUCT);
+}
+
+static void pair_products(const TileBlock *block, const void *const *rows, int count,
+                          ptrdiff_t depth, int fused, int add) {
+    if (REAL_BITS == 64) return;
+    if (LANES == 16 && fused) dense_rows(block, rows, count, 0, depth, add, FUSED_PAIRS);
+    else dense_rows(block, rows, count, 0, depth, add, PAIRS);
 }
 
 static void scaled_distances(const TileBlock *block, const void *const *rows, int count,
@@ -348,6 +368,6 @@ static void add_signs(const TileBlock *sums, const void *points, const void *wei
 }
 
 const TileKernels TABLE(tile_kernels) = {
-    LANES, TILE_ROWS, PANEL_WIDTH, dense_products, scaled_distances, sparse_products, exponents,
-    apply, weighted_sums, target_sums, radial_sums, column_sums, substitute_row, add_signs,
+    LANES, TILE_ROWS, PANEL_WIDTH, dense_products, pair_products, scaled_distances, sparse_products,
+    exponents, apply, weighted_sums, target_sums, radial_sums, column_sums, substitute_row, add_signs,
 };

@@ -56,7 +56,12 @@ typedef struct {
      * on top of what the strip holds. `count` is at most tile_rows. */
     void (*dense_products)(const TileBlock *block, const void *const *rows, int count,
                            ptrdiff_t depth, int differences, int add);
-    /* The same for |s (x_r - y_j)|^2, or its 1-norm if `absolute`, with a scale s for each feature. */
+    /* Only in float32: x_r . y_j for points that each hold a unit, and then `depth` - 1 pairs of
+     * 16-bit multiples of it, whose squares sum to under 2^31. `fused` is as in vector.h.
+     * After tile_rows of `rows` come as many that will be wanted next. */
+    void (*pair_products)(const TileBlock *block, const void *const *rows, int count,
+                          ptrdiff_t depth, int fused, int add);
+    /* As `dense_products` for |s (x_r - y_j)|^2, or its 1-norm if `absolute`. s has each feature's scale. */
     void (*scaled_distances)(const TileBlock *block, const void *const *rows, int count,
                              ptrdiff_t depth, const void *scales, int absolute, int add);
     /* strip[0][j] = x . y_j for one sparse row x. With `overlaps`, it sums min(|x|, |y|) over the

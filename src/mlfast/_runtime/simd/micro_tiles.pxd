@@ -36,6 +36,9 @@ cdef extern from "micro_tiles.h" nogil:
         void dense_products(
             const TileBlock* block, const void** rows, int count, Py_ssize_t depth,
             bint differences, bint add) noexcept nogil
+        void pair_products(
+            const TileBlock* block, const void** rows, int count, Py_ssize_t depth, bint fused,
+            bint add) noexcept nogil
         void scaled_distances(
             const TileBlock* block, const void** rows, int count, Py_ssize_t depth,
             const void* scales, bint absolute, bint add) noexcept nogil

@@ -14,6 +14,11 @@
  *   v_ldexp(x, rounded)       x * 2^n, where rounded is n + ROUNDER and the result is normal
  *   v_rough_rsqrt             1 / sqrt(x) within 4%
  *   v_sum, v_largest          across the lanes
+ *
+ * In float32, a lane's bits may also stand for a pair of 16-bit integers, or for one of 32 bits:
+ *
+ *   v_add_pairs(a, b, c, fused)   the integer c + a . b, for pairs a and b. `fused` needs AVX-512 VNNI
+ *   v_from_integers(c)        those integers as reals
  */
 #ifndef MLFAST_VECTOR_H
 #define MLFAST_VECTOR_H
@@ -42,6 +47,13 @@ typedef uint64_t real_bits;
 #else
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 8")
+#endif
+
+/* GCC spills a tile's sums if their type changes in its loop, unless they pass through assembly. */
+#if defined(__GNUC__) || defined(__clang__)
+#define HAS_ASSEMBLY 1
+#else
+#define HAS_ASSEMBLY 0
 #endif
 
 #if defined(ISA_AVX512)

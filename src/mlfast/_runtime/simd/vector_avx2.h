@@ -58,3 +58,17 @@ INLINE vec v_rough_rsqrt(vec x) {
 #endif
 INLINE real v_sum(vec x) { FOLD(v_add, x); }
 INLINE real v_largest(vec x) { FOLD(v_max, x); }
+
+#if REAL_BITS == 32
+INLINE vec v_add_pairs(vec a, vec b, vec c, int fused) {
+    (void)fused;
+#if HAS_ASSEMBLY
+    __asm__("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+x"(c), "=x"(a) : "x"(a), "x"(b));
+    return c;
+#else
+    const __m256i products = _mm256_madd_epi16(AS_INTEGERS(a), AS_INTEGERS(b));
+    return _mm256_castsi256_ps(_mm256_add_epi32(AS_INTEGERS(c), products));
+#endif
+}
+INLINE vec v_from_integers(vec c) { return _mm256_cvtepi32_ps(AS_INTEGERS(c)); }
+#endif

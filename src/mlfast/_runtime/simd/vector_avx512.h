@@ -1,4 +1,4 @@
-/* vector.h for AVX-512 F and DQ: 32 registers of 512 bits. */
+/* vector.h for AVX-512 F, DQ and BW: 32 registers of 512 bits. */
 #include <immintrin.h>
 
 #define TILE_ROWS 6
@@ -42,3 +42,18 @@ INLINE vec v_ldexp(vec x, vec rounded) {
 INLINE vec v_rough_rsqrt(vec x) { return OP(rsqrt14)(x); }
 INLINE real v_sum(vec x) { return OP(reduce_add)(x); }
 INLINE real v_largest(vec x) { return OP(reduce_max)(x); }
+
+#if REAL_BITS == 32
+INLINE vec v_add_pairs(vec a, vec b, vec c, int fused) {
+#if HAS_ASSEMBLY
+    if (fused) __asm__("vpdpwssd %2, %1, %0" : "+v"(c) : "v"(a), "v"(b));
+    else __asm__("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+v"(c), "=v"(a) : "v"(a), "v"(b));
+    return c;
+#else
+    const __m512i x = AS_INTEGERS(a), y = AS_INTEGERS(b), sum = AS_INTEGERS(c);
+    return _mm512_castsi512_ps(fused ? _mm512_dpwssd_epi32(sum, x, y)
+                                     : _mm512_add_epi32(sum, _mm512_madd_epi16(x, y)));
+#endif
+}
+INLINE vec v_from_integers(vec c) { return _mm512_cvtepi32_ps(AS_INTEGERS(c)); }
+#endif

@@ -50,3 +50,13 @@ INLINE vec v_ldexp(vec x, vec rounded) {
 INLINE vec v_rough_rsqrt(vec x) { return OP(vrsqrteq)(x); }
 INLINE real v_sum(vec x) { return OP(vaddvq)(x); }
 INLINE real v_largest(vec x) { return OP(vmaxvq)(x); }
+
+#if REAL_BITS == 32
+INLINE vec v_add_pairs(vec a, vec b, vec c, int fused) {
+    (void)fused;
+    const int32x4_t x = vreinterpretq_s32_f32(a), y = vreinterpretq_s32_f32(b);
+    const int32x4_t low = vmlal_s16(vreinterpretq_s32_f32(c), vmovn_s32(x), vmovn_s32(y));
+    return vreinterpretq_f32_s32(vmlal_s16(low, vshrn_n_s32(x, 16), vshrn_n_s32(y, 16)));
+}
+INLINE vec v_from_integers(vec c) { return vcvtq_f32_s32(vreinterpretq_s32_f32(c)); }
+#endif

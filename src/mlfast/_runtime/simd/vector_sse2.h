@@ -51,3 +51,12 @@ INLINE vec v_rough_rsqrt(vec x) {
 #endif
 INLINE real v_sum(vec x) { FOLD(v_add, x); }
 INLINE real v_largest(vec x) { FOLD(v_max, x); }
+
+#if REAL_BITS == 32
+INLINE vec v_add_pairs(vec a, vec b, vec c, int fused) {
+    (void)fused;
+    const __m128i products = _mm_madd_epi16(AS_INTEGERS(a), AS_INTEGERS(b));
+    return _mm_castsi128_ps(_mm_add_epi32(AS_INTEGERS(c), products));
+}
+INLINE vec v_from_integers(vec c) { return _mm_cvtepi32_ps(AS_INTEGERS(c)); }
+#endif

@@ -20,7 +20,7 @@ from mlfast._solvers.svm.machine import Machine, SupportVectors
 from mlfast._solvers.svm.pairs import members_by_class, pose_pair
 from mlfast._solvers.svm.posing import one_class_start, target_frame
 from mlfast._solvers.svm.problem import Dual, DualSettings, Problem
-from mlfast._solvers.svm.solver import WIDEST_BLOCK, prepare, solve
+from mlfast._solvers.svm.solver import WIDEST_BLOCK, prepare, solve, solved_at_once
 from mlfast._solvers.svm.stopping import best_so_far, judge, make_drafts
 from mlfast._solvers.svm.training_set import Trainer
 
@@ -84,13 +84,14 @@ def fit_classes(
         dual[places, rows[used]] = result.coefs[used]
         return result
 
-    settings = settings.shared_by(len(pairs))
     lengths = [len(members[i]) + len(members[j]) for i, j in pairs]
+    at_once = solved_at_once(trainer.matrix, lengths, settings)
+    settings = settings.shared_by(at_once)
     if len(pairs) > 1 and max(lengths) > WIDEST_BLOCK:  # or each thread would make its own copy
         largest = pose(lengths.index(max(lengths)))[1]
         prepare(trainer.matrix, largest, settings.but(cache_bytes=0))
     drafts = make_drafts(trainer.matrix, lambda index: pose(index)[1], lengths, settings)
-    duals = parallel_map(separate, range(len(pairs)), settings.threads)
+    duals = parallel_map(separate, range(len(pairs)), settings.threads, at_once)
     support, dual = trainer.rows.repeats.spread(dual, bounds)
     found, groups = members_by_class(codes[support], bounds[support])
     sizes = dict(zip(found, map(len, groups), strict=True))

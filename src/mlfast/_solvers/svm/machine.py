@@ -18,7 +18,7 @@ from mlfast._data.types import Doubles, Indices, Matrix
 from mlfast._kernel.formula import Formula, Kernel, UserFunction
 from mlfast._kernel.operator import SINGLE_ROWS, Expansion
 from mlfast._kernel.sums import KernelSums
-from mlfast._kernel.tiles.planning import ESTIMATE, SINGLE
+from mlfast._kernel.tiles.planning import ESTIMATE, PAIRED, SINGLE, Precision
 from mlfast._linalg.multiply import multiply
 from mlfast._runtime.lazy import Lazy
 from mlfast._solvers.svm.tally import count_votes, join_pairs
@@ -30,7 +30,7 @@ BATCH_SUMS = 1 << 19
 # Signs are tried in float32 only if few rows will be left unsettled: no bound on its error may pass
 # this. The decisions of the rows nearest to a boundary lie between -1 and 1. A looser precision
 # recomputes fewer entries, so it is tried first.
-MOST_ERRORS = {ESTIMATE: 0.2, SINGLE: 0.5}
+MOST_ERRORS = {PAIRED: 0.6, ESTIMATE: 0.2, SINGLE: 0.5}
 # Sparse weights are made dense for predictions if that multiplies their entries by at most this.
 DENSE_GROWTH = 8
 
@@ -68,6 +68,7 @@ class Machine:
         ends = accumulate(solution.counts.tolist()) if self.classes > 2 else [len(solution.support)]
         self._groups = [slice(*bounds) for bounds in pairwise([0, *ends])]
         self._weights = [solution.dual[:, group].T.copy() for group in self._groups]
+        self._rough: dict[Precision, tuple[list[Expansion], Doubles]] = {}
         self._exact = [
             KernelSums(kernel, solution.vectors[group], weights, 1)
             for group, weights in zip(self._groups, self._weights, strict=True)
@@ -89,14 +90,25 @@ class Machine:
         if X.shape[0] > step:
             batches = (X[start : start + step] for start in range(0, X.shape[0], step))
             return np.concatenate([self.decide(batch, threads, reduce, signs) for batch in batches])
-        single, errors = self._in_float32 if signs and self._float32_pays(X.shape[0]) else ([], 0)
-        z = self._sums(X, single or self._exact, threads)
-        z += self._solution.intercepts
-        if single and len(unsettled := np.flatnonzero(~self._is_settled(z, errors))):
-            z[unsettled] = self.decide(X[unsettled], threads)
+        z = self._settled(X, threads, list(MOST_ERRORS) if signs else [])
         if not self.kernel.is_radial and not is_finite(z):
             raise ValueError("The kernel overflows on X: its values are too large for this model.")
         return z if reduce is None else reduce(z)
+
+    def _settled(self, X: Matrix, threads: int, precisions: list[Precision]) -> Doubles:
+        """Try each precision on the rows that the earlier ones leave in doubt, and then float64."""
+        for place, precision in enumerate(precisions if self._float32_pays(X.shape[0]) else []):
+            expansions, errors = self._rough_sums(precision)
+            if not expansions:
+                continue
+            z = self._sums(X, expansions, threads) + self._solution.intercepts
+            if len(unsettled := np.flatnonzero(~self._is_settled(z, errors))):
+                finer = precisions[place + 1 :] if precision.paired else []
+                z[unsettled] = self._settled(X[unsettled], threads, finer)
+            return z
+        z = self._sums(X, self._exact, threads)
+        z += self._solution.intercepts
+        return z
 
     def _is_settled(self, z: Doubles, errors: Doubles | float) -> NDArray[np.bool_]:
         """A class that surely wins all its pairs has the most votes, whatever the others do."""
@@ -116,20 +128,26 @@ class Machine:
             return False
         return any(sums.operator().single_pays(rows) for sums in self._exact)
 
-    @Lazy
-    def _in_float32(self) -> tuple[list[Expansion], Doubles]:
-        """The expansions, or none if they would settle too little, and each decision's error."""
-        totals = self._by_pair([abs(weights).sum(axis=0)[None] for weights in self._weights])[0]
+    def _rough_sums(self, precision: Precision) -> tuple[list[Expansion], Doubles]:
+        """Return the expansions, or none if they would settle too little, and each z's error."""
+        if precision not in self._rough:
+            self._rough[precision] = self._expand(precision)
+        return self._rough[precision]
+
+    def _expand(self, precision: Precision) -> tuple[list[Expansion], Doubles]:
+        totals = [abs(weights).sum(axis=0)[None] for weights in self._weights]
         operators = [sums.operator() for sums in self._exact]
-        for precision, most in MOST_ERRORS.items():
-            if any(operator.recomputes_often(precision, 1) for operator in operators):
-                break
-            parts = zip(operators, self._weights, strict=True)
-            single = [operator.expansion(weights, 1, precision) for operator, weights in parts]
-            errors = min(max(expansion.error() for expansion in single), 1e100) * totals
-            if errors.max() < most:
-                return single, errors
-        return [], totals
+        if precision.paired:
+            pays = all(operator.pairs_pay(BATCH_SUMS) for operator in operators)
+        else:
+            pays = not any(operator.recomputes_often(precision, 1) for operator in operators)
+        if not pays:
+            return [], np.empty(0)
+        parts = zip(operators, self._weights, strict=True)
+        expansions = [operator.expansion(weights, 1, precision) for operator, weights in parts]
+        bounds = zip(expansions, totals, strict=True)
+        errors = self._by_pair([min(each.error(), 1e100) * total for each, total in bounds])[0]
+        return expansions if errors.max() < MOST_ERRORS[precision] else [], errors
 
     @Lazy
     def _slopes(self) -> Matrix:

@@ -30,7 +30,7 @@ class DualSettings(Control):
         return self.max_iter if self.max_iter >= 0 else math.inf
 
     def shared_by(self, jobs: int) -> DualSettings:
-        """Return the settings for each of `jobs`, which may all run at once."""
+        """Return the settings for each of `jobs` that may run at once."""
         # What is cached decides the last bits, so a share must not depend on the threads.
         return self.but(cache_bytes=self.cache_bytes // jobs) if jobs > 1 else self
 

@@ -11,7 +11,7 @@ import numpy as np
 from mlfast._data.types import Doubles, Indices
 from mlfast._kernel.cache import CachedGram
 from mlfast._kernel.gram import Gram
-from mlfast._kernel.operator import GivenOperator, KernelOperator
+from mlfast._kernel.operator import CACHED_COST, GivenOperator, KernelOperator
 from mlfast._optim.control import Stopped
 from mlfast._solvers.svm.coarse import FEWEST_ROWS, coarse_start
 from mlfast._solvers.svm.decomposition import Decomposition, extent
@@ -23,6 +23,8 @@ from mlfast._solvers.svm.problem import Dual, DualSettings, Problem
 BUDGET, BUDGET_PER_ROW = 20_000_000, 500
 # The most rows in a working set. Their float32 block, of 4 MB, stays in the last cache.
 WIDEST_BLOCK = 1024
+# So many solves keep a large machine busy.
+FEWEST_AT_ONCE = 4
 # Skipped entries may move a residual by this share of the tolerance. The final check counts that.
 SKIPPED_SHARE = 0.01
 # A closer solve of a sample gives no better start.
@@ -78,6 +80,19 @@ def prepare(
     count, bound = len(problem.rows), _checked_bound(matrix, problem)
     cutoff, width = SKIPPED_SHARE * settings.tol / max(bound * count, 1), _working_set(count)[0]
     return matrix.grams(problem.rows, bound, cutoff, width, settings.cache_bytes, settings.threads)
+
+
+def solved_at_once(
+    matrix: KernelOperator | GivenOperator, counts: list[int], settings: DualSettings
+) -> int:
+    """Return how many problems of these rows may share the cache. Their loops take other threads."""
+    largest = max(counts, default=0)
+    if not isinstance(matrix, KernelOperator) or largest <= WIDEST_BLOCK:
+        return len(counts)
+    if matrix.kernel.is_linear or matrix.entry_cost < 2 * CACHED_COST:
+        return len(counts)
+    wanted = 4 * largest * max(largest // 4, WIDEST_BLOCK)  # most solves meet fewer columns
+    return min(max(settings.cache_bytes // wanted, FEWEST_AT_ONCE), len(counts))
 
 
 def _checked_bound(matrix: KernelOperator | GivenOperator, problem: Problem) -> float:
