@@ -130,6 +130,27 @@ static void check_gradients(RowTile tile) {
     kernels->add_exact_gradient(&features, &h, targets, 0, weights, (double *)pairs, scratch);
     for (int j = 0; j <= width; j++) EXPECT_NEAR(truth[j] + pairs[j][0] + pairs[j][1], 0, 1e-27);
 }
+
+static void check_row(int width) {
+    float narrow[STRIDE];
+    double wide[STRIDE], first[STRIDE + 1], second[STRIDE + 1], sum = 0;
+    for (int j = 0; j < width; j++) {
+        wide[j] = narrow[j] = (float)x[0][j];
+        first[j] = second[j] = slopes[j];
+        sum += wide[j] * slopes[j];
+    }
+    first[width] = 42;
+    const double found = kernels->dot_row(narrow, narrow, 1, slopes, width);
+    EXPECT_NEAR(found, sum, 4 * width * EPSILON);
+    EXPECT(found == kernels->dot_row(wide, wide, 0, slopes, width));
+    kernels->add_row(narrow, 1, 0.3, first, width);
+    kernels->add_row(wide, 0, 0.3, second, width);
+    for (int j = 0; j < width; j++) {
+        EXPECT_NEAR(first[j], slopes[j] + 0.3 * wide[j], 2 * EPSILON);
+        EXPECT(first[j] == second[j]);
+    }
+    EXPECT(first[width] == 42);
+}
 #endif
 
 int main(void) {
@@ -147,6 +168,7 @@ int main(void) {
             check_root(fresh_tile(count, width));
             check_combine(fresh_tile(count, width));
             check_powers(count, width);
+            check_row(width);
             check_gradients(fresh_tile(count, width));
         }
 #endif

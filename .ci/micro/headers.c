@@ -8,7 +8,7 @@ const char *const names[] = {BASELINE_NAME, COMPILER_NAME};
 
 long long use_everything(void) {
     spin_pause();
-    word_add(&word, best_isa());
+    word_add(&word, best_isa() + has_vnni());
     word_swap(&word, 1);
     return word_load(&word);
 }

@@ -310,6 +310,50 @@ static void multiply(const RowTile *tile, const double *vector, double *out) {
     }
 }
 
+INLINE double value_at(const void *row, int single, ptrdiff_t j) {
+    return single ? ((const float *)row)[j] : ((const double *)row)[j];
+}
+
+INLINE vec load_at(const void *row, int single, ptrdiff_t j) {
+    double lanes[LANES];
+    for (int i = 0; i < LANES; i++) lanes[i] = value_at(row, single, j + i);
+    return v_load(lanes);
+}
+
+INLINE double dot_typed(const void *row, const void *next, int single, const double *vector,
+                        ptrdiff_t width) {
+    vec sums[4] = {v_set(0), v_set(0), v_set(0), v_set(0)};
+    ptrdiff_t j = 0;
+    for (; j + 4 * LANES <= width; j += 4 * LANES)
+        UNROLL for (int v = 0; v < 4; v++) {
+            const ptrdiff_t at = j + v * LANES;
+            if (v * LANES % PADDING == 0) v_prefetch(next, at * (single ? 4 : 8));
+            sums[v] = v_fma(load_at(row, single, at), v_load(vector + at), sums[v]);
+        }
+    for (; j + LANES <= width; j += LANES)
+        sums[0] = v_fma(load_at(row, single, j), v_load(vector + j), sums[0]);
+    vec rest = v_set(0);
+    for (; j < width; j++) rest = v_fma(v_set(value_at(row, single, j)), v_set(vector[j]), rest);
+    return v_sum(v_add(v_add(sums[0], sums[1]), v_add(sums[2], sums[3]))) + v_largest(rest);
+}
+
+static double dot_row(const void *row, const void *next, int single, const double *vector,
+                      ptrdiff_t width) {
+    return single ? dot_typed(row, next, 1, vector, width) : dot_typed(row, next, 0, vector, width);
+}
+
+INLINE void add_typed(const void *row, int single, double factor, double *vector, ptrdiff_t width) {
+    ptrdiff_t j = 0;
+    for (; j + LANES <= width; j += LANES)
+        v_store(vector + j, v_fma(v_set(factor), load_at(row, single, j), v_load(vector + j)));
+    for (; j < width; j++) vector[j] += factor * value_at(row, single, j);
+}
+
+static void add_row(const void *row, int single, double factor, double *vector, ptrdiff_t width) {
+    if (single) add_typed(row, 1, factor, vector, width);
+    else add_typed(row, 0, factor, vector, width);
+}
+
 static void gather(const RowTile *tile, const ptrdiff_t *rows, const double *weights,
                    const RowTile *out) {
     const RowTile t = *tile, o = *out;
@@ -493,7 +537,7 @@ static void add_exact_gradient(const RowTile *features, const Hypothesis *h, con
 
 const LinearKernels TABLE(linear_kernels) = {
     centre, summarise, add_scatter, add_root, add_squares, add_gradient, combine,
-    standardise, take_powers, multiply, gather, combine_sparse, margin_loss, softmax,
-    add_exact_gradient,
+    standardise, take_powers, multiply, dot_row, add_row, gather, combine_sparse, margin_loss,
+    softmax, add_exact_gradient,
 };
 #endif

@@ -57,6 +57,12 @@ typedef struct {
     void (*take_powers)(const RowTile *tile, int squared);
     /* out = tile vector. It reads rows, and writes values, up to the next multiple of PADDING. */
     void (*multiply)(const RowTile *tile, const double *vector, double *out);
+    /* Returns row . vector, for a row of floats, if `single`, or else of doubles. Nothing is padded.
+     * It asks for the `next` row. */
+    double (*dot_row)(const void *row, const void *next, int single, const double *vector,
+                      ptrdiff_t width);
+    /* vector += factor * row, for such a row. */
+    void (*add_row)(const void *row, int single, double factor, double *vector, ptrdiff_t width);
     /* Row i of `out` = sqrt(weights[i]) times row rows[i] of `tile`. */
     void (*gather)(const RowTile *tile, const ptrdiff_t *rows, const double *weights,
                    const RowTile *out);

@@ -44,6 +44,12 @@ cdef extern from "micro_linear.h" nogil:
         void (*multiply)(
             const RowTile* tile, const double* vector, double* out
         ) noexcept nogil
+        double (*dot_row)(
+            const void* row, const void* next, bint single, const double* vector, Py_ssize_t width
+        ) noexcept nogil
+        void (*add_row)(
+            const void* row, bint single, double factor, double* vector, Py_ssize_t width
+        ) noexcept nogil
         void (*gather)(
             const RowTile* tile, const Py_ssize_t* rows, const double* weights, const RowTile* out
         ) noexcept nogil

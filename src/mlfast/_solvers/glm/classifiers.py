@@ -14,6 +14,7 @@ from mlfast._data.types import Doubles
 from mlfast._loss.losses import Loss
 from mlfast._optim.control import Control
 from mlfast._runtime import costs
+from mlfast._solvers.glm.class_hessians import ROWS_PER_COEFFICIENT
 from mlfast._solvers.glm.design import design_of
 from mlfast._solvers.glm.newton import estimate, minimise
 from mlfast._solvers.glm.objective import SmoothObjective
@@ -26,6 +27,8 @@ HESSIAN_PASSES, CHEAP_WORK, MAX_HESSIAN_SIZE = 60, 2e8, 3000
 # Conjugate gradients take about this many products for a step on an easy table, and more where
 # some columns are rare. A Hessian that costs less is formed for every step.
 FEWEST_PRODUCTS, FEWEST_SPARSE_PRODUCTS = 5, 15
+# Hessians by class serve for several steps, but none pays on a table whose steps take fewer.
+FEWEST_CLASS_PRODUCTS = 12
 # A Hessian from stored values only preconditions, so its steps take more passes than exact ones.
 THIN_MARGIN = 3
 # Once the methods without a Hessian have stalled, it is worth this many times as much.
@@ -117,13 +120,18 @@ def plan_passes(
     blocks, samples = max(math.comb(joint, 2), 1), 0
     if blocks > 3 and rows * blocks * (n + 8) ** 2 > CHEAP_WORK / 10:
         samples = max(rows, SAMPLES_PER_COEFFICIENT * (n + 1) * scores)
+    by_class = joint < scores and not is_sparse and scores * (n + 1) ** 2 <= MAX_HESSIAN_SIZE**2
+    if by_class:
+        work = scores * _hessian_work(min(rows, ROWS_PER_COEFFICIENT * n), n, 1)
     patience = (thin if is_thin else work) / product
     if loss.has_corner:  # its Hessian leaves out many rows, and can be updated
         patience /= 2
     if patience < (FEWEST_SPARSE_PRODUCTS if is_sparse else FEWEST_PRODUCTS):
         patience = 0.0
+    if by_class:
+        patience = max(patience / 2, FEWEST_CLASS_PRODUCTS)
     is_rough = joint < scores or samples > 0 or patience > 0 or is_thin
-    return Passes(loss, blocks, is_rough, patience, is_thin=is_thin), samples
+    return Passes(loss, blocks, is_rough, patience, is_thin=is_thin, by_class=by_class), samples
 
 
 def finite_survey(table: Table | Block) -> Survey:

@@ -9,6 +9,7 @@ import numpy as np
 from mlfast._data.source import Block, Rows, Sums
 from mlfast._data.table import Table
 from mlfast._data.types import Doubles
+from mlfast._solvers.glm.class_hessians import ClassHessians
 from mlfast._solvers.glm.passes import DualSums, Passes, margin_pass_of
 from mlfast._solvers.glm.scaling import OUTLYING, Scaling
 from mlfast._solvers.glm.sparse_design import SparseDesign
@@ -45,6 +46,8 @@ def design_of(table: Table | Rows, scaling: Scaling, passes: Passes) -> Design:
     is_whole = passes.blocks and (passes.patience or not passes.remember)
     if passes.loss.has_corner and is_large and is_whole and not has_zeros:
         return UpdatedHessian(table, scaling, passes)
+    if passes.by_class and not (table.sparse or has_zeros or scaling.has_outliers()):
+        return ClassHessians(table, scaling, passes)
     return margin_pass_of(scaling, passes, table)
 
 

@@ -17,11 +17,13 @@ cdef class MarginPass(StandardRows):
     cdef double[::1] memory
     cdef double[:, ::1] theta, step, workspace, extra, extra_moves
     cdef double[:, ::1] packed  # for each thread, if the scores are many enough for matrix products
+    cdef double[:, ::1] by_feature  # `theta` and then `step`, for those products
 
+    cdef void begin(self) noexcept nogil
     cdef int differentiate(self) except -1 nogil
     cdef void multiply(
-        self, const RowTile* tile, const double[:, ::1] vectors, const double[:, ::1] extra,
-        Py_ssize_t first, double* out, int slot) noexcept nogil
+        self, const RowTile* tile, bint by_step, const double[:, ::1] extra, Py_ssize_t first,
+        double* out, int slot) noexcept nogil
     cdef void add_factors(
         self, const RowTile* tile, const double* factors, Py_ssize_t first, Py_ssize_t part,
         int slot) noexcept nogil

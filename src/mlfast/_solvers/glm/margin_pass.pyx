@@ -14,7 +14,7 @@ from libc.string cimport memset
 
 from mlfast._data.table cimport Table, padded
 from mlfast._linalg.serial.product cimport add_product, product_workspace
-from mlfast._linalg.view cimport View, transpose
+from mlfast._linalg.view cimport View
 from mlfast._runtime.memory cimport scratch, zeros
 from mlfast._runtime.simd.micro_linear cimport PADDING, RowTile
 from mlfast._loss.losses cimport TILE_ROWS, Loss, Scores, Totals
@@ -61,6 +61,7 @@ cdef class MarginPass(StandardRows):
         self.step = self.extra = self.extra_moves = vectors[k:]
         self.packed = None
         if k >= MANY_SCORES and self.width >= MANY_FEATURES:
+            self.by_feature = zeros(2 * self.width, padded(k))
             self.packed = scratch(self.threads, TILE_ROWS * padded(k) + max(
                 product_workspace(self.width, k), product_workspace(TILE_ROWS, self.width)))
         if remember:
@@ -72,7 +73,16 @@ cdef class MarginPass(StandardRows):
         self.hessian = True
         self.threshold = 0
         self.used = self.part_size
+        self.begin()
         return self.run()
+
+    cdef void begin(self) noexcept nogil:
+        """Copy `theta` and `step` as the matrix products read them."""
+        cdef Py_ssize_t a, j
+        for j in range(self.width if self.packed is not None else 0):
+            for a in range(self.scores):
+                self.by_feature[j, a] = self.theta[a, j]
+                self.by_feature[self.width + j, a] = self.step[a, j]
 
     cdef void add_tile(
         self, Py_ssize_t first, Py_ssize_t count, Py_ssize_t part, Py_ssize_t band, int slot
@@ -81,7 +91,7 @@ cdef class MarginPass(StandardRows):
         cdef RowTile tile = self.load(first, count, part, slot, codes, weights)
         cdef Scores rows = self.loss.lay_out(&self.workspace[slot, 0], tile.count, codes, weights)
         cdef Totals* totals = <Totals*>&self.sums[part, 0]
-        self.multiply(&tile, self.theta, self.extra, first, rows.values, slot)
+        self.multiply(&tile, False, self.extra, first, rows.values, slot)
         if self.task == EVALUATE:
             self.loss.evaluate(&rows, totals)
             self.add_factors(&tile, rows.values, first, part, slot)
@@ -105,23 +115,26 @@ cdef class MarginPass(StandardRows):
             self.add_magnitudes(&tile, rows.values, part, slot)
 
     cdef void multiply(
-        self, const RowTile* tile, const double[:, ::1] vectors, const double[:, ::1] extra,
-        Py_ssize_t first, double* out, int slot,
+        self, const RowTile* tile, bint by_step, const double[:, ::1] extra, Py_ssize_t first,
+        double* out, int slot,
     ) noexcept nogil:
+        """Multiply the rows by `theta`, or by `step`."""
         cdef Py_ssize_t k = self.scores, step = padded(k), a, i
         cdef double* by_row = NULL
         if self.packed is not None:
             by_row = &self.packed[slot, 0]
             memset(by_row, 0, tile.count * step * sizeof(double))
             add_product(view_of_tile(tile),
-                        transpose(View(<double*>&vectors[0, 0], k, tile.width, self.stride, 1)),
-                        View(by_row, tile.count, k, step, 1), 1, NULL, k, by_row + TILE_ROWS * step)
+                        View(&self.by_feature[by_step * self.width, 0], self.width, step, step, 1),
+                        View(by_row, tile.count, step, step, 1), 1, NULL, step,
+                        by_row + TILE_ROWS * step)
         for a in range(k):
             if by_row:
                 for i in range(tile.count):
                     out[a * TILE_ROWS + i] = by_row[i * step + a]
             else:
-                self.table.kernels.multiply(tile, &vectors[a, 0], out + a * TILE_ROWS)
+                self.table.kernels.multiply(
+                    tile, &self.step[a, 0] if by_step else &self.theta[a, 0], out + a * TILE_ROWS)
             if self.has_extra:
                 for i in range(tile.count):
                     out[a * TILE_ROWS + i] += extra[first + i, a]
@@ -205,7 +218,7 @@ cdef class MarginPass(StandardRows):
         cdef double* moves = &self.workspace[slot, self.loss.tile_size]
         cdef Scores moved = self.loss.lay_out(
             moves + k * TILE_ROWS, rows.count, rows.targets, rows.weights)
-        self.multiply(tile, self.step, self.extra_moves, first, moves, slot)
+        self.multiply(tile, True, self.extra_moves, first, moves, slot)
         for a in range(k):
             for i in range(a * TILE_ROWS, a * TILE_ROWS + rows.count):
                 moved.values[i] = rows.values[i] + moves[i]
@@ -218,6 +231,7 @@ cdef class MarginPass(StandardRows):
         self.store(self.theta, theta)
         self.has_extra = extra is not None
         self.extra = self.checked(extra)
+        self.begin()
         sums = self.add_up(vectors, task == EVALUATE and self.hessian)
         if self.has_extra and self.table.weighted:
             np.asarray(extra)[:] /= self.table.weight_scale

@@ -21,6 +21,7 @@ class Passes(NamedTuple):
     patience: float = 0.0  # as in `SmoothObjective`
     omits_far_rows: bool = False
     is_thin: bool = False  # whether each score has a block, summed from stored values
+    by_class: bool = False  # whether each may have one from a sample of dense rows
 
 
 def margin_pass_of(scaling: Scaling, passes: Passes, table: Table) -> MarginPass:

@@ -12,20 +12,12 @@ import numpy as np
 from libc.math cimport INFINITY, fabs
 from libc.stdint cimport uint64_t
 
-from mlfast._data.table cimport Table, dot, row_start, stored_value
+from mlfast._data.table cimport Table
 from mlfast._linalg.sparse_rows cimport add_row, row_dot
 from mlfast._runtime.pool cimport checkpoint
 
 cdef enum:
     CHECKED_ROWS = 256  # between two looks for Ctrl-C
-
-
-cdef inline void add_multiple(
-    double* w, double factor, const double* row, Py_ssize_t size
-) noexcept nogil:
-    cdef Py_ssize_t k
-    for k in range(size):
-        w[k] += factor * row[k]
 
 
 cdef class DualDescent:
@@ -34,21 +26,26 @@ cdef class DualDescent:
     cdef readonly double intercept
     cdef readonly object beta, coef
     cdef Table table
-    cdef const double[::1] target, lower, upper, ridge
-    cdef double[::1] b, w, squares, copy
+    cdef const double[::1] target, lower, upper, ridge, squares
+    cdef double[::1] b, w, copy
     cdef Py_ssize_t[::1] order
     cdef Py_ssize_t active, copied_row
     cdef double epsilon, rho, excess, last_violation
     cdef bint free
-    cdef bint has_plain_rows  # of doubles that lie side by side
+    cdef bint has_plain_rows  # whose values lie side by side
+    cdef bint single  # whether `dense_row` gives floats
     cdef uint64_t random
 
     def __cinit__(
-        self, Table table not None, target, lower, upper, ridge, double epsilon, double rho, total
+        self, Table table not None, target, lower, upper, ridge, double epsilon, double rho, total,
+        squares,
     ):
-        """A `total` of None penalises the intercept. Else `rho` is a share of mean ‖x‖²."""
-        cdef Py_ssize_t count = table.n_rows, i, k
-        if not table.n_rows == len(target) == len(lower) == len(upper) == len(ridge):
+        """A `total` of None penalises the intercept. Else `rho` is a share of mean ‖x‖².
+
+        `squares` holds each ‖x‖².
+        """
+        cdef Py_ssize_t count = table.n_rows
+        if not count == len(target) == len(lower) == len(upper) == len(ridge) == len(squares):
             raise ValueError("The targets and the bounds do not match the table.")
         self.table = table
         self.target = target
@@ -57,29 +54,24 @@ cdef class DualDescent:
         self.upper = upper
         self.epsilon = epsilon
         self.free = total is not None
-        self.has_plain_rows = not (table.sparse or table.single) and (
-            table.X64.strides[1] == sizeof(double))
+        self.has_plain_rows = not table.sparse and table.X.strides[1] == table.X.itemsize
+        self.single = self.has_plain_rows and table.single
         self.copy = np.empty(0 if table.sparse else table.n_features)
         self.copied_row = -1
         self.b = self.beta = np.zeros(count)
         self.w = self.coef = np.zeros(table.n_features)
-        self.squares = squares = np.zeros(count)
+        self.squares = squares
         self.order = np.arange(count)
         self.active = count
         self.last_violation = INFINITY
-        with nogil:
-            for i in range(self.active):
-                if table.sparse:
-                    for k in range(row_start(table, i), row_start(table, i + 1)):
-                        self.squares[i] += stored_value(table, k) ** 2
-                else:
-                    self.squares[i] = dot(self.dense_row(i), self.dense_row(i), table.n_features)
         self.rho = rho * (squares.mean() or 1) if self.free else rho
         self.excess = -total if self.free else 0
         self.intercept = self.rho * self.excess
 
-    cdef const double* dense_row(self, Py_ssize_t row) noexcept nogil:
+    cdef const void* dense_row(self, Py_ssize_t row) noexcept nogil:
         """Return it in place if it is plain, and otherwise as a copy that lasts until the next."""
+        if self.single:
+            return &self.table.X32[row, 0]
         if self.has_plain_rows:
             return &self.table.X64[row, 0]
         if row != self.copied_row:
@@ -87,10 +79,13 @@ cdef class DualDescent:
             self.copied_row = row
         return &self.copy[0]
 
-    cdef double score(self, Py_ssize_t row) noexcept nogil:
+    cdef double score(self, Py_ssize_t row, Py_ssize_t next) noexcept nogil:
+        """Return x·coef, and fetch the `next` row meanwhile."""
         if self.table.sparse:
             return row_dot(self.table, row, &self.w[0])
-        return dot(self.dense_row(row), &self.w[0], self.table.n_features)
+        return self.table.kernels.dot_row(
+            self.dense_row(row), self.dense_row(next if self.has_plain_rows else row), self.single,
+            &self.w[0], self.table.n_features)
 
     cdef void move(self, Py_ssize_t i, double value) noexcept nogil:
         cdef double change = value - self.b[i]
@@ -100,37 +95,43 @@ cdef class DualDescent:
         if self.table.sparse:
             add_row(self.table, i, change, &self.w[0])
         else:
-            add_multiple(&self.w[0], change, self.dense_row(i), self.table.n_features)
+            self.table.kernels.add_row(
+                self.dense_row(i), self.single, change, &self.w[0], self.table.n_features)
+
+    cdef void shuffle(self) noexcept nogil:
+        """Put the active rows in an order drawn by Knuth's linear congruential generator."""
+        cdef Py_ssize_t place, other
+        for place in range(self.active):
+            self.random = self.random * 6364136223846793005ULL + 1442695040888963407ULL
+            other = place + <Py_ssize_t>((self.random >> 32) * (self.active - place) >> 32)
+            self.order[place], self.order[other] = self.order[other], self.order[place]
 
     cdef double visit(self) except -1 nogil:
-        cdef Py_ssize_t place = 0, other, i
+        cdef Py_ssize_t count = self.active, kept = 0, place, i
         cdef double violation = 0, value, residual, up, down, curvature
-        while place < self.active:
-            # Shuffle on the way, by Knuth's linear congruential generator.
-            self.random = self.random * 6364136223846793005ULL + 1442695040888963407ULL
-            other = place + <Py_ssize_t>((self.random >> 16) % <uint64_t>(self.active - place))
-            i = self.order[other]
-            self.order[other] = self.order[place]
-            self.order[place] = i
+        self.shuffle()
+        for place in range(count):
+            if (place + 1) % CHECKED_ROWS == 0:
+                checkpoint()
+            i = self.order[place]
             value = self.b[i]
-            residual = self.target[i] - self.score(i) - self.intercept - self.ridge[i] * value
+            residual = self.target[i] - self.score(i, self.order[min(place + 1, count - 1)])
+            residual -= self.intercept + self.ridge[i] * value
             up = residual - (self.epsilon if value >= 0 else -self.epsilon)
             down = -residual - (self.epsilon if value <= 0 else -self.epsilon)
             up = up if value < self.upper[i] else -INFINITY
             down = down if value > self.lower[i] else -INFINITY
             if max(up, down) < -self.last_violation:  # it is unlikely to move again
-                self.active -= 1
-                self.order[place], self.order[self.active] = self.order[self.active], i
                 continue
+            self.order[place], self.order[kept] = self.order[kept], i
+            kept += 1
             violation = max(violation, up, down)
             curvature = self.squares[i] + self.rho + self.ridge[i]
             if up > 0:  # a step ends at 0, where ε changes its sign
                 self.move(i, min(value + up / curvature, self.upper[i] if value >= 0 else 0))
             elif down > 0:
                 self.move(i, max(value - down / curvature, self.lower[i] if value <= 0 else 0))
-            place += 1
-            if place % CHECKED_ROWS == 0:
-                checkpoint()
+        self.active = kept
         if self.free:
             self.intercept += self.rho * self.excess
             violation = max(violation, self.rho * fabs(self.excess))
@@ -156,7 +157,7 @@ cdef class DualDescent:
         cdef Py_ssize_t i
         with nogil:
             for i in range(self.b.shape[0]):
-                out[i] = self.score(i) + self.intercept
+                out[i] = self.score(i, min(i + 1, self.b.shape[0] - 1)) + self.intercept
         return scores
 
     def sweep(self, double tol):

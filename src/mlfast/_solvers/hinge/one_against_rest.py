@@ -1,7 +1,7 @@
 """The linear support vector classifier: a machine for each class, or one for two.
 
-The hinge loss goes to `LinearMachine`. Its square goes to Newton's method, though on a wide table
-coordinate descent is tried first.
+The hinge loss goes to `LinearMachine`. Its square goes to Newton's method, though on a wide table,
+or for many classes of long rows, coordinate descent is tried first.
 """
 
 import math
@@ -11,16 +11,14 @@ from functools import cache, partial
 import numpy as np
 
 from mlfast._data.finite import require_finite
-from mlfast._data.rows import as_doubles, by_rows
+from mlfast._data.rows import by_rows
 from mlfast._data.table import Table
-from mlfast._data.types import Doubles
-from mlfast._linalg.multiply import multiply, row_products
+from mlfast._linalg.multiply import multiply
 from mlfast._linalg.vectors import inner
 from mlfast._loss.losses import SquaredHinge
 from mlfast._optim.control import Control
 from mlfast._runtime.pool import parallel_map
 from mlfast._solvers.glm.classifiers import (
-    MAX_HESSIAN_SIZE,
     STALLED_FACTOR,
     Fitted,
     Objective,
@@ -34,13 +32,17 @@ from mlfast._solvers.glm.classifiers import (
 from mlfast._solvers.glm.drafts import drafted, fit_or_draft, sure_of_first_step
 from mlfast._solvers.glm.passes import Passes
 from mlfast._solvers.hinge.interior_start import interior_start
-from mlfast._solvers.hinge.problem import HingeProblem
+from mlfast._solvers.hinge.problem import Answer, HingeProblem
+from mlfast._solvers.hinge.row_space import RowSpace
 from mlfast._solvers.hinge.support_vectors import LinearMachine
 
 # With so many rows for each column, coordinate descent is likely to stall.
 TALL_RATIO = 30
 # With fewer, sparse rows overlap so little that it is likely to be quick.
 SHORT_SPARSE_RATIO = 3
+# Among many classes of long rows, few are near any one's margin. Coordinate descent soon reads only
+# those, so it is tried on a tall table too.
+LONG_ROW, MANY_CLASSES = 96, 4
 
 
 def stack_fits(fits: list[Fitted]) -> Fitted:
@@ -54,10 +56,6 @@ def stack_fits(fits: list[Fitted]) -> Fitted:
         converged=all(fit.converged for fit in fits),
         extreme_column=suspects[0] if suspects else None,
     )
-
-
-def _row_products(table: Table) -> Doubles:
-    return row_products(as_doubles(table.X, table.threads), table.threads)
 
 
 class OneAgainstRest:
@@ -77,9 +75,11 @@ class OneAgainstRest:
         is_costly = self.passes.patience > 0 or self.passes.is_thin
         is_short = table.n_rows < table.n_features * (SHORT_SPARSE_RATIO if table.sparse else 1)
         self.is_wide = not self.passes.blocks or (is_costly and is_short)
-        self.by_newton = squared and not self.is_wide
+        is_long = not table.sparse and table.n_features >= LONG_ROW and classes >= MANY_CLASSES
+        self.by_newton = squared and not (self.is_wide or is_long)
         X = table.X
-        if self.is_wide and isinstance(X, np.ndarray) and X.strides[1] != X.itemsize:
+        descends = self.is_wide or (squared and is_long)
+        if descends and isinstance(X, np.ndarray) and X.strides[1] != X.itemsize:
             X = by_rows(X, X.dtype, table.threads)  # coordinate descent reads them one by one
             table = Table(X, table.y, table.weights, table.threads)
         if not (self.by_newton or table.weights is None or table.weights.all()):
@@ -87,8 +87,7 @@ class OneAgainstRest:
             table = Table(table.X[used], table.y[used], table.weights[used], table.threads)
         self.table, self.classes, self.objective = table, classes, objective
         self.squared, self.control = squared, control
-        has_few_rows = table.n_rows <= min(table.n_features, MAX_HESSIAN_SIZE)
-        self.gram = cache(partial(_row_products, table)) if has_few_rows else None
+        self.row_space = RowSpace(Table(table.X, None, None, table.threads))
 
     def fit(self, positives: Sequence[int]) -> Fitted:
         """Separate each of these classes from all the others."""
@@ -114,11 +113,12 @@ class OneAgainstRest:
         machine = LinearMachine(rows, self.survey, problem, self.objective, control, control.tol)
         if not self.squared:
             machine.solve()
-        elif not machine.descend(self.gram if table is self.table else None):
+        elif not machine.descend(self.row_space if table is self.table else None, not self.is_wide):
             shape = table.n_rows, table.n_features, table.n_values
-            if not passes.is_thin and hessian_is_bearable(*shape):
+            if self.is_wide and not passes.is_thin and hessian_is_bearable(*shape):
                 passes = Passes(passes.loss, 1, False)
-            rest = self._by_newton(positive, passes, table, control.after(machine.n_iter))
+            start = machine.best if machine.n_iter and not self.is_wide else None
+            rest = self._by_newton(positive, passes, table, control.after(machine.n_iter), start)
             if rest.converged or rest.coef.any():  # else it was stopped before its first step
                 return rest._replace(n_iter=machine.n_iter + rest.n_iter)
         best = machine.best
@@ -144,10 +144,20 @@ class OneAgainstRest:
         ridge = 0.5 / bounds if self.squared else None
         return HingeProblem(signs, np.minimum(ends, 0), np.maximum(ends, 0), ridge=ridge)
 
-    def _by_newton(self, positive: int, passes: Passes, table: Table, control: Control) -> Fitted:
+    def _by_newton(
+        self,
+        positive: int,
+        passes: Passes,
+        table: Table,
+        control: Control,
+        start: Answer | None = None,
+    ) -> Fitted:
         weight = total_weight(table)
         scaling = self.objective.scaling(self.survey(), weight, table.sparse and not passes.blocks)
-        theta = coarse_start(table, scaling, passes, 0, scaling.zeros(), control)
+        if start is None or scaling.has_outliers():
+            theta = coarse_start(table, scaling, passes, 0, scaling.zeros(), control)
+        else:
+            theta = scaling.from_model(start.coef[None], np.array([start.intercept]))
         start_again = partial(interior_start, table, positive, scaling, passes.is_thin)
         restart = start_again if passes.blocks else None
         return fit_from(theta, table, scaling, passes, weight, control, restart=restart)

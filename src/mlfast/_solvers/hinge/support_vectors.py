@@ -16,7 +16,6 @@ import numpy as np
 
 from mlfast._data.centring import stored_majority
 from mlfast._data.table import Table
-from mlfast._data.types import Doubles
 from mlfast._optim.control import Control, Stopped
 from mlfast._optim.newton import ROUNDED_RESIDUAL
 from mlfast._solvers.glm.classifiers import Objective, hessian_is_affordable, hessian_is_bearable
@@ -26,6 +25,7 @@ from mlfast._solvers.glm.standard_rows import DenseRows
 from mlfast._solvers.hinge.coordinate_descent import descend
 from mlfast._solvers.hinge.interior_point import InteriorPoint
 from mlfast._solvers.hinge.problem import Answer, HingeProblem, Iterate, RowProducts, StandardHinge
+from mlfast._solvers.hinge.row_space import RowSpace
 from mlfast._solvers.hinge.smoothed_hinge import solve_by_multipliers
 
 
@@ -102,13 +102,14 @@ class LinearMachine:
         hinge = StandardHinge(self.problem, rows_of(table, scaling), scaling, table.X)
         self._run(solve_by_multipliers(hinge, self.control.after(self.n_iter), self.gap_tol))
 
-    def descend(self, gram: Callable[[], Doubles] | None = None) -> bool:
+    def descend(self, shared: RowSpace | None = None, is_tall: bool = False) -> bool:
         """Try coordinate descent. Return whether the solve is over."""
         scaling = self.objective.intercept_scaling if self.objective.intercept else 0.0
         if 0 < scaling < math.inf and self._has_silenced_column():
             return False
+        rows = shared or RowSpace(self.table)
         is_over = self._run(
-            descend(self.table, self.problem, scaling, self.control.tol, self.gap_tol, gram)
+            descend(rows, self.problem, scaling, self.control.tol, self.gap_tol, is_tall)
         )
         if self.stopped and self.best.objective == math.inf and self._latest is not None:
             self._keep(self._latest.answer())  # a sweep that was cut short leaves a model too

@@ -85,7 +85,7 @@ def prepare(
 def solved_at_once(
     matrix: KernelOperator | GivenOperator, counts: list[int], settings: DualSettings
 ) -> int:
-    """Return how many problems of these rows may share the cache. Their loops take other threads."""
+    """Return how many problems of these rows may share the cache. Each takes many threads."""
     largest = max(counts, default=0)
     if not isinstance(matrix, KernelOperator) or largest <= WIDEST_BLOCK:
         return len(counts)
