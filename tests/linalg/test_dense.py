@@ -155,3 +155,18 @@ def test_a_layout_changes_no_bit_of_a_product(shape, targets):
     assert_allclose(expected, X.astype(float) @ weights, atol=1e-12)
     for held in (X, np.asfortranarray(X, float), np.repeat(X, 2, axis=1)[:, ::2]):
         assert np.array_equal(multiply(held, weights, None), expected)
+
+
+@given(SIZES, SIZES, SIZES, ORDERS, ORDERS, st.booleans())
+def test_a_rough_product_has_the_digits_of_float32(rows, terms, columns, first, second, lower):
+    left, right = normal(rows, terms, first), normal(terms, columns, second)
+    weights, results = np.linspace(0, 2, terms), []
+    for threads in (1, 3):
+        out = np.ones((rows, columns))
+        dense.add_product(
+            left, right, out, threads, scale=-1e100, weights=weights, lower=lower, rough=True
+        )
+        results.append(np.tril(out) if lower else out)
+    expected = 1 - 1e100 * (left * weights) @ right
+    assert_allclose(results[0], np.tril(expected) if lower else expected, atol=1e94 * terms)
+    assert_array_equal(*results)

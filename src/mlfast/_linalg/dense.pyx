@@ -9,6 +9,7 @@ import numpy as np
 
 from mlfast._linalg.serial cimport product as serial, triangular
 from mlfast._linalg.serial.product cimport BLOCK_COLUMNS, DEPTH, LINE, active_tiles, pieces
+from mlfast._linalg.serial.rough cimport add_rough_product, rough_workspace
 from mlfast._linalg.view cimport View, submatrix, view_of
 from mlfast._runtime.memory cimport allocate, round_up, spaced
 from mlfast._runtime.pool cimport BRIEF_WORK, Task, parallel_for
@@ -30,7 +31,7 @@ cdef struct Job:
     View left, right, out
     const double* weights
     double scale
-    bint lower, transposed
+    bint lower, transposed, rough
     Py_ssize_t first_term, block_rows, block_columns, blocks_across
     double* scratch
     Py_ssize_t scratch_size
@@ -60,7 +61,7 @@ cdef void product_task(void* context, Py_ssize_t index, int slot) noexcept nogil
     cdef Py_ssize_t column = index % job.blocks_across * job.block_columns
     cdef Py_ssize_t columns = min(job.block_columns, job.out.columns - column)
     cdef Py_ssize_t first = job.first_term, terms = min(SEGMENT, job.right.rows - first)
-    serial.add_product(
+    (add_rough_product if job.rough else serial.add_product)(
         submatrix(job.left, top, first, rows, terms),
         submatrix(job.right, first, column, terms, columns),
         submatrix(job.out, top, column, rows, columns),
@@ -70,10 +71,11 @@ cdef void product_task(void* context, Py_ssize_t index, int slot) noexcept nogil
 
 def add_product(const double[:, :] left not None, const double[:, :] right not None,
                 double[:, :] out not None, int threads, *, double scale=1,
-                const double[::1] weights=None, bint lower=False):
+                const double[::1] weights=None, bint lower=False, bint rough=False):
     """Add scale · left @ diag(weights) @ right to `out`, whose rows are contiguous.
 
-    With `lower`, the entries above the diagonal are left undefined.
+    With `lower`, the entries above the diagonal are left undefined. A `rough` product has only
+    float32's digits, and needs values of about size 1.
     """
     cdef Py_ssize_t terms = left.shape[1], tile_rows = active_tiles().tile_rows, blocks, segment
     if ((out.shape[0], terms, out.shape[1]) != (left.shape[0], right.shape[0], right.shape[1])
@@ -89,12 +91,12 @@ def add_product(const double[:, :] left not None, const double[:, :] right not N
     if weights is not None:
         job.weights = &weights[0]
     job.scale = scale
-    job.lower = lower
+    job.lower, job.rough = lower, rough
     cdef double work = <double>terms * job.out.rows * max(job.out.columns, LINE)
     if work < PARALLEL_COST:
         threads = 1
     # Each thread gets four blocks. Low ones would not pay for their packing, so they get narrower.
-    job.block_columns = 2 * BLOCK_COLUMNS
+    job.block_columns = (4 if rough else 2) * BLOCK_COLUMNS
     while True:
         job.block_columns //= 2
         job.blocks_across = pieces(job.out.columns, job.block_columns)
@@ -105,7 +107,9 @@ def add_product(const double[:, :] left not None, const double[:, :] right not N
     job.block_rows = pieces(job.out.rows, blocks * tile_rows) * tile_rows
     blocks = pieces(job.out.rows, job.block_rows) * job.blocks_across
     threads = <int>min(threads, blocks)
-    _scratch = reserve(&job, serial.product_workspace(terms, job.block_columns), threads)
+    _scratch = reserve(
+        &job, rough_workspace() if rough else serial.product_workspace(terms, job.block_columns),
+        threads)
     for segment in range(pieces(terms, SEGMENT)):
         job.first_term = segment * SEGMENT
         parallel_for_work(product_task, &job, blocks, threads, work)
