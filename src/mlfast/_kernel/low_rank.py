@@ -31,6 +31,8 @@ SLAB_COLUMNS = 384
 # To draw the pivots of so few landmarks takes longer than to factor them, which is tried first. It
 # serves up to this condition number.
 FEW_LANDMARKS, UNPIVOTED_CONDITION = 400, 1e6
+# More are worth trying if every fourth keeps this much beside the earlier ones, as long rows do.
+APART_STRIDE, APART_PIVOT = 4, 0.01
 
 
 class LowRank(NamedTuple):
@@ -171,7 +173,8 @@ def pivots_by_rejection(
         pivots[new] = candidates[taken]
         if new.stop == rank:
             return pivots
-        if (rank - new.stop) * size > len(taken) * (len(offered) - start - size):
+        slowing = 2 - new.stop / rank  # fewer are accepted as the pivots grow
+        if slowing * (rank - new.stop) * size > len(taken) * (len(offered) - start - size):
             break
         root[new, :found], root[new, new], found = known.T[taken], batch.root(), new.stop
     return None
@@ -188,12 +191,21 @@ def without_subnormals(kernel: Formula, entries: Doubles) -> Doubles:
     return entries
 
 
+def _unpivoted(operator: KernelOperator, floor: float, threads: int) -> Cholesky:
+    entries = without_subnormals(operator.kernel, operator.matrix(None, threads))
+    return Cholesky(entries, np.full(operator.count, floor), threads)
+
+
+def _are_far_apart(operator: KernelOperator, threads: int) -> bool:
+    some = operator.take(np.arange(0, operator.count, APART_STRIDE), threads)
+    return _unpivoted(some, APART_PIVOT, threads).complete
+
+
 def orthonormal_basis(kernel: Formula, landmarks: Matrix, threads: int) -> Basis:
     """Return a basis of the functions k(·, l). It depends on the landmarks alone."""
     operator = KernelOperator(kernel, landmarks, threads)
-    if kernel.is_radial and operator.count <= FEW_LANDMARKS:
-        entries = without_subnormals(kernel, operator.matrix(None, threads))
-        plain = Cholesky(entries, np.full(operator.count, 1 / UNPIVOTED_CONDITION), threads)
+    if kernel.is_radial and (operator.count <= FEW_LANDMARKS or _are_far_apart(operator, threads)):
+        plain = _unpivoted(operator, 1 / UNPIVOTED_CONDITION, threads)
         if plain.complete and plain.condition() < UNPIVOTED_CONDITION:
             return Basis(np.arange(operator.count), plain.root())
     rng = np.random.default_rng(0)

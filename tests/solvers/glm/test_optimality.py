@@ -483,3 +483,28 @@ def test_many_classes_of_raw_counts_take_few_products(columns, classes, monkeypa
     errors = np.eye(classes)[y] - model.predict_proba(X)
     assert_allclose(model.coef_.T, X.T @ errors, atol=1e-4)
     assert_allclose(errors.sum(axis=0), 0, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "C", "kind"),
+    [(name, C, "plain") for name in ("logistic", "squared hinge") for C in (1.0, 300.0)]
+    + [("squared hinge", 1.0, kind) for kind in ("noisy", "raw", "float32", "zero weights")],
+)
+def test_many_classes_of_long_rows_reach_the_optimum_by_their_shortcuts(name, C, kind):
+    rng, classes = np.random.default_rng(0), 12
+    y, weights = np.arange(2400) % classes, np.linspace(0.5, 2, 2400)
+    centres = rng.normal(size=(classes, 260)) * (0.05 if kind == "noisy" else 0.45)
+    X = (centres[y] + rng.normal(size=(2400, 260)) + 0.5) * (np.arange(260) + 3.0) ** -0.5
+    X = {"raw": X * np.geomspace(1, 1e3, 260), "float32": X.astype("f4")}.get(kind, X)
+    weights[::5] *= kind != "zero weights"
+    first = MODELS[name](C).set_params(n_jobs=1).fit(X, y, weights)
+    second = MODELS[name](C).set_params(n_jobs=3).fit(np.asfortranarray(X, float), y, weights)
+    assert first.converged_
+    assert_allclose(first.coef_, second.coef_, rtol=0, atol=0)
+    z, codes = first.decision_function(X), np.eye(classes)[y]
+    if name == "logistic":
+        slopes = codes - first.predict_proba(X)
+    else:
+        slopes = 2 * (2 * codes - 1) * np.maximum(1 - (2 * codes - 1) * z, 0)
+    terms = C * weights[:, None] * slopes
+    assert (abs(first.coef_.T - X.T @ terms) < 1e-3 * abs(X).T @ abs(terms)).all()

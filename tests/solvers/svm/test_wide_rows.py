@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from scipy import sparse
 from scipy.spatial.distance import cdist
+from sklearn.base import clone
 
 from mlfast import SVC
 from mlfast._kernel.tiles.planning import ESTIMATE, SINGLE
@@ -13,10 +14,10 @@ from mlfast._kernel.tiles.planning import ESTIMATE, SINGLE
 KINDS = ["outlier", "offset", "near copies", "tiny", "sparse"]
 
 
-def draw_rows(seed, kinds, classes, rows):
+def draw_rows(seed, kinds, classes, rows, features):
     rng = np.random.default_rng(seed)
     y = np.arange(rows) % classes
-    X = 0.3 * rng.normal(size=(classes, 64))[y] + rng.normal(size=(rows, 64))
+    X = 0.3 * rng.normal(size=(classes, features))[y] + rng.normal(size=(rows, features))
     if "sparse" in kinds:
         X *= rng.random(X.shape) < 0.2
     if "near copies" in kinds:
@@ -49,11 +50,41 @@ def naive_votes(model, X):
     st.sets(st.sampled_from(KINDS), max_size=2),
     st.sampled_from([2, 3, 6]),
     st.sampled_from([0.3, 1e6]),
+    st.sampled_from([64, 131]),
 )
-def test_labels_are_those_of_the_naive_votes(seed, kinds, classes, C):
-    X, y, gamma = draw_rows(seed, kinds, classes, 3000)
+def test_labels_are_those_of_the_naive_votes(seed, kinds, classes, C, features):
+    X, y, gamma = draw_rows(seed, kinds, classes, 3000, features)
     model = SVC(C=C, gamma=gamma).fit(X[:1200], y[:1200])
     assert_array_equal(model.predict(X), naive_votes(model, X).argmax(axis=1))
+
+
+@settings(max_examples=12)
+@given(
+    st.integers(0, 99),
+    st.sets(st.sampled_from(KINDS), max_size=2),
+    st.sampled_from([0.3, 10, 1e6]),
+    st.sampled_from([131, 530]),
+    st.sampled_from([1e-3, 1e-7]),
+    st.sampled_from([0.6, 200]),
+)
+def test_every_row_is_within_tol_in_float64(seed, kinds, C, features, tol, cache_size):
+    X, y, gamma = draw_rows(seed, kinds, 2, 1500, features)
+    y[::7] ^= 1
+    model = SVC(C=C, gamma=gamma, tol=tol, cache_size=cache_size).fit(X, y)
+    beta, signs = np.zeros(len(y)), 2.0 * y - 1
+    beta[model.support_] = model.dual_coef_[0]
+    residuals = signs - np.exp(-gamma * cdist(X, X, "sqeuclidean")) @ beta
+    gap = residuals[beta < C * y].max() - residuals[beta > C * (y - 1)].min()
+    assert gap <= tol + 1e-13 * abs(beta).sum() or not model.converged_
+    assert model.converged_ or tol < C * 1e-12
+    assert_array_equal(model.dual_coef_, clone(model).set_params(n_jobs=1).fit(X, y).dual_coef_)
+
+
+def test_pairs_of_classes_take_turns_at_the_cache_on_any_threads():
+    X, y, gamma = draw_rows(0, [], 4, 2400, 520)
+    first, second = (SVC(gamma=gamma, cache_size=8, n_jobs=n).fit(X, y) for n in (1, 8))
+    assert_array_equal(first.dual_coef_, second.dual_coef_)
+    assert_array_equal(first.predict(X + 0.5), naive_votes(first, X + 0.5).argmax(axis=1))
 
 
 def test_sparse_images_are_settled_in_a_precision_that_computes_no_entry_twice():

@@ -63,7 +63,8 @@ cdef class Layout:
         if kernel.is_radial:
             self.absolute, self.order, scales = kernel.power == 1, kernel.order, kernel.scales()
             self.scaled, self.scales = scales is not None, scales
-            if self.scaled and len(scales) != features or self.absolute and form in (PRODUCTS, PAIRS):
+            if (self.scaled and len(scales) != features
+                    or self.absolute and form in (PRODUCTS, PAIRS)):
                 raise ValueError("The kernel does not match its layout.")
             if form == DIFFERENCES and (self.scaled or self.absolute):
                 self.tile_scales = view_reals(

@@ -23,6 +23,8 @@ from mlfast._optim.control import Stopped
 # Landmarks are chosen among this many times their number of rows, and never among very few.
 SAMPLE_FACTOR = 5
 SMALLEST_SAMPLE = 2000
+# From so many landmarks, rejection is quicker even if it has to read this many times as many rows.
+MANY, OFFERED_FACTOR = 1000, 8
 
 
 def sample_size(count: int) -> int:
@@ -44,7 +46,7 @@ def choose_landmarks(
     """
     order = rng.permutation(X.shape[0] if weights is None else np.flatnonzero(weights))
     if kernel.is_radial and len(order) > count:
-        offered = order[: sample_size(count) // 2]
+        offered = order[: OFFERED_FACTOR * count if count >= MANY else sample_size(count) // 2]
         with suppress(Stopped):
             drawn = pivots_by_rejection(kernel, X, offered, count, rng, threads, weights)
             if drawn is not None:

@@ -63,6 +63,8 @@ MISLED = 1e-5
 MOST_TRIALS, MOST_SINGLE_TRIALS = 12, 4
 # The squared error of a float32 entry, which is also about the rounding of a float64 Gram matrix.
 ENTRY_NOISE = 1e-14
+# What float32 sums do to a Hessian, for each unit of weight, beside the least pivot's square.
+SUM_NOISE = 5e-8
 # A pass over fewer entries takes a few milliseconds, which would not pay for further steps.
 SINGLE_ENTRIES = 1 << 23
 # Below this residual, float32 would slow the descent. Below the other, the loss is near quadratic.
@@ -91,12 +93,23 @@ class Objective:
         self.rows, self.model, self.root, self.settings = rows, model, root, settings
         self.quadratic = model.loss.function.is_quadratic
         self.single = False
-        self.start = self.evaluate(np.vstack([model.theta, model.intercept]))
+        origin, block = np.vstack([model.theta, model.intercept]), rows.in_memory()
+        if block is None:  # only a pass can count the rows
+            self.start = self.evaluate(origin)
+        else:
+            self.count = len(block.y)
         # L⁻¹ magnifies the entries' errors. While those stay small beside the penalty, entries may
         # be float32, and a sketch's rows need not be whitened.
         noise = ENTRY_NOISE * model.loss.weight * (root.diagonal() ** -2).sum()
         pays = model.kernel.is_radial and self.count * len(root) >= SINGLE_ENTRIES
         self.well_conditioned = self.single = pays and noise < settings.penalty / 2
+        # The errors of a float32 sum are in proportion to it, and add up as squares.
+        sum_noise = SUM_NOISE * model.loss.weight * len(root) ** 0.5
+        self.rough = self.well_conditioned and (
+            sum_noise < settings.penalty * root.diagonal().min() ** 2
+        )
+        if block is not None:
+            self.start = self.evaluate(origin)
 
     def model_at(self, position: Doubles) -> Model:
         theta = position[:-1].copy()
@@ -115,6 +128,15 @@ class Objective:
 
     def sketch_hessians(self, point: Point) -> None:
         """Factorise a Hessian for each class; classes share them if they would not fit."""
+        try:
+            self._sketch_hessians(point)
+        except SingularError:
+            if not self.rough:
+                raise
+            self.rough = False
+            self._sketch_hessians(point)
+
+    def _sketch_hessians(self, point: Point) -> None:
         model, settings = self.model_at(point.position), self.settings
         size, classes = len(self.root) + 1, 1 if self.quadratic else point.position.shape[1]
         count = min(classes, budget(HESSIAN_VALUES) // size**2) or 1
@@ -124,8 +146,8 @@ class Objective:
         # Each class is in doubt over only a part of the space, so a shorter sketch serves it.
         group = max(round(group * math.sqrt(count)), 1)
         if group == 1 and self.quadratic:  # the sketch is the Hessian, so one step will do
-            self.single = False
-        plan = SketchPlan(None if self.well_conditioned else self.root, group, count)
+            self.single = self.rough = False
+        plan = SketchPlan(None if self.well_conditioned else self.root, group, count, self.rough)
         model, self.hessians = model._replace(single=self.well_conditioned), list[Cholesky]()
         hessians = self.rows.sum(hessian_sums, model, plan)[0].copy()
         if self.well_conditioned:

@@ -56,6 +56,7 @@ class SketchPlan(NamedTuple):
     root: Doubles | None  # L, if each row is to be whitened
     group: int  # the rows that are added into one
     hessians: int
+    rough: bool = False  # whether the products may be in float32
 
 
 def gradient_sums(batch: Block, model: Model) -> Sums:
@@ -102,5 +103,7 @@ def hessian_sums(batch: Block, model: Model, plan: SketchPlan) -> Sums:
         for sketch, hessian in zip(sketches, hessians, strict=True):
             if plan.root is not None:
                 substitute(plan.root, without_subnormals(model.kernel, sketch[:, :-1]).T, threads)
-            add_product(sketch.T, sketch, hessian, threads, scale=unit, lower=True)
+            add_product(
+                sketch.T, sketch, hessian, threads, scale=unit, lower=True, rough=plan.rough
+            )
     return (hessians,)
