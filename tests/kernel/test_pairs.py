@@ -53,13 +53,13 @@ def test_sparse_rows_give_the_entries_of_dense_ones(isa):
     )
 
 
-@given(st.integers(0, 999), st.sampled_from([0, 3000, 40_000, 10**9]), st.sampled_from([64, 400]))
-def test_a_cache_gives_the_products_of_any_rows_and_columns(seed, room, width):
+@given(st.integers(0, 999), st.sampled_from([1, 70, 333]), st.sampled_from([64, 400]))
+def test_a_cache_gives_the_products_of_any_rows_and_columns(seed, capacity, width):
     rng = np.random.default_rng(seed)
     Y = rng.normal(size=(400, 200))
     members, K = rng.permutation(400)[:333], direct(Y, Y, "rbf", 14.0)
     points = operator_of("rbf", Y, 14.0).points(PAIRED, 1)
-    gram = CachedGram(points, 0, width, 2, members, room)
+    gram = CachedGram(points, 0, width, 2, members, capacity)
     for _ in range(8):
         rows, columns = (rng.permutation(members)[: rng.integers(1, most)] for most in (334, 150))
         weights = rng.normal(size=len(columns))

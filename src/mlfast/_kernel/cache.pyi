@@ -15,5 +15,5 @@ class CachedGram(ComputedGram):
         width: int,
         threads: int,
         members: NDArray[np.intp],
-        room: int,
+        capacity: int,
     ) -> None: ...

@@ -50,8 +50,8 @@ PAIRED_NOISE, LEAST_PAIRED_ERROR, MOST_PAIRED_ERROR = 0.01, 1e-4, 2e-3
 # A float64 entry's usual error, as a share of the largest entry: a few units in the last place.
 DOUBLE_ERROR = 4e-16
 # From this many multiply-adds, an entry is quicker to fetch from a float32 cache than to compute.
-CACHED_COST = 256
-# A cache of fewer whole columns than this saves nothing.
+CACHED_COST = 148
+# Fewer cached columns than this would not pay for packing every row.
 FEWEST_CACHED = 64
 # Rows are put in order in larger batches, since more of them make smaller boxes.
 ORDERED_VALUES = 1 << 23
@@ -78,7 +78,8 @@ class KernelOperator:
         self._columns: dict[Precision, Columns] = {}
         self._errors: dict[Precision, float] = {}
         self._neighbourhoods: Neighbourhoods | None = None
-        self.entry_cost: int = entry_cost(self.points(precision, threads))
+        self.entry_cost: int = 0
+        self.entry_cost = entry_cost(self.points(precision, threads))
 
     @Lazy
     def largest(self) -> float:
@@ -100,7 +101,8 @@ class KernelOperator:
     def points(self, precision: Precision, threads: int) -> Points:
         if precision not in self._points:
             working = precision if holds_float32(self.kernel) else DOUBLE
-            layout = choose_layout(self.kernel, self._stored, working, self._block)
+            packed = self.count if self.entry_cost >= CACHED_COST else self._block
+            layout = choose_layout(self.kernel, self._stored, working, packed)
             self._points.setdefault(precision, Points(self._stored, layout, threads))
         return self._points[precision]
 
@@ -198,9 +200,9 @@ class KernelOperator:
         points, error = self.points(precision, threads), self._error(precision, threads)
         if not (precision.paired or self._serves(error, bound)):
             return None, double, None
-        room = cache_bytes // 4
-        if entry_cost(points) >= CACHED_COST and room >= len(rows) * min(FEWEST_CACHED, len(rows)):
-            return CachedGram(points, error, width, threads, rows, room), double, None
+        capacity = min(cache_bytes // (4 * len(rows)), len(rows))
+        if entry_cost(points) >= CACHED_COST and capacity >= min(FEWEST_CACHED, len(rows)):
+            return CachedGram(points, error, width, threads, rows, capacity), double, None
         return ComputedGram(points, error, width, threads), double, None
 
     def _serves(self, error: float, bound: float) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 from mlfast._data.types import Doubles, Indices
 from mlfast._kernel.cache import CachedGram
 from mlfast._kernel.gram import Gram
-from mlfast._kernel.operator import CACHED_COST, GivenOperator, KernelOperator
+from mlfast._kernel.operator import GivenOperator, KernelOperator
 from mlfast._optim.control import Stopped
 from mlfast._solvers.svm.coarse import FEWEST_ROWS, coarse_start
 from mlfast._solvers.svm.decomposition import Decomposition, extent
@@ -25,6 +25,8 @@ BUDGET, BUDGET_PER_ROW = 20_000_000, 500
 WIDEST_BLOCK = 1024
 # So many solves keep a large machine busy.
 FEWEST_AT_ONCE = 4
+# From this cost of an entry, a cache saves more than solves lose by taking turns.
+COSTLY_ENTRY = 512
 # Skipped entries may move a residual by this share of the tolerance. The final check counts that.
 SKIPPED_SHARE = 0.01
 # A closer solve of a sample gives no better start.
@@ -89,7 +91,7 @@ def solved_at_once(
     largest = max(counts, default=0)
     if not isinstance(matrix, KernelOperator) or largest <= WIDEST_BLOCK:
         return len(counts)
-    if matrix.kernel.is_linear or matrix.entry_cost < 2 * CACHED_COST:
+    if matrix.kernel.is_linear or matrix.entry_cost < COSTLY_ENTRY:
         return len(counts)
     wanted = 4 * largest * max(largest // 4, WIDEST_BLOCK)  # most solves meet fewer columns
     return min(max(settings.cache_bytes // wanted, FEWEST_AT_ONCE), len(counts))
