@@ -12,6 +12,8 @@ from mlfast._solvers.glm.standard_rows import DenseRows
 
 # A class takes at most this many rows for each coefficient.
 ROWS_PER_COEFFICIENT = 3
+# This share of its curvature goes to every feature, for the directions that those rows miss.
+DAMPING = 0.1
 
 
 class ClassHessians:
@@ -39,7 +41,9 @@ class ClassHessians:
         table, scaling = self.table, self.scaling
         rows, weights = _sample(curvatures, ROWS_PER_COEFFICIENT * (table.n_features + 1))
         some = Table(take_rows(table.X, rows, table.threads), None, None, table.threads)
-        return DenseRows(some, scaling.centre, scaling.scale, True).block(weights)
+        block = DenseRows(some, scaling.centre, scaling.scale, True).block(weights)
+        block[0, *np.diag_indices(table.n_features)] += DAMPING * curvatures.sum()
+        return block
 
 
 def _sample(curvatures: Doubles, size: float) -> tuple[Indices, Doubles]:

@@ -175,6 +175,7 @@ def _objective_of(
         weight,
         exact=not passes.remember,
         is_log_loss=passes.loss.is_log_loss,
+        by_class=passes.by_class,
         samples=samples,
         patience=passes.patience,
     )

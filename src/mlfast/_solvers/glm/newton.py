@@ -46,6 +46,9 @@ EXACT_FAILURES = 2
 CORRECTABLE, CORRECTED_SHARE = 1000, 0.1
 # Conjugate gradients cut their residual at least by this factor, and report after so many products.
 LOOSEST_SOLVE, REPORTED_PRODUCTS = 0.3, 8
+# After a step that had to be shortened, the quadratic model is worth no more products than this.
+# Only the costly products of many classes on long rows are worth the further steps.
+DOUBTFUL_PRODUCTS = 4
 # An early step with a larger decrement is worth taking, whatever they have left.
 LARGE_DECREMENT = 0.01
 # What they leave may use this share of the rounding that the test allows.
@@ -105,6 +108,7 @@ class _Steps(Newton[Point, Doubles]):
         self.first_theta = theta
         self.last_step = Step(theta, 0.0, 1.0)
         self._wants_hessian = objective.careful or not objective.patience
+        self._length = 1.0  # of the last step
 
     def theta(self) -> Doubles:
         """Return the model, even of a solve that was stopped in its first pass."""
@@ -142,6 +146,7 @@ class _Steps(Newton[Point, Doubles]):
             is_settled or objective.patience > 0
         )
         self._wants_hessian = not (self.must_stop or keeps_factor)
+        self._length = length
         hessian = self._wants_hessian and length == 1  # most other trials are thrown away
         moved = objective.evaluate(point.theta + length * step.direction, hessian, point.curvature)
         return Trial(length, moved.objective, inner(moved.gradient, step.direction), moved)
@@ -168,6 +173,7 @@ class _Steps(Newton[Point, Doubles]):
         may_be_last = rough.decrement**2 <= aim
         share = aim / rough.decrement if may_be_last else math.sqrt(rough.decrement)
         share = min(share, LOOSEST_SOLVE)
+        is_doubtful = self._length < 1 and self.objective.by_class and not self.objective.careful
 
         @cache
         def magnitudes() -> Doubles:
@@ -182,6 +188,8 @@ class _Steps(Newton[Point, Doubles]):
         def is_enough(state: Progress) -> bool:
             taken, left, direction, rest, solved = state
             if left <= share and self._hides_nothing(direction, rest, magnitudes):
+                return True
+            if is_doubtful and taken >= DOUBTFUL_PRODUCTS:
                 return True
             if is_noise(rest, solved) or self.objective.is_overdue():
                 return True

@@ -44,7 +44,7 @@ class SmoothObjective:
 
     `exact` means that the design's blocks are its Hessian. `samples` is about how many rows those
     of the pairs of classes may take together, or 0 for all. The objective's size, of which its gap
-    is a share, is its magnitude plus `floor`.
+    is a share, is its magnitude plus `floor`. `by_class` is as in `Passes`.
 
     With `patience`, a Hessian costs that many products. It is then formed only once conjugate
     gradients have taken as many for one step, and serves for as long as they take fewer.
@@ -60,6 +60,7 @@ class SmoothObjective:
         *,
         exact: bool = False,
         is_log_loss: bool = False,
+        by_class: bool = False,
         samples: int = 0,
         patience: float = 0.0,
         floor: float = 0.0,
@@ -67,7 +68,7 @@ class SmoothObjective:
         self.design, self.scaling, self.weight = design, scaling, weight
         self.exact, self.samples, self.floor = exact, samples, floor
         self.penalty = scaling.penalty
-        self.is_log_loss = is_log_loss
+        self.is_log_loss, self.by_class = is_log_loss, by_class
         self.careful = False
         self.has_hessian = True  # until a pass gives none
         self.patience = patience

@@ -42,7 +42,7 @@ TALL_RATIO = 30
 SHORT_SPARSE_RATIO = 3
 # Among many classes of long rows, few are near any one's margin. Coordinate descent soon reads only
 # those, so it is tried on a tall table too.
-LONG_ROW, MANY_CLASSES = 96, 4
+LONG_ROW, MANY_CLASSES = 256, 4
 
 
 def stack_fits(fits: list[Fitted]) -> Fitted:
