@@ -26,6 +26,7 @@ from bench import (
     large_tables,
     linear,
     linear_classifiers,
+    linear_family,
     pipelines,
     random_workloads,
     raw_tables,
@@ -51,6 +52,7 @@ SECTIONS = {
     "L": frames,
     "M": raw_tables,
     "N": large_tables,
+    "O": linear_family,
     "R": random_workloads,
     "scaling": scaling,
 }

@@ -1,7 +1,6 @@
 """J. Linear classifiers and RidgeCV: public sets, to a gradient of 1e-6 of the one at zero."""
 
 import math
-import warnings
 from functools import partial
 from typing import NamedTuple
 
@@ -17,8 +16,6 @@ from bench.run import at_least, at_most, duration, error, memory, number
 GRADIENT = 1e-6
 # The geometric mean of the ratios, and the least of them.
 TARGETS = {"LogisticRegression": (5, 2), "LinearSVC": (3, 1.2)}
-# A peer is stopped once it has taken this many times as long as mlfast, or as the fastest peer.
-PATIENCE, BEHIND = 20, 1.2
 
 
 class Case(NamedTuple):
@@ -87,11 +84,6 @@ def _peers(run, estimator, case):
         yield "intelex", linear.LogisticRegression(tol=GRADIENT / 10, max_iter=10_000)
 
 
-def _quietly(model, X, y):
-    with warnings.catch_warnings(action="ignore"):
-        return model.fit(X, y)
-
-
 def _compare(run, estimator, case):
     """Print mlfast beside the fastest peer, and return the ratio of their times."""
     title = f"{estimator}, {case.name}"
@@ -101,11 +93,7 @@ def _compare(run, estimator, case):
     model = getattr(mlfast, estimator)(C=1.0 if estimator == "LinearSVC" else case.logistic_C)
     check = partial(gradient_share, X, y)
     ours = measure(partial(model.fit, X, y), check=check)
-    name, best, limit = "-", run.peer(None), PATIENCE * ours.seconds
-    for peer, model in _peers(run, estimator, case):
-        theirs = run.peer(partial(_quietly, model, X, y), check=check, limit=limit)
-        if not theirs.seconds >= best.seconds:
-            name, best, limit = peer, theirs, min(limit, BEHIND * theirs.seconds)
+    name, best = run.fastest(_peers(run, estimator, case), X, y, ours, check)
     run.row(
         run.versus(title, ours, name, best, TARGETS[estimator][1])
         | {

@@ -5,7 +5,9 @@ Rows are printed as they are measured. A figure that was not measured is NaN, an
 
 import math
 import sys
+import warnings
 from dataclasses import dataclass, field
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
@@ -14,11 +16,15 @@ from bench.measure import Measurement, measure
 
 PEER_MODULES = {
     "CatBoost": "catboost",
+    "celer": "celer",
+    "glum": "glum",
     "LightGBM": "lightgbm",
     "scikit-learn": "sklearn",
     "intelex": "sklearnex",
     "oneDAL": "daal4py",
 }
+# A peer is stopped once it has taken this many times as long as mlfast, or as the fastest peer.
+PATIENCE, BEHIND = 20, 1.2
 
 
 @dataclass
@@ -61,6 +67,15 @@ class Run:
         """Measure a peer's `call`. That is None when `library` gave None."""
         return measure(call, **options) if call and not self.alone else Measurement()
 
+    def fastest(self, models, X, y, ours, check):
+        """Return the name and the measurement of the quickest to fit, of named `models`."""
+        name, best, limit = "-", Measurement(), PATIENCE * ours.seconds
+        for peer, model in models:
+            theirs = self.peer(partial(_fit_quietly, model, X, y), check=check, limit=limit)
+            if not theirs.seconds >= best.seconds:
+                name, best, limit = peer, theirs, min(limit, BEHIND * theirs.seconds)
+        return name, best
+
     def versus(self, case, ours, peer, theirs, target=None):
         """Keep the ratio of two measurements for the chart, and return their cells."""
         ratio = theirs.seconds / ours.seconds
@@ -87,6 +102,11 @@ class Run:
         """Print a heading, which ends the table above it."""
         self._columns = ()
         print(f"\n## {text}")
+
+
+def _fit_quietly(model, X, y):
+    with warnings.catch_warnings(action="ignore"):
+        return model.fit(X, y)
 
 
 def number(value, unit=""):

@@ -23,6 +23,17 @@ VARIANTS = {
     "Ridge-positive": {"positive": True},
     "RidgeCV": {},
     "LogisticRegression": {},
+    "LogisticRegression-l1": {"l1_ratio": 1.0},
+    "LogisticRegressionCV": {"Cs": [0.1, 10.0], "cv": 2},
+    "Lasso": {"alpha": 0.02},
+    "ElasticNet": {"alpha": 0.02},
+    "LassoCV": {"alphas": 5, "cv": 2},
+    "ElasticNetCV": {"l1_ratio": [0.5, 1.0], "alphas": 3, "cv": 2},
+    "PoissonRegressor": {"alpha": 0.001},
+    "GammaRegressor": {"alpha": 0.001},
+    "TweedieRegressor": {"power": 1.3, "alpha": 0.001},
+    "RidgeClassifier": {},
+    "RidgeClassifierCV": {},
     "LinearSVC": {},
     "GradientDescentRegressor": {},
     "LandmarkFeatures": {},
@@ -72,8 +83,19 @@ def draws_rows(name):
     return takes_raw_tables(name) or name.endswith(("CV", "landmarks", "whitened", "probability"))
 
 
+def needs_positive_targets(model):
+    return get_tags(model).target_tags.positive_only
+
+
+def in_domain(model, y):
+    """Return these targets or, if the model needs positive ones, a rising function of them."""
+    return np.exp(np.clip(y / 4, -5, 5)) if needs_positive_targets(model) else y
+
+
 def target_for(model):
-    return LABELS if is_classifier(model) else TARGETS if is_regressor(model) else None
+    if is_regressor(model):
+        return TARGETS + 4 * needs_positive_targets(model)
+    return LABELS if is_classifier(model) else None
 
 
 def fitted(name, X=X, **parameters):

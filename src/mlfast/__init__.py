@@ -26,6 +26,9 @@ if TYPE_CHECKING:
     from mlfast.descent import cost_gradient as cost_gradient
     from mlfast.descent import gradient_descent as gradient_descent
     from mlfast.descent import predict as predict
+    from mlfast.glm import GammaRegressor as GammaRegressor
+    from mlfast.glm import PoissonRegressor as PoissonRegressor
+    from mlfast.glm import TweedieRegressor as TweedieRegressor
     from mlfast.grouped import GroupedModel as GroupedModel
     from mlfast.kernel_models import KernelLogisticRegression as KernelLogisticRegression
     from mlfast.kernel_models import KernelRidge as KernelRidge
@@ -34,12 +37,19 @@ if TYPE_CHECKING:
     from mlfast.kernels import kernel_dot as kernel_dot
     from mlfast.kernels import kernel_matrix as kernel_matrix
     from mlfast.landmarks import LandmarkFeatures as LandmarkFeatures
+    from mlfast.lasso import ElasticNet as ElasticNet
+    from mlfast.lasso import ElasticNetCV as ElasticNetCV
+    from mlfast.lasso import Lasso as Lasso
+    from mlfast.lasso import LassoCV as LassoCV
     from mlfast.linear import GradientDescentRegressor as GradientDescentRegressor
     from mlfast.linear import LinearRegression as LinearRegression
     from mlfast.linear import Ridge as Ridge
     from mlfast.linear_classifiers import LinearSVC as LinearSVC
     from mlfast.linear_classifiers import LogisticRegression as LogisticRegression
     from mlfast.linear_search import RidgeCV as RidgeCV
+    from mlfast.logistic_search import LogisticRegressionCV as LogisticRegressionCV
+    from mlfast.ridge_classifiers import RidgeClassifier as RidgeClassifier
+    from mlfast.ridge_classifiers import RidgeClassifierCV as RidgeClassifierCV
     from mlfast.ridge_search import KernelRidgeCV as KernelRidgeCV
     from mlfast.scaler import FeatureScaler as FeatureScaler
     from mlfast.self_tuning import KernelClassifier as KernelClassifier
@@ -69,6 +79,16 @@ _MODULE_OF = {
     "RidgeCV": "linear_search",
     "LinearSVC": "linear_classifiers",
     "LogisticRegression": "linear_classifiers",
+    "ElasticNet": "lasso",
+    "ElasticNetCV": "lasso",
+    "Lasso": "lasso",
+    "LassoCV": "lasso",
+    "GammaRegressor": "glm",
+    "PoissonRegressor": "glm",
+    "TweedieRegressor": "glm",
+    "LogisticRegressionCV": "logistic_search",
+    "RidgeClassifier": "ridge_classifiers",
+    "RidgeClassifierCV": "ridge_classifiers",
     "kernel_matrix": "kernels",
     "kernel_dot": "kernels",
     "gaussian_kernel": "kernels",

@@ -35,7 +35,6 @@ from mlfast._solvers.moments.covariance import Moments, measure
 from mlfast._solvers.moments.standard_form import LinearSolution
 from mlfast._solvers.small.linear import descend_small
 from mlfast._validation import (
-    IN_PLACE,
     check_flag,
     check_integer,
     check_option,
@@ -328,9 +327,7 @@ class GradientDescentRegressor(LinearModel):
         DivergenceError
             If a numeric `learning_rate` makes the cost rise.
         """
-        has_columns = self._resumes() and "_column_labels" in vars(self)  # not if coef_ was given
-        check = self._check_input if has_columns else self._check_fit_input
-        X = check(X, sparse=True, **IN_PLACE)
+        X = self._check_resumable_input(X)
         weights = check_sample_weight(sample_weight, X.shape[0])
         return self._fit_rows(Rows(self._block(X, y, weights)))
 

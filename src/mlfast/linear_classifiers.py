@@ -1,6 +1,6 @@
 """Linear classifiers: logistic regression, and the support vector machine without a kernel.
 
-Both minimise scikit-learn's objectives with the L2 penalty, in time linear in the rows. They
+Both minimise scikit-learn's objectives in time linear in the rows. They
 standardise the columns inside, so raw columns converge as quickly as scaled ones.
 """
 
@@ -16,16 +16,16 @@ from mlfast._data.table import Table
 from mlfast._data.types import FLOAT64, Doubles
 from mlfast._estimator.base import atomic_fit
 from mlfast._estimator.class_weights import WeightedClasses
+from mlfast._estimator.likelihood import LikelihoodModel
 from mlfast._estimator.linear_classifier import LinearClassifier
+from mlfast._estimator.logistic_path import LogisticPath, relabel
 from mlfast._estimator.records import Report, SoftmaxClassifier
-from mlfast._loss.losses import log_loss
 from mlfast._model.linear import LinearFunction
 from mlfast._model.state import State
 from mlfast._optim.control import Control
 from mlfast._runtime.pool import parallel_map
-from mlfast._solvers.glm.classifiers import Fitted, Objective
-from mlfast._solvers.glm.smooth import fit_smooth
-from mlfast._solvers.hinge.one_against_rest import OneAgainstRest, stack_fits
+from mlfast._solvers.glm.classifiers import Fitted, Objective, stack_fits
+from mlfast._solvers.hinge.one_against_rest import OneAgainstRest
 from mlfast._solvers.probabilities import NEVER
 from mlfast._solvers.small.classifier import SmallClassifier
 from mlfast._solvers.small.fit import SmallFit
@@ -47,25 +47,13 @@ LOGISTIC_SOLVERS = (
 )
 
 
-def _relabel(classes: WeightedClasses, block: Block) -> Block:
-    """Give the rows codes among the present classes, and weights times the classes' factors."""
-    y = classes.renumber(block.y).astype(FLOAT64)
-    return block._replace(y=y, weights=classes.with_factors(block.y, block.weights))
+PENALTIES = ("l2", "l1", "elasticnet")
 
 
-def _fit_logistic(
-    rows: Rows,
-    classes: WeightedClasses,
-    objective: Objective,
-    control: Control,
-    start: tuple[Doubles, Doubles] | None,
-) -> Fitted:
-    if (block := rows.in_memory()) is not None:
-        solver = SmallClassifier(classes.n_present, None, objective, control, start)
-        if fit := classify_small(Table(block.X, block.y, block.weights, block.threads), solver):
-            return fit
-    totals = classes.present_values(classes.totals)
-    return fit_smooth(rows, log_loss(len(totals)), totals, objective, control, start)
+def _binomial_terms(scores: Doubles, y: Doubles) -> tuple[Doubles, Doubles]:
+    """Return each row's curvature, and its squared Pearson residual."""
+    odds = np.exp(-abs(scores))
+    return odds / np.square(1 + odds), np.exp(np.where(y, -scores, scores))
 
 
 def _unless_deprecated(value: Any, default: Any) -> Any:
@@ -73,7 +61,7 @@ def _unless_deprecated(value: Any, default: Any) -> Any:
     return default if isinstance(value, str) and value == "deprecated" else value
 
 
-class LogisticRegression(SoftmaxClassifier[LinearFunction], LinearClassifier):
+class LogisticRegression(SoftmaxClassifier[LinearFunction], LinearClassifier, LikelihoodModel):
     """Predict the probability of each class from a linear score.
 
     It minimises C Σ w loss + ½ ‖coef‖², where the loss is −log p(y), multinomial beyond two
@@ -81,14 +69,14 @@ class LogisticRegression(SoftmaxClassifier[LinearFunction], LinearClassifier):
 
     Parameters
     ----------
-    penalty : "l2" or None, optional
-        None means no penalty, as `C=np.inf` does.
+    penalty : "l2", "l1", "elasticnet" or None, optional
+        "l1" means `l1_ratio=1`, and None means no penalty, as `C=np.inf` does.
     alpha : float, default 1.0
         1 / C, which takes the place of C in scikit-learn 1.10. Change only one of the two.
     C : float, default 1.0
         The weight of the loss against the penalty, which applies in the units of X.
     l1_ratio : float, default 0.0
-        Only 0 is supported.
+        The share r of the penalty r ‖coef‖₁ + ½ (1 − r) ‖coef‖². Above 0, it drops weak columns.
     dual : bool, default False
         Accepted as in scikit-learn, and unused.
     tol : float, default 1e-4
@@ -205,18 +193,33 @@ class LogisticRegression(SoftmaxClassifier[LinearFunction], LinearClassifier):
     def _check_state(cls, state: State) -> None:
         super()._check_state(state)
         state.array("n_iter_", 1, kinds="i")
+        cls._check_information(state)
+
+    def _why_undescribed(self) -> str:
+        if self._loss_weight() < math.inf:
+            return "a penalty biases the coefficients. Fit it with C=np.inf."
+        if len(self.classes_) > 2:
+            return "it has more than two classes."
+        return super()._why_undescribed()
 
     def _fit_rows(self, rows: Rows, classes: WeightedClasses) -> None:
         """Fit rows whose y holds the codes of these classes."""
         control = self._control()
         objective = self._objective(classes.n_present)
-        start = self._start(classes)
+        l1_ratio, start = self._l1_share(), self._start(classes)
         if classes.n_present == 1:
             fit = self._lone_class()
         else:
-            rows = rows.map(partial(_relabel, classes)).cached()
-            fit = _fit_logistic(rows, classes, objective, control, start)
+            rows = rows.map(partial(relabel, classes)).cached()
+            fit = LogisticPath(rows, classes, objective, l1_ratio, start).solve(
+                objective.C, control
+            )
         self._keep_fit(fit, classes, control)
+        is_described = math.inf == objective.C and len(classes.labels) == classes.n_present == 2
+        self._keep_information(rows, _binomial_terms if is_described else None, 1.0)
+
+    def _has_small_solver(self) -> bool:
+        return not self._l1_share()
 
     def _small_solver(self, classes: int, control: Control) -> SmallClassifier:
         check_flag(self.warm_start, "warm_start")
@@ -229,12 +232,20 @@ class LogisticRegression(SoftmaxClassifier[LinearFunction], LinearClassifier):
         if C != 1 and alpha != 1:
             raise ValueError("Set either alpha or C, not both: alpha is 1 / C.")
         if self.penalty is not None:
-            check_option(_unless_deprecated(self.penalty, "l2"), "penalty", ["l2"])
+            check_option(_unless_deprecated(self.penalty, "l2"), "penalty", PENALTIES)
         return math.inf if self.penalty is None or not alpha else C / alpha
 
+    def _l1_share(self) -> float:
+        """Return the L1 penalty's share, from whichever of `l1_ratio` and `penalty` sets it."""
+        given = 0.0 if self.l1_ratio is None else self.l1_ratio
+        ratio = check_real(given, "l1_ratio", at_least=0, at_most=1)
+        if self._loss_weight() == math.inf:
+            return 0.0
+        if self.penalty == "l1" and ratio not in (0, 1):
+            raise ValueError(f'penalty="l1" contradicts l1_ratio={ratio}: leave penalty out.')
+        return 1.0 if self.penalty == "l1" else ratio
+
     def _objective(self, n_classes: int) -> Objective:
-        if self.l1_ratio is not None and check_real(self.l1_ratio, "l1_ratio"):
-            raise ValueError("l1_ratio must be 0: only the L2 penalty is supported.")
         check_flag(_unless_deprecated(self.dual, False), "dual")
         scaling = _unless_deprecated(self.intercept_scaling, 1)
         scaling = check_real(scaling, "intercept_scaling", above=0)

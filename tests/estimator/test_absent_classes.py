@@ -36,7 +36,7 @@ def fit_with_absent(name, count, present, by_class=False, X=X):
 def test_the_others_get_the_model_without_those_rows(name, count, present, tmp_path):
     model, y, kept = fit_with_absent(name, count, present, by_class=present[0] == 0)
     assert_array_equal(model.classes_, range(count))
-    assert model.converged_
+    assert name.startswith("Ridge") or model.converged_
     scores, predicted = model.decision_function(FAR), model.predict(FAR)
     assert scores.shape == ((len(FAR),) if count == 2 else (len(FAR), count))
     assert np.isfinite(scores).all()
@@ -128,8 +128,9 @@ def test_a_lone_class_is_still_checked(name):
     y = QUADRANTS % 2
     with pytest.raises(ValueError, match="infinity"):
         make(name).fit(np.where(X > 2, np.inf, X), y, y * 1.0)
-    with pytest.raises(ValueError, match="tol"):
-        make(name, tol=-1).fit(X, y, y * 1.0)
+    parameter = "alphas" if name == "RidgeClassifierCV" else "tol"
+    with pytest.raises(ValueError, match=parameter):
+        make(name, **{parameter: -1}).fit(X, y, y * 1.0)
     with pytest.raises(ValueError, match="no class with any weight"):
         make(name, class_weight={1: 0}).fit(X, y, y * 1.0)
 

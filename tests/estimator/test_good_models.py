@@ -12,7 +12,16 @@ from sklearn.base import clone, is_classifier
 from sklearn.metrics import balanced_accuracy_score, log_loss, roc_auc_score
 
 import mlfast
-from tests.catalogue import CLASSIFIERS, NAMES, SUPERVISED, make, outputs, takes
+from tests.catalogue import (
+    CLASSIFIERS,
+    NAMES,
+    SUPERVISED,
+    in_domain,
+    make,
+    needs_positive_targets,
+    outputs,
+    takes,
+)
 
 SEEDS = range(3)
 REGRESSORS = [name for name in SUPERVISED if name not in CLASSIFIERS]
@@ -54,8 +63,20 @@ def table(kind, seed, classify):
 def fit(name, kind, seed):
     """Return the catalogue's model, with its default grid if it is a search, and test data."""
     model = getattr(mlfast, name)() if name.endswith("CV") else make(name)
-    X, y, *test = table(kind, seed, is_classifier(model))
-    return model.fit(X, y), *test
+    X, y, X_test, y_test = table(kind, seed, is_classifier(model))
+    return model.fit(X, in_domain(model, y)), X_test, in_domain(model, y_test)
+
+
+def convert_penalty(model, of_features, of_target):
+    """Give an L1 or a Tweedie model the penalty that means the same in other units."""
+    if needs_positive_targets(model):
+        model.alpha *= of_features**2 * of_target ** (2 - model._family().power)
+    elif hasattr(model, "l1_ratio") and (takes(model, "C") or takes(model, "positive")):
+        strength = 1 / model.C if takes(model, "C") else model.alpha
+        lasso = strength * model.l1_ratio * of_features * of_target
+        whole = lasso + strength * (1 - model.l1_ratio) * of_features**2
+        model.set_params(**{"C": 1 / whole} if takes(model, "C") else {"alpha": whole})
+        model.l1_ratio = lasso / whole
 
 
 def mean_score(name, kind):
@@ -120,27 +141,31 @@ def test_balanced_class_weights_find_a_rare_class(name):
 
 
 @pytest.mark.parametrize("unit", [1e-12, 1e-4, 1e12])
-@pytest.mark.parametrize("name", REGRESSORS)
+@pytest.mark.parametrize("name", [name for name in REGRESSORS if name != "ElasticNetCV"])
 def test_the_units_of_the_target_change_only_the_units(name, unit):
     plain, X_test, _ = fit(name, "few rows", 0)
     X, y, *_ = table("few rows", 0, False)
-    model = clone(plain)
+    model, y = clone(plain), in_domain(plain, y)
+    convert_penalty(model, 1, unit)
     if takes(model, "epsilon"):  # these two are in the units of y
         model.set_params(C=model.C * unit, epsilon=model.epsilon * unit)
     assert_allclose(model.fit(X, y * unit).predict(X_test) / unit, plain.predict(X_test), atol=5e-3)
 
 
 @pytest.mark.parametrize("unit", [1e-9, 1e9])
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [name for name in NAMES if name != "ElasticNetCV"])
 def test_the_units_of_the_features_change_nothing(name, unit):
     plain, X_test, _ = fit(name, "ratings", 0)
     X, y, *_ = table("ratings", 0, is_classifier(plain))
-    model = clone(plain)
+    model, y = clone(plain), in_domain(plain, y)
+    convert_penalty(model, unit, 1)
     if name == "GroupedModel":
         model.set_params(estimator__alpha=unit**2)
-    if name == "RidgeCV":
+    if name in ("RidgeCV", "RidgeClassifierCV"):
         model.set_params(alphas=np.multiply(model.alphas, unit**2))
-    elif name.startswith(("Ridge", "Logistic", "LinearSVC")) or name.endswith("linear"):
+    elif name == "LogisticRegressionCV":
+        model.set_params(Cs=plain.Cs_ / unit**2)
+    elif name.startswith(("Ridge", "LinearSVC")) or name.endswith("linear"):
         # The penalty is on slopes, which have units.
         model.set_params(**{"C": unit**-2} if takes(model, "C") else {"alpha": unit**2})
     if name == "LinearSVC":

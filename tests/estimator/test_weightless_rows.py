@@ -10,7 +10,7 @@ from sklearn.base import is_classifier
 from sklearn.pipeline import make_pipeline
 
 import mlfast
-from tests.catalogue import CLASSIFIERS, LABELS, SPARSE, WEIGHTED, X, make, takes
+from tests.catalogue import CLASSIFIERS, LABELS, SPARSE, WEIGHTED, X, in_domain, make, takes
 
 NOISE = np.random.default_rng(3).uniform(0, 0.1, (len(X), 5))
 ROWS, QUANTITIES = X + NOISE[:, :4], X[:, 0] + NOISE[:, 4]
@@ -41,8 +41,9 @@ def test_the_search_finds_stored_rows(tmp_path):
 )
 def test_rows_of_sample_weight_zero(name, form, tmp_path):
     model = make(name)
-    model.fit(form(ROWS), LABELS if is_classifier(model) else QUANTITIES, 1.0 * ~SECRET)
-    assert stored_values(model, tmp_path, np.c_[ROWS, QUANTITIES][SECRET]) == [[], []]
+    quantities = in_domain(model, QUANTITIES)
+    model.fit(form(ROWS), LABELS if is_classifier(model) else quantities, 1.0 * ~SECRET)
+    assert stored_values(model, tmp_path, np.c_[ROWS, quantities][SECRET]) == [[], []]
 
 
 @pytest.mark.parametrize("name", CLASSIFIERS)

@@ -28,6 +28,7 @@ FAMILIES = {
     "least_squares": {"moments", "descent"},
     "glm": set(),
     "hinge": {"glm"},
+    "lasso": {"glm", "moments"},
     "svm": {"glm", "hinge"},
     "kernel_models": {"least_squares", "glm"},
     "widths": set(),

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from mlfast._data.finite import is_finite
 from mlfast._data.source import Block, Rows
 from mlfast._data.table import Table
 from mlfast._data.types import Doubles, Matrix
@@ -15,8 +16,15 @@ from mlfast._estimator.records import RecordModel, Report
 from mlfast._linalg.hypothesis import hypothesis
 from mlfast._model.linear import LinearFunction
 from mlfast._model.state import State
+from mlfast._optim.control import Control
 from mlfast._runtime.threads import thread_count
-from mlfast._solvers.least_squares.direct import LeastSquares, solve_directly, solve_summary
+from mlfast._solvers.glm.classifiers import Fitted
+from mlfast._solvers.least_squares.direct import (
+    LeastSquares,
+    solve_directly,
+    solve_rows,
+    solve_summary,
+)
 from mlfast._solvers.least_squares.summary import (
     KeptRows,
     LinearSummary,
@@ -32,6 +40,7 @@ from mlfast._solvers.small.linear import solve_small
 from mlfast._validation import (
     IN_PLACE,
     check_flag,
+    check_integer,
     check_matrix,
     check_real,
     check_sample_weight,
@@ -72,8 +81,60 @@ class LinearScores(RecordModel[LinearFunction]):
         # As the record does. To build one would add a twentieth to the time for one row.
         return hypothesis(X, self.coef_.T, self.intercept_, "X", self.n_jobs)
 
+    def _summary(self, rows: Rows, measure: Callable[[Table], Moments | KeptRows]) -> LinearSummary:
+        """Read the rows once."""
+        check_streamed_width(rows.n_features)
+        summary: LinearSummary = rows.reduce(
+            _summarise_block, partial(_merge, self.n_jobs), measure
+        )
+        return summary
+
+    def _least_squares(self, rows: Rows, problem: LeastSquares) -> LinearSolution:
+        """Solve for rows wherever they are held, and keep nothing of them."""
+        if (block := rows.in_memory()) is not None:
+            table = table_of(block)
+            return (solve_small(table, problem) or solve_rows(table, problem))[0]
+        content = self._summary(rows, summarise).content
+        return solve_summary(content, rows.n_features, problem, thread_count(self.n_jobs))[0]
+
+    def _control(self) -> Control:
+        return Control(
+            tol=min(check_real(self.tol, "tol", at_least=0), 1e100),  # it gets squared
+            max_iter=check_integer(self.max_iter, "max_iter", at_least=1),
+            threads=thread_count(self.n_jobs),
+            watcher=self._progress.watcher,
+        )
+
+    def _advice(self, fit: Fitted, control: Control, cure: str) -> str | None:
+        """Check a fit by Newton's method, and say what to do if it has not converged.
+
+        `cure` is how to strengthen the penalty.
+        """
+        if not (is_finite(fit.coef) and is_finite(fit.intercept)):
+            raise ValueError(f"The coefficients are too large for float64: rescale X, or {cure}.")
+        if fit.converged:
+            return None
+        if fit.extreme_column is not None and fit.n_iter < control.max_iter:
+            labels = self._column_labels
+            column = fit.extreme_column if labels is None else repr(labels[fit.extreme_column])
+            return (
+                f"Column {column} of X has values so far from its others that float64 cannot hold "
+                "both. If they stand for missing data, impute them; otherwise clip them."
+            )
+        limit = "max_iter" if fit.n_iter >= control.max_iter else "tol"
+        return (
+            f"{cure[0].upper()}{cure[1:]}, or raise {limit}. It also helps to replace nearly equal "
+            "columns of X by their differences, and to clip extreme values."
+        )
+
     def _resumes(self) -> bool:
         return check_flag(self.warm_start, "warm_start") and "coef_" in vars(self)
+
+    def _check_resumable_input(self, X: Any) -> Any:
+        """Return X for a fit, which has the last one's columns if it resumes from that."""
+        has_columns = self._resumes() and "_column_labels" in vars(self)  # not if coef_ was given
+        check = self._check_input if has_columns else self._check_fit_input
+        return check(X, sparse=True, **IN_PLACE)
 
     def _warm_start(self, n_scores: int, scored: str) -> tuple[Doubles, Doubles]:
         """Return the coefficients of the last fit, or those that the user has set."""
@@ -111,14 +172,6 @@ class LinearModel(Regressor, LinearScores):
         y = self._check_targets(y, X.shape[0], multi_output=True, **IN_PLACE)
         table = Table(X, y, weights, thread_count(self.n_jobs))
         return table if weights is None else _with_unread_rows_checked(table)
-
-    def _summary(self, rows: Rows, measure: Callable[[Table], Moments | KeptRows]) -> LinearSummary:
-        """Read the rows once."""
-        check_streamed_width(rows.n_features)
-        summary: LinearSummary = rows.reduce(
-            _summarise_block, partial(_merge, self.n_jobs), measure
-        )
-        return summary
 
     def _keep_solution(self, solution: LinearSolution, vector: bool) -> None:
         record = LinearFunction.of_targets(solution.coef, solution.intercept, vector)

@@ -24,6 +24,7 @@ cdef class Loss:
     cdef readonly bint is_quadratic
     cdef readonly bint is_log_loss  # of a softmax, whose curvature changes slowly
     cdef readonly bint has_corner  # at which the curvature jumps
+    cdef readonly double floor  # a gap is a share of the mean loss plus this
     cdef const LinearKernels* kernels
 
     cdef Scores lay_out(

@@ -1,12 +1,12 @@
 """The smooth losses of the linear and the kernel models, on a tile of rows at a time.
 
-Beside its derivatives, a classifier's loss gives a row's part in the duality gap. A row's
+Beside its derivatives, a loss gives a row's part in the duality gap. A row's
 dual variable is any slope that its loss can have. Its slack, loss(z) + loss*(dual) − dual z, is 0
 if that is the slope at z, and positive otherwise (the inequality of Fenchel and Young).
 """
 
 from libc.float cimport DBL_EPSILON
-from libc.math cimport exp, fabs, log, sqrt
+from libc.math cimport exp, expm1, fabs, log, sqrt
 from libc.string cimport memcpy
 
 from mlfast._data.table cimport active_kernels, dot, padded
@@ -15,7 +15,9 @@ from mlfast._runtime.simd.micro_linear cimport RowTile
 # To first order, no probability changes by more than its own size over moves of up to this.
 cdef double LONGEST_MOVE = 0.5
 # A trial step may go anywhere, and the loss must stay finite there.
-cdef double FARTHEST_SCORE = 400
+cdef double FARTHEST_EXPONENT = 200
+# A smaller mean deviance, of targets of size 1, is as good as an exact fit.
+cdef double LEAST_DEVIANCE = 1e-12
 
 
 cdef class Loss:
@@ -53,7 +55,17 @@ cdef class Loss:
 
         `moved` holds the scores after the moves, and a loss with no corner leaves its slopes in it.
         Add the loss there to the totals, and a bound on the duals' slack. `moves` is overwritten.
+        This serves one score, whose curvature changes by no larger a share than its move.
         """
+        cdef Totals before = Totals(0, 0, 0)
+        cdef double* duals = rows.values
+        cdef const double* curvatures = rows.curvatures
+        cdef Py_ssize_t i
+        self.evaluate(rows, &before)
+        self.evaluate(moved, totals)
+        for i in range(rows.count):
+            duals[i] += curvatures[i] * limited(moves[i])
+        totals.slack += chi_square(duals, moved.values, moved.curvatures, rows.count)
 
 
 cdef class Squared(Loss):
@@ -74,25 +86,51 @@ cdef class Squared(Loss):
             rows.curvatures[i] = rows.weights[i]
         totals.loss += dot(rows.values, errors, rows.count) / 2
 
+    cdef void predict_slopes(
+        self, const Scores* rows, const Scores* moved, double* moves, Totals* totals
+    ) noexcept nogil:
+        """The prediction is exact."""
+        self.evaluate(moved, totals)
+        memcpy(rows.values, moved.values, rows.count * sizeof(double))
+
 
 cdef class Tweedie(Loss):
-    """Half the deviance of a mean μ = exp(z), whose variance grows as μ^1.5: 2 (√μ − √y)² / √μ.
+    """Half the deviance of a mean μ = exp(z), whose variance grows as μ^power (Jørgensen 1987).
 
-    That lies between a count's and an amount's, and allows targets of 0 (Jørgensen 1987).
+    A power of 1 suits counts, 2 amounts, and those between amounts that may be 0. Only those are
+    convex. Any other takes its expected curvature, as Fisher's scoring does. The targets and μ are
+    measured in `unit`, which divides the loss by unit^(2 − power).
     """
 
+    cdef double power, unit
+
+    def __init__(self, double power=1.5, double unit=1):
+        self.power, self.unit, self.floor = power, unit, LEAST_DEVIANCE
+
     def __reduce__(self):
-        return type(self), ()
+        return type(self), (self.power, self.unit)
 
     cdef void evaluate(self, const Scores* rows, Totals* totals) noexcept nogil:
-        cdef double root, ratio
+        cdef double rise = 2 - self.power, fall = 1 - self.power, shift = log(self.unit)
+        cdef double farthest = FARTHEST_EXPONENT / max(fabs(rise), fabs(fall))
+        cdef double z, y, root, mean_term, target_term, loss
         cdef Py_ssize_t i
         for i in range(rows.count):
-            root = exp(min(max(rows.values[i], -FARTHEST_SCORE), FARTHEST_SCORE) / 2)
-            ratio = rows.targets[i] / root
-            totals.loss += 2 * rows.weights[i] * (root - sqrt(rows.targets[i])) ** 2 / root
-            rows.values[i] = rows.weights[i] * (root - ratio)
-            rows.curvatures[i] = rows.weights[i] * (root + ratio) / 2
+            z = min(max(rows.values[i] - shift, -farthest), farthest)
+            y = rows.targets[i] / self.unit
+            mean_term = exp(rise * z) if rise else 1
+            if self.power == 1.5:
+                target_term, root = y / mean_term, sqrt(y)
+                loss = 2 * (mean_term - root) ** 2 / mean_term
+            else:
+                target_term = y * exp(fall * z) if y and fall else y
+                loss = deviance(y, z, rise, fall, mean_term, target_term)
+            totals.loss += rows.weights[i] * loss
+            rows.values[i] = rows.weights[i] * (mean_term - target_term)
+            if 1 <= self.power <= 2:
+                mean_term = rise * mean_term - fall * target_term
+            rows.curvatures[i] = rows.weights[i] * mean_term
+        totals.mistakes += 1
 
 
 cdef class TwoClassLoss(Loss):
@@ -134,19 +172,6 @@ cdef class Logistic(TwoClassLoss):
         Py_ssize_t count,
     ) noexcept nogil:
         return self.kernels.margin_loss(False, z, signs, weights, curvatures, count)
-
-    cdef void predict_slopes(
-        self, const Scores* rows, const Scores* moved, double* moves, Totals* totals
-    ) noexcept nogil:
-        cdef Totals before = Totals(0, 0, 0)
-        cdef double* duals = rows.values
-        cdef const double* curvatures = rows.curvatures
-        cdef Py_ssize_t i
-        self.evaluate(rows, &before)
-        self.evaluate(moved, totals)
-        for i in range(rows.count):
-            duals[i] += curvatures[i] * limited(moves[i])
-        totals.slack += chi_square(duals, moved.values, moved.curvatures, rows.count)
 
 
 cdef class SquaredHinge(TwoClassLoss):
@@ -294,6 +319,21 @@ cdef inline Py_ssize_t own(const Scores* rows, Py_ssize_t i) noexcept nogil:
     return <Py_ssize_t>rows.targets[i] * TILE_ROWS + i
 
 
+cdef inline double deviance(
+    double y, double z, double rise, double fall, double mean_term, double target_term
+) noexcept nogil:
+    """Return half of it, given the terms μ^rise and y μ^fall. Near μ = y they would cancel."""
+    if not y > 0:
+        return mean_term / rise - (target_term / fall if y else 0)
+    cdef double excess = z - log(y)
+    cdef double at_target = 1 if not rise else y if rise == 1 else exp(rise * (z - excess))
+    if fabs(excess) < 0.01:
+        return at_target * ((expm1(rise * excess) / rise if rise else excess)
+                            - (expm1(fall * excess) / fall if fall else excess))
+    return (((mean_term - at_target) / rise if rise else excess)
+            - ((target_term - at_target) / fall if fall else at_target * excess))
+
+
 cdef inline double limited(double move) noexcept nogil:
     return min(max(move, -LONGEST_MOVE), LONGEST_MOVE)
 
@@ -306,7 +346,7 @@ cdef inline double minus_log_rest(double x) noexcept nogil:
 cdef double chi_square(
     const double* duals, const double* slopes, const double* variances, Py_ssize_t count
 ) noexcept nogil:
-    """The slack of a logistic loss is a relative entropy, which Pearson's χ² bounds.
+    """The slack of a logistic or Poisson loss is a relative entropy, which Pearson's χ² bounds.
 
     A difference in the last bits does not count. It would in a row that is given no chance.
     """

@@ -10,6 +10,7 @@ from sklearn.utils import get_tags
 
 from mlfast._data.source import Rows
 from mlfast._estimator.base import Estimator, atomic_fit
+from mlfast._estimator.glm import GeneralisedLinearModel
 from mlfast._estimator.tuning.base import SelfTuningModel
 from mlfast._validation import check_vector, read_labels
 from mlfast._validation.raw_columns import read_table
@@ -17,15 +18,18 @@ from mlfast.dask._blocks import DaskBlocks, Reader, names_columns
 from mlfast.dask._classes import encode_classes
 from mlfast.dask._graph import wait_for_scheduler
 from mlfast.kernel_models import KernelLogisticRegression, KernelRidge
+from mlfast.lasso import ElasticNet
 from mlfast.linear import GradientDescentRegressor, LinearRegression, Ridge
 from mlfast.linear_classifiers import LogisticRegression
+from mlfast.ridge_classifiers import RidgeClassifier
 from mlfast.scaler import FeatureScaler
 from mlfast.self_tuning import KernelClassifier, KernelRegressor
 
 Model = TypeVar("Model", bound=Estimator)
 
 # These check the values of X themselves, in their one pass.
-ONE_PASS = (FeatureScaler, LinearRegression, Ridge, GradientDescentRegressor)
+ONE_PASS = (FeatureScaler, LinearRegression, Ridge, GradientDescentRegressor, ElasticNet)
+OTHER_LINEAR = (LogisticRegression, RidgeClassifier, GeneralisedLinearModel)
 ON_LANDMARKS = (KernelRidge, KernelLogisticRegression, KernelRegressor, KernelClassifier)
 # The kinds and the levels of a raw table's columns are read from this many rows.
 SCHEMA_ROWS = 100_000
@@ -34,7 +38,7 @@ SCHEMA_ROWS = 100_000
 def fit(estimator: Model, X: Any, y: Any = None, sample_weight: Any = None) -> Model:
     """Fit an estimator to a table too large for memory, on whichever Dask scheduler is active.
 
-    The scaler and the linear regressions read the rows once. The other models read them once for
+    The scaler and least squares read the rows once. The other models read them once for
     each iteration, so persist the table first if it fits in the workers' memory.
 
     Examples
@@ -49,9 +53,9 @@ def fit(estimator: Model, X: Any, y: Any = None, sample_weight: Any = None) -> M
     Parameters
     ----------
     estimator : estimator
-        `FeatureScaler`, `LinearRegression`, `Ridge`, `GradientDescentRegressor` or
-        `LogisticRegression`; or `KernelRidge`, `KernelLogisticRegression`, `KernelRegressor` or
-        `KernelClassifier` whose `landmarks` is a count or an array.
+        `FeatureScaler`, or any linear model but `LinearSVC` and the searches; or `KernelRidge`,
+        `KernelLogisticRegression`, `KernelRegressor` or `KernelClassifier` whose `landmarks` is a
+        count or an array.
     X : Dask array or data frame of shape (n_rows, n_features)
         The training rows, in blocks of any sizes, known or not.
     y : str, list of str, Dask array, series or data frame, or array-like, optional
@@ -65,12 +69,12 @@ def fit(estimator: Model, X: Any, y: Any = None, sample_weight: Any = None) -> M
     estimator
         The same estimator, fitted. It holds nothing of Dask's.
     """
-    if not isinstance(estimator, (*ONE_PASS, LogisticRegression, *ON_LANDMARKS)):
+    if not isinstance(estimator, (*ONE_PASS, *OTHER_LINEAR, *ON_LANDMARKS)):
         raise TypeError(
             f"{type(estimator).__name__} cannot be fitted on Dask. For a kernel model, use "
-            "KernelRidge or KernelLogisticRegression with landmarks=; otherwise FeatureScaler, "
-            "LinearRegression, Ridge, GradientDescentRegressor or LogisticRegression. Fit a "
-            "Pipeline step by step. Or fit on a sample in memory, and apply the model with "
+            "KernelRidge or KernelLogisticRegression with landmarks=; otherwise FeatureScaler, or "
+            "any linear model but LinearSVC and the searches. Fit a Pipeline step by step. Or fit "
+            "on a sample in memory, and apply the model with "
             "mlfast.dask.predict."
         )
     wait_for_scheduler(X, y, sample_weight)

@@ -11,6 +11,7 @@ from sklearn.utils import get_tags
 from mlfast._data.rows import as_dense
 from mlfast._estimator.base import Regressor
 from mlfast._estimator.constant import ConstantClassifier
+from mlfast._estimator.glm import GeneralisedLinearModel
 from mlfast._estimator.records import ScoreClassifier, SoftmaxClassifier
 from mlfast._estimator.svm_classifier import SupportVectorClassifier
 from mlfast._model.linear import LinearFunction
@@ -95,6 +96,12 @@ def _regress(model: Regressor, graph: Graph, x: Tensor) -> Answers:
 def _regress_with_link(model: KernelRegressor, graph: Graph, x: Tensor) -> Answers:
     record = model._record()
     return _quantities(graph, mean_of(graph, record.link, scores_of(record, graph, x)), ())
+
+
+@answers_of.register
+def _regress_to_mean(model: GeneralisedLinearModel, graph: Graph, x: Tensor) -> Answers:
+    z = scores_of(model._record(), graph, x)
+    return _quantities(graph, graph("Exp", z) if model._is_log else z, ())
 
 
 @answers_of.register

@@ -23,7 +23,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import mlfast
 from mlfast import SVC, SVR, FeatureScaler, GroupedModel, KernelRidge, LinearRegression, Ridge
-from tests.catalogue import METHODS, NAMES, make, outputs
+from tests.catalogue import METHODS, NAMES, in_domain, make, outputs
 
 rng = np.random.default_rng(0)
 SIZES = [1, 2, 3, 4, 5, 7, 31, 32, 33, 130, 300]
@@ -155,7 +155,10 @@ def test_large_groups_get_their_own_fit():
 @pytest.mark.parametrize("name", [name for name in NAMES if name != "GroupedModel"])
 def test_every_estimator_takes_tiny_groups_and_is_saved(name, tmp_path):
     estimator, small = make(name), KEYS <= 60
-    table, y = TABLE[small], (LABELS if is_classifier(estimator) else Y)[small]
+    table, y = (
+        TABLE[small],
+        (LABELS if is_classifier(estimator) else in_domain(estimator, Y))[small],
+    )
     model = GroupedModel(estimator, 0).fit(table, y)
     loaded, rows = reloaded(model, tmp_path), table[:, 0] == 60
     alone = clone(estimator).fit(table[rows, 1:], y[rows])

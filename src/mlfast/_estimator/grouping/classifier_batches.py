@@ -82,7 +82,9 @@ class LinearClassifierBatch(TwoClassBatch):
 
     first_on_tie = True
 
-    def _solver(self, rows: GroupedRows) -> SmallFit:
+    def _solver(self, rows: GroupedRows) -> SmallFit | None:
+        if not self.template._has_small_solver():
+            return None
         solver: SmallFit = self.template._small_solver(2, self.template._control())
         return solver
 

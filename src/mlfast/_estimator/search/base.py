@@ -65,7 +65,7 @@ class CrossValidated(RecordModel[Record]):
     def _plain_model(self, **chosen: Any) -> RecordModel[Record]:
         """Return an unfitted plain estimator, with these parameters and this one's others."""
         model = self._plain(**chosen)
-        shared = vars(model).keys() & vars(self).keys()
+        shared = (vars(model).keys() & vars(self).keys()) - chosen.keys()
         model.__dict__.update({name: self.__dict__[name] for name in shared})
         return model
 

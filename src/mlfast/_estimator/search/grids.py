@@ -26,6 +26,14 @@ def check_grid(values: Any, name: str, low: float, high: float) -> list[float]:
     return _listed_numbers(values, name)
 
 
+def check_ratios(values: Any, name: str) -> list[float]:
+    """Return one or more shares of the L1 penalty."""
+    ratios = check_vector(np.atleast_1d(values), name)
+    if not len(ratios) or not 0 <= ratios.min() <= ratios.max() <= 1:
+        raise ValueError(f"{name} must be one or more numbers from 0 to 1, not {values!r}.")
+    return [float(ratio) for ratio in ratios]
+
+
 def _listed_numbers(values: Any, name: str) -> list[float]:
     if any(isinstance(label, str) for label in entry_labels(values) or ()):
         raise ValueError(

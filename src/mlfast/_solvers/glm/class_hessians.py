@@ -42,7 +42,8 @@ class ClassHessians:
         rows, weights = _sample(curvatures, ROWS_PER_COEFFICIENT * (table.n_features + 1))
         some = Table(take_rows(table.X, rows, table.threads), None, None, table.threads)
         block = DenseRows(some, scaling.centre, scaling.scale, True).block(weights)
-        block[0, *np.diag_indices(table.n_features)] += DAMPING * curvatures.sum()
+        features = np.arange(table.n_features)
+        block[0, features, features] += DAMPING * curvatures.sum()
         return block
 
 

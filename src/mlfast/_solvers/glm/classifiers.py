@@ -7,6 +7,8 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from mlfast._data.finite import require_finite
 from mlfast._data.source import Block, Rows
 from mlfast._data.table import Table
@@ -73,6 +75,19 @@ class Fitted(NamedTuple):
     converged: bool
     separable: bool = False
     extreme_column: int | None = None  # the likely cause, if it has not converged
+
+
+def stack_fits(fits: list[Fitted]) -> Fitted:
+    """Return the fit that has the scores of all these."""
+    suspects = [fit.extreme_column for fit in fits if fit.extreme_column is not None]
+    return Fitted(
+        coef=np.vstack([fit.coef for fit in fits]),
+        intercept=np.hstack([fit.intercept for fit in fits]),
+        n_iter=max(fit.n_iter for fit in fits),
+        residual=max(fit.residual for fit in fits),
+        converged=all(fit.converged for fit in fits),
+        extreme_column=suspects[0] if suspects else None,
+    )
 
 
 def hessian_is_affordable(rows: int, n: int, values: int) -> bool:
@@ -178,6 +193,7 @@ def _objective_of(
         by_class=passes.by_class,
         samples=samples,
         patience=passes.patience,
+        floor=passes.loss.floor,
     )
 
 
@@ -196,7 +212,11 @@ def coarse_start(
     """
     if scaling.has_outliers():
         near = design_of(table, scaling, passes._replace(omits_far_rows=True))
-        return _roughly(SmoothObjective(near, scaling, total_weight(table)), theta, control)
+        return _roughly(
+            SmoothObjective(near, scaling, total_weight(table), floor=passes.loss.floor),
+            theta,
+            control,
+        )
     fewest = max(COARSE_ROWS_EACH * max(theta.shape), FEWEST_COARSE_ROWS)
     if isinstance(table, Rows) or not passes.blocks or table.n_rows < COARSE_STRIDE * fewest:
         return theta

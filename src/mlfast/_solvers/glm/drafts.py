@@ -16,6 +16,9 @@ DRAFT_STEPS, DRAFT_ROWS, FEWEST_DRAFTED = 4, 1000, 20
 # of it takes under a second, and is never cut short.
 FIRST_STEP_VALUES = 100_000_000
 
+# As `positive`, this makes one stratum of a quantity's rows.
+NO_CLASS = -math.inf
+
 Fit = Callable[[Table, Control], Fitted]
 
 
@@ -42,7 +45,7 @@ def sure_of_first_step(control: Control, table: Table, passes: Passes, scores: i
 
 
 def fit_or_draft(
-    fit: Fit, draft: Fit, table: Table, control: Control, positive: int | None = None
+    fit: Fit, draft: Fit, table: Table, control: Control, positive: float | None = None
 ) -> Fitted:
     """Return `fit` of the table, or else `draft` of a sample.
 
@@ -56,14 +59,14 @@ def fit_or_draft(
     return drafted(draft, table, control, positive)
 
 
-def drafted(draft: Fit, table: Table, control: Control, positive: int | None) -> Fitted:
+def drafted(draft: Fit, table: Table, control: Control, positive: float | None) -> Fitted:
     quick = Control(tol=COARSE_TOL, max_iter=DRAFT_STEPS, threads=table.threads)
     rough = draft(_sample(table, positive), quick)
     n_iter = min(rough.n_iter, control.max_iter)
     return rough._replace(n_iter=n_iter, residual=math.inf, converged=False, separable=False)
 
 
-def _sample(table: Table, positive: int | None) -> Table:
+def _sample(table: Table, positive: float | None) -> Table:
     """Take evenly spaced rows of each stratum, with weights that stand for all of its rows."""
     strata = table.y if positive is None else table.y == positive
     if table.weights is not None:

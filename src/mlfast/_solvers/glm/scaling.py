@@ -114,6 +114,13 @@ class Scaling(NamedTuple):
         penalty = L2Penalty(ridge, intercept, intercept_ridge, reference)
         return cls(n, columns, centre, scale, penalty, bulk, reach, len(columns) > survey.rows)
 
+    def of_columns(self, some: Indices) -> Self:
+        """Return the scaling of a table that has only some of the columns in use."""
+        reference = self.penalty.reference[np.append(some, -1)]
+        penalty = self.penalty._replace(ridge=self.penalty.ridge[some], reference=reference)
+        own = self.centre[some], self.scale[some], penalty, self.bulk[some], self.reach[some]
+        return type(self)(len(some), np.arange(len(some)), *own, False)
+
     def has_outliers(self) -> bool:
         return bool(self.bulk.min(initial=1) < 1)
 

@@ -1,7 +1,8 @@
-"""Fit a linear classifier under a smooth loss, by Newton's method."""
+"""Fit a linear model under a smooth loss, by Newton's method."""
 
 import math
 from functools import partial
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -18,29 +19,47 @@ from mlfast._solvers.glm.classifiers import (
     fit_from,
     plan_passes,
 )
-from mlfast._solvers.glm.drafts import fit_or_draft, sure_of_first_step
+from mlfast._solvers.glm.drafts import NO_CLASS, fit_or_draft, sure_of_first_step
 from mlfast._solvers.glm.passes import Passes
 from mlfast._solvers.glm.scaling import Scaling, Survey
+
+
+class ConstantModel(NamedTuple):
+    """The total weight of the rows, and the scores that suit them best without any feature."""
+
+    weight: float
+    scores: Doubles
+
+    @classmethod
+    def of_classes(cls, totals: Doubles) -> Self:
+        """Return that of a log loss, for classes that weigh `totals`."""
+        logs = np.log(totals)
+        return cls(totals.sum(), logs - logs.mean() if len(totals) > 2 else np.diff(logs))
+
+    def theta(self, scaling: Scaling) -> Doubles:
+        theta = scaling.zeros(len(self.scores))
+        theta[-1] = self.scores * scaling.penalty.has_free_intercept
+        return theta
 
 
 def fit_smooth(
     rows: Rows,
     loss: Loss,
-    totals: Doubles,
+    constant: ConstantModel,
     objective: Objective,
     control: Control,
     start: tuple[Doubles, Doubles] | None = None,
 ) -> Fitted:
-    """Fit the classes, which weigh `totals`. `start` is an earlier coef and intercept."""
+    """Fit from the best constant model, or from `start`, which is an earlier coef and intercept."""
     rows = rows.cached()
-    weight = totals.sum()
+    weight = constant.weight
     survey = rows.reduce(finite_survey, Survey.merge)
 
     def solve(passes: Passes, samples: int, table: Table | Rows, control: Control) -> Fitted:
         drop_empty = isinstance(table, Table) and table.sparse and not passes.blocks
         scaling = objective.scaling(survey, weight, drop_empty)
         if start is None:
-            theta = _log_odds(scaling, totals) if loss.is_log_loss else scaling.zeros(loss.scores)
+            theta = constant.theta(scaling)
             theta = coarse_start(table, scaling, passes, samples, theta, control)
         else:
             theta = scaling.from_model(*start)
@@ -50,18 +69,17 @@ def fit_smooth(
     passes, samples = plan_passes(survey.rows, rows.n_features, survey.values, loss)
     block = rows.in_memory()
     if block is None:  # a pass costs more there than any sum, so the Hessian samples no rows
-        exact = passes.blocks == math.comb(len(totals), 2) and not passes.is_thin
+        exact = passes.blocks == max(math.comb(loss.scores, 2), 1) and not passes.is_thin
         return solve(passes._replace(remember=not exact, patience=0.0), 0, rows, control)
     table = Table(block.X, block.y, block.weights, block.threads)
     if start is not None:  # if the fit is stopped, that is better than a sample's model
         return solve(passes, samples, table, control)
     control = sure_of_first_step(control, table, passes, loss.scores)
     draft = partial(solve, Passes(loss, 0, True), 0)
-    return fit_or_draft(partial(solve, passes, samples), draft, table, control)
-
-
-def _log_odds(scaling: Scaling, totals: Doubles) -> Doubles:
-    """Return the best constant model under a log loss."""
-    theta, logs = scaling.zeros(len(totals)), np.log(totals)
-    theta[-1] = (logs - logs.mean()) * scaling.penalty.has_free_intercept
-    return theta if len(totals) > 2 else np.diff(theta)
+    return fit_or_draft(
+        partial(solve, passes, samples),
+        draft,
+        table,
+        control,
+        None if loss.is_log_loss else NO_CLASS,
+    )

@@ -27,6 +27,7 @@ from mlfast._solvers.glm.classifiers import (
     fit_from,
     hessian_is_bearable,
     plan_passes,
+    stack_fits,
     total_weight,
 )
 from mlfast._solvers.glm.drafts import drafted, fit_or_draft, sure_of_first_step
@@ -43,19 +44,6 @@ SHORT_SPARSE_RATIO = 3
 # Among many classes of long rows, few are near any one's margin. Coordinate descent soon reads only
 # those, so it is tried on a tall table too.
 LONG_ROW, MANY_CLASSES = 256, 4
-
-
-def stack_fits(fits: list[Fitted]) -> Fitted:
-    """Return the fit that has the scores of all these."""
-    suspects = [fit.extreme_column for fit in fits if fit.extreme_column is not None]
-    return Fitted(
-        coef=np.vstack([fit.coef for fit in fits]),
-        intercept=np.hstack([fit.intercept for fit in fits]),
-        n_iter=max(fit.n_iter for fit in fits),
-        residual=max(fit.residual for fit in fits),
-        converged=all(fit.converged for fit in fits),
-        extreme_column=suspects[0] if suspects else None,
-    )
 
 
 class OneAgainstRest:

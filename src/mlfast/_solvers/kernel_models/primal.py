@@ -19,7 +19,7 @@ from mlfast._linalg.householder import PivotedQR
 from mlfast._linalg.hypothesis import hypothesis
 from mlfast._linalg.pseudoinverse import Pseudoinverse, rounding_floor
 from mlfast._solvers.glm.classifiers import Objective
-from mlfast._solvers.glm.smooth import fit_smooth
+from mlfast._solvers.glm.smooth import ConstantModel, fit_smooth
 from mlfast._solvers.kernel_models.losses import LogisticLoss, Loss, SquaredLoss, evaluate
 from mlfast._solvers.kernel_models.solution import KernelSolution, SingularError, SolverSettings
 from mlfast._solvers.least_squares.direct import LeastSquares, solve_rows
@@ -79,7 +79,7 @@ def _solve_slopes(
         coef, intercept, n_iter, residual, converged, *_ = fit_smooth(
             Rows(Block(X, targets[:, 0], weights, threads)),
             loss.function,
-            loss.totals[loss.totals > 0],
+            ConstantModel.of_classes(loss.totals[loss.totals > 0]),
             Objective(1 / penalty, settings.fit_intercept),
             settings,
         )

@@ -18,8 +18,8 @@ UNSEEN_SHARE = 1e-7
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class RegressionSummary:
-    """What `LinearRegression.summary` returns. With several targets, each has its row or entry.
+class CoefficientTable:
+    """Coefficients with their errors. With several targets, each has its row or entry.
 
     Attributes
     ----------
@@ -32,11 +32,6 @@ class RegressionSummary:
     identified : ndarray of bool
         False where other values fit as well, because columns depend on each other. Such a
         coefficient has NaN for its standard error, test and interval.
-    residual_std : float
-        The estimated standard deviation of the error of a row of weight 1.
-    r2 : float
-        The share of y's variance that is explained. If there is no intercept, and no combination
-        of the columns is constant, the share of its mean square.
     dof : float
         The number of rows with any weight, less the number of independent coefficients. With
         `frequency_weights`, the total weight takes the place of the first.
@@ -52,11 +47,12 @@ class RegressionSummary:
     p: Doubles
     interval: Doubles
     identified: NDArray[np.bool_]
-    residual_std: Any
-    r2: Any
     dof: float
     coverage: float
     frequency_weights: bool
+
+    def _footnote(self, target: int) -> str:
+        raise NotImplementedError
 
     def __repr__(self) -> str:
         ends = f"{self.coverage * 100:g}% from", "to"
@@ -71,11 +67,31 @@ class RegressionSummary:
                 cells = [f"{value:13.6g}" for value in row]
                 rest = "".join(cells[1:]) if known else "   not identified"
                 lines.append(f"{name:{width}}{cells[0]}{rest}")
-            std, r2 = np.ravel(self.residual_std)[target], np.ravel(self.r2)[target]
-            lines.append(f"Residual std {std:.6g} on {self.dof:g} degrees of freedom; R² {r2:.6g}")
+            lines.append(self._footnote(target))
         if self.frequency_weights:
             lines.append("Any sample weight counts as that many repeats of its row.")
         return "\n".join(lines)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class RegressionSummary(CoefficientTable):
+    """What `LinearRegression.summary` returns.
+
+    Attributes
+    ----------
+    residual_std : float
+        The estimated standard deviation of the error of a row of weight 1.
+    r2 : float
+        The share of y's variance that is explained. If there is no intercept, and no combination
+        of the columns is constant, the share of its mean square.
+    """
+
+    residual_std: Any
+    r2: Any
+
+    def _footnote(self, target: int) -> str:
+        std, r2 = np.ravel(self.residual_std)[target], np.ravel(self.r2)[target]
+        return f"Residual std {std:.6g} on {self.dof:g} degrees of freedom; R² {r2:.6g}"
 
 
 class _Estimates(NamedTuple):
@@ -101,8 +117,8 @@ def describe(
     """Return the summary of the least-squares solution for these moments."""
     n, has_intercept = len(names), intercept is not None
     form, centred_root = StandardForm(moments, n, has_intercept, 0.0), moments.root(threads)
-    root = centred_root if has_intercept else np.vstack([centred_root, form.mean])
-    factors, identified, rank = _error_factors(root[:, :n], form, threads)
+    root = about_centre(centred_root, form)
+    factors, identified, rank = error_factors(root[:, :n], form, threads)
     exponents = np.frexp(form.unit)[1]
     slopes = np.ldexp(np.atleast_2d(coef), exponents[:n] - exponents[n:, None])
     unexplained = np.square(root[:, n:] - product(root[:, :n], slopes.T, threads)).sum(axis=0)
@@ -159,33 +175,45 @@ def _tabulate(
     estimates: _Estimates,
     coverage: float,
 ) -> RegressionSummary:
+    own: Any = 0 if coef.ndim == 1 else slice(None)
+    stderr, identified, residual_std, r2, dof, repeats = estimates
+    columns = coefficient_tests(names, coef, intercept, stderr, identified, dof, coverage)
+    return RegressionSummary(*columns, dof, coverage, repeats, residual_std[own], r2[own])
+
+
+def coefficient_tests(
+    names: list[str],
+    coef: Doubles,
+    intercept: Doubles | float | None,
+    stderr: Doubles,
+    identified: NDArray[np.bool_],
+    dof: float,
+    coverage: float,
+) -> tuple[list[str], Doubles, Doubles, Doubles, Doubles, Doubles, NDArray[np.bool_]]:
+    """Return the first fields of a `CoefficientTable`, by Student's t. `dof` may be infinite.
+
+    `stderr` has a row for each target, and a first column for the intercept.
+    """
     from scipy.special import stdtr, stdtrit
 
     first = slice(1 if intercept is None else 0, None)
+    own: Any = 0 if coef.ndim == 1 else slice(None)
     values = np.insert(np.atleast_2d(coef), 0, 0 if intercept is None else intercept, axis=1)
-    values, stderr = values[:, first], estimates.stderr[:, first]
+    values, stderr = values[own, first], stderr[own, first]
     with np.errstate(divide="ignore", invalid="ignore"):
         t = values / stderr
-    reach = stdtrit(estimates.dof, (1 - coverage) / 2) * stderr
+    reach = stdtrit(dof, (1 - coverage) / 2) * stderr
     interval = np.stack([values + reach, values - reach], axis=-1)
-    own: Any = 0 if coef.ndim == 1 else slice(None)
-    return RegressionSummary(
-        ["intercept", *names][first],
-        values[own],
-        stderr[own],
-        t[own],
-        2 * stdtr(estimates.dof, -abs(t[own])),
-        interval[own],
-        estimates.identified[first],
-        estimates.residual_std[own],
-        estimates.r2[own],
-        estimates.dof,
-        coverage,
-        estimates.frequency_weights,
-    )
+    p = np.asarray(2 * stdtr(dof, -abs(t)), float)
+    return ["intercept", *names][first], values, stderr, t, p, interval, identified[first]
 
 
-def _error_factors(
+def about_centre(centred_root: Doubles, form: StandardForm) -> Doubles:
+    """Return a root of the mean products about the form's centre."""
+    return centred_root if form.intercept else np.vstack([centred_root, form.mean])
+
+
+def error_factors(
     root: Doubles, form: StandardForm, threads: int
 ) -> tuple[Doubles, NDArray[np.bool_], int]:
     """Return the intercept's and the slopes' errors for one row of unit noise.

@@ -1,0 +1,65 @@
+"""Logistic regression on some rows, for one value of C after another."""
+
+from mlfast._data.source import Block, Rows
+from mlfast._data.table import Table
+from mlfast._data.types import FLOAT64, Doubles
+from mlfast._estimator.class_weights import WeightedClasses
+from mlfast._loss.losses import log_loss
+from mlfast._optim.control import Control
+from mlfast._solvers.glm.classifiers import Fitted, Objective
+from mlfast._solvers.glm.smooth import ConstantModel, fit_smooth
+from mlfast._solvers.lasso.proximal import ProximalLasso
+from mlfast._solvers.small.classifier import SmallClassifier
+from mlfast._solvers.small.linear import classify_small
+
+
+def relabel(classes: WeightedClasses, block: Block) -> Block:
+    """Give the rows codes among the present classes, and weights times the classes' factors."""
+    y = classes.renumber(block.y).astype(FLOAT64)
+    return block._replace(y=y, weights=classes.with_factors(block.y, block.weights))
+
+
+class LogisticPath:
+    """Rows that `relabel` has coded, of two present classes or more. Each fit starts the next."""
+
+    def __init__(
+        self,
+        rows: Rows,
+        classes: WeightedClasses,
+        objective: Objective,
+        l1_ratio: float,
+        start: tuple[Doubles, Doubles] | None = None,
+    ) -> None:
+        self.rows, self.classes, self.objective = rows, classes.n_present, objective
+        self.l1_ratio, self.start = l1_ratio, start
+        self.lasso: ProximalLasso | None = None
+        self.totals = classes.present_values(classes.totals)
+        if l1_ratio:
+            _, intercept, scaling = objective
+            constant = ConstantModel.of_classes(self.totals)
+            self.lasso = ProximalLasso(
+                rows, log_loss(self.classes), constant, intercept, intercept_scaling=scaling
+            )
+            if start is not None:
+                self.lasso.start_from(*start)
+
+    def solve(self, C: float, control: Control) -> Fitted:
+        if self.lasso is None:
+            fit = self._solve_smooth(self.objective._replace(C=C), control)
+            self.start = fit.coef, fit.intercept
+            return fit
+        alpha = min(1 / C / self.lasso.weight, 1e300)
+        fit = self.lasso.solve(alpha * self.l1_ratio, alpha * (1 - self.l1_ratio), control)
+        if self.classes > 2:  # moving all the intercepts alike changes nothing
+            return fit._replace(intercept=fit.intercept - fit.intercept.mean())
+        return fit
+
+    def _solve_smooth(self, objective: Objective, control: Control) -> Fitted:
+        if (block := self.rows.in_memory()) is not None:
+            solver = SmallClassifier(self.classes, None, objective, control, self.start)
+            if fit := classify_small(Table(block.X, block.y, block.weights, block.threads), solver):
+                return fit
+        constant = ConstantModel.of_classes(self.totals)
+        return fit_smooth(
+            self.rows, log_loss(self.classes), constant, objective, control, self.start
+        )

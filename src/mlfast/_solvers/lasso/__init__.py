@@ -1,0 +1,1 @@
+"""Linear models under the L1 and elastic-net penalties."""

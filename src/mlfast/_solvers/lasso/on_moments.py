@@ -1,0 +1,84 @@
+"""The elastic net of a tall table's least squares, from its moments alone."""
+
+import math
+from contextlib import suppress
+
+import numpy as np
+
+from mlfast._data.types import Doubles
+from mlfast._linalg.dense import product
+from mlfast._linalg.vectors import inner
+from mlfast._optim.control import Control, Stopped
+from mlfast._optim.newton import ROUNDED_RESIDUAL
+from mlfast._solvers.glm.classifiers import Fitted
+from mlfast._solvers.lasso.penalty import ElasticPenalty
+from mlfast._solvers.moments.covariance import Moments
+from mlfast._solvers.moments.standard_form import StandardForm
+
+# A smaller objective, as a share of the constant model's, is lost in the moments' rounding.
+FLOOR = 1e-6
+
+
+class MomentLasso:
+    """The unrooted moments of one target. Each solve starts from the last.
+
+    Attributes
+    ----------
+    gap : the duality gap of the last solve, in the units of y²
+    """
+
+    def __init__(self, moments: Moments, intercept: bool, positive: bool) -> None:
+        n = moments.n_features
+        self.form = form = StandardForm(moments, n, intercept, 0.0)
+        self.positive, self.gap = positive, 0.0
+        self._spread = float(form.spread[n]) or 1.0
+        self._scale = form.scale(damped=False)
+        factors = np.append(self._scale, 1 / self._spread)
+        products = moments.with_target(0)
+        if not intercept:
+            products += np.outer(form.mean, form.mean)
+        products *= np.outer(factors, factors)
+        self._matrix = np.ascontiguousarray(products[:n, :n])
+        self._linear, self._variance = products[n, :n].copy(), float(products[n, n])
+        self._unit = self._spread * float(form.unit[n])
+        self._per_unit = form.per_user_unit(self._scale)
+        self.theta = np.zeros(n)
+
+    def largest_lasso(self) -> float:
+        """Return the least L1 penalty that leaves every coefficient at 0."""
+        strength = self._linear.clip(0) if self.positive else abs(self._linear)
+        return float(
+            (strength / np.where(self._per_unit > 0, self._per_unit, 1)).max() * self._unit
+        )
+
+    def start_from(self, coef: Doubles) -> None:
+        with np.errstate(all="ignore"):
+            theta = np.where(self._per_unit > 0, coef / self._unit / self._per_unit, 0)
+        if abs(theta).max() < 1 / FLOOR:
+            self.theta = theta.clip(0) if self.positive else theta
+
+    def solve(self, lasso: float, ridge: float, control: Control) -> Fitted:
+        """Minimise half the mean squared error, plus lasso ‖coef‖₁ + ½ ridge ‖coef‖²."""
+        penalty = ElasticPenalty.of(lasso / self._unit, ridge, self._per_unit, self.positive)
+        theta, residual = self.theta, math.inf
+        with suppress(Stopped):
+            given = self._matrix, self._linear, theta, control.tol
+            pull, allowance = control.run(penalty.minimise_with, *given)
+            loss = (self._variance - inner(theta, self._linear + pull)) / 2
+            size = max(loss, 0) + penalty.value(theta) + FLOOR
+            residual = math.sqrt(penalty.gap(theta, pull, allowance, size) / size)
+            self.gap = residual**2 * size * self._unit * self._unit
+        control.report(1, residual)
+        coef, intercept, *_ = self.form.solution((theta * self._scale * self._spread)[None], None)
+        return Fitted(coef, intercept, 1, residual, residual <= max(control.tol, ROUNDED_RESIDUAL))
+
+
+def mean_squared_errors(moments: Moments, coef: Doubles, intercept: Doubles) -> Doubles:
+    """Return that of each row of `coef`, on the rows whose unrooted moments these are."""
+    unit = moments.unit
+    factors = np.column_stack([coef * (unit[:-1] / unit[-1]), np.full(len(coef), -1.0)])
+    bias = np.einsum("aj,j->a", factors, moments.origin + moments.offset) + intercept / unit[-1]
+    products = product(factors, moments.with_target(0), 1)
+    variance = np.einsum("aj,aj->a", products, factors).clip(0)
+    with np.errstate(over="ignore"):
+        return np.asarray((variance + bias**2) * unit[-1] * unit[-1])

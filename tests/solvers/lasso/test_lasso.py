@@ -1,0 +1,164 @@
+"""The L1 penalty, against its conditions of optimality and scikit-learn at a tight tolerance."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn import linear_model
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import GridSearchCV, ShuffleSplit
+
+import mlfast
+from mlfast._solvers.lasso import proximal
+
+# From the moments, and on working sets of a wide and of a tall table.
+SHAPES = [(90, 7), (50, 260), (400, 210)]
+KINDS = ["units", "offset", "factor", "twins", "constant", "sparse"]
+
+
+def draw(seed, shape, kinds=()):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=shape) + ("factor" in kinds) * 10 * rng.normal(size=(shape[0], 1))
+    if "sparse" in kinds:
+        X *= rng.random(shape) < 0.1
+    y = X[:, :4] @ [2, -2, 0.5, -0.5] + rng.normal(size=shape[0])
+    if "twins" in kinds:
+        X[:, 4], X[:, 5] = X[:, 0], X[:, 1] + X[:, 2]
+    if "constant" in kinds:
+        X[:, 6] = 3
+    if "units" in kinds:
+        X *= 10 ** rng.uniform(-2, 2, shape[1])
+    if "offset" in kinds:
+        X[:, 1] += 1e5
+    return X, y, rng.integers(0, 3, shape[0]).astype(float)
+
+
+def assert_optimal(model, X, errors, lasso, ridge):
+    """`errors` has each row's weight times minus its slope, for each score."""
+    coef = np.atleast_2d(model.coef_).T
+    centred = X - X.mean(axis=0) * model.fit_intercept
+    pull = centred.T @ errors - ridge * coef
+    allowed = 1e-6 * (abs(centred).T @ abs(errors) + lasso)
+    strength = pull if getattr(model, "positive", False) else abs(pull)
+    assert (np.where(coef, abs(pull - lasso * np.sign(coef)), strength - lasso) <= allowed).all()
+    if model.fit_intercept:
+        assert (abs(errors.sum(axis=0)) <= 1e-6 * abs(errors).sum(axis=0)).all()
+
+
+@given(
+    st.integers(0, 99),
+    st.sampled_from(SHAPES),
+    st.sets(st.sampled_from(KINDS), max_size=2),
+    st.sampled_from([0.01, 0.3, 1e9]),
+    st.sampled_from([1, 0.4]),
+    st.booleans(),
+    st.booleans(),
+)
+def test_least_squares_is_optimal(seed, shape, kinds, alpha, ratio, intercept, positive):
+    X, y, weights = draw(seed, shape, kinds - {"offset"} if not intercept else kinds)
+    model = mlfast.ElasticNet(alpha, l1_ratio=ratio, fit_intercept=intercept, positive=positive)
+    model.fit(sparse.csr_array(X) if "sparse" in kinds else X, y, weights)
+    errors = weights * (y - model.predict(X)) / weights.sum()
+    assert_optimal(model, X, errors[:, None], alpha * ratio, alpha * (1 - ratio))
+    assert model.converged_
+    assert not positive or model.coef_.min() >= 0
+
+
+@given(
+    st.integers(0, 99),
+    st.sampled_from(SHAPES),
+    st.sets(st.sampled_from(KINDS), max_size=2),
+    st.sampled_from([1e-9, 0.1, 3]),
+    st.sampled_from([1, 0.4]),
+    st.sampled_from([2, 3]),
+)
+def test_logistic_regression_is_optimal(seed, shape, kinds, C, ratio, classes):
+    X, y, weights = draw(seed, shape, kinds)
+    y = y.argsort().argsort() * classes // len(y)
+    model = mlfast.LogisticRegression(C=C, l1_ratio=ratio, tol=1e-7)
+    model.fit(sparse.csr_array(X) if "sparse" in kinds else X, y, weights)
+    errors = weights[:, None] * (np.eye(classes)[y] - model.predict_proba(X))
+    assert_optimal(model, X, errors[:, classes == 2 :], ratio / C, (1 - ratio) / C)
+    assert model.converged_
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("name", ["Lasso", "ElasticNet"])
+def test_coefficients_and_zeros_are_scikit_learns(name, shape):
+    X, y, weights = draw(0, shape)
+    Y = np.c_[y, 1e3 - 2 * y]
+    model = getattr(mlfast, name)(0.1).fit(X, Y, weights)
+    peer = getattr(linear_model, name)(0.1, tol=1e-13, max_iter=10**5).fit(X, Y, weights)
+    assert_allclose(model.coef_, peer.coef_, atol=1e-7)
+    assert_allclose(model.intercept_, peer.intercept_, atol=1e-7)
+    assert_array_equal(model.coef_ == 0, peer.coef_ == 0)
+    assert (model.dual_gap_ < 1e-8).all()
+    assert_array_equal(model.set_params(n_jobs=1).fit(X, Y, weights).coef_, model.coef_)
+
+
+@pytest.mark.parametrize("shape", SHAPES[:2])
+@pytest.mark.parametrize("cv", [3, ShuffleSplit(2, test_size=0.3, random_state=0)])
+def test_a_search_has_scikit_learns_path(shape, cv):
+    X, y, weights = draw(1, shape)
+    options = {"l1_ratio": [0.5, 1], "alphas": 6, "eps": 0.03, "cv": cv}
+    model = mlfast.ElasticNetCV(**options).fit(X, y, weights)
+    peer = linear_model.ElasticNetCV(**options, tol=1e-12, max_iter=10**5).fit(X, y, weights)
+    for name in ("alphas_", "mse_path_", "alpha_", "l1_ratio_", "coef_"):
+        assert_allclose(getattr(model, name), getattr(peer, name), rtol=1e-6, atol=1e-8)
+
+
+@pytest.mark.parametrize("shape", SHAPES[:2])
+def test_no_l1_share_is_ridge_and_a_warm_start_changes_nothing(shape):
+    X, y, _ = draw(2, shape)
+    ridge = mlfast.Ridge(0.1 * len(y)).fit(X, y)
+    assert_allclose(mlfast.ElasticNet(0.1, l1_ratio=0).fit(X, y).coef_, ridge.coef_, atol=1e-10)
+    warm = mlfast.Lasso(1.0, warm_start=True).fit(X, y).set_params(alpha=0.1).fit(X, y)
+    assert_allclose(warm.coef_, mlfast.Lasso(0.1).fit(X, y).coef_, atol=1e-8)
+
+
+def test_liblinear_penalises_the_intercept():
+    X, y, _ = draw(3, SHAPES[0])
+    options = {"l1_ratio": 1, "C": 0.2, "solver": "liblinear", "intercept_scaling": 2, "tol": 1e-8}
+    model = mlfast.LogisticRegression(**options).fit(X + 1, y > 2)
+    peer = linear_model.LogisticRegression(**options).fit(X + 1, y > 2)
+    assert_allclose(np.c_[model.coef_, model.intercept_], np.c_[peer.coef_, peer.intercept_], 1e-4)
+
+
+def test_one_sentinel_value_does_not_hide_a_column():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(5000, 3))
+    y = 3 * X[:, 0] + X[:, 1] + rng.logistic(size=5000) > 0
+    expected = mlfast.LogisticRegression(l1_ratio=1).fit(X, y).coef_
+    X[y.argmax(), 0] = 999999999
+    assert_allclose(mlfast.LogisticRegression(l1_ratio=1).fit(X, y).coef_, expected, atol=0.02)
+
+
+@pytest.mark.parametrize("limit", [{"max_iter": 1}, {"max_time": 1e-9}])
+@pytest.mark.parametrize("model", [mlfast.Lasso(0.01), mlfast.LassoCV(alphas=3)])
+def test_a_limit_warns_and_leaves_a_usable_model(model, limit):
+    X, y, _ = draw(0, (100, 400))
+    model = type(model)(**model.get_params() | limit)
+    with pytest.warns(ConvergenceWarning, match=next(iter(limit))):
+        assert model.fit(X, y).score(X, y) > -1e-9
+    assert not model.converged_
+
+
+def test_too_many_coefficients_are_refused(monkeypatch):
+    monkeypatch.setattr(proximal, "MOST_COEFFICIENTS", 100)
+    X, y, _ = draw(0, SHAPES[2])
+    with pytest.raises(ValueError, match="over 100 coefficients"):
+        mlfast.Lasso(1e-4).fit(X, y)
+
+
+@pytest.mark.parametrize("scoring", [None, "accuracy"])
+def test_a_logistic_search_scores_as_a_grid_search_does(scoring):
+    X, y, _ = draw(4, SHAPES[0])
+    y, Cs, ratios = np.digitize(y, [-1, 1]), [3.0, 0.1], [0.0, 1.0]
+    model = mlfast.LogisticRegressionCV(Cs=Cs, l1_ratios=ratios, cv=3, scoring=scoring).fit(X, y)
+    grid = {"C": Cs, "l1_ratio": ratios}
+    peer = GridSearchCV(mlfast.LogisticRegression(), grid, cv=3, scoring=scoring or "neg_log_loss")
+    means = peer.fit(X, y).cv_results_["mean_test_score"]
+    assert_allclose(model.scores_.mean(axis=0).T.ravel(), means, atol=1e-4)
+    assert_allclose(model.coef_, peer.best_estimator_.coef_, atol=1e-4)
