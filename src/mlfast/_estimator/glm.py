@@ -25,7 +25,7 @@ SOLVERS = ("auto", "lbfgs", "newton-cd", "newton-cd-gram", "newton-cg", "newton-
 LARGEST_SCORE = 709.78
 NO_OPTIMUM = (
     "There is no finite optimum: y is 0 in every row, or in every row that some column picks out, "
-    "so that mean falls for ever. Give alpha a positive value, or merge such levels."
+    "so that mean falls for ever. If only some levels are so, merge them or make alpha positive."
 )
 
 
@@ -101,12 +101,18 @@ class GeneralisedLinearModel(Regressor, LikelihoodModel):
         return np.exp(scores, out=scores)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return D², the share of the deviance of a constant model that this one explains."""
+        """Return D², the share of the deviance of a constant model that this one explains.
+
+        If y is constant, that is 1 for its own value and otherwise 0, as with R².
+        """
         means = self.predict(X)
         y = self._check_targets(y, len(means))
         TweedieFamily(self._power, self._is_log).check(y)
         means = means.clip(np.finfo(float).tiny) if self._is_log else means
         weights = check_sample_weight(sample_weight, len(y))
+        counted = slice(None) if weights is None else weights > 0
+        if np.ptp(y[counted]) == 0:
+            return float(np.allclose(means[counted], y[counted], rtol=1e-12, atol=1e-300))
         return float(d2_tweedie_score(y, means, sample_weight=weights, power=self._power))
 
     def __sklearn_tags__(self) -> Any:

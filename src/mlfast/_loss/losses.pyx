@@ -14,7 +14,7 @@ from mlfast._runtime.simd.micro_linear cimport RowTile
 
 # To first order, no probability changes by more than its own size over moves of up to this.
 cdef double LONGEST_MOVE = 0.5
-# A trial step may go anywhere, and the loss must stay finite there.
+# A trial step may go anywhere. Beyond this exponent a loss follows its tangent, to stay finite.
 cdef double FARTHEST_EXPONENT = 200
 # A smaller mean deviance, of targets of size 1, is as good as an exact fit.
 cdef double LEAST_DEVIANCE = 1e-12
@@ -125,6 +125,7 @@ cdef class Tweedie(Loss):
             else:
                 target_term = y * exp(fall * z) if y and fall else y
                 loss = deviance(y, z, rise, fall, mean_term, target_term)
+            loss += (mean_term - target_term) * (rows.values[i] - shift - z)
             totals.loss += rows.weights[i] * loss
             rows.values[i] = rows.weights[i] * (mean_term - target_term)
             if 1 <= self.power <= 2:

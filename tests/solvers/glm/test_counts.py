@@ -116,3 +116,42 @@ def test_ridge_classifiers_are_scikit_learns(options):
     assert_array_equal(model.predict(X), peer.predict(X))
     plain, peer = (each.RidgeClassifier(class_weight="balanced") for each in (mlfast, linear_model))
     assert_allclose(plain.fit(X, y).coef_, peer.fit(X, y).coef_, atol=1e-12)
+
+
+@pytest.mark.parametrize("far", [9999, -999_999])
+@pytest.mark.parametrize("power", [1, 1.5, 2])
+def test_a_far_row_does_not_mislead_the_start(power, far):
+    X, y, _ = draw(0, 2, (200, 3))
+    X[0, 0] = far
+    model = mlfast.TweedieRegressor(power=power, alpha=0, tol=1e-6).fit(X, y)
+    means = model.predict(X)
+    errors = (y - means) * means ** (1 - power)
+    assert model.converged_
+    assert (abs(errors @ X) < 1e-4 * abs(errors) @ abs(X)).all()
+
+
+def test_a_warm_start_that_no_longer_fits_is_dropped():
+    X, y, _ = draw(0, 1)
+    warm = mlfast.PoissonRegressor(alpha=0, warm_start=True).fit(X, y).fit(X + 2000, y)
+    assert_allclose(warm.coef_, mlfast.PoissonRegressor(alpha=0).fit(X, y).coef_, atol=1e-6)
+
+
+@pytest.mark.parametrize("power", [1, 1.5, 2])
+@pytest.mark.parametrize("levels", [2, 7])
+def test_a_row_for_each_level_is_fitted_exactly(power, levels):
+    X = np.eye(levels)[:, 1:]
+    for y, weights in np.random.default_rng(0).uniform(0.01, 9, (10, 2, levels)):
+        model = mlfast.TweedieRegressor(power=power, alpha=0).fit(X, y, weights)
+        assert model.converged_
+        assert_allclose(model.predict(X), y, rtol=1e-9)
+
+
+def test_the_error_of_a_rate_ratio_comes_from_the_two_counts():
+    model = mlfast.PoissonRegressor(alpha=0).fit([[0], [1]], [0.03, 0.05], [1000, 2000])
+    assert_allclose(model.summary().stderr[1], np.sqrt(1 / 30 + 1 / 100))
+
+
+def test_a_constant_target_has_a_score():
+    X, y, _ = draw(0, 1)
+    assert mlfast.PoissonRegressor().fit(X, y).score(X, 0 * y) == 0
+    assert mlfast.GammaRegressor().fit(X, 0 * y + 3).score(X, 0 * y + 3) == 1

@@ -162,3 +162,11 @@ def test_a_logistic_search_scores_as_a_grid_search_does(scoring):
     means = peer.fit(X, y).cv_results_["mean_test_score"]
     assert_allclose(model.scores_.mean(axis=0).T.ravel(), means, atol=1e-4)
     assert_allclose(model.coef_, peer.best_estimator_.coef_, atol=1e-4)
+
+
+@pytest.mark.parametrize("columns", [5, 200])
+@pytest.mark.parametrize("unit", [1e-170, 1e160])
+def test_a_search_takes_targets_whose_squares_are_out_of_range(unit, columns):
+    X = np.random.default_rng(0).normal(size=(60, columns))
+    y, search = X[:, 0] + np.sin(9 * X[:, 1]) / 3, mlfast.LassoCV(alphas=5, eps=0.05)
+    assert_allclose(search.fit(X, y * unit).coef_ / unit, search.fit(X, y).coef_, atol=1e-6)

@@ -46,6 +46,7 @@ class _Folds:
         self, table: Table, search: Search, constraints: tuple[bool, bool], solves: int
     ) -> None:
         self.table, self.search, self.constraints = table, search, constraints
+        self.size = float(abs(table.y).max()) or 1.0  # y's own squares may leave float64's range
         self.tests: list[Moments] = []
         self.is_partition = False
         if suits_moments(table, solves):
@@ -80,13 +81,13 @@ class _Folds:
         return TableLasso(table, *self.constraints)
 
     def errors(self, fold: int, coef: Doubles, intercept: Doubles) -> Doubles:
-        """Return the mean squared error of each row of `coef`."""
+        """Return the mean squared error of each row of `coef`, over the square of `size`."""
         if self.tests:
-            return mean_squared_errors(self.tests[fold], coef, intercept)
+            return mean_squared_errors(self.tests[fold], coef, intercept, self.size)
         test = self._take(self.search.folds[fold][1])
         errors = multiply(test.X, coef.T, test.threads, intercept) - test.y[:, None]
         with np.errstate(over="ignore"):
-            return np.asarray(np.average(np.square(errors), 0, test.weights))
+            return np.asarray(np.average(np.square(errors / self.size), 0, test.weights))
 
 
 class LassoSearch(CrossValidated[LinearFunction], LassoModel):
@@ -140,6 +141,8 @@ class LassoSearch(CrossValidated[LinearFunction], LassoModel):
         self.alpha_, ratio = float(grids.flat[best]), ratios[best // grids.shape[1]]
         self._keep_ratio(ratio)
         self._n_folds = len(search.folds)
+        with np.errstate(over="ignore"):
+            errors = errors * folds.size * folds.size
         self.mse_path_ = np.ascontiguousarray(errors[0] if len(ratios) == 1 else errors)
         self.alphas_ = grids[0] if len(ratios) == 1 or given is not None else grids
         advice = None if all(converged) else "A fold did not: raise max_iter, tol or eps."
@@ -178,7 +181,7 @@ class LassoSearch(CrossValidated[LinearFunction], LassoModel):
         if isinstance(self.alphas, Integral):
             check_integer(self.alphas, "alphas", at_least=1, at_most=100_000)
             return None
-        alphas = check_vector(np.atleast_1d(self.alphas), "alphas")
+        alphas = check_vector([] if self.alphas is None else np.atleast_1d(self.alphas), "alphas")
         if not len(alphas) or alphas.min() < 0:
             raise ValueError(f"alphas must be a count, or numbers of at least 0: {self.alphas!r}.")
         return np.sort(alphas)[::-1].copy()

@@ -166,10 +166,11 @@ def fit_from(
     samples: int = 0,
     unpenalised: bool = False,
     restart: Callable[[], Doubles] | None = None,
+    fallback: Doubles | None = None,
 ) -> Fitted:
     """Minimise the passes' loss on rows that weigh `weight` in all."""
     objective = _objective_of(table, scaling, passes, weight, samples)
-    outcome = minimise(objective, theta, control, unpenalised, restart)
+    outcome = minimise(objective, theta, control, unpenalised, restart, fallback)
     coef, intercept = scaling.to_model(outcome.theta)
     extreme_column = None if outcome.converged else scaling.extreme_column()
     return Fitted(coef, intercept, *outcome[1:], extreme_column)
@@ -194,6 +195,7 @@ def _objective_of(
         samples=samples,
         patience=passes.patience,
         floor=passes.loss.floor,
+        least=0.0 if passes.loss.floor else -math.inf,  # only such a loss can reach 0
     )
 
 

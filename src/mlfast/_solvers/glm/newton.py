@@ -85,12 +85,15 @@ def minimise(
     control: Control,
     unpenalised: bool = False,
     restart: Callable[[], Doubles] | None = None,
+    fallback: Doubles | None = None,
 ) -> Outcome:
     """Step until the duality gap is within a share tol² of the objective.
 
     `restart` may find a better θ, at the cost of twenty Hessians, if the steps prove slow.
+    The steps start from `fallback` if θ is no better.
     """
     newton = _TestedSteps(objective, theta, control, unpenalised, restart)
+    newton.fallback = fallback
     ending = newton.run()
     if ending is Ending.SOLVED:
         return newton.best._replace(n_iter=newton.n_iter)
@@ -106,6 +109,7 @@ class _Steps(Newton[Point, Doubles]):
         super().__init__(control)
         self.objective = objective
         self.first_theta = theta
+        self.fallback: Doubles | None = None
         self.last_step = Step(theta, 0.0, 1.0)
         self._wants_hessian = objective.careful or not objective.patience
         self._length = 1.0  # of the last step
@@ -115,13 +119,19 @@ class _Steps(Newton[Point, Doubles]):
         return self.point.theta if hasattr(self, "point") else self.first_theta
 
     def start(self) -> Point:
-        """Return the point at the first θ, or at 0 if that θ is worse than any loss there."""
-        objective, theta = self.objective, self.first_theta
+        """Return the point at the first θ, unless that is worse than the fallback, or else 0."""
+        objective, theta, fallback = self.objective, self.first_theta, self.fallback
         scores = theta.shape[1]
+        if fallback is not None:
+            most = objective.evaluate(fallback, False, 1 / scores).objective
+        elif objective.floor:
+            return objective.evaluate(theta, self._wants_hessian, 1 / scores)
+        else:  # no classifier's loss is higher at 0
+            fallback, most = np.zeros_like(theta), max(1, math.log(scores))
         point = objective.evaluate(theta, self._wants_hessian, 1 / scores)
-        if point.objective <= max(1, math.log(scores)) or objective.floor:
+        if point.objective <= most:
             return point
-        return objective.evaluate(np.zeros_like(theta), self._wants_hessian, 1 / scores)
+        return objective.evaluate(fallback, self._wants_hessian, 1 / scores)
 
     def find_step(self) -> Step[Doubles]:
         step = self._solve(self._wants_hessian)
@@ -323,7 +333,7 @@ class _TestedSteps(_Steps):
             theta = self.point.theta + direction
             value, gap = duality_gap(objective.scaling, theta, dual)
             size = abs(value) + objective.floor
-            residual = relative(gap, size)
+            residual = relative(min(gap, value - objective.least), size)
             if residual <= tol and objective.exact and gradient is not None:
                 theta = self._polish(theta, gradient)
             is_imbalanced = relative(dual.slack, size) <= tol < residual

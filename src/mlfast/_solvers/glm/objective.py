@@ -44,7 +44,8 @@ class SmoothObjective:
 
     `exact` means that the design's blocks are its Hessian. `samples` is about how many rows those
     of the pairs of classes may take together, or 0 for all. The objective's size, of which its gap
-    is a share, is its magnitude plus `floor`. `by_class` is as in `Passes`.
+    is a share, is its magnitude plus `floor`. It is never below `least`. `by_class` is as in
+    `Passes`.
 
     With `patience`, a Hessian costs that many products. It is then formed only once conjugate
     gradients have taken as many for one step, and serves for as long as they take fewer.
@@ -64,9 +65,10 @@ class SmoothObjective:
         samples: int = 0,
         patience: float = 0.0,
         floor: float = 0.0,
+        least: float = -math.inf,
     ) -> None:
         self.design, self.scaling, self.weight = design, scaling, weight
-        self.exact, self.samples, self.floor = exact, samples, floor
+        self.exact, self.samples, self.floor, self.least = exact, samples, floor, least
         self.penalty = scaling.penalty
         self.is_log_loss, self.by_class = is_log_loss, by_class
         self.careful = False

@@ -58,13 +58,17 @@ def fit_smooth(
     def solve(passes: Passes, samples: int, table: Table | Rows, control: Control) -> Fitted:
         drop_empty = isinstance(table, Table) and table.sparse and not passes.blocks
         scaling = objective.scaling(survey, weight, drop_empty)
+        plain = constant.theta(scaling)
         if start is None:
-            theta = constant.theta(scaling)
-            theta = coarse_start(table, scaling, passes, samples, theta, control)
+            theta = coarse_start(table, scaling, passes, samples, plain, control)
         else:
             theta = scaling.from_model(*start)
         unpenalised = math.inf == objective.C
-        return fit_from(theta, table, scaling, passes, weight, control, samples, unpenalised)
+        # Under an exponential, one row that a start has not seen can have any loss.
+        fallback = None if loss.is_log_loss or theta is plain else plain
+        return fit_from(
+            theta, table, scaling, passes, weight, control, samples, unpenalised, fallback=fallback
+        )
 
     passes, samples = plan_passes(survey.rows, rows.n_features, survey.values, loss)
     block = rows.in_memory()

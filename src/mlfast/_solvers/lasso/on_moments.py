@@ -73,12 +73,14 @@ class MomentLasso:
         return Fitted(coef, intercept, 1, residual, residual <= max(control.tol, ROUNDED_RESIDUAL))
 
 
-def mean_squared_errors(moments: Moments, coef: Doubles, intercept: Doubles) -> Doubles:
-    """Return that of each row of `coef`, on the rows whose unrooted moments these are."""
+def mean_squared_errors(
+    moments: Moments, coef: Doubles, intercept: Doubles, size: float
+) -> Doubles:
+    """Return that of each row of `coef`, over size², on the rows that have these moments."""
     unit = moments.unit
     factors = np.column_stack([coef * (unit[:-1] / unit[-1]), np.full(len(coef), -1.0)])
     bias = np.einsum("aj,j->a", factors, moments.origin + moments.offset) + intercept / unit[-1]
     products = product(factors, moments.with_target(0), 1)
     variance = np.einsum("aj,aj->a", products, factors).clip(0)
     with np.errstate(over="ignore"):
-        return np.asarray((variance + bias**2) * unit[-1] * unit[-1])
+        return np.asarray((variance + bias**2) * (unit[-1] / size) ** 2)
