@@ -13,7 +13,7 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from mlfast import LinearSVC, LogisticRegression
-from mlfast._estimator import linear_classifier
+from mlfast._estimator import linear_model as linear_base
 from mlfast._solvers.glm import classifiers, objective
 from mlfast._solvers.hinge import coordinate_descent
 
@@ -131,7 +131,7 @@ def test_any_number_of_threads_gives_the_same_bits(monkeypatch, model, shape, cl
     X, y = problem(*shape, 2 if model is MODELS[2] else classes, density=0.02 if wide else 1)
     results = []
     for threads in (1, 7):
-        monkeypatch.setattr(linear_classifier, "thread_count", lambda _, count=threads: count)
+        monkeypatch.setattr(linear_base, "thread_count", lambda _, count=threads: count)
         results.append(clone(model).fit(sparse.csr_array(X) if wide else X, y).coef_)
     assert_array_equal(*results)
 
@@ -205,10 +205,10 @@ def test_scikit_learns_parameters_are_taken_or_refused_by_name():
     X, y = problem(100, 3)
     for kind, theirs in [(LogisticRegression, linear_model), (LinearSVC, svm)]:
         assert kind(**getattr(theirs, kind.__name__)().get_params()).fit(X, y).converged_
-        with pytest.raises(ValueError, match="penalty"):
-            kind(penalty="l1").fit(X, y)
+    with pytest.raises(ValueError, match="penalty"):
+        LinearSVC(penalty="l1").fit(X, y)
     with pytest.raises(ValueError, match="l1_ratio"):
-        LogisticRegression(l1_ratio=0.5).fit(X, y)
+        LogisticRegression(l1_ratio=1.5).fit(X, y)
     options = {"solver": "liblinear", "tol": 1e-10}
     theirs = linear_model.LogisticRegression(**options).fit(X, y)
     assert_allclose(LogisticRegression(**options).fit(X, y).intercept_, theirs.intercept_, 1e-5)
