@@ -26,7 +26,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 import mlfast
 from mlfast._runtime import threads
-from tests.catalogue import NAMES, fitted, make, outputs
+from tests.catalogue import NAMES, fitted, in_domain, make, outputs
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_AS or glibc")
@@ -40,7 +40,8 @@ def table(n_rows, n_features):
 
 def fit_on(model, n_rows, n_features):
     X, y = table(n_rows, n_features)
-    return model.fit(X, np.digitize(y, [-0.5, 0.5]) if is_classifier(model) else y)
+    y = np.digitize(y, [-0.5, 0.5]) if is_classifier(model) else in_domain(model, y)
+    return model.fit(X, y)
 
 
 def pooled_job(name, n_jobs=None):

@@ -449,8 +449,6 @@ def test_thin_rows_get_a_hessian_from_their_stored_values(name, kinds, monkeypat
     X[:, 2:] *= np.geomspace(0.1, 100, 218)
     weights, calls, block = np.arange(len(X)) % 3.0, [], SparseRows.block
     monkeypatch.setattr(SparseRows, "block", lambda *given: calls.append(1) or block(*given))
-    # The diagonal would serve here, so it is kept from being measured.
-    monkeypatch.setattr("mlfast._solvers.glm.objective.SLOW_PRODUCTS", np.inf)
     model = MODELS[name](1.0).fit(sparse.csr_array(X), y, weights)
     assert calls
     assert excess(model, X, y, weights) < allowed(model)
