@@ -15,7 +15,7 @@ from sklearn.callback import FitCallback
 from sklearn.exceptions import ConvergenceWarning
 
 import mlfast
-from tests.catalogue import make, names_taking, outputs
+from tests.catalogue import in_domain, make, names_taking, outputs
 
 pytestmark = pytest.mark.resources
 
@@ -28,21 +28,27 @@ LONG = {
     "KernelLogisticRegression-landmarks": {"landmarks": 3000},
     "LinearSVC": {"loss": "hinge"},
 }
+# These take long only if the columns are about as many as the rows, and the penalty is weak.
+SQUARE = ("Lasso", "ElasticNet", "Poisson", "Gamma", "Tweedie")
+WEAK = {"alpha": 1e-6, "eps": 1e-5}
 # That is solved directly, as `Ridge` is.
 NAMES = [name for name in names_taking("max_time") if name != "KernelRidge-linear"]
 
 
 @cache
-def table(columns, classes):
+def table(columns, classes, rows=100_000):
     rng = np.random.default_rng(0)
-    X = rng.normal(size=(100_000, columns))
+    X = rng.normal(size=(rows, columns))
     return X, (X[:, :classes] + rng.normal(size=(len(X), classes))).argmax(axis=1)
 
 
 def long_fit(name, **parameters):
     """Return a model, and a table that takes it long. Linear models need many classes for that."""
+    if name.startswith(SQUARE):
+        model, (X, y) = make(name, **HARD | WEAK | parameters), table(2500, 2, 2600)
+        return model, X, in_domain(model, 8 * X[:, 0] * y)
     model = make(name, **HARD | LONG.get(name, {}) | parameters)
-    is_linear = name in ("LogisticRegression", "LinearSVC", "SVC-linear")
+    is_linear = name.startswith(("LogisticRegression", "LinearSVC", "SVC-linear"))
     X, y = table(100, 25) if is_linear else table(8, 2)
     return model, X, y if is_classifier(model) else X[:, 0] * y if is_regressor(model) else None
 
