@@ -218,10 +218,9 @@ class LogisticRegression(SoftmaxClassifier[LinearFunction], LinearClassifier, Li
         is_described = math.inf == objective.C and len(classes.labels) == classes.n_present == 2
         self._keep_information(rows, _binomial_terms if is_described else None, 1.0)
 
-    def _has_small_solver(self) -> bool:
-        return not self._l1_share()
-
-    def _small_solver(self, classes: int, control: Control) -> SmallClassifier:
+    def _small_solver(self, classes: int, control: Control) -> SmallClassifier | None:
+        if self._l1_share():
+            return None
         check_flag(self.warm_start, "warm_start")
         return SmallClassifier(classes, None, self._objective(classes), control)
 

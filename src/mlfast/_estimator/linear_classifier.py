@@ -16,10 +16,7 @@ from mlfast._optim.control import Control
 from mlfast._solvers.glm.classifiers import Fitted
 from mlfast._solvers.probabilities import NEVER
 from mlfast._solvers.small.fit import SmallFit
-from mlfast._validation import (
-    IN_PLACE,
-    check_seed,
-)
+from mlfast._validation import IN_PLACE, check_seed
 
 
 class LinearClassifier(ScoreClassifier[LinearFunction], LinearScores):
@@ -33,11 +30,8 @@ class LinearClassifier(ScoreClassifier[LinearFunction], LinearScores):
         """Return C."""
 
     @abstractmethod
-    def _small_solver(self, classes: int, control: Control) -> SmallFit:
-        """Check the parameters, and return the solver of a small table."""
-
-    def _has_small_solver(self) -> bool:
-        return True
+    def _small_solver(self, classes: int, control: Control) -> SmallFit | None:
+        """Check the parameters, and return the solver of a small table, if there is one."""
 
     def _adopt(self, record: LinearFunction, report: Report) -> None:
         super()._adopt(record, report)

@@ -4,7 +4,7 @@ from mlfast._data.source import Block, Rows
 from mlfast._data.table import Table
 from mlfast._data.types import FLOAT64, Doubles
 from mlfast._estimator.class_weights import WeightedClasses
-from mlfast._loss.losses import log_loss
+from mlfast._loss.losses import Loss, log_loss
 from mlfast._optim.control import Control
 from mlfast._solvers.glm.classifiers import Fitted, Objective
 from mlfast._solvers.glm.smooth import ConstantModel, fit_smooth
@@ -30,16 +30,12 @@ class LogisticPath:
         l1_ratio: float,
         start: tuple[Doubles, Doubles] | None = None,
     ) -> None:
-        self.rows, self.classes, self.objective = rows, classes.n_present, objective
+        self.rows, self.classes, self.objective = rows, classes, objective
         self.l1_ratio, self.start = l1_ratio, start
         self.lasso: ProximalLasso | None = None
-        self.totals = classes.present_values(classes.totals)
         if l1_ratio:
             _, intercept, scaling = objective
-            constant = ConstantModel.of_classes(self.totals)
-            self.lasso = ProximalLasso(
-                rows, log_loss(self.classes), constant, intercept, intercept_scaling=scaling
-            )
+            self.lasso = ProximalLasso(rows, *self._loss(), intercept, intercept_scaling=scaling)
             if start is not None:
                 self.lasso.start_from(*start)
 
@@ -50,16 +46,17 @@ class LogisticPath:
             return fit
         alpha = min(1 / C / self.lasso.weight, 1e300)
         fit = self.lasso.solve(alpha * self.l1_ratio, alpha * (1 - self.l1_ratio), control)
-        if self.classes > 2:  # moving all the intercepts alike changes nothing
+        if self.classes.n_present > 2:  # moving all the intercepts alike changes nothing
             return fit._replace(intercept=fit.intercept - fit.intercept.mean())
         return fit
 
     def _solve_smooth(self, objective: Objective, control: Control) -> Fitted:
         if (block := self.rows.in_memory()) is not None:
-            solver = SmallClassifier(self.classes, None, objective, control, self.start)
+            solver = SmallClassifier(self.classes.n_present, None, objective, control, self.start)
             if fit := classify_small(Table(block.X, block.y, block.weights, block.threads), solver):
                 return fit
-        constant = ConstantModel.of_classes(self.totals)
-        return fit_smooth(
-            self.rows, log_loss(self.classes), constant, objective, control, self.start
-        )
+        return fit_smooth(self.rows, *self._loss(), objective, control, self.start)
+
+    def _loss(self) -> tuple[Loss, ConstantModel]:
+        totals = self.classes.present_values(self.classes.totals)
+        return log_loss(len(totals)), ConstantModel.of_classes(totals)

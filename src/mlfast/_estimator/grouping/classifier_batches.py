@@ -83,9 +83,7 @@ class LinearClassifierBatch(TwoClassBatch):
     first_on_tie = True
 
     def _solver(self, rows: GroupedRows) -> SmallFit | None:
-        if not self.template._has_small_solver():
-            return None
-        solver: SmallFit = self.template._small_solver(2, self.template._control())
+        solver: SmallFit | None = self.template._small_solver(2, self.template._control())
         return solver
 
     def _fit_codes(self, rows: GroupedRows) -> Arrays:
