@@ -35,7 +35,13 @@ class ClassHessians:
             return *sums, None
         curvatures = np.zeros((self.table.n_rows, theta.shape[1]))
         self.whole.hessian_moments(theta, curvatures)
-        return *sums, np.stack(parallel_map(self._block, curvatures.T, self.table.threads))
+        blocks = np.empty((theta.shape[1], 1, len(theta), len(theta)))
+
+        def fill(score: int) -> None:
+            blocks[score] = self._block(curvatures[:, score])
+
+        parallel_map(fill, range(len(blocks)), self.table.threads)
+        return *sums, blocks
 
     def _block(self, curvatures: Doubles) -> Doubles:
         table, scaling = self.table, self.scaling

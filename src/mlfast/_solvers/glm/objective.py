@@ -108,7 +108,8 @@ class SmoothObjective:
         penalty = self.penalty.gradient(theta)
         value = loss / self.weight + inner(penalty, theta) / 2
         gradient = self.combine(gradient, penalty)
-        blocks = None if blocks is None else blocks / self.weight
+        if blocks is not None:
+            blocks /= self.weight
         return Point(
             theta, value, gradient, curvature / self.weight, blocks, threshold, not mistakes
         )

@@ -44,7 +44,7 @@ class UpdatedHessian:
         if hessian:
             curved = self.whole.curved_rows()
             blocks = self._update(theta, curved) if blocks is None else blocks
-            self.last = theta, curved, blocks
+            self.last = theta, curved, blocks.copy()
         return loss, mistakes, curvature, gradient, blocks
 
     def hessian_times(self, direction: Doubles) -> Doubles:
