@@ -1,4 +1,4 @@
-"""O. L1 penalties, counts and the classifiers' searches, beside the fastest peer."""
+"""O. L1 penalties, counts, quantiles and the classifiers' searches, beside the fastest peer."""
 
 import math
 from collections.abc import Callable
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from scipy import optimize, special
 from sklearn.base import is_classifier
 from sklearn.model_selection import KFold
 
@@ -18,6 +18,7 @@ from bench.measure import measure
 from bench.run import at_least, memory, number
 
 MEAN_TARGET, LEAST_TARGET = 5, 1.5
+QUANTILE = {"quantile": 0.9, "alpha": 0}
 
 
 class Case(NamedTuple):
@@ -52,6 +53,11 @@ def _claims(run):
 def _amounts(run):
     X, y = run.load("diamonds", standardise=True)
     return X, y / y.mean()
+
+
+def _houses(run):
+    X, y = run.load("california_housing", standardise=True)
+    return X[:10_000], y[:10_000]
 
 
 def _namesake(name, **options):
@@ -144,6 +150,12 @@ CASES = {
     "Gamma, diamonds": Case(
         mlfast.GammaRegressor(alpha=1e-4), _amounts, _glms("Gamma", 1e-4), ("diamonds",)
     ),
+    "The 0.9 quantile, california_housing": Case(
+        mlfast.QuantileRegressor(**QUANTILE),
+        _houses,
+        _namesake("QuantileRegressor", **QUANTILE),
+        ("california_housing",),
+    ),
     "RidgeClassifier, letter": _beside_namesake("RidgeClassifier", "letter"),
     "RidgeClassifierCV, letter": _beside_namesake("RidgeClassifierCV", "letter"),
 }
@@ -163,6 +175,8 @@ def gradient_share(X, y, ours, model):
     `ours` names the objective, and a search is judged at the penalty that it chose.
     """
     name, coef = type(ours).__name__, np.atleast_2d(model.coef_).T
+    if name == "QuantileRegressor":
+        return _quantile_gradient_share(X, y, model)
     strength = getattr(model, "alpha_", getattr(ours, "alpha", None))
     if name.startswith("Logistic"):
         y, strength = y > 0, 1 / (getattr(model, "C_", None) or ours.C) / len(y)
@@ -178,6 +192,15 @@ def gradient_share(X, y, ours, model):
     gradient = slopes(inverse(z)) + (strength - lasso) * coef
     excess = np.where(coef, abs(gradient + lasso * np.sign(coef)), abs(gradient) - lasso)
     return max(excess.max(), 0) / abs(slopes(y.mean(axis=0))).max()
+
+
+def _quantile_gradient_share(X, y, model):
+    """A row on the fit may have any slope between those of the two sides."""
+    errors, q, rows = y - model.predict(X), model.quantile, np.c_[X, np.ones(len(y))]
+    is_met = abs(errors) < 1e-8 * y.std()
+    rest = rows[~is_met].T @ (q - (errors[~is_met] < 0))
+    least = optimize.lsq_linear(rows[is_met].T, -rest, (q - 1, q), "bvls").fun
+    return abs(least).max() / abs(X.T @ (q - (y < np.quantile(y, q)))).max()
 
 
 def _compare(run, title, case):

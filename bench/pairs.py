@@ -43,9 +43,14 @@ class Function:
         return self.function(X, X[:OTHER_ROWS])
 
 
-def _same(name, module, **options):
-    """`options` are the peer's."""
-    return lambda gamma, is_sparse: (getattr(mlfast, name)(), getattr(module, name)(**options))
+def _linear_machines(gamma, is_sparse):
+    return mlfast.LinearSVC(), svm.LinearSVC(max_iter=ENDLESS)
+
+
+def _linear(name, peer=None, **shared):
+    """`peer` has the options that only scikit-learn's takes."""
+    ours, theirs = getattr(mlfast, name), getattr(linear_model, name)
+    return lambda gamma, is_sparse: (ours(**shared), theirs(**shared, **peer or {}))
 
 
 def _machines(name):
@@ -108,6 +113,14 @@ def _iterating(m, n, k):
     return 30 * m * (n + 10) * (k if k > 2 else 1)
 
 
+def _on_paths(m, n, k):
+    return 20 * _iterating(m, n, k) + 5e4 * n * min(m, n)
+
+
+def _simplex(m, n, k):
+    return m * (m + 100 * n) * (n + 10)
+
+
 def _smo(m, n, k):
     return m * m * (n + 30)
 
@@ -121,15 +134,37 @@ def _entries(m, n, k):
 
 
 _LAPLACIAN = partial(mlfast.kernel_matrix, kernel="laplacian")
+_PATIENT = {"max_iter": ENDLESS}
+_SCORED = _PATIENT | {"scoring": "neg_log_loss", "use_legacy_attributes": False}
 PAIRS = {
-    "LinearRegression": Pair("many", _same("LinearRegression", linear_model), _factoring),
-    "Ridge": Pair("many", _same("Ridge", linear_model), _factoring),
-    "RidgeCV": Pair("many", _same("RidgeCV", linear_model), lambda *s: 3 * _factoring(*s)),
+    "LinearRegression": Pair("many", _linear("LinearRegression"), _factoring),
+    "Ridge": Pair("many", _linear("Ridge"), _factoring),
+    "RidgeCV": Pair("many", _linear("RidgeCV"), lambda *s: 3 * _factoring(*s)),
     "GradientDescentRegressor": Pair("one", _descents, _iterating),
-    "LogisticRegression": Pair(
-        "classes", _same("LogisticRegression", linear_model, max_iter=ENDLESS), _iterating
+    "LogisticRegression": Pair("classes", _linear("LogisticRegression", _PATIENT), _iterating),
+    "LinearSVC": Pair("classes", _linear_machines, _iterating),
+    "Lasso": Pair("one", _linear("Lasso", _PATIENT, alpha=0.01), _iterating),
+    "ElasticNet": Pair("one", _linear("ElasticNet", _PATIENT, alpha=0.01), _iterating),
+    "LassoCV": Pair("one", _linear("LassoCV", _PATIENT), _on_paths),
+    "ElasticNetCV": Pair("one", _linear("ElasticNetCV", _PATIENT), _on_paths),
+    "L1 logistic": Pair(
+        "classes",
+        _linear("LogisticRegression", _PATIENT | {"solver": "saga"}, l1_ratio=1),
+        lambda *s: 10 * _iterating(*s),
     ),
-    "LinearSVC": Pair("classes", _same("LinearSVC", svm, max_iter=ENDLESS), _iterating),
+    "LogisticRegressionCV": Pair(
+        "classes", _linear("LogisticRegressionCV", _SCORED), lambda *s: 50 * _iterating(*s)
+    ),
+    "RidgeClassifier": Pair("classes", _linear("RidgeClassifier"), _factoring),
+    "RidgeClassifierCV": Pair(
+        "classes", _linear("RidgeClassifierCV"), lambda *s: 3 * _factoring(*s)
+    ),
+    "PoissonRegressor": Pair("positive", _linear("PoissonRegressor", _PATIENT), _iterating),
+    "GammaRegressor": Pair("positive", _linear("GammaRegressor", _PATIENT), _iterating),
+    "TweedieRegressor": Pair(
+        "positive", _linear("TweedieRegressor", _PATIENT, power=1.5), _iterating
+    ),
+    "QuantileRegressor": Pair("one", _linear("QuantileRegressor", alpha=0.01), _simplex),
     "SVC": Pair("classes", _machines("SVC"), _smo, cache=200),
     "SVR": Pair("one", _machines("SVR"), _smo, cache=200),
     "OneClassSVM": Pair("one", _machines("OneClassSVM"), _smo, cache=200),

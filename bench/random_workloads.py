@@ -53,6 +53,8 @@ class Workload:
     def draw(self):
         """Return an array or a sparse matrix, y, and the two models."""
         X, y = draw_table(self._rng, self.shape)
+        if self.pair.target == "positive":
+            y = np.exp(y.clip(-10, 10) / 2)
         rows = X[:1000].astype(float)
         rows = rows.toarray() if sparse.issparse(rows) else rows
         if "Laplacian" in self.name:

@@ -52,7 +52,7 @@ class Shape(NamedTuple):
 
 
 def draw_shape(rng, target):
-    """`target` is "classes", "one" or "many". Half the draws have two classes, or one target."""
+    """`target` is "classes", "many" or any kind of one. Half have two classes, or one target."""
     while True:
         rows, columns = _log_uniform(rng, *ROWS), _log_uniform(rng, *COLUMNS)
         is_plain = rng.random() < 0.5

@@ -32,6 +32,7 @@ VARIANTS = {
     "PoissonRegressor": {"alpha": 0.001},
     "GammaRegressor": {"alpha": 0.001},
     "TweedieRegressor": {"power": 1.3, "alpha": 0.001},
+    "QuantileRegressor": {"alpha": 0.003},
     "RidgeClassifier": {},
     "RidgeClassifierCV": {},
     "LinearSVC": {},

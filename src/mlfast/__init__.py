@@ -48,6 +48,7 @@ if TYPE_CHECKING:
     from mlfast.linear_classifiers import LogisticRegression as LogisticRegression
     from mlfast.linear_search import RidgeCV as RidgeCV
     from mlfast.logistic_search import LogisticRegressionCV as LogisticRegressionCV
+    from mlfast.quantile import QuantileRegressor as QuantileRegressor
     from mlfast.ridge_classifiers import RidgeClassifier as RidgeClassifier
     from mlfast.ridge_classifiers import RidgeClassifierCV as RidgeClassifierCV
     from mlfast.ridge_search import KernelRidgeCV as KernelRidgeCV
@@ -86,6 +87,7 @@ _MODULE_OF = {
     "GammaRegressor": "glm",
     "PoissonRegressor": "glm",
     "TweedieRegressor": "glm",
+    "QuantileRegressor": "quantile",
     "LogisticRegressionCV": "logistic_search",
     "RidgeClassifier": "ridge_classifiers",
     "RidgeClassifierCV": "ridge_classifiers",

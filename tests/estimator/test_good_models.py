@@ -71,6 +71,8 @@ def convert_penalty(model, of_features, of_target):
     """Give an L1 or a Tweedie model the penalty that means the same in other units."""
     if needs_positive_targets(model):
         model.alpha *= of_features**2 * of_target ** (2 - model._family().power)
+    elif takes(model, "quantile"):
+        model.alpha *= of_features
     elif hasattr(model, "l1_ratio") and (takes(model, "C") or takes(model, "positive")):
         strength = 1 / model.C if takes(model, "C") else model.alpha
         lasso = strength * model.l1_ratio * of_features * of_target

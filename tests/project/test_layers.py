@@ -29,6 +29,7 @@ FAMILIES = {
     "glm": set(),
     "hinge": {"glm"},
     "lasso": {"glm", "moments"},
+    "quantile": {"glm", "hinge", "lasso"},
     "svm": {"glm", "hinge"},
     "kernel_models": {"least_squares", "glm"},
     "widths": set(),

@@ -102,7 +102,10 @@ class LassoModel(LinearModel):
             if isinstance(moments, Moments):
                 solver = MomentLasso(moments.of_targets(which), *constraints)
             else:
-                solver = TableLasso(table if vector else table.with_targets(which), *constraints)
+                own = table if vector else table.with_targets(which)
+                solver = TableLasso(own, *constraints)
+                if solver.is_crowded(lasso):
+                    solver = MomentLasso(measure_covariance(own), *constraints)
             if starts is not None:
                 solver.start_from(starts[target])
             return solver.solve(lasso, ridge, control), solver.gap

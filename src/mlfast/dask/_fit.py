@@ -53,9 +53,9 @@ def fit(estimator: Model, X: Any, y: Any = None, sample_weight: Any = None) -> M
     Parameters
     ----------
     estimator : estimator
-        `FeatureScaler`, or any linear model but `LinearSVC` and the searches; or `KernelRidge`,
-        `KernelLogisticRegression`, `KernelRegressor` or `KernelClassifier` whose `landmarks` is a
-        count or an array.
+        `FeatureScaler`, or any linear model but `LinearSVC`, `QuantileRegressor` and the searches;
+        or `KernelRidge`, `KernelLogisticRegression`, `KernelRegressor` or `KernelClassifier` whose
+        `landmarks` is a count or an array.
     X : Dask array or data frame of shape (n_rows, n_features)
         The training rows, in blocks of any sizes, known or not.
     y : str, list of str, Dask array, series or data frame, or array-like, optional
@@ -73,8 +73,8 @@ def fit(estimator: Model, X: Any, y: Any = None, sample_weight: Any = None) -> M
         raise TypeError(
             f"{type(estimator).__name__} cannot be fitted on Dask. For a kernel model, use "
             "KernelRidge or KernelLogisticRegression with landmarks=; otherwise FeatureScaler, or "
-            "any linear model but LinearSVC and the searches. Fit a Pipeline step by step. Or fit "
-            "on a sample in memory, and apply the model with "
+            "any linear model but LinearSVC, QuantileRegressor and the searches. Fit a Pipeline "
+            "step by step. Or fit on a sample in memory, and apply the model with "
             "mlfast.dask.predict."
         )
     wait_for_scheduler(X, y, sample_weight)

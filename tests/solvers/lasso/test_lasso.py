@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV, ShuffleSplit
 
 import mlfast
-from mlfast._solvers.lasso import proximal
+from mlfast._solvers.lasso import working_set
 
 # From the moments, and on working sets of a wide and of a tall table.
 SHAPES = [(90, 7), (50, 260), (400, 210)]
@@ -146,10 +146,29 @@ def test_a_limit_warns_and_leaves_a_usable_model(model, limit):
 
 
 def test_too_many_coefficients_are_refused(monkeypatch):
-    monkeypatch.setattr(proximal, "MOST_COEFFICIENTS", 100)
-    X, y, _ = draw(0, SHAPES[2])
+    monkeypatch.setattr(working_set, "MOST_COEFFICIENTS", 100)
+    X, y, _ = draw(0, (150, 260))
     with pytest.raises(ValueError, match="over 100 coefficients"):
         mlfast.Lasso(1e-4).fit(X, y)
+
+
+@pytest.mark.parametrize("classes", [0, 2, 4])
+@pytest.mark.parametrize("ratio", [1, 0.2])
+def test_sparse_counts_need_no_hessian(monkeypatch, classes, ratio):
+    monkeypatch.setattr(working_set, "MOST_COEFFICIENTS", 20)
+    rng = np.random.default_rng(0)
+    X = rng.poisson(5 / np.arange(1, 801), (300, 800)).astype(float)
+    X[:, 9] += 1e4
+    scores = (X - X.mean(axis=0)) @ rng.normal(size=(800, classes or 1))
+    if classes:
+        y = scores.argmax(axis=1)
+        model = mlfast.LogisticRegression(C=3, l1_ratio=ratio).fit(sparse.csr_array(X), y)
+        errors = 3 * (np.eye(classes)[y] - model.predict_proba(X))[:, classes == 2 :]
+    else:
+        model = mlfast.ElasticNet(0.01, l1_ratio=ratio).fit(sparse.csr_array(X), scores[:, 0])
+        errors = 100 * (scores - model.predict(X)[:, None]) / len(X)
+    assert_optimal(model, X, errors, ratio, 1 - ratio)
+    assert np.count_nonzero(model.coef_) > 50
 
 
 @pytest.mark.parametrize("scoring", [None, "accuracy"])

@@ -97,10 +97,9 @@ class Scaling(NamedTuple):
         ridge = np.where(live, np.square(damping * scale), 1)
         centre, bulk = mean.copy(), np.ones(len(mean))
         if len(large := np.flatnonzero(ridge < OUTLYING**-2)):
-            sample = np.sort(as_dense(survey.sample[:, columns[large]]), axis=0).astype(FLOAT64)
-            if (is_suspect := ~_is_spread_out(sample, spread[large])).any():
-                suspects = large[is_suspect]
-                middle, deviation = _locate_bulk(sample[:, is_suspect], intercept)
+            sample = survey.sample[:, columns[large]]
+            is_suspect, middle, deviation = _find_suspects(sample, spread[large], intercept)
+            if len(suspects := large[is_suspect]):
                 # Where the sample does not vary, the penalty's unit is the only one at hand.
                 usual = np.maximum(np.where(deviation > 0, deviation, damping > 0), damping)
                 usual *= scale[suspects]
@@ -170,6 +169,20 @@ class Scaling(NamedTuple):
         slopes = coef[:, self.columns] * (self.scale > 0)
         at_centre = (intercept + np.einsum("kj,j->k", slopes, self.centre)) * self.penalty.intercept
         return np.vstack([(slopes / np.where(self.scale > 0, self.scale, 1)).T, at_centre])
+
+
+def _find_suspects(
+    sample: Matrix, spread: Doubles, centred: bool
+) -> tuple[NDArray[np.bool_], Doubles, Doubles]:
+    """Tell the columns that may have a tight bulk, and do as `_locate_bulk` for those."""
+    n = len(spread)
+    stored = np.arange(n) if isinstance(sample, np.ndarray) else np.unique(sample.indices)
+    ordered = np.sort(as_dense(sample[:, stored] if len(stored) < n else sample), axis=0)
+    is_suspect, bulk = np.ones(n, bool), np.zeros((2, n))
+    is_suspect[stored] = is_tight = ~_is_spread_out(ordered.astype(FLOAT64), spread[stored])
+    if is_tight.any():
+        bulk[:, stored[is_tight]] = _locate_bulk(ordered[:, is_tight].astype(FLOAT64), centred)
+    return is_suspect, bulk[0, is_suspect], bulk[1, is_suspect]
 
 
 def _is_spread_out(ordered: Doubles, spread: Doubles) -> NDArray[np.bool_]:

@@ -92,8 +92,8 @@ class SparseDesign:
             used = np.flatnonzero(weights)
             X, y, weights = X[used], y[used], weights[used]
         self.rows = SparseRows(X, scaling, table.threads)
-        labels = Table(np.empty((len(y), 0)), y, weights, table.threads)
-        self.losses = MarginPass(labels, np.empty(0), np.empty(0), passes.loss, 0, True)
+        self.labels = Table(np.empty((len(y), 0)), y, weights, table.threads)
+        self.losses = MarginPass(self.labels, np.empty(0), np.empty(0), passes.loss, 0, True)
         self.dense = cache(partial(margin_pass_of, scaling, passes, table))
         self.passes = passes
 

@@ -15,6 +15,7 @@ from libc.stdint cimport uint64_t
 from mlfast._data.table cimport Table
 from mlfast._linalg.sparse_rows cimport add_row, row_dot
 from mlfast._runtime.pool cimport checkpoint
+from mlfast._runtime.random cimport draw_below
 
 cdef enum:
     CHECKED_ROWS = 256  # between two looks for Ctrl-C
@@ -99,11 +100,9 @@ cdef class DualDescent:
                 self.dense_row(i), self.single, change, &self.w[0], self.table.n_features)
 
     cdef void shuffle(self) noexcept nogil:
-        """Put the active rows in an order drawn by Knuth's linear congruential generator."""
         cdef Py_ssize_t place, other
         for place in range(self.active):
-            self.random = self.random * 6364136223846793005ULL + 1442695040888963407ULL
-            other = place + <Py_ssize_t>((self.random >> 32) * (self.active - place) >> 32)
+            other = place + draw_below(&self.random, self.active - place)
             self.order[place], self.order[other] = self.order[other], self.order[place]
 
     cdef double visit(self) except -1 nogil:

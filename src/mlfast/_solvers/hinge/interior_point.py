@@ -6,6 +6,7 @@ interior point method" (1992). Their number hardly depends on the scale of the c
 
 import math
 from collections.abc import Generator, Iterator
+from typing import Protocol
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from mlfast._data.types import Doubles
 from mlfast._linalg.vectors import inner
 from mlfast._loss.penalties import Solver
 from mlfast._solvers.glm.hessian import by_qr, factorise
-from mlfast._solvers.glm.standard_rows import DenseRows
+from mlfast._solvers.glm.scaling import Scaling
 from mlfast._solvers.hinge.interior_rows import InteriorRows
 from mlfast._solvers.hinge.problem import Answer, Iterate, StandardHinge
 
@@ -47,6 +48,25 @@ CORRECTION_CURVATURE = 1e4
 CORRECTIONS = 4  # at most
 
 
+class Betas(Protocol):
+    """What the method needs of the rows' β. `InteriorRows` describes each."""
+
+    @property
+    def curvatures(self) -> Doubles: ...
+
+    def predict(self, step: Doubles) -> tuple[float, float, Doubles, Doubles]: ...
+
+    def correct(self, step: Doubles, product: float, trust: float) -> float: ...
+
+    def advance(
+        self, length: float, theta: Doubles | None = None
+    ) -> tuple[float, float, Doubles, Doubles | None]: ...
+
+    def recentre(self, mean_product: float) -> None: ...
+
+    def values(self) -> Doubles: ...
+
+
 class InteriorPoint:
     """Steps become short if the gap has fallen too early, or if rounding spoils them.
 
@@ -56,7 +76,6 @@ class InteriorPoint:
     """
 
     def __init__(self, hinge: StandardHinge, table: Table, tol: float) -> None:
-        assert isinstance(hinge.rows, DenseRows)
         self.hinge = hinge
         self.rows = hinge.rows
         self.table = table
@@ -125,19 +144,21 @@ class InteriorPoint:
         theta = self.theta if self.careful else None
         self.products, self.loss, self.sums, self.block = self.betas.advance(length, theta)
 
-    def _start(self) -> InteriorRows:
-        """Under ε, a row has one β on each side of 0."""
-        hinge = self.hinge
-        target, lower, upper, epsilon, *_ = hinge.problem
-        if epsilon:
+    def _start(self) -> Betas:
+        scaling = self.hinge.scaling
+        return self._betas_of(self.table, scaling.centre, scaling.scale, slice(None))
+
+    def _betas_of(self, table: Table, centre: Doubles, scale: Doubles, rows: slice) -> Betas:
+        """Return those of some of the problem's rows. A regression has one on each side of 0."""
+        hinge, epsilon = self.hinge, self.hinge.problem.epsilon
+        target, lower, upper = (each[rows] for each in hinge.problem[:3])
+        if epsilon or ((lower < 0) & (upper > 0)).any():
             zeros = np.zeros(len(target))
             target = np.vstack([target - epsilon, target + epsilon])
             lower, upper = np.vstack([zeros, lower]), np.vstack([upper, zeros])
         target, lower, upper = np.atleast_2d(target, lower, upper)
-        frame = hinge.scaling.centre, hinge.scaling.scale
-        return InteriorRows(
-            self.table, *frame, target, lower, upper, hinge.sizes, hinge.error_scale
-        )
+        sizes = hinge.sizes[rows]
+        return InteriorRows(table, centre, scale, target, lower, upper, sizes, hinge.error_scale)
 
     def _size(self) -> float:
         rest = self.hinge.scaling.penalty.gradient(self.theta) / 2 + self.hinge.linear_term
@@ -150,7 +171,10 @@ class InteriorPoint:
             return factorise(block, scaling.penalty, self.table.threads, JITTER).solve
         jitter = self.qr_jitter * self.rows.combine(curvatures, 2)[:-1, 0]
         penalty = scaling.penalty._replace(ridge=scaling.penalty.ridge + jitter)
-        return by_qr(self.table, curvatures, scaling._replace(penalty=penalty))
+        return self._by_qr(curvatures, scaling._replace(penalty=penalty))
+
+    def _by_qr(self, curvatures: Doubles, scaling: Scaling) -> Solver:
+        return by_qr(self.table, curvatures, scaling)
 
     def _settle(self) -> Answer:
         """Put each β that is heading for a bound or 0 there, and let the others make up for it."""

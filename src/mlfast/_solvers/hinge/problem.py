@@ -40,7 +40,7 @@ def margin_share(gap_tol: float) -> float:
 
 
 class HingeProblem(NamedTuple):
-    """The hinge, its square, the ε-insensitive loss and the one-class problem are all of this form.
+    """The hinge, its square, the ε-insensitive, pinball and one-class losses all take this form.
 
     The duality gap is a share of the objective's magnitude plus `floor`.
     """
@@ -86,8 +86,9 @@ class HingeProblem(NamedTuple):
         return judge_rows(self, errors, np.zeros(len(errors)))[0]
 
     def distance_to_bound(self, beta: Doubles) -> Doubles:
-        """Return each β's distance from the nearest of its bounds and 0."""
-        return np.minimum(np.minimum(beta - self.lower, self.upper - beta), abs(beta)).clip(0)
+        """Return each β's distance from the nearest of its bounds and, under ε, from 0."""
+        distances = np.minimum(beta - self.lower, self.upper - beta).clip(0)
+        return np.minimum(distances, abs(beta)) if self.epsilon else distances
 
     def balanced(self, beta: Doubles) -> Doubles:
         """Bring Σβ to the total, if the β between their bounds and 0 can move that far."""
@@ -124,6 +125,8 @@ class RowProducts(Protocol):
 
     def combine(self, factors: Doubles, power: int = 0) -> Doubles: ...
 
+    def block(self, curvatures: Doubles) -> Doubles: ...
+
 
 class StandardHinge:
     """The problem of the mean loss, in standardised rows."""
@@ -135,12 +138,19 @@ class StandardHinge:
         self.original = problem
         self.rows = rows
         self.scaling = scaling
-        self.sizes = scaling.row_sizes(X, np.sign(problem.lower + problem.upper))
+        self.sizes = self._row_sizes(X, np.sign(problem.lower) + np.sign(problem.upper))
         self.linear_term = self.problem.total * scaling.origin()[:, None]
         self.error_scale = self._error_scale()
 
     def errors(self, theta: Doubles) -> Doubles:
         return self.problem.target - self.rows.multiply(theta)
+
+    def _row_sizes(self, X: Matrix, sides: Doubles) -> Doubles:
+        return self.scaling.row_sizes(X, sides)
+
+    def _must_balance(self) -> bool:
+        """Tell whether all the β must sum to the total."""
+        return self.scaling.penalty.has_free_intercept
 
     def _error_scale(self) -> float:
         """Return about how large errors may be. With no targets, an even β's scores tell."""
@@ -174,14 +184,17 @@ class StandardHinge:
         """Return the answer that θ and β make, in the units of the original problem."""
         problem = self.problem
         original = self.original
-        is_free = self.scaling.penalty.has_free_intercept
-        beta = problem.balanced(beta) if is_free else beta
+        must_balance = self._must_balance()
+        beta = problem.balanced(beta) if must_balance else beta
         loss, slack, violation = judge_rows(problem, errors, beta)
-        if is_free:  # the test would shrink some β to mend their sum, and this is what that costs
+        if (
+            must_balance
+        ):  # the test would shrink some β to mend their sum, and this is what that costs
             rate = loss / (abs(beta).sum() or math.inf) + abs(theta[-1, 0])
             slack += rate * max(abs(beta.sum() - problem.total) - SUM_ROUNDING * abs(beta).sum(), 0)
         point = self.dual_point(theta, beta, loss, slack)
         objective, gap = duality_gap(self.scaling, theta, point)
+        gap = gap if problem.total else min(gap, objective)  # which is never negative
         residual = relative(gap, self.size(objective))
         coef, intercept = self.scaling.to_model(theta)
         own = np.where(beta >= problem.upper, original.upper, beta * self.span)

@@ -10,37 +10,27 @@ Each method only offers answers. One counts when its duality gap and its violati
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 
 from mlfast._data.centring import stored_majority
 from mlfast._data.table import Table
-from mlfast._optim.control import Control, Stopped
-from mlfast._optim.newton import ROUNDED_RESIDUAL
+from mlfast._optim.control import Control
 from mlfast._solvers.glm.classifiers import Objective, hessian_is_affordable, hessian_is_bearable
 from mlfast._solvers.glm.scaling import Scaling, Survey, penalised_point
 from mlfast._solvers.glm.sparse_design import SparseRows
 from mlfast._solvers.glm.standard_rows import DenseRows
+from mlfast._solvers.hinge.answers import Answers
 from mlfast._solvers.hinge.coordinate_descent import descend
 from mlfast._solvers.hinge.interior_point import InteriorPoint
-from mlfast._solvers.hinge.problem import Answer, HingeProblem, Iterate, RowProducts, StandardHinge
+from mlfast._solvers.hinge.problem import Answer, HingeProblem, RowProducts, StandardHinge
 from mlfast._solvers.hinge.row_space import RowSpace
 from mlfast._solvers.hinge.smoothed_hinge import solve_by_multipliers
 
 
-class LinearMachine:
-    """One solve, on a table without weights. `objective` gives only the kind of intercept.
-
-    An answer is good once its violation is within `control.tol`, and the residual of its duality
-    gap within `gap_tol`.
-
-    Attributes
-    ----------
-    best : the best answer so far
-    n_iter : the iterations so far
-    stopped : whether `control` has ended the solve
-    """
+class LinearMachine(Answers):
+    """One solve, on a table without weights. `objective` gives only the kind of intercept."""
 
     def __init__(
         self,
@@ -55,9 +45,7 @@ class LinearMachine:
         self.survey = survey
         self.problem = problem
         self.objective = objective._replace(C=1.0)
-        self.control = control
-        self.gap_tol = gap_tol
-        self.best = Answer(
+        start = Answer(
             coef=np.zeros(table.n_features),
             intercept=0.0,
             beta=np.zeros(table.n_rows),
@@ -66,14 +54,7 @@ class LinearMachine:
             residual=math.inf,
             violation=math.inf,
         )
-        self.n_iter = 0
-        self.stopped = False
-        self._latest: Iterate | None = None
-
-    @property
-    def converged(self) -> bool:
-        allowed = self.gap_tol if self.stopped else max(self.gap_tol, ROUNDED_RESIDUAL)
-        return self.best.residual <= allowed
+        super().__init__(start, control, gap_tol)
 
     def solve(self) -> None:
         if self.has_cheap_hessian() or not self.descend():
@@ -125,36 +106,6 @@ class LinearMachine:
             return False
         statistics = self.survey().statistics
         return bool(penalised_point(statistics.anchor + statistics.offset, statistics.std).any())
-
-    def _run(self, method: Iterator[Iterate]) -> bool:
-        """Follow a method until it ends. Return whether the solve is over too."""
-        try:
-            return self.control.run(self._follow, method)
-        except Stopped:
-            self.stopped = True
-            return True
-
-    def _follow(self, method: Iterator[Iterate]) -> bool:
-        iterate = None
-        for iterate in method:
-            self._latest = iterate
-            self.n_iter += iterate.steps
-            stop = self.control.must_stop(self.n_iter, iterate.progress)
-            if (iterate.is_candidate or stop) and self._keep(iterate.answer()):
-                return True
-            if stop:
-                self.stopped = True
-                return True
-        return iterate is not None and not iterate.is_candidate and self._keep(iterate.answer())
-
-    def _keep(self, answer: Answer) -> bool:
-        """Keep an answer if it is the best. Return whether it is good."""
-        is_good = answer.residual <= self.gap_tol and answer.violation <= self.control.tol
-        is_proven = min(answer.residual, self.best.residual) <= ROUNDED_RESIDUAL
-        merit = "residual" if is_proven else "objective"
-        if is_good or getattr(answer, merit) <= getattr(self.best, merit):
-            self.best = answer
-        return is_good
 
 
 def rows_of(table: Table, scaling: Scaling) -> RowProducts:

@@ -14,6 +14,11 @@ LARGEST = 1e150
 LOOSEST_SLACK = 1e-6
 
 
+def slack_for(tol: float) -> float:
+    """Return the share of its lasso by which a slope may miss it."""
+    return min(tol**2 / 8, LOOSEST_SLACK)
+
+
 class ElasticPenalty(NamedTuple):
     """Σ (lasso |θ| + ½ ridge θ²), over θ ≥ 0 if `positive`. The arrays are vectors."""
 
@@ -35,7 +40,7 @@ class ElasticPenalty(NamedTuple):
         self, matrix: Doubles, linear: Doubles, theta: Doubles, tol: float
     ) -> tuple[Doubles, Doubles]:
         """Add ½ θᵀ matrix θ − linear·θ, and do as `minimise_quadratic`."""
-        return minimise_quadratic(matrix, linear, *self, min(tol**2 / 8, LOOSEST_SLACK), theta)
+        return minimise_quadratic(matrix, linear, *self, slack_for(tol), theta)
 
     def strength(self, pull: Doubles) -> Doubles:
         """Return how hard each pull draws a coefficient away from 0."""

@@ -19,6 +19,8 @@ from mlfast._solvers.moments.covariance import require_finite_table
 # Up to this many columns for each solve, the moments cost less than working sets. Beyond the
 # other limit they are never measured.
 COLUMNS_PER_SOLVE, MOST_MEASURED_COLUMNS = 128, 2000
+# They also cost less if this share of the columns is pulled away from 0 at the start.
+CROWDED_SHARE = 0.25
 
 
 def suits_moments(table: Table, solves: int) -> bool:
@@ -31,7 +33,7 @@ class TableLasso:
 
     def __init__(self, table: Table, intercept: bool, positive: bool) -> None:
         require_finite_table(table)
-        y = table.y.reshape(-1, 1)
+        self._table, y = table, table.y.reshape(-1, 1)
         weight, _, _, anchor, offset, std, _ = (
             each.item() for each in column_statistics(y, table.weights, 1)
         )
@@ -48,6 +50,13 @@ class TableLasso:
 
     def largest_lasso(self) -> float:
         return self._solver.largest_lasso() * self._unit
+
+    def is_crowded(self, lasso: float) -> bool:
+        """Tell whether so many columns are wanted that the moments cost less than working sets."""
+        table = self._table
+        if table.sparse or not suits_moments(table, MOST_MEASURED_COLUMNS):
+            return False
+        return bool(np.mean(self._solver.strengths() > lasso / self._unit) > CROWDED_SHARE)
 
     def start_from(self, coef: Doubles) -> None:
         scaling = self._solver.scaling

@@ -1,0 +1,1 @@
+"""Quantile regression, as a support vector machine whose bounds are unequal."""
