@@ -1,8 +1,9 @@
-from typing import Any
+from typing import Any, final
 
 from mlfast._data.types import Doubles
 from mlfast._solvers.lasso.penalty import ElasticPenalty
 
+@final
 class Sweeps:
     work: float
     is_settled: bool
