@@ -39,6 +39,9 @@ VARIANTS = {
     "GradientDescentRegressor": {},
     "LandmarkFeatures": {},
     "LandmarkFeatures-whitened": {"landmarks": 8, "whiten": True},
+    "KernelPCA": {"n_components": 3, "kernel": "rbf"},
+    "KernelPCA-linear": {"n_components": 2, "fit_inverse_transform": True},
+    "KernelDensity": {},
     "SVC": {},
     "SVC-linear": {"kernel": "linear"},
     "SVC-probability": {"probability": True},
@@ -102,6 +105,10 @@ def target_for(model):
 def fitted(name, X=X, **parameters):
     model = make(name, **parameters)
     return model.fit(X, target_for(model))
+
+
+def main_method(model):
+    return next(each for each in ("predict", "transform", "score_samples") if hasattr(model, each))
 
 
 def outputs(model, X=X):

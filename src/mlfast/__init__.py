@@ -20,6 +20,8 @@ from mlfast._runtime.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from mlfast.config import show_config as show_config
+    from mlfast.decomposition import KernelPCA as KernelPCA
+    from mlfast.density import KernelDensity as KernelDensity
     from mlfast.descent import DivergenceError as DivergenceError
     from mlfast.descent import classify as classify
     from mlfast.descent import cost as cost
@@ -48,6 +50,8 @@ if TYPE_CHECKING:
     from mlfast.linear_classifiers import LogisticRegression as LogisticRegression
     from mlfast.linear_search import RidgeCV as RidgeCV
     from mlfast.logistic_search import LogisticRegressionCV as LogisticRegressionCV
+    from mlfast.patch import patch_sklearn as patch_sklearn
+    from mlfast.patch import unpatch_sklearn as unpatch_sklearn
     from mlfast.quantile import QuantileRegressor as QuantileRegressor
     from mlfast.ridge_classifiers import RidgeClassifier as RidgeClassifier
     from mlfast.ridge_classifiers import RidgeClassifierCV as RidgeClassifierCV
@@ -97,12 +101,16 @@ _MODULE_OF = {
     "gaussian_kernel_dot": "kernels",
     "FeatureScaler": "scaler",
     "LandmarkFeatures": "landmarks",
+    "KernelPCA": "decomposition",
+    "KernelDensity": "density",
     "KernelRidge": "kernel_models",
     "KernelRidgeCV": "ridge_search",
     "KernelLogisticRegression": "kernel_models",
     "GroupedModel": "grouped",
     "KernelRegressor": "self_tuning",
     "KernelClassifier": "self_tuning",
+    "patch_sklearn": "patch",
+    "unpatch_sklearn": "patch",
     "save": "storage",
     "load": "storage",
 }

@@ -163,8 +163,10 @@ class GroupedModel(GroupedEstimator):
         return self._apply("transform", X)
 
     @_offered("score")  # type: ignore[untyped-decorator]
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return the accuracy, or R², over all the rows together."""
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Return the accuracy, R² or a density's log-likelihood, over all the rows together."""
+        if not hasattr(self, "predict"):
+            return float(self.score_samples(X).sum())
         predictions = self.predict(X)
         weights = check_sample_weight(sample_weight, len(predictions))
         if is_classifier(self):

@@ -17,7 +17,7 @@ from mlfast._estimator.base import atomic_fit
 from mlfast._estimator.class_weights import WeightedClasses
 from mlfast._estimator.kernel_fits import report_on
 from mlfast._estimator.kernel_model import KernelModel, RidgeModel
-from mlfast._estimator.kernel_parameters import KernelChoice
+from mlfast._estimator.kernel_parameters import KernelChoice, check_no_kernel_params
 from mlfast._estimator.records import Report, SoftmaxClassifier
 from mlfast._estimator.small_kernel_fits import fit_small_expansion, fit_small_ridge
 from mlfast._kernel.formula import Formula
@@ -173,11 +173,7 @@ class KernelRidge(RidgeModel):
         return check_real(self.alpha, "alpha", at_least=0)
 
     def _own_kernel(self, n_features: int, labels: list[Any] | None) -> KernelChoice[Formula]:
-        if self.kernel_params not in (None, {}):
-            raise ValueError(
-                f"kernel_params must be None or empty, not {self.kernel_params!r}: it is for a "
-                "callable kernel, which KernelRidge does not take. Set gamma, degree and coef0."
-            )
+        check_no_kernel_params(self)
         return super()._own_kernel(n_features, labels)
 
 

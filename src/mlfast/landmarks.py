@@ -133,9 +133,7 @@ class LandmarkFeatures(Transformer):
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
         """Return "landmarkfeatures0", "landmarkfeatures1" and so on."""
-        self._input_names(input_features)
-        prefix = type(self).__name__.lower()
-        return np.array([f"{prefix}{j}" for j in range(self._learned_width())], dtype=object)
+        return self._numbered_names(input_features)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -67,6 +67,10 @@ def fit(name, kind, seed):
     return model.fit(X, in_domain(model, y)), X_test, in_domain(model, y_test)
 
 
+# These have a width, or a mix of penalties, that does not follow the units of X.
+WITH_UNITS = ("ElasticNetCV", "KernelPCA", "KernelPCA-linear", "KernelDensity")
+
+
 def convert_penalty(model, of_features, of_target):
     """Give an L1 or a Tweedie model the penalty that means the same in other units."""
     if needs_positive_targets(model):
@@ -155,7 +159,7 @@ def test_the_units_of_the_target_change_only_the_units(name, unit):
 
 
 @pytest.mark.parametrize("unit", [1e-9, 1e9])
-@pytest.mark.parametrize("name", [name for name in NAMES if name != "ElasticNetCV"])
+@pytest.mark.parametrize("name", [name for name in NAMES if name not in WITH_UNITS])
 def test_the_units_of_the_features_change_nothing(name, unit):
     plain, X_test, _ = fit(name, "ratings", 0)
     X, y, *_ = table("ratings", 0, is_classifier(plain))

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import GridSearchCV
 
 import mlfast
-from tests.catalogue import LABELS, NAMES, TARGETS, X, fitted, make, outputs
+from tests.catalogue import LABELS, NAMES, TARGETS, X, fitted, main_method, make, outputs
 
 
 @pytest.mark.parametrize("peer", [sklearn.linear_model.LogisticRegression, sklearn.svm.LinearSVC])
@@ -81,7 +81,7 @@ def test_names_on_only_one_side_give_scikit_learns_warning(name):
         with pytest.warns(UserWarning, match="feature names") as theirs:
             sklearn.linear_model.Ridge().fit(before, TARGETS).predict(after)
         with pytest.warns(UserWarning, match="feature names") as ours:
-            (model.predict if hasattr(model, "predict") else model.transform)(after)
+            getattr(model, main_method(model))(after)
         expected = str(theirs[0].message).replace("Ridge", type(model).__name__)
         assert [str(warning.message) for warning in ours] == [expected]
     numbered = pd.DataFrame(X)

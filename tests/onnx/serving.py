@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from mlfast.onnx import to_onnx
-from tests.catalogue import X
+from tests.catalogue import X, main_method
 
 NEW = np.vstack([X[:40], np.random.default_rng(2).normal(size=(60, 4))])
 METHOD_OF = {"label": "predict", "probabilities": "predict_proba", "scores": "decision_function"}
@@ -29,7 +29,7 @@ def run(exported, rows):
 
 def assert_same(model, rows, results=None, tolerance=1e-9):
     results = results or run(to_onnx(model, rows[:1]), rows)
-    methods = METHOD_OF | {"variable": "predict" if hasattr(model, "predict") else "transform"}
+    methods = METHOD_OF | {"variable": main_method(model)}
     assert {methods[name.rstrip("_")] for name in results} == {
         method for method in methods.values() if hasattr(model, method)
     }

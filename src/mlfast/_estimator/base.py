@@ -29,10 +29,10 @@ from sklearn.exceptions import DataConversionWarning, NotFittedError
 from mlfast._data.types import Floats, Matrix
 from mlfast._estimator.drafts import freeze_arrays, open_draft, publish_draft, set_attribute
 from mlfast._estimator.progress import UNWATCHED, Progress, WatchedProgress, caller_level
-from mlfast._estimator.scikit_learn import CALLBACKS, FIT_IN_PROGRESS, AutoRequestMixin
 from mlfast._model.state import State
 from mlfast._runtime.budget import DEFAULT_MIB, with_working_memory
 from mlfast._runtime.pool import on_own_core
+from mlfast._sklearn.protocol import CALLBACKS, FIT_IN_PROGRESS, AutoRequestMixin
 from mlfast._storage.migrations import FORMAT_VERSION, check_format, migrate
 from mlfast._validation import (
     check_labels,
@@ -273,6 +273,12 @@ class Transformer(TransformerMixin, Estimator):  # type: ignore[misc]
     def _learned_width(self) -> int:
         """Return the number of features if the rows of the fit decided it, and otherwise 0."""
         return 0
+
+    def _numbered_names(self, input_features: Any) -> NDArray[np.object_]:
+        """Return names for the learned features: that of the class, and a number."""
+        self._input_names(input_features)
+        prefix = type(self).__name__.lower()
+        return np.array([f"{prefix}{j}" for j in range(self._learned_width())], dtype=object)
 
     def _input_names(self, input_features: Any) -> NDArray[np.object_]:
         """Return the names of the input columns, for `get_feature_names_out`."""

@@ -12,11 +12,11 @@ from mlfast._data.source import Block, Rows
 from mlfast._data.types import Doubles, Matrix
 from mlfast._estimator.base import Regressor
 from mlfast._estimator.kernel_fits import KernelProblem
-from mlfast._estimator.kernel_parameters import KernelChoice, choose_kernel
+from mlfast._estimator.kernel_parameters import KernelChoice, choose_definite_kernel
 from mlfast._estimator.landmark_parameter import Landmarks
 from mlfast._estimator.records import RecordModel, Report
-from mlfast._kernel.formula import Formula, kernel_from_state, kernel_named
-from mlfast._model.expansion import DEFINITE_KERNELS, KernelExpansion
+from mlfast._kernel.formula import Formula, kernel_from_state
+from mlfast._model.expansion import KernelExpansion
 from mlfast._model.state import State
 from mlfast._runtime.threads import thread_count
 from mlfast._solvers.kernel_models.solution import SolverSettings
@@ -87,11 +87,7 @@ class KernelModel(RecordModel[KernelExpansion]):
         return self._choose_kernel(rows.n_features, **width).on(rows)
 
     def _choose_kernel(self, n_features: int, **width: Any) -> KernelChoice[Formula]:
-        kind = kernel_named(self.kernel, DEFINITE_KERNELS)
-        choice = choose_kernel(kind, n_features, degree=self.degree, coef0=self.coef0, **width)
-        if not choice.kernel.is_positive_definite():  # there would be no minimum
-            raise ValueError(f"coef0 must be at least 0 for this kernel, not {self.coef0}.")
-        return choice
+        return choose_definite_kernel(self, n_features, **width)
 
     def _small_problem(
         self, n_features: int, labels: list[Any] | None

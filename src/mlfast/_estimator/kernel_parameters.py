@@ -12,7 +12,15 @@ from mlfast._data.source import Block, Rows
 from mlfast._data.statistics import merge_statistics
 from mlfast._data.types import EPSILON, Doubles
 from mlfast._estimator.landmark_parameter import check_landmark_labels
-from mlfast._kernel.formula import AnyKernel, Formula, Gamma, checked_gamma, explicit_gamma
+from mlfast._kernel.formula import (
+    AnyKernel,
+    Formula,
+    Gamma,
+    checked_gamma,
+    explicit_gamma,
+    kernel_named,
+)
+from mlfast._model.expansion import DEFINITE_KERNELS
 from mlfast._validation import check_integer, check_option, check_real, in_column_order
 
 # The parameters that may have a value for each feature, and so may have labels.
@@ -75,6 +83,24 @@ def choose_kernel(
     if rule == "auto" or not unit.has_width:
         return KernelChoice(kind(1 / n_features, power, offset))
     return KernelChoice(unit, True, rule == "scale")
+
+
+def choose_definite_kernel(model: Any, n_features: int, **width: Any) -> KernelChoice[Formula]:
+    """Do as `choose_kernel`, for a model that needs θᵀKθ never to be negative."""
+    kind = kernel_named(model.kernel, DEFINITE_KERNELS)
+    choice = choose_kernel(kind, n_features, degree=model.degree, coef0=model.coef0, **width)
+    if not choice.kernel.is_positive_definite():
+        raise ValueError(f"coef0 must be at least 0 for this kernel, not {model.coef0}.")
+    return choice
+
+
+def check_no_kernel_params(model: Any) -> None:
+    if model.kernel_params not in (None, {}):
+        raise ValueError(
+            f"kernel_params must be None or empty, not {model.kernel_params!r}: it is for a "
+            f"callable kernel, which {type(model).__name__} does not take. Set gamma, degree and "
+            "coef0."
+        )
 
 
 def match_columns(model: Any, columns: list[Any] | None) -> None:

@@ -16,9 +16,9 @@ import numpy as np
 from sklearn.callback import with_callbacks
 from sklearn.exceptions import ConvergenceWarning
 
-from mlfast._estimator.scikit_learn import CALLBACKS, hook_metadata, open_callbacks
 from mlfast._optim.control import Watcher
 from mlfast._runtime.pool import on_own_core
+from mlfast._sklearn.protocol import CALLBACKS, hook_metadata, open_callbacks
 from mlfast._validation import check_integer, check_real
 
 BAR_WIDTH = 24

@@ -10,8 +10,8 @@ from sklearn.pipeline import Pipeline
 from mlfast._estimator.base import Estimator
 from mlfast._estimator.kernel_parameters import WIDTHS
 from mlfast._estimator.landmark_parameter import as_plain_data
-from mlfast._estimator.scikit_learn import output_container
 from mlfast._model.state import State
+from mlfast._sklearn.protocol import output_container
 from mlfast._storage.migrations import migrate
 from mlfast._storage.values import Decoder, Encoder
 from mlfast._validation import check_option, has_own_labels

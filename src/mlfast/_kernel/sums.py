@@ -6,6 +6,7 @@ from mlfast._data.types import FLOAT64, Doubles, Matrix
 from mlfast._kernel.direct import DirectSums
 from mlfast._kernel.formula import Formula
 from mlfast._kernel.operator import BATCH_VALUES, Expansion, KernelOperator
+from mlfast._kernel.tiles.planning import DOUBLE, Precision
 from mlfast._linalg.dense import add_product
 
 # With this many sums, the product with the weights is most of the work, and is best done apart.
@@ -19,14 +20,22 @@ class KernelSums:
     _operator: KernelOperator | None = None
     _expansion: Expansion | None = None
 
-    def __init__(self, kernel: Formula, Y: Matrix, weights: Doubles, threads: int) -> None:
+    def __init__(
+        self,
+        kernel: Formula,
+        Y: Matrix,
+        weights: Doubles,
+        threads: int,
+        precision: Precision = DOUBLE,
+    ) -> None:
+        self._precision = precision
         self.kernel, self.Y, self.weights, self._threads = kernel, Y, weights, threads
         self._direct = DirectSums(kernel, Y, weights) if isinstance(Y, np.ndarray) else None
 
     def operator(self) -> KernelOperator:
         """Threads that race may each prepare one, which is better than waiting for a lock."""
         if self._operator is None:
-            self._operator = KernelOperator(self.kernel, self.Y, self._threads)
+            self._operator = KernelOperator(self.kernel, self.Y, self._threads, self._precision)
         return self._operator
 
     def dot(self, X: Matrix, threads: int) -> Doubles:

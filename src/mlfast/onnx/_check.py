@@ -72,9 +72,9 @@ def _accepted(model: Any, *candidates: Any) -> list[Any]:
 
 
 def _error_of(model: Any, rows: Any) -> Exception | None:
-    method = model.predict if hasattr(model, "predict") else model.transform
+    name = next(each for each in ("predict", "transform", "score_samples") if hasattr(model, each))
     try:
-        method(rows)
+        getattr(model, name)(rows)
     except Exception as error:  # any library's step may raise anything
         return error
     return None

@@ -44,8 +44,8 @@ def to_onnx(model: Any, X: Any) -> onnx.ModelProto:
     Returns
     -------
     onnx.ModelProto
-        Its output is "variable" for a regressor or a transformer. For a classifier they are
-        "label", "probabilities" if the model has those, and "scores", its `decision_function`.
+        Its output is "variable" for a regressor, a transformer or a density. For a classifier they
+        are "label", "probabilities" if the model has those, and "scores", its `decision_function`.
 
     Raises
     ------

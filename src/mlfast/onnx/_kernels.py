@@ -34,12 +34,12 @@ def kernel_matrix(graph: Graph, kernel: Kernel, x: str, landmarks: Matrix) -> st
     if not len(Y):
         return graph.zeros(x, 0)
     if isinstance(kernel, RadialKernel):
-        return kernel.export(graph, _distances(graph, kernel, x, Y))
+        return kernel.export(graph, distances(graph, kernel, x, Y))
     _, scale, offset, _ = kernel.native()
     return kernel.export(graph, graph("Add", graph("Mul", graph("MatMul", x, Y.T), scale), offset))
 
 
-def _distances(graph: Graph, kernel: RadialKernel, x: str, Y: Doubles) -> str:
+def distances(graph: Graph, kernel: RadialKernel, x: str, Y: Doubles) -> str:
     """Return Σ γ |xⱼ - yⱼ|^power."""
     scales = kernel.feature_scales(Y.shape[1])
     centre = np.median(Y, axis=0)

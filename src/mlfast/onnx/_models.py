@@ -16,6 +16,8 @@ from mlfast._estimator.records import ScoreClassifier, SoftmaxClassifier
 from mlfast._estimator.svm_classifier import SupportVectorClassifier
 from mlfast._model.linear import LinearFunction
 from mlfast._solvers.svm.calibration import Calibration
+from mlfast.decomposition import KernelPCA
+from mlfast.density import KernelDensity
 from mlfast.landmarks import LandmarkFeatures
 from mlfast.onnx._graph import DOUBLE, INTEGER, TEXT, Answers, Graph, Tensor
 from mlfast.onnx._kernels import block_rows, kernel_matrix
@@ -84,6 +86,18 @@ def _similarities(model: LandmarkFeatures, graph: Graph, x: Tensor) -> Answers:
     width = model.landmarks_.shape[0]
     result = graph.in_blocks(x, block_rows(model.landmarks_), width, features)
     return {"transform": Tensor(result, (width,))}
+
+
+@answers_of.register
+def _project(model: KernelPCA, graph: Graph, x: Tensor) -> Answers:
+    record = model._record()
+    return {"transform": Tensor(scores_of(record, graph, x), record.shape)}
+
+
+@answers_of.register
+def _estimate_density(model: KernelDensity, graph: Graph, x: Tensor) -> Answers:
+    z = scores_of(model._record(), graph, x)
+    return {"score_samples": Tensor(graph.columns(z, 0), ())}
 
 
 @answers_of.register

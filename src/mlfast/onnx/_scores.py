@@ -7,12 +7,13 @@ import numpy as np
 
 from mlfast._data.rows import as_dense
 from mlfast._data.types import Doubles, Indices
+from mlfast._model.density import Density
 from mlfast._model.expansion import KernelExpansion
 from mlfast._model.linear import LinearFunction
 from mlfast._model.pairwise import PairwiseMachine
 from mlfast._solvers.svm.machine import pair_columns
 from mlfast.onnx._graph import DOUBLE, Graph, Tensor
-from mlfast.onnx._kernels import block_rows, kernel_matrix
+from mlfast.onnx._kernels import block_rows, distances, kernel_matrix
 
 
 @singledispatch
@@ -38,6 +39,22 @@ def _expansion(record: KernelExpansion, graph: Graph, x: Tensor) -> str:
 
     z = graph.in_blocks(x, block_rows(record.landmarks), theta.shape[1], sums)
     return graph("Add", z, np.asarray(record.intercept, DOUBLE))
+
+
+@scores_of.register
+def _density(record: Density, graph: Graph, x: Tensor) -> str:
+    """Sum about the largest term, so that nothing underflows."""
+    kernel, points = record.kernel(), record.points
+
+    def logs(body: Graph, rows: str) -> str:
+        s = distances(body, kernel, rows, points)
+        exponents = body("Sqrt", body("Add", s, s)) if kernel.has_corner else s
+        terms = body("Sub", np.log(record.shares), exponents)
+        largest = body.as_matrix(Tensor(body.reduce("ReduceMax", terms, 1), ()))
+        sums = body("MatMul", body("Exp", body("Sub", terms, largest)), np.ones((len(points), 1)))
+        return body("Add", body("Log", sums), largest)
+
+    return graph("Sub", graph.in_blocks(x, block_rows(points), 1, logs), record.log_volume())
 
 
 @scores_of.register

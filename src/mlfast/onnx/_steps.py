@@ -19,6 +19,7 @@ from sklearn.pipeline import FeatureUnion, Pipeline
 from mlfast._estimator.constant import ConstantClassifier
 from mlfast._estimator.tuning.base import SelfTuningModel
 from mlfast._validation.schema import Schema
+from mlfast.density import KernelDensity
 from mlfast.grouped import GroupedModel
 from mlfast.onnx import _encoders, _foreign, _imputer, _jumps, _models
 from mlfast.onnx._graph import Answers, Graph, Tensor
@@ -79,7 +80,7 @@ class Converter:
 
     def outputs(self, model: Any, table: Table, where: str) -> Answers:
         """Return what the whole model gives, with its numbers in the type of the input's."""
-        if not hasattr(model, "predict"):
+        if not (hasattr(model, "predict") or isinstance(last_step(model), KernelDensity)):
             with _naming(where, model):
                 result = self.transform(model, table, where)
                 return {"transform": joined(self.graph, result, self.real)}

@@ -171,6 +171,31 @@ def test_sparse_counts_need_no_hessian(monkeypatch, classes, ratio):
     assert np.count_nonzero(model.coef_) > 50
 
 
+@pytest.mark.parametrize("held", [np.asarray, sparse.csr_array])
+def test_rows_with_slopes_but_no_curvature_do_not_end_a_fit(held):
+    rng = np.random.default_rng(2)
+    X, y = rng.poisson(0.05, (100, 300)) * 1.0, rng.integers(2, size=100)
+    weights = 10 ** rng.uniform(-4, 4, 100)
+    model = mlfast.LogisticRegression(l1_ratio=1, C=1e3).fit(held(X), y, weights)
+    losses = np.logaddexp(0, (1 - 2 * y) * model.decision_function(X))
+    assert 1e3 * weights @ losses + abs(model.coef_).sum() == pytest.approx(316.5988)
+
+
+def test_a_class_of_one_row_converges():
+    rng = np.random.default_rng(25)
+    X = rng.poisson(10 / np.arange(1, 301) / 3, (250, 300)) * 1.0
+    y = (X[:, :20] @ rng.normal(size=20) + rng.normal(size=250) > 0) * 1
+    y[:3] = 0, 1, 2
+    assert mlfast.LogisticRegression(l1_ratio=1).fit(sparse.csr_array(X), y).converged_
+
+
+def test_a_penalty_that_rounding_hides_is_not_called_converged():
+    rng = np.random.default_rng(7)
+    X = rng.poisson(0.1, (30, 300)) * 10.0 ** rng.integers(-3, 5, 300)
+    with pytest.warns(ConvergenceWarning, match="Raise alpha"):
+        assert mlfast.Lasso(1e-5).fit(X, 1e6 * rng.normal(size=30)).dual_gap_ > 0.03
+
+
 @pytest.mark.parametrize("scoring", [None, "accuracy"])
 def test_a_logistic_search_scores_as_a_grid_search_does(scoring):
     X, y, _ = draw(4, SHAPES[0])

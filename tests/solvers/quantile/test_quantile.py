@@ -66,6 +66,21 @@ def test_far_targets_that_a_column_explains_are_fitted():
     assert_allclose(model.coef_, expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("far", [1e6, 1e12])
+def test_a_far_value_in_a_column_converges(far):
+    X, y, _ = draw(0, (400, 7))
+    X[0, 0] = far
+    ours, theirs = both(X[:, :1], y, alpha=0)
+    assert objective(ours, X[:, :1], y) <= objective(theirs, X[:, :1], y) + 1e-9
+
+
+def test_a_tiny_quantile_is_the_lower_envelope():
+    X, y, _ = draw(0, (300, 7))
+    ours = mlfast.QuantileRegressor(quantile=1e-13, alpha=0)
+    theirs = linear_model.QuantileRegressor(quantile=1e-4, alpha=0).fit(X, y)
+    assert_allclose(ours.fit(X, y).coef_, theirs.coef_, atol=1e-7)
+
+
 def test_each_level_gets_its_own_quantile():
     rng = np.random.default_rng(0)
     levels = np.repeat(np.arange(4), [501, 301, 41, 11])

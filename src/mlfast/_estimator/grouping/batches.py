@@ -17,11 +17,11 @@ from mlfast._data.types import Doubles, Floats
 from mlfast._estimator.base import fitted_copy, unlabelled
 from mlfast._estimator.linear_model import SOLVED, DirectModel
 from mlfast._estimator.progress import WatchedProgress
-from mlfast._estimator.scikit_learn import CALLBACKS
 from mlfast._model.linear import LinearStack
 from mlfast._model.state import State
 from mlfast._runtime.pool import parallel_map
 from mlfast._runtime.threads import thread_count
+from mlfast._sklearn.protocol import CALLBACKS
 from mlfast._solvers.groups.rows import GroupedRows
 from mlfast._solvers.least_squares.summary import LinearSummary, RowCount
 from mlfast._solvers.moments.covariance import Moments

@@ -28,10 +28,10 @@ from mlfast._data.types import Doubles, Matrix
 from mlfast._estimator.base import Estimator, fitted_copy, without_names
 from mlfast._estimator.progress import caller_level
 from mlfast._estimator.records import Record, RecordModel, Report
-from mlfast._estimator.scikit_learn import metric_of, own_request
 from mlfast._estimator.search.grids import GammaGrid, centre_outward
 from mlfast._model.state import State
 from mlfast._optim.control import Deadline
+from mlfast._sklearn.protocol import metric_of, own_request
 from mlfast._solvers.small.kernel_fit import KernelFit
 
 # The rest of max_time is left for the fit to all rows, which costs about two of a fold's.

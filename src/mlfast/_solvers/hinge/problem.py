@@ -149,7 +149,7 @@ class StandardHinge:
         return self.scaling.row_sizes(X, sides)
 
     def _must_balance(self) -> bool:
-        """Tell whether all the β must sum to the total."""
+        """Tell whether to bring the sum of the β to the total."""
         return self.scaling.penalty.has_free_intercept
 
     def _error_scale(self) -> float:

@@ -8,6 +8,7 @@ import numpy as np
 from mlfast._data.source import Rows
 from mlfast._data.table import Table
 from mlfast._data.types import Doubles, Indices
+from mlfast._linalg.vectors import inner
 from mlfast._loss.losses import Loss
 from mlfast._loss.penalties import SUM_ROUNDING
 from mlfast._runtime import costs
@@ -21,6 +22,8 @@ from mlfast._solvers.lasso.working_set import FEW_COEFFICIENTS, require_room, ta
 
 # An objective that is nearer to 0 is an exact fit.
 FLOOR = 1e-10
+# The rounding of the pulls counts in the gap once it could hide this share of the objective.
+HIDDEN_SHARE = 0.01
 
 
 class Tested(NamedTuple):
@@ -30,6 +33,7 @@ class Tested(NamedTuple):
     pull: Doubles
     residual: float
     gap: float
+    objective: float
 
 
 class LassoObjective:
@@ -56,6 +60,10 @@ class LassoObjective:
         passes = _exact_passes(self.table, loss) if self.is_whole else Passes(loss, 0, False)
         self.design = design_of(self.table, self.scaling, passes)
 
+    def pull(self, theta: Doubles) -> Doubles:
+        """Return minus the gradient of the mean loss."""
+        return self.design.evaluate(theta, False, 0.0)[3] / -self.weight
+
     def design_on(self, working: Indices) -> Design:
         """Return the design of some columns, with their Hessian."""
         if self.is_whole:
@@ -75,7 +83,8 @@ class LassoObjective:
         if self.scaling.penalty.intercept:
             # A free intercept needs duals that sum to 0. Shrinking some by this share gives that,
             # and moves each other pull by at most the same share of its magnitude.
-            excess = (abs(pull[-1]) - allowance[-1]).clip(0)
+            # Classes' sums add up to 0, so a rare one is left with the rounding of them all.
+            excess = (abs(pull[-1]) - allowance[-1].sum()).clip(0)
             share = float((excess * self.weight / np.maximum(magnitudes[-1], 1e-300)).max())
             allowance -= share * magnitudes / self.weight
             slack += share * size * self.weight
@@ -84,7 +93,10 @@ class LassoObjective:
         gap = slack / self.weight + penalty.gap(
             theta.ravel(), pull.ravel(), allowance.ravel(), size
         )
-        return Tested(theta, pull, relative(gap, size), gap)
+        if self.scaling.is_wide:  # the penalty alone chooses among its exact fits
+            hidden = inner(abs(theta[:-1]), abs(allowance[:-1]))
+            gap += hidden * (hidden > HIDDEN_SHARE * (size - FLOOR))
+        return Tested(theta, pull, relative(gap, size), gap, size - FLOOR)
 
 
 def _exact_passes(table: Table | Rows, loss: Loss) -> Passes:

@@ -58,7 +58,7 @@ class ProximalLasso:
     def pull(self) -> Doubles:
         """Return minus the gradient of the mean loss, or nearly that."""
         if self._pull is None:
-            self._pull = self.design.evaluate(self.theta, False, 0.0)[3] / -self.weight
+            self._pull = self.objective.pull(self.theta)
         return self._pull
 
     def largest_lasso(self) -> float:
@@ -109,6 +109,8 @@ class ProximalLasso:
             ending = self._take(steps)
             if ending is not Ending.SOLVED or self._residual <= control.tol or steps.must_stop:
                 return ending
+            if steps.best is None:  # far from the optimum, columns come and go
+                working = self._support()
 
     def _take(self, steps: ProximalSteps) -> Ending:
         ending = steps.run()

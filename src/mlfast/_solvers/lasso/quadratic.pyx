@@ -28,6 +28,8 @@ cdef enum:
 
 # This share of the diagonal gives dependent columns a long step, which ends where a sign changes.
 cdef double JITTER = 1e-13
+# A free coefficient's slack is this share of the least. A rare class magnifies its intercept's.
+cdef double FREE_SHARE = 1e-4
 # The rounding of a slope, as a share of the magnitudes of its terms.
 cdef double ROUNDING = 8 * DBL_EPSILON
 
@@ -219,6 +221,7 @@ def minimise_quadratic(
     for j in range(size):
         if lasso[j] and not 0 < descent.least_lasso < lasso[j]:
             descent.least_lasso = lasso[j]
+    descent.least_lasso *= FREE_SHARE
     vectors = np.empty((6, size))
     cdef double[:, ::1] rows = vectors
     descent.pull, descent.allowance, descent.rest = rows[0], rows[1], rows[2]

@@ -72,28 +72,31 @@ class SparseSteps(ProximalSteps):
     def start(self) -> Point:
         return self.evaluate(self.first_theta, False)
 
-    def minimise_model(self) -> Doubles:
+    def minimise_model(self, damping: float) -> Doubles:
         columns, centre = self.columns, self.columns.design.rows.centre
         theta, gradient = self.point.theta.copy(), self.point.gradient.copy()
         curvatures = columns.curvatures(theta, self.objective.weight)
         theta[-1] -= np.einsum("j,jk->k", centre, theta[:-1])
         gradient[:-1] += centre[:, None] * gradient[-1]
         if columns.eliminates_intercept:
-            start, root = theta.copy(), math.sqrt(curvatures.sum()) or 1.0
+            start, root = theta.copy(), math.sqrt(curvatures.sum() + damping) or 1.0
             means = sparse_product(columns.matrix, curvatures.T / root, self.control.threads)
             slope = gradient[-1] / root
-            self._descend(curvatures, means.ravel(), gradient - means * slope, theta)
+            self._descend(curvatures, means.ravel(), gradient - means * slope, theta, damping)
             theta[-1] -= (slope + inner(means, theta - start)) / root
         else:
-            self._descend(curvatures, np.zeros(theta.size), gradient, theta)
+            self._descend(curvatures, np.zeros(theta.size), gradient, theta, damping)
         theta[-1] += np.einsum("j,jk->k", centre, theta[:-1])
         return theta
 
     def _descend(
-        self, curvatures: Doubles, means: Doubles, gradient: Doubles, theta: Doubles
+        self, curvatures: Doubles, means: Doubles, gradient: Doubles, theta: Doubles, damping: float
     ) -> None:
         matrix, slack = self.columns.matrix, slack_for(self.control.tol)
-        sweeps = Sweeps(matrix, curvatures, means, gradient, self.penalty, theta, slack)
+        penalty = self.penalty._replace(ridge=self.penalty.ridge + damping)
+        sweeps = Sweeps(
+            matrix, curvatures, means, gradient - damping * theta, penalty, theta, slack
+        )
         gain = sweeps.descend(math.inf, 0)
         if not sweeps.is_settled:
             share = min(LOOSEST_SOLVE**2, gain / self.size())
@@ -116,10 +119,12 @@ class SparseSteps(ProximalSteps):
     def is_solved_by(self, step: Step[Doubles]) -> bool:
         if not self._is_settled and step.decrement > self.control.tol**2:
             return False
-        if (tested := self.test(self.penalty, step)).residual < self.confirmed:
+        if (tested := self.test(self.penalty, step)) is None:
+            return False
+        if tested.residual < self.confirmed:
             self.best, self.confirmed = tested, tested.residual
         return tested.residual <= self.control.tol
 
     def review(self, last: Point, step: Step[Doubles]) -> Ending | None:
-        is_overdue = self._patience(self.point.theta) <= 0
-        return Ending.STALLED if is_overdue else super().review(last, step)
+        ending = super().review(last, step)
+        return Ending.STALLED if self._patience(self.point.theta) <= 0 else ending

@@ -1,5 +1,6 @@
 """Steps of the proximal Newton method, each to the least of the loss's model plus the penalty."""
 
+import math
 from abc import abstractmethod
 from typing import NamedTuple
 
@@ -9,8 +10,8 @@ from mlfast._data.types import Doubles, Indices
 from mlfast._linalg.dense import product
 from mlfast._linalg.vectors import inner
 from mlfast._optim.control import Control
-from mlfast._optim.line_search import Trial
-from mlfast._optim.newton import Newton, Step
+from mlfast._optim.line_search import CANCELLATION, Trial
+from mlfast._optim.newton import Ending, Newton, Step
 from mlfast._solvers.glm.assembly import assemble
 from mlfast._solvers.glm.design import Design
 from mlfast._solvers.glm.optimality import relative
@@ -19,6 +20,11 @@ from mlfast._solvers.lasso.penalty import ElasticPenalty
 
 # A step is tested once its decrement is this small.
 TESTABLE = 2e-3
+# A step that is cut to under this length has met rows with slopes but no curvature. Later ones are
+# damped, to about the size of θ.
+SHORT_STEP = 1e-6
+# After so many steps on a working set, a pass looks for other columns that are wanted.
+CHECKED_STEPS = 6
 
 
 class Point(NamedTuple):
@@ -39,10 +45,15 @@ class ProximalSteps(Newton[Point, Doubles]):
         super().__init__(control)
         self.objective, self.first_theta = objective, theta
         self.best: Tested | None = None
+        self._is_damped = False
+        self._length = 1.0  # of the last step
 
     @abstractmethod
-    def minimise_model(self) -> Doubles:
-        """Return the θ at which a step from `point` ends, and set `noise`."""
+    def minimise_model(self, damping: float) -> Doubles:
+        """Return the θ at which a step from `point` ends, and set `noise`.
+
+        The model gains ½ damping ‖step‖².
+        """
 
     def theta(self) -> Doubles:
         """Return the best that it has reached, for all the columns."""
@@ -64,7 +75,8 @@ class ProximalSteps(Newton[Point, Doubles]):
         return self.point.objective + FLOOR
 
     def find_step(self) -> Step[Doubles]:
-        end, penalty, point = self.minimise_model().ravel(), self.penalty, self.point
+        end = self.minimise_model(self._damping() if self._is_damped else 0.0).ravel()
+        penalty, point = self.penalty, self.point
         start = point.theta.ravel()
         slope = inner(point.gradient.ravel() + penalty.ridge * start, end - start)
         slope = min(slope + inner(penalty.lasso, abs(end) - abs(start)), 0)
@@ -73,17 +85,41 @@ class ProximalSteps(Newton[Point, Doubles]):
         self.report(step.decrement)
         return step
 
+    def _damping(self) -> float:
+        """Return what keeps a step within reach. It vanishes at the optimum, as the slopes do."""
+        theta, penalty = self.point.theta.ravel(), self.penalty
+        pull = -self.point.gradient.ravel() - penalty.ridge * theta
+        moving = abs(pull - penalty.lasso * np.sign(theta))
+        slopes = np.where(theta, moving, penalty.strength(pull) - penalty.lasso)
+        slopes[-self.point.theta.shape[1] :] *= self.objective.intercept
+        return float(slopes.max(initial=0) / (1 + abs(theta).max()))
+
     def attempt(self, step: Step[Doubles], length: float) -> Trial[Point]:
+        self._length = length
         moved = self.evaluate(self.point.theta + length * step.direction, length == 1)
         theta, direction = moved.theta.ravel(), step.direction.ravel()
         signs = np.where(theta, np.sign(theta), -np.sign(direction))
         slopes = moved.gradient.ravel() + self.penalty.ridge * theta + self.penalty.lasso * signs
         return Trial(length, moved.objective, inner(slopes, direction), moved)
 
-    def test(self, penalty: ElasticPenalty, step: Step[Doubles]) -> Tested:
-        """Measure the gap at a step's end, under the penalty of all the columns."""
+    def review(self, last: Point, step: Step[Doubles]) -> Ending | None:
+        if self.best is not None and self._is_behind(self.best):
+            self.best, self.confirmed = None, math.inf
+        if not self._is_damped and (self._length < SHORT_STEP or self.point is last):
+            self._is_damped = True
+            return None
+        return super().review(last, step)
+
+    def test(self, penalty: ElasticPenalty, step: Step[Doubles]) -> Tested | None:
+        """Measure the gap at a step's end, under the penalty of all the columns, if it is near."""
+        if step.decrement > TESTABLE and not self.objective.loss.is_quadratic:
+            return None
         given = map(self.widened, (self.point.theta, step.direction, 2 * self.noise))
-        return self.objective.test(penalty, *given)
+        tested = self.objective.test(penalty, *given)
+        return None if self._is_behind(tested) else tested
+
+    def _is_behind(self, tested: Tested) -> bool:
+        return not tested.objective <= self.point.objective + CANCELLATION * self.size()
 
 
 class HessianSteps(ProximalSteps):
@@ -112,14 +148,16 @@ class HessianSteps(ProximalSteps):
     def start(self) -> Point:
         return self.evaluate(self.first_theta[self.places], True)
 
-    def minimise_model(self) -> Doubles:
+    def minimise_model(self, damping: float) -> Doubles:
         if self.point.blocks is None:
             self.point = self.evaluate(self.point.theta, True)
         theta, _, gradient, blocks = self.point
         assert blocks is not None
-        ridge = np.zeros(len(theta) - 1)
+        ridge = np.full(len(theta) - 1, damping)
         lower = assemble(blocks, theta.shape[1], ridge, 0.0, self.objective.intercept)
         matrix = np.where(np.tri(len(lower), dtype=bool), lower, lower.T)
+        last = np.arange(len(matrix) - theta.shape[1], len(matrix))
+        matrix[last, last] += damping * self.objective.intercept
         end = theta.flatten()
         linear = product(matrix, end[:, None], self.control.threads)[:, 0] - gradient.ravel()
         self.noise = self._minimise(matrix, linear, end).reshape(theta.shape)
@@ -139,11 +177,20 @@ class HessianSteps(ProximalSteps):
         return noise
 
     def is_solved_by(self, step: Step[Doubles]) -> bool:
-        if step.decrement > TESTABLE and not self.objective.loss.is_quadratic:
+        if (tested := self.test(self.whole_penalty, step)) is None:
             return False
-        tested = self.test(self.whole_penalty, step)
-        pulled = self.whole_penalty.strength(tested.pull.ravel()) > self.whole_penalty.lasso
-        needs_columns = np.delete(pulled.reshape(tested.pull.shape), self.places, axis=0).any()
+        needs_columns = self._pulls_others(tested.pull)
         if needs_columns or tested.residual < self.confirmed:
             self.best, self.confirmed = tested, tested.residual
-        return bool(needs_columns or tested.residual <= self.control.tol)
+        return needs_columns or tested.residual <= self.control.tol
+
+    def review(self, last: Point, step: Step[Doubles]) -> Ending | None:
+        if self.n_iter % CHECKED_STEPS == 0 and not self.objective.is_whole:
+            theta = self.widened(self.point.theta)
+            if self._pulls_others(self.objective.pull(theta)):
+                return Ending.SOLVED
+        return super().review(last, step)
+
+    def _pulls_others(self, pull: Doubles) -> bool:
+        pulled = self.whole_penalty.strength(pull.ravel()) > self.whole_penalty.lasso
+        return bool(np.delete(pulled.reshape(pull.shape), self.places, axis=0).any())

@@ -89,10 +89,6 @@ class PenalisedHinge(PinballHinge):
             errors = self.errors(theta)
         return super().judge(theta, errors, beta)
 
-    def _must_balance(self) -> bool:
-        """Only the table's own must, and the gap is infinite until they do."""
-        return False
-
     def _row_sizes(self, X: Matrix, sides: Doubles) -> Doubles:
         return np.append(super()._row_sizes(X, sides[: X.shape[0]]), np.ones(X.shape[1]))
 

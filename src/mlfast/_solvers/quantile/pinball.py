@@ -26,6 +26,10 @@ class PinballHinge(StandardHinge):
         magnitudes[:-1] += self.scaling.bulk[:, None] * magnitudes[-1]  # a lone row's β may be 0
         return point._replace(magnitudes=BALANCE_ROUNDINGS * magnitudes)
 
+    def _must_balance(self) -> bool:
+        """To mend their sum alone would unbalance a column that has a far value."""
+        return False
+
 
 def without_dependent_columns(table: Table, scaling: Scaling) -> Scaling:
     """Hold their coefficients at 0. With no penalty, the steps would drift along them."""

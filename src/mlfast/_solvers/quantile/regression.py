@@ -27,8 +27,9 @@ from mlfast._solvers.quantile.pinball import PinballHinge, without_dependent_col
 # Only the side on which a target lies matters to the fit. So those beyond this many usual
 # deviations are moved in, lest they swamp the objective, unless the fit then comes near them.
 FAR_TARGET = 1e4
-# The gap is a share of the objective plus so many usual deviations, so that an exact fit can end.
-FLOOR = 0.01
+# The gap is a share of the objective plus the loss of so many usual deviations, so that an exact
+# fit can end.
+FLOOR = 0.02
 # A pull within this share of its terms may be that of a sum of the columns that are in use.
 PULL_ROUNDING = 1e-12
 
@@ -48,10 +49,11 @@ def fit_quantile(
     is_wide = table.n_features >= FEW_COEFFICIENTS
     scaling = Scaling.of(survey, 0.0, intercept, drop_empty=is_wide and table.sparse)
     shares, limit, n_iter = weights / weights.sum(), FAR_TARGET, 0
+    floor = FLOOR * min(quantile, 1 - quantile)
     while True:
         with np.errstate(over="ignore"):
             targets = (halves / unit).clip(-limit, limit)
-        problem = HingeProblem(targets, (quantile - 1) * shares, quantile * shares, floor=FLOOR)
+        problem = HingeProblem(targets, (quantile - 1) * shares, quantile * shares, floor=floor)
         solver = _Rounds(rows, scaling, problem, alpha, control.after(n_iter))
         solver.solve()
         best, n_iter = solver.best, n_iter + solver.n_iter
@@ -94,13 +96,13 @@ class _Rounds(Answers):
     def solve(self) -> None:
         working = np.zeros(0, np.intp)
         while self.converged and len(working) < len(self.lasso):
-            is_exact = self.best.objective <= FLOOR * self.gap_tol**2
+            is_exact = self.best.objective <= self.problem.floor * self.gap_tol**2
             if is_exact or (shares := self._pull_shares(working)).max() <= 1:
                 return
             self.best = self.best._replace(residual=math.inf)
             if self.n_iter >= self.control.max_iter:
                 return
-            with suppress(Stopped):
+            with suppress(Stopped), np.errstate(all="ignore"):  # a ruined step is thrown away
                 working = self.control.run(self._solve_on, self._grown(working, shares))
 
     def _pull_shares(self, working: Indices) -> Doubles:

@@ -1,4 +1,4 @@
-"""The one place that uses scikit-learn's private names, or tells its releases apart.
+"""What mlfast's own estimators need of scikit-learn's private names, in any of its releases.
 
 tests/estimator/test_callbacks.py fails if one of the names changes.
 """

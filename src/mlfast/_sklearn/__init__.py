@@ -1,0 +1,1 @@
+"""The one folder that uses private names of scikit-learn, or tells its releases apart."""

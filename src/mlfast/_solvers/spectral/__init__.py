@@ -1,0 +1,1 @@
+"""The leading eigenvectors of a centred kernel matrix."""
