@@ -27,6 +27,7 @@ from bench import (
     linear,
     linear_classifiers,
     linear_family,
+    patched,
     pipelines,
     random_workloads,
     raw_tables,
@@ -53,6 +54,7 @@ SECTIONS = {
     "M": raw_tables,
     "N": large_tables,
     "O": linear_family,
+    "P": patched,
     "R": random_workloads,
     "scaling": scaling,
 }
@@ -86,6 +88,9 @@ def parse_arguments():
     )
     parser.add_argument("--seed", type=int, default=0, help="of the random workloads")
     parser.add_argument("--draws", type=int, default=300, help="how many random workloads")
+    parser.add_argument(
+        "--patched", action="store_true", help="time them under the patch, not in mlfast's classes"
+    )
     parser.add_argument("--alone", action="store_true", help="time mlfast without its peers")
     parser.add_argument("--save", type=Path, metavar="FILE", help="write ratios for bench.chart")
     return parser.parse_args()
@@ -104,7 +109,7 @@ def describe_machine():
 def main():
     arguments = parse_arguments()
     run = Run(arguments.data, arguments.patterns, arguments.alone, arguments.tables)
-    run.seed, run.draws = arguments.seed, arguments.draws
+    run.seed, run.draws, run.patched = arguments.seed, arguments.draws, arguments.patched
     describe_machine()
     failed = []
     for key in SECTIONS if "all" in arguments.sections else arguments.sections:

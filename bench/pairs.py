@@ -5,7 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from sklearn import kernel_ridge, linear_model, preprocessing, svm
+from sklearn import decomposition, kernel_ridge, linear_model, neighbors, preprocessing, svm
 from sklearn.kernel_approximation import Nystroem
 from sklearn.metrics import pairwise
 from sklearn.model_selection import GridSearchCV
@@ -31,6 +31,7 @@ class Pair(NamedTuple):
     work: Callable
     method: str | None = "predict"
     cache: float = 0
+    takes_sparse: bool = True
 
 
 class Function:
@@ -80,6 +81,14 @@ def _ridge_searches(gamma, is_sparse):
 def _landmarks(gamma, is_sparse):
     ours = mlfast.LandmarkFeatures(LANDMARKS, gamma=gamma, whiten=True)
     return ours, Nystroem(gamma=gamma, n_components=LANDMARKS)
+
+
+def _densities(gamma, is_sparse):
+    return [each.KernelDensity(bandwidth=(32 * gamma) ** -0.5) for each in (mlfast, neighbors)]
+
+
+def _components(gamma, is_sparse):
+    return [each.KernelPCA(10, kernel="rbf", gamma=gamma) for each in (mlfast, decomposition)]
 
 
 def _standard_scalers(gamma, is_sparse):
@@ -172,6 +181,10 @@ PAIRS = {
     "SVCCV": Pair("classes", _svc_searches, lambda *s: 30 * _smo(*s), cache=200),
     "KernelRidgeCV": Pair("many", _ridge_searches, lambda *s: 30 * _kernel_system(*s)),
     "LandmarkFeatures": Pair("one", _landmarks, lambda *s: _entries(*s) / 5, "transform"),
+    "KernelDensity": Pair(
+        "one", _densities, lambda *s: 2 * _smo(*s), "score_samples", takes_sparse=False
+    ),
+    "KernelPCA": Pair("one", _components, lambda *s: 5 * _kernel_system(*s), "transform"),
     "FeatureScaler": Pair("one", _standard_scalers, lambda m, n, k: m * n, "transform"),
     "FeatureScaler by range": Pair("one", _range_scalers, lambda m, n, k: m * n, "transform"),
     "gaussian_kernel": Pair(
@@ -185,3 +198,5 @@ PAIRS = {
         None,
     ),
 }
+# The patch has no part in scikit-learn's side of these.
+UNPATCHED = ("GradientDescentRegressor", "FeatureScaler", "FeatureScaler by range")

@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+import mlfast
 from bench.measure import Measurement, measure
-from bench.pairs import PAIRS
+from bench.pairs import PAIRS, UNPATCHED
 from bench.run import at_least, duration, memory, number, speedup
 from bench.workloads import draw_shape, draw_table, in_container
 
@@ -40,9 +41,12 @@ class Workload:
         self.pair = PAIRS[self.name]
         self._rng = np.random.default_rng([seed, index])
         self.shape = draw_shape(self._rng, self.pair.target)
-        while self._work() > MOST_WORK:
+        while self._work() > MOST_WORK or not self._is_taken():
             self.shape = draw_shape(self._rng, self.pair.target)
         self.title = f"#{index} {self.name}, {self.shape}"
+
+    def _is_taken(self):
+        return self.pair.takes_sparse or self.shape.container != "sparse"
 
     def _work(self):
         """A sparse value costs as much as several dense ones."""
@@ -63,12 +67,14 @@ class Workload:
             size = rows.var(axis=0).sum()
         return X, y, self.pair.make(1 / (size or 1), sparse.issparse(X))
 
-    def time(self, model, X, y, limit=None):
+    def time(self, model, X, y, limit=None, patched=False):
         table = cache(partial(in_container, X, self.shape))
 
         def warm_up():
             """Load the code, so that it does not count as the fit's memory."""
             warnings.simplefilter("ignore")
+            if patched:
+                mlfast.patch_sklearn()
             table()
             model.fit(
                 table()[:WARM_UP_ROWS],
@@ -94,7 +100,7 @@ def main(run):
     results = []
     for index in range(run.draws):
         workload = Workload(run.seed, index)
-        if run.wants(workload.title):
+        if run.wants(workload.title) and not (run.patched and workload.name in UNPATCHED):
             print(workload.title, file=sys.stderr)
             results.append(_compare(run, workload))
     for _, cells in sorted(results, key=lambda result: min(result[0], default=math.inf)):
@@ -103,7 +109,8 @@ def main(run):
         if ratios := [found[place] for found, _ in results if len(found) > place]:
             mean, least = geometric_mean(ratios), min(ratios)
             cells = {f"Seed {run.seed}": stage, "Cases": str(len(ratios))}
-            cells["Geometric mean"] = f"{number(mean, '×')} ({at_least(mean, MEAN_TARGET)})"
+            target = "" if run.patched else f" ({at_least(mean, MEAN_TARGET)})"
+            cells["Geometric mean"] = number(mean, "×") + target
             cells["The worst"] = f"{number(least, '×')} ({at_least(least, LEAST_TARGET)})"
             run.row(cells | {"Losses": str(sum(ratio < LEAST_TARGET for ratio in ratios))})
 
@@ -111,7 +118,9 @@ def main(run):
 def _compare(run, workload):
     """Return the ratios of the fit and the prediction, as far as they are known, and the cells."""
     X, y, (our_model, their_model) = workload.draw()
-    ours = workload.time(our_model, X, y)
+    limit = MOST_SECONDS if run.patched else None  # the patch may leave it to scikit-learn
+    ours = workload.time(their_model if run.patched else our_model, X, y, limit, run.patched)
+    ours = ours._replace(value=Outcome()) if ours.stopped else ours
     theirs = Measurement() if run.alone else workload.time(their_model, X, y, MOST_SECONDS)
     other = theirs.value if isinstance(theirs.value, Outcome) else Outcome()
     stages = {
@@ -129,4 +138,6 @@ def _compare(run, workload):
     remarks = ["**not converged**"] * (not ours.value.converged)
     if ours.value.score < other.score - LOWER_SCORE:
         remarks.append(f"**scores {ours.value.score:.3f} against {other.score:.3f}**")
+    elif other.score < ours.value.score - LOWER_SCORE:
+        remarks.append(f"it scores {other.score:.3f} against {ours.value.score:.3f}")
     return [row["ratio"] for row in run.ratios[known:]], cells | {"Remarks": ", ".join(remarks)}

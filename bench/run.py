@@ -15,6 +15,7 @@ from bench import data
 from bench.measure import Measurement, measure
 
 PEER_MODULES = {
+    "imbalanced-learn": "imblearn",
     "CatBoost": "catboost",
     "celer": "celer",
     "glum": "glum",
@@ -37,6 +38,7 @@ class Run:
     tables: Path | None = None
     seed: int = 0
     draws: int = 300
+    patched: bool = False
     ratios: list[dict] = field(default_factory=list)
     notes: set[str] = field(default_factory=set)
     _columns: tuple[str, ...] = ()

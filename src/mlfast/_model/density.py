@@ -15,7 +15,7 @@ from mlfast._model.expansion import Scorer
 # By scikit-learn's names. The bandwidth is σ.
 DENSITY_KERNELS: dict[str, type[RadialKernel]] = {"gaussian": Gaussian, "exponential": Matern12}
 # A logarithm needs a small sum's own digits. Sums under the other bound are taken in logarithms.
-FINE, LEAST_SUM = Precision(FLOAT64, 1e-80), 1e-64
+FINE, LEAST_SUM = Precision(FLOAT64, 1e-60), 1e-45
 
 
 class Density(NamedTuple):

@@ -33,6 +33,10 @@ from mlfast.linear_classifiers import LinearSVC, LogisticRegression
 
 # LIBLINEAR takes less time than mlfast's Python on fewer values, and on sparse rows beyond this C.
 FEWEST_SPARSE_VALUES, LARGEST_SPARSE_C = 50_000, 5
+# L-BFGS takes the same steps for whole weights as for repeated rows. The step or two more that keep
+# their fits as near cost little, on up to so many values.
+SMOOTH_TOL, CHEAP_VALUES = 1e-8, 1_000_000
+FEWEST_ROWS = 10
 
 
 def _fit_liblinear(
@@ -108,6 +112,7 @@ def _follow_path(X: Matrix, y: NDArray[Any], **given: Any) -> tuple[Any, ...]:
     decline_if(given["solver"] == "liblinear", "LIBLINEAR has a hook of its own")
     decline_if(hasattr(given.get("estimator"), CALLBACKS), "callbacks follow the solver's steps")
     require_solve(given["max_iter"], 100, given["verbose"])
+    decline_if(X.shape[0] < FEWEST_ROWS, "so few rows leave no time to save")
     is_coded, classes = "penalty" not in given, given["classes"]
     codes = y.astype(np.intp) if is_coded else np.searchsorted(classes, y)
     weights = _path_weights(X, y, codes, given)
@@ -155,7 +160,7 @@ def _path_model(X: Matrix, given: dict[str, Any], l1_ratio: float) -> LogisticRe
     model = LogisticRegression(
         l1_ratio=l1_ratio,
         fit_intercept=intercept,
-        tol=min(given["tol"], LOOSEST_TOL),
+        tol=min(given["tol"], LOOSEST_TOL if l1_ratio or X.size > CHEAP_VALUES else SMOOTH_TOL),
         max_iter=given["max_iter"],
         warm_start=True,
     )

@@ -1,5 +1,6 @@
 """Poisson, gamma, Tweedie and quantile regression."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -103,6 +104,9 @@ def _corner(
     with blas_call():
         step, _, rank, _ = np.linalg.lstsq(rows / sizes, errors[is_met] - shift)
     decline_if(rank < len(used), SEVERAL_FITS)
+    if model.fit_intercept and not len(used):  # the next target up may be as good
+        below = np.average(errors <= shift, weights=weights)
+        decline_if(math.isclose(below, model.quantile), SEVERAL_FITS)
     coef = model.coef_.copy()
     coef[used] += step / sizes
     return coef, np.float64(model.intercept_ + shift - (centre * step / sizes).sum())

@@ -57,7 +57,8 @@ def _fit(
     dual = sign * as_dense(model.dual_coef_)
     self.support_, self.support_vectors_ = model.support_, X[model.support_]
     self.dual_coef_, self.intercept_ = dual, sign * model.intercept_
-    self._n_support = model.n_support_ if self._impl == "c_svc" else np.full(2, count, np.int32)
+    counts = [count, count if is_sparse(X) else 0]
+    self._n_support = np.array(model.n_support_ if self._impl == "c_svc" else counts, np.int32)
     self._probA, self._probB, self.fit_status_ = np.empty(0), np.empty(0), 0
     self._num_iter = np.atleast_1d(model.n_iter_).astype(np.int32)
     if is_sparse(X):  # every coefficient is stored, even 0
