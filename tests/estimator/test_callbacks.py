@@ -14,7 +14,7 @@ from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 
 import mlfast
-from mlfast._estimator import scikit_learn
+from mlfast._sklearn import protocol
 from tests.catalogue import (
     LABELS,
     NAMES,
@@ -139,16 +139,16 @@ def test_weights_reach_a_model_that_has_callbacks(routing):
 def test_scikit_learns_private_names_are_still_these():
     model = mlfast.FeatureScaler()
     for step, names in [
-        (lambda: model.set_callbacks(Recorder()), {scikit_learn.CALLBACKS}),
-        (lambda: scikit_learn.open_callbacks(model, 0), {*scikit_learn.FIT_IN_PROGRESS}),
+        (lambda: model.set_callbacks(Recorder()), {protocol.CALLBACKS}),
+        (lambda: protocol.open_callbacks(model, 0), {*protocol.FIT_IN_PROGRESS}),
     ]:
         before = set(vars(model))
         step()
         assert set(vars(model)) - before == names
-    assert scikit_learn.output_container(model.set_output(transform="polars")) == "polars"
-    assert scikit_learn.metric_of(get_scorer("neg_max_error")) is max_error
-    assert "sample_weight" in scikit_learn.own_request(model.get_metadata_routing()).fit.requests
-    assert (scikit_learn.AutoRequestMixin is object) == sklearn.__version__.startswith("1.9.")
+    assert protocol.output_container(model.set_output(transform="polars")) == "polars"
+    assert protocol.metric_of(get_scorer("neg_max_error")) is max_error
+    assert "sample_weight" in protocol.own_request(model.get_metadata_routing()).fit.requests
+    assert (protocol.AutoRequestMixin is object) == sklearn.__version__.startswith("1.9.")
 
 
 def test_an_unknown_argument_is_refused_with_callbacks_too():

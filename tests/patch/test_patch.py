@@ -186,6 +186,8 @@ def test_dependent_columns_get_the_solution_of_least_norm(log):
         (linear.LinearRegression(), np.tile(X, 40), "more than one best fit"),
         (linear.QuantileRegressor(), X, "more than one best fit"),
         (LinearSVC(), X + 1e5, "offset"),
+        (KernelRidge(), X + 1e4, "offset"),
+        (linear.RidgeClassifier(), X.astype(np.float16), "float16"),
     ],
 )
 def test_a_declined_call_is_scikit_learns_to_the_bit(model, rows, reason, log):
@@ -240,6 +242,27 @@ def test_predictions_follow_attributes_that_are_changed(monkeypatch):
     assert_allclose(copy.deepcopy(model).predict(X), before + 1)
 
 
+def test_one_class_flags_about_as_many_of_its_own_rows():
+    rows = np.random.default_rng(1).normal(size=(600, 6))
+    expected = np.mean(OneClassSVM(gamma=1, nu=0.1).fit_predict(rows) < 0)
+    mlfast.patch_sklearn()
+    found = np.mean(OneClassSVM(gamma=1, nu=0.1).fit_predict(rows) < 0)
+    assert found == pytest.approx(expected, abs=0.1)
+    assert expected > 0.2
+
+
+def test_a_density_keeps_the_metric_of_its_fit():
+    model = KernelDensity(metric="manhattan").fit(X).set_params(metric="euclidean")
+    expected = model.score_samples(X)
+    mlfast.patch_sklearn()
+    assert_array_equal(model.score_samples(X), expected)
+
+
+def test_a_module_runs_patched_too():
+    command = [sys.executable, "-m", "mlfast", "-m", "json.tool", "--compact"]
+    assert subprocess.check_output(command, input="[1, 2]", text=True) == "[1,2]\n"
+
+
 def test_concurrent_fits_equal_serial_ones(monkeypatch):
     serve_slow_calls(monkeypatch.setattr)
 
@@ -280,9 +303,10 @@ def test_an_untested_release_is_left_alone(version, log, monkeypatch):
 def test_a_script_runs_as_python_would_run_it_but_patched(tmp_path):
     (tmp_path / "neighbour.py").write_text("import mlfast\nfrom mlfast import *\n")
     (tmp_path / "job.py").write_text(
-        "import logging, sys\nimport neighbour\nfrom sklearn.svm import SVC\n"
+        "import atexit, logging, pickle, sys\nimport neighbour\nfrom sklearn.svm import SVC\n"
         "logging.basicConfig(level='DEBUG')\nSVC().fit([[0], [1]], [0, 1])\n"
-        "print(__name__, sys.argv[1:])\nsys.exit(3)\n"
+        "class Own: pass\natexit.register(lambda: print(pickle.dumps(Own()), __file__))\n"
+        "print(__name__, __package__, sys.argv)\nsys.exit(3)\n"
     )
     plain, patched = (
         subprocess.run(
@@ -290,5 +314,6 @@ def test_a_script_runs_as_python_would_run_it_but_patched(tmp_path):
         )
         for start in ([], ["-m", "mlfast"])
     )
-    assert (patched.returncode, patched.stdout) == (3, plain.stdout) == (3, "__main__ ['-h']\n")
+    assert (patched.returncode, patched.stdout) == (3, plain.stdout)
+    assert "Own" in plain.stdout
     assert ("ran in mlfast" in plain.stderr, "ran in mlfast" in patched.stderr) == (False, True)

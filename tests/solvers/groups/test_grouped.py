@@ -175,9 +175,19 @@ def test_every_estimator_takes_tiny_groups_and_is_saved(name, tmp_path):
             else:
                 assert np.isfinite(result).all()
                 assert_allclose(result[rows], expected, atol=0.01)
-    if hasattr(model, "score"):
+    if hasattr(model, "score") and hasattr(model, "predict"):
         lone = table[:, 0] == 0
         assert model.predict(table[lone]).tolist() == pytest.approx(y[lone].tolist())
+
+
+def test_a_group_with_no_components_gets_zeros():
+    model = GroupedModel(mlfast.KernelPCA(), 0).fit(TABLE)
+    assert not model.transform(TABLE)[KEYS == 0].any()
+
+
+def test_densities_score_by_their_log_likelihood():
+    model = GroupedModel(mlfast.KernelDensity(), 0).fit(TABLE)
+    assert model.score(TABLE) == pytest.approx(model.score_samples(TABLE).sum())
 
 
 def test_a_group_too_small_for_the_folds_gets_plain_ridge():

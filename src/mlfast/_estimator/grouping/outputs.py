@@ -23,7 +23,7 @@ class SharedOutputs(NamedTuple):
     def of(self, method: str, args: tuple[Any, ...], model: Any, X: Any) -> NDArray[Any]:
         if method == "transform":
             features = transformed(model, X)
-            if not output_width(model):
+            if features.shape[1] and not output_width(model):
                 return features
             return np.pad(features, [(0, 0), (0, output_width(self.widest()) - features.shape[1])])
         is_simpler = type(final_step(model)) is not type(final_step(self.template))

@@ -61,7 +61,7 @@ def _fit_liblinear(
     is_logistic = loss == "logistic_regression"
     is_known = is_logistic or ("hinge" in loss and penalty == "l2" and multi_class == "ovr")
     decline_if(not is_known, "mlfast has no such model")
-    decline_if(math.isinf(C), "C is infinite")
+    decline_if(math.isinf(C) or not tol, "C is infinite, or tol is 0")
     require_solve(max_iter, 100 if is_logistic else 1000, verbose)
     decline_if_slower(penalty == "l1" and X.shape[1] > FEW_COEFFICIENTS, "so many columns")
     if is_sparse(X):
@@ -73,7 +73,7 @@ def _fit_liblinear(
     factors = compute_class_weight(class_weight, classes=classes, y=y, sample_weight=weights)
     _require_every_class(codes, weights, factors)
     if fit_intercept:
-        _require_plain_intercept(X, weights)
+        _require_moderate_offsets(X, weights)
     kind: Any = partial(LinearSVC, loss=loss)
     if is_logistic:
         kind = partial(LogisticRegression, solver="liblinear")
@@ -97,7 +97,7 @@ def _require_every_class(codes: NDArray[Any], weights: Doubles | None, factors: 
     decline_if(not (totals * factors > 0).all(), "a class has no weight")
 
 
-def _require_plain_intercept(X: Matrix, weights: Doubles | None) -> None:
+def _require_moderate_offsets(X: Matrix, weights: Doubles | None) -> None:
     """mlfast would penalise another score, beside a column that is nearly all offset."""
     found = column_statistics(
         check_matrix_or_sparse(X, "X", **IN_PLACE), weights, thread_count(None)

@@ -17,6 +17,7 @@ from mlfast._sklearn.patch.terms import (
     LOOSEST_TOL,
     decline_if,
     decline_if_slower,
+    float_type,
     require_full_rank,
     require_solve,
     require_vector,
@@ -81,6 +82,7 @@ def _fit_quantile(self: Any, X: Any, y: Any, sample_weight: Any = None) -> Any:
     decline_if_slower(n >= FEW_COEFFICIENTS and (is_sparse(X) or rows < n), "so many columns")
     X, y = validate_data(self, X, y, accept_sparse=["csr", "csc", "coo"], y_numeric=True)
     weights = weights_of(sample_weight, X)
+    float_type(X)  # HiGHS refuses float16
     shared = {name: getattr(self, name) for name in ("quantile", "alpha", "fit_intercept")}
     model = strict(QuantileRegressor(**shared)).fit(X, y, weights)
     self.coef_, intercept = _corner(model, X, y, weights)

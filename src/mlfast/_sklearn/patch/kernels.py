@@ -41,7 +41,7 @@ from mlfast._validation import check_matrix, check_matrix_or_sparse
 from mlfast.kernel_models import KernelRidge
 
 # scikit-learn solves kernel ridge directly, and so asks for about this residual.
-RIDGE_TOL = 1e-9
+RIDGE_TOL, LINEAR_TOL = 1e-9, 1e-8
 # The rows from which mlfast finds components sooner: of narrow rows where scikit-learn decomposes
 # the whole matrix, and in any case.
 FEWEST_NARROW_ROWS, NARROW_ROW, FEWEST_ROWS = 1000, 32, 4000
@@ -107,6 +107,9 @@ def _fit_ridge(self: Any, X: Any, y: Any, sample_weight: Any = None) -> Any:
         self.alpha, kernel=kernel.name, fit_intercept=False, tol=RIDGE_TOL, **shared
     )
     strict(model).fit(X, y, weights)
+    if kernel.is_linear:  # it was solved for the slopes, which the dual coefficients may not give
+        errors = _sums(kernel, X, X, model.dual_coef_, 0.0) - model.predict(X)
+        decline_if(abs(errors).max() > LINEAR_TOL * np.abs(y).max(), "the columns have an offset")
     dtype = np.result_type(_entry_type(kernel, X), y)
     if weights is not None:  # scikit-learn keeps them in float32 only if they came so
         dtype = np.promote_types(dtype, float_type(np.asarray(sample_weight)))
@@ -170,7 +173,8 @@ def _project(self: Any, X: Any) -> Floats:
 
 def _score_samples(self: Any, X: Any) -> Doubles:
     check_is_fitted(self)
-    is_known = self.kernel in DENSITY_KERNELS and self.metric in ("euclidean", "l2")
+    parts = (type(each).__name__ for each in self.tree_.__getstate__())  # its metric is among them
+    is_known = self.kernel in DENSITY_KERNELS and "EuclideanDistance64" in parts
     decline_if(not is_known, "mlfast lacks this kernel or this metric")
     points, weights, rows = np.asarray(self.tree_.data), self.tree_.sample_weight, shape_of(X)[0]
     decline_if_slower(rows < FEWEST_QUERIES or rows * len(points) < FEWEST_PAIRS, "so few rows")

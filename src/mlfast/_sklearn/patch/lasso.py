@@ -17,6 +17,8 @@ from mlfast._sklearn.patch.terms import (
     decline_if,
     decline_if_slower,
     draw_seeds,
+    float_type,
+    require_plain_intercept,
     require_solve,
     shape_of,
     strict,
@@ -34,6 +36,7 @@ PATHS = linear_model.enet_path, linear_model.lasso_path
 
 def _fit(self: Any, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Any:
     decline_if(not check_input, "check_input=False means input of a special form")
+    require_plain_intercept(self)
     decline_if(not self.alpha, "alpha is 0")
     decline_if(self.warm_start, "coordinate descent gains more from a warm start")
     options = _options(self.path, vars(self))
@@ -88,7 +91,7 @@ def _score_fold(
     )
     errors: Doubles = strict(model).fit(X, y, sample_weight).mse_path_[:, 0]
     draw_seeds(path_params["random_state"], len(alphas))
-    return errors.astype(X.dtype)
+    return errors.astype(float_type(X, y))
 
 
 def _options(path: Any, given: dict[str, Any]) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from mlfast._sklearn.patch.terms import (
     decline_if_slower,
     float_type,
     require_full_rank,
+    require_plain_intercept,
     require_positive,
     shape_of,
     strict,
@@ -38,17 +39,18 @@ NEARLY_SQUARE = 0.4, 2.5
 
 
 def _fit_least_squares(self: Any, X: Any, y: Any, sample_weight: Any = None) -> Any:
+    require_plain_intercept(self)
     decline_if(is_sparse(X), "on sparse rows, the answer depends on where LSQR stops")
     rows, n = shape_of(X)
     decline_if(rows <= n + 1, "a wide table has more than one best fit")
     decline_if_slower(rows < TALL_RATIO * n, "a nearly square table")
     X, y = validate_data(self, X, y, y_numeric=True, multi_output=True)
-    weights = weights_of(sample_weight, X)
+    weights, dtype = weights_of(sample_weight, X), float_type(X)
     model = LinearRegression(fit_intercept=self.fit_intercept, positive=self.positive)
     moments = strict(model).fit(X, y, weights)._kept()
     decline_if(not isinstance(moments, Moments), "nearly all the weight is on one row")
     assert isinstance(moments, Moments)
-    dtype, coef, intercept = float_type(X), model.coef_, model.intercept_
+    coef, intercept = model.coef_, model.intercept_
     if self.positive:
         decline_if(model.rank_ != n, "dependent columns have more than one best fit")
     else:
@@ -85,19 +87,20 @@ def _truncated(
 
 def _fit_ridge(self: Any, X: Matrix, y: Any, sample_weight: Any = None) -> Any:
     """X and y have been checked. A classifier's y has a column of ±1 for each class."""
+    require_plain_intercept(self)
     solver = _ridge.resolve_solver_for_numpy(self.positive, False, is_sparse(X))
     is_direct = self.solver in ("cholesky", "svd") and not (is_sparse(X) or self.positive)
     decline_if(self.solver not in ("auto", solver) and not is_direct, "it names another solver")
     decline_if(self.max_iter is not None, "max_iter counts the solver's own steps")
     decline_if_slower(y.size > MOST_TARGETS * y.shape[0], "so many targets")
-    weights, alpha = weights_of(sample_weight, X), np.ravel(self.alpha)
+    weights, alpha, dtype = weights_of(sample_weight, X), np.ravel(self.alpha), float_type(X)
     if not alpha.all():
         require_full_rank(X, weights, self.fit_intercept)
     penalty = alpha[0] if len(alpha) == 1 else alpha
     model = Ridge(penalty, fit_intercept=self.fit_intercept, positive=self.positive)
     strict(model).fit(X, y, weights)
     self.n_iter_, self.solver_ = None, solver if self.solver == "auto" else self.solver
-    _keep(self, _flattened(model.coef_), model.intercept_, float_type(X))
+    _keep(self, _flattened(model.coef_), model.intercept_, dtype)
     return self
 
 

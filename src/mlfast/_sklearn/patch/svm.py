@@ -57,7 +57,11 @@ def _fit(
     dual = sign * as_dense(model.dual_coef_)
     self.support_, self.support_vectors_ = model.support_, X[model.support_]
     self.dual_coef_, self.intercept_ = dual, sign * model.intercept_
-    counts = [count, count if is_sparse(X) else 0]
+    is_free = dual[0] < weights[model.support_]
+    if self._impl == "one_class" and is_free.any():
+        # mlfast puts the rows on the margin just inside. LIBSVM's boundary runs through them.
+        self.intercept_ -= model.decision_function(self.support_vectors_[is_free]).mean()
+    counts = [count, 0 if is_sparse(X) else count]
     self._n_support = np.array(model.n_support_ if self._impl == "c_svc" else counts, np.int32)
     self._probA, self._probB, self.fit_status_ = np.empty(0), np.empty(0), 0
     self._num_iter = np.atleast_1d(model.n_iter_).astype(np.int32)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import numpy as np
+from sklearn.linear_model._base import LinearModel
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import _check_sample_weight
 
@@ -40,6 +41,10 @@ def require_inherited(estimator: object, base: type, names: Sequence[str]) -> No
     for name in names:
         is_own = getattr(type(estimator), name) is not getattr(base, name)
         decline_if(is_own, f"{type(estimator).__name__} overrides {name}")
+
+
+def require_plain_intercept(estimator: object) -> None:
+    require_inherited(estimator, LinearModel, ["_set_intercept"])
 
 
 def require_vector(y: Any) -> None:
@@ -84,6 +89,7 @@ def weights_of(sample_weight: Any, X: Matrix) -> Doubles | None:
 
 def float_type(*arrays: Any) -> np.dtype[Any]:
     """Return the type in which scikit-learn computes with these."""
+    decline_if(any(each.dtype == np.float16 for each in arrays), "mlfast has no float16")
     return FLOAT32 if all(each.dtype == FLOAT32 for each in arrays) else FLOAT64
 
 
