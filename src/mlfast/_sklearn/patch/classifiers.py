@@ -35,7 +35,7 @@ from mlfast.linear_classifiers import LinearSVC, LogisticRegression
 FEWEST_SPARSE_VALUES, LARGEST_SPARSE_C = 50_000, 5
 # L-BFGS takes the same steps for whole weights as for repeated rows. The step or two more that keep
 # their fits as near cost little, on up to so many values.
-SMOOTH_TOL, CHEAP_VALUES = 1e-8, 1_000_000
+SMOOTH_TOL, CHEAP_VALUES = 1e-8, 100_000
 FEWEST_ROWS = 10
 
 

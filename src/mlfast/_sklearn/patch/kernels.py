@@ -30,6 +30,7 @@ from mlfast._sklearn.patch.terms import (
     decline_if,
     decline_if_slower,
     float_type,
+    require_few_targets,
     require_inherited,
     require_positive,
     shape_of,
@@ -96,6 +97,7 @@ def _sums(kernel: Formula, X: Matrix, points: Matrix, theta: Floats, intercept: 
 def _fit_ridge(self: Any, X: Any, y: Any, sample_weight: Any = None) -> Any:
     kernel = _formula(self, kernel_ridge.KernelRidge, self.gamma, shape_of(X)[1] or 1)
     decline_if(np.ndim(self.alpha) or not self.alpha, "alpha is 0, or is given for each target")
+    require_few_targets(y, shape_of(X)[0])
     decline_if(isinstance(sample_weight, float), "the weight is one number")
     X, y = validate_data(
         self, X, y, accept_sparse=("csr", "csc"), multi_output=True, y_numeric=True

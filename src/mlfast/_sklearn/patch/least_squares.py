@@ -17,6 +17,7 @@ from mlfast._sklearn.patch.terms import (
     decline_if,
     decline_if_slower,
     float_type,
+    require_few_targets,
     require_full_rank,
     require_plain_intercept,
     require_positive,
@@ -32,8 +33,6 @@ from mlfast.linear_search import RidgeCV
 TALL_RATIO = 4
 # Within this factor of the cutoff, rounding decides whether a singular value counts.
 CUTOFF_MARGIN = 10
-# mlfast refines its solutions, which shows with more targets than this.
-MOST_TARGETS = 100
 # Between these rows for each column, many have a leverage near 1, and mlfast takes care over them.
 NEARLY_SQUARE = 0.4, 2.5
 
@@ -92,7 +91,7 @@ def _fit_ridge(self: Any, X: Matrix, y: Any, sample_weight: Any = None) -> Any:
     is_direct = self.solver in ("cholesky", "svd") and not (is_sparse(X) or self.positive)
     decline_if(self.solver not in ("auto", solver) and not is_direct, "it names another solver")
     decline_if(self.max_iter is not None, "max_iter counts the solver's own steps")
-    decline_if_slower(y.size > MOST_TARGETS * y.shape[0], "so many targets")
+    require_few_targets(y, X.shape[0])
     weights, alpha, dtype = weights_of(sample_weight, X), np.ravel(self.alpha), float_type(X)
     if not alpha.all():
         require_full_rank(X, weights, self.fit_intercept)
@@ -111,7 +110,7 @@ def _leave_one_out(
     decline_if(self.gcv_mode == "svd" and is_sparse(X), "sparse rows have no svd mode")
     rows, n = shape_of(X)
     decline_if_slower(NEARLY_SQUARE[0] < rows / n < NEARLY_SQUARE[1], "a nearly square table")
-    decline_if_slower(np.size(y) > MOST_TARGETS * rows, "so many targets")
+    require_few_targets(y, rows)
     given = getattr(X, "dtype", FLOAT64)
     dtype = given if given.kind == "f" else FLOAT64
     formats = ["csr", "csc", "coo"]
@@ -138,7 +137,7 @@ def _flattened(coef: Doubles) -> Doubles:
 
 
 def _keep(self: Any, coef: Doubles, intercept: Doubles | float, dtype: np.dtype[Any]) -> None:
-    self.coef_ = coef.astype(dtype)
+    self.coef_ = coef.astype(dtype, order="F")
     self.intercept_ = np.asarray(intercept, dtype)[()] if self.fit_intercept else 0.0
 
 

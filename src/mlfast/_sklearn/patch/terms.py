@@ -18,6 +18,8 @@ Model = TypeVar("Model", bound=Estimator)
 
 # No fit is solved more loosely than mlfast's own are by default.
 LOOSEST_TOL = 1e-4
+# mlfast refines or checks its solutions, which shows with more targets than this.
+MOST_TARGETS = 100
 LARGEST_SEED = 2**31 - 1
 
 
@@ -50,6 +52,10 @@ def require_plain_intercept(estimator: object) -> None:
 def require_vector(y: Any) -> None:
     """Decline before scikit-learn's checks can warn, since they would warn again."""
     decline_if(np.ndim(y) != 1, "y is not a vector")
+
+
+def require_few_targets(y: Any, rows: int) -> None:
+    decline_if_slower(np.size(y) > MOST_TARGETS * rows, "so many targets")
 
 
 def require_positive(weights: Any) -> None:
