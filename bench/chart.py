@@ -45,7 +45,7 @@ def main():
 
 def draw_workloads(draws):
     """A draw is named as in "#7 Ridge, 100 × 2, array float64: fit"."""
-    figure, axes = plt.subplots(1, 2, figsize=(10, 5.5), layout="constrained", sharey=True)
+    figure, axes = plt.subplots(1, 2, figsize=(10, 8.5), layout="constrained", sharey=True)
     for ax, (ending, title) in zip(axes, STAGES.items(), strict=True):
         for case, ratio in draws.items():
             if case.endswith(ending):

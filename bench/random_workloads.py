@@ -4,6 +4,7 @@ import math
 import sys
 import timeit
 import warnings
+from dataclasses import replace
 from functools import cache, partial
 from statistics import geometric_mean
 from typing import NamedTuple
@@ -120,7 +121,7 @@ def _compare(run, workload):
     X, y, (our_model, their_model) = workload.draw()
     limit = MOST_SECONDS if run.patched else None  # the patch may leave it to scikit-learn
     ours = workload.time(their_model if run.patched else our_model, X, y, limit, run.patched)
-    ours = ours._replace(value=Outcome()) if ours.stopped else ours
+    ours = replace(ours, value=Outcome()) if ours.stopped else ours
     theirs = Measurement() if run.alone else workload.time(their_model, X, y, MOST_SECONDS)
     other = theirs.value if isinstance(theirs.value, Outcome) else Outcome()
     stages = {
@@ -138,6 +139,6 @@ def _compare(run, workload):
     remarks = ["**not converged**"] * (not ours.value.converged)
     if ours.value.score < other.score - LOWER_SCORE:
         remarks.append(f"**scores {ours.value.score:.3f} against {other.score:.3f}**")
-    elif other.score < ours.value.score - LOWER_SCORE:
+    elif 0 <= other.score < ours.value.score - LOWER_SCORE:  # a log loss is another measure
         remarks.append(f"it scores {other.score:.3f} against {ours.value.score:.3f}")
     return [row["ratio"] for row in run.ratios[known:]], cells | {"Remarks": ", ".join(remarks)}
