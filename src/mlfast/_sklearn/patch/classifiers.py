@@ -37,6 +37,8 @@ FEWEST_SPARSE_VALUES, LARGEST_SPARSE_C = 50_000, 5
 # their fits as near cost little, on up to so many values.
 SMOOTH_TOL, CHEAP_VALUES = 1e-8, 100_000
 FEWEST_ROWS = 10
+# L-BFGS is as quick with fewer rows than this for each column, on fewer values than this.
+SHORT_RATIO, SHORT_VALUES = 3, 1_000_000
 
 
 def _fit_liblinear(
@@ -122,6 +124,8 @@ def _follow_path(X: Matrix, y: NDArray[Any], **given: Any) -> tuple[Any, ...]:
         require_full_rank(X, weights, given["fit_intercept"])
     shares = {"l1": 1.0, "l2": 0.0, None: 0.0}
     ratio = shares.get(given.get("penalty", "elasticnet"), given["l1_ratio"])
+    is_short = X.shape[0] < SHORT_RATIO * X.shape[1] and X.shape[1] > FEW_COEFFICIENTS
+    decline_if_slower(not ratio and is_short and X.size < SHORT_VALUES, "a small, wide table")
     model = _path_model(X, given, ratio)
     coefs, steps = [], []
     for C in Cs:

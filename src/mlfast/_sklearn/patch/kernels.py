@@ -10,7 +10,7 @@ from sklearn.preprocessing import KernelCenterer
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from mlfast._data.types import FLOAT64, Doubles, Floats, Matrix
+from mlfast._data.types import FLOAT64, Doubles, Floats, Matrix, is_sparse
 from mlfast._kernel.formula import (
     ALIASES,
     FORMULAS,
@@ -53,6 +53,8 @@ FEWEST_PAIRS, FEWEST_QUERIES, MOST_ROUGH_POINTS = 5000, 4, 50_000
 def _kernel_function(kind: type[RadialKernel]) -> Callable[..., Floats]:
     def serve(X: Any, Y: Any = None, gamma: Any = None) -> Floats:
         decline_if(np.ndim(gamma), "gamma is an array")
+        count, n = shape_of(X if Y is None else Y)
+        decline_if_slower(count < n and not is_sparse(X) and kind is Gaussian, "so few long rows")
         X, Y = pairwise.check_pairwise_arrays(X, Y)
         kernel = kind(checked_gamma(1 / X.shape[1] if gamma is None else float(gamma), "gamma"))
         threads, dtype = thread_count(None), _entry_type(kernel, X, Y)

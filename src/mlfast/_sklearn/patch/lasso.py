@@ -28,7 +28,7 @@ from mlfast._solvers.lasso.regression import COLUMNS_PER_SOLVE
 from mlfast.lasso import ElasticNet, ElasticNetCV
 
 # Beyond a few columns, coordinate descent is as quick on so few values, or on unrelated columns.
-FEWEST_VALUES = 100_000
+FEWEST_VALUES, FEWEST_PATH_VALUES = 100_000, 2000
 # Columns are related if one direction has this share of the variance of a sample of this shape.
 RELATED_SHARE, SAMPLE_SHAPE = 0.15, (200, 32)
 PATHS = linear_model.enet_path, linear_model.lasso_path
@@ -85,6 +85,7 @@ def _score_fold(
     """Return the mean squared error on the test rows, for each of the falling alphas."""
     decline_if(y.ndim > 1, "mlfast has no penalty that joins several targets")
     decline_if(not (alphas[-1] and l1_ratio), "a path has no L1 penalty")
+    decline_if_slower(is_sparse(X) and X.size < FEWEST_PATH_VALUES, "so few stored values")
     options = _options(path, path_params)
     model = ElasticNetCV(
         l1_ratio=l1_ratio, alphas=alphas, cv=[(train, test)], fit_intercept=fit_intercept, **options

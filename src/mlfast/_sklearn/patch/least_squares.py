@@ -34,7 +34,9 @@ TALL_RATIO = 4
 # Within this factor of the cutoff, rounding decides whether a singular value counts.
 CUTOFF_MARGIN = 10
 # Between these rows for each column, many have a leverage near 1, and mlfast takes care over them.
-NEARLY_SQUARE = 0.4, 2.5
+NEARLY_SQUARE = 0.3, 2.5
+# Beyond so many, both libraries spend a search in one dense decomposition.
+MOST_SPARSE_COLUMNS = 200
 
 
 def _fit_least_squares(self: Any, X: Any, y: Any, sample_weight: Any = None) -> Any:
@@ -110,6 +112,7 @@ def _leave_one_out(
     decline_if(self.gcv_mode == "svd" and is_sparse(X), "sparse rows have no svd mode")
     rows, n = shape_of(X)
     decline_if_slower(NEARLY_SQUARE[0] < rows / n < NEARLY_SQUARE[1], "a nearly square table")
+    decline_if_slower(is_sparse(X) and n > MOST_SPARSE_COLUMNS, "so many sparse columns")
     require_few_targets(y, rows)
     given = getattr(X, "dtype", FLOAT64)
     dtype = given if given.kind == "f" else FLOAT64

@@ -29,6 +29,7 @@ from mlfast.svm import SVC, SVR, OneClassSVM
 # To prepare a class's vectors takes as long as LIBSVM does for so many rows, and for so many terms
 # more. An entry costs it this many terms beyond its features.
 PREPARED_ROWS, PREPARED_TERMS, ENTRY_TERMS = 6, 2e5, 20
+FEWEST_SPARSE_ROWS = 250
 
 
 def _fit(
@@ -43,6 +44,7 @@ def _fit(
     decline_if(self._effective_probability, "probabilities depend on LIBSVM's own folds")
     decline_if(self.max_iter != -1, "max_iter counts LIBSVM's own steps")
     require_solve(0, 0, self.verbose)
+    decline_if_slower(is_sparse(X) and len(y) < FEWEST_SPARSE_ROWS, "so few sparse rows")
     formula = _formula(self)
     decline_if(not formula.is_positive_definite(), "this kernel may have several optima")
     weights = sample_weight if len(sample_weight) else np.ones(len(y))
