@@ -305,8 +305,8 @@ def test_a_script_runs_as_python_would_run_it_but_patched(tmp_path):
     (tmp_path / "job.py").write_text(
         "import atexit, logging, pickle, sys\nimport neighbour\nfrom sklearn.svm import SVC\n"
         "logging.basicConfig(level='DEBUG')\nSVC().fit([[0], [1]], [0, 1])\n"
-        "class Own: pass\natexit.register(lambda: print(pickle.dumps(Own()), __file__))\n"
-        "print(__name__, __package__, sys.argv)\nsys.exit(3)\n"
+        "class Own: pass\natexit.register(lambda: print(pickle.dumps(Own())))\n"
+        "print(__name__, __file__, __package__, sys.argv)\nsys.exit(3)\n"
     )
     plain, patched = (
         subprocess.run(

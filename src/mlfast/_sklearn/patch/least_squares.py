@@ -74,15 +74,13 @@ def _truncated(
         root = np.vstack([root, moments.origin + moments.offset])
     with np.errstate(over="ignore"), blas_call():
         root = root * moments.unit * math.sqrt(moments.weight)
-        singular = linalg.svdvals(root[:, :n])
+        solution, _, rank, singular = linalg.lstsq(root[:, :n], root[:, n:], tol)
         cutoff = tol * singular[0]
         noise = singular[0] * (1e-6 if dtype == FLOAT32 else 1e-13)
         is_unsure = (singular < CUTOFF_MARGIN * max(cutoff, noise)) & (
             np.maximum(singular, noise) > cutoff / CUTOFF_MARGIN
         )
         decline_if(is_unsure.any() or not singular[0], "rounding decides the rank")
-        rank = int(np.count_nonzero(singular > cutoff))
-        solution = linalg.lstsq(root[:, :n], root[:, n:], tol)[0] if rank < n else np.empty(0)
     return solution, rank, singular
 
 
