@@ -20,6 +20,7 @@ from mlfast._optim.control import Control
 from mlfast._runtime.threads import thread_count
 from mlfast._solvers.kernel_models.coordinates import exact_coordinates
 from mlfast._solvers.kernel_models.solution import SolverSettings
+from mlfast._solvers.kernel_models.system import rows_that_count
 from mlfast._solvers.spectral.components import LEAST_TOL, MOST_STEPS, principal_components
 from mlfast._validation import (
     check_flag,
@@ -151,7 +152,7 @@ class KernelPCA(Transformer):
         X = self._check_fit_input(X, sparse=True)
         given = check_sample_weight(sample_weight, X.shape[0])
         weights = np.ones(X.shape[0]) if given is None else given
-        used = np.flatnonzero(weights > 1e-100 * weights.max())
+        used = rows_that_count(weights)
         X, weights = take_rows(X, used, control.threads), weights[used]
         count = len(used) if self.n_components is None else self.n_components
         count = min(check_integer(count, "n_components", at_least=1), len(used))

@@ -46,16 +46,18 @@ def _or_else(
 ) -> Callable[..., Any]:
     @functools.wraps(original)
     def call(*args: Any, **kwargs: Any) -> Any:
-        name = f"{type(args[0]).__name__}." * is_method + original.__name__ if args else ""
+        name = original.__name__
+        if is_method and args:
+            name = f"{type(args[0]).__name__}.{name}"
         try:
             if get_config()["array_api_dispatch"]:
                 raise Declined("array_api_dispatch is set")
             result = serve(*args, **kwargs)
         except (Declined, ValueError, TypeError, MemoryError) as reason:
             # An error is scikit-learn's to raise, if it minds that input too.
-            LOGGER.info("%s runs in scikit-learn: %s", name or original.__name__, str(reason))
+            LOGGER.info("%s runs in scikit-learn: %s", name, str(reason))
         else:
-            LOGGER.debug("%s ran in mlfast", name or original.__name__)
+            LOGGER.debug("%s ran in mlfast", name)
             return result
         return original(*args, **kwargs)
 
