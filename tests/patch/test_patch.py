@@ -317,3 +317,17 @@ def test_a_script_runs_as_python_would_run_it_but_patched(tmp_path):
     assert (patched.returncode, patched.stdout) == (3, plain.stdout)
     assert "Own" in plain.stdout
     assert ("ran in mlfast" in plain.stderr, "ran in mlfast" in patched.stderr) == (False, True)
+
+
+@pytest.mark.parametrize("shape", [(9, 0), (0, 3)])
+def test_an_empty_table_gets_the_error_of_scikit_learn(shape):
+    models = [linear.LinearRegression(), linear.Ridge(), linear.RidgeCV(), linear.Lasso()]
+    models += [linear.LassoCV(), linear.LogisticRegression(), linear.PoissonRegressor()]
+    models += [LinearSVC(), SVC(), SVR(), KernelRidge(), KernelPCA(), KernelDensity()]
+    mlfast.patch_sklearn()
+    try:
+        for model in models:
+            with pytest.raises(ValueError, match="Found array with 0"):
+                model.fit(np.empty(shape), np.arange(shape[0]) % 2)
+    finally:
+        mlfast.unpatch_sklearn()

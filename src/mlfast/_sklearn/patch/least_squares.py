@@ -109,7 +109,7 @@ def _leave_one_out(
     decline_if(self.scoring is not None, "it has a scorer")
     decline_if(self.gcv_mode == "svd" and is_sparse(X), "sparse rows have no svd mode")
     rows, n = shape_of(X)
-    decline_if_slower(NEARLY_SQUARE[0] < rows / n < NEARLY_SQUARE[1], "a nearly square table")
+    decline_if_slower(NEARLY_SQUARE[0] * n < rows < NEARLY_SQUARE[1] * n, "a nearly square table")
     decline_if_slower(is_sparse(X) and n > MOST_SPARSE_COLUMNS, "so many sparse columns")
     require_few_targets(y, rows)
     given = getattr(X, "dtype", FLOAT64)
