@@ -29,7 +29,7 @@ LONG = {
     "LinearSVC": {"loss": "hinge"},
 }
 # These take long only if the columns are about as many as the rows, and the penalty is weak.
-SQUARE = ("Lasso", "ElasticNet", "Poisson", "Gamma", "Tweedie")
+SQUARE = ("Lasso", "ElasticNet", "Poisson", "Gamma", "Tweedie", "Quantile")
 WEAK = {"alpha": 1e-6, "eps": 1e-5}
 # That is solved directly, as `Ridge` is.
 NAMES = [name for name in names_taking("max_time") if name != "KernelRidge-linear"]
