@@ -1,6 +1,6 @@
 """The fit that the regressions under an L1 penalty share, with or without a search."""
 
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,13 @@ from mlfast._optim.control import Control
 from mlfast._runtime.pool import parallel_map
 from mlfast._solvers.glm.classifiers import Fitted, stack_fits, total_weight
 from mlfast._solvers.lasso.on_moments import MomentLasso
-from mlfast._solvers.lasso.regression import LassoSolver, TableLasso, suits_moments
+from mlfast._solvers.lasso.regression import (
+    MOST_MEASURED_COLUMNS,
+    LassoSolver,
+    TableLasso,
+    on_moments_of,
+    suits_moments,
+)
 from mlfast._solvers.least_squares.direct import LeastSquares
 from mlfast._solvers.moments.covariance import Moments, measure
 from mlfast._solvers.moments.sparse_moments import measure_covariance
@@ -96,19 +102,30 @@ class LassoModel(LinearModel):
             moments = measure_covariance(table) if suits_moments(table, count) else None
         starts = self._warm_start(count, "targets")[0] if resumes else None
 
-        def solve(target: int) -> tuple[Fitted, float]:
-            solver: LassoSolver
-            which = np.array([target])
-            if isinstance(moments, Moments):
-                solver = MomentLasso(moments.of_targets(which), *constraints)
-            else:
-                own = table if vector else table.with_targets(which)
-                solver = TableLasso(own, *constraints)
-                if solver.is_crowded(lasso):
-                    solver = MomentLasso(measure_covariance(own), *constraints)
+        @cache
+        def rooted() -> Moments:
+            found = self._summary(rows, partial(measure, rooted=True)).content
+            assert isinstance(found, Moments)
+            return found
+
+        def run(solver: LassoSolver, target: int) -> tuple[Fitted, float]:
             if starts is not None:
                 solver.start_from(starts[target])
             return solver.solve(lasso, ridge, control), solver.gap
+
+        def solve(target: int) -> tuple[Fitted, float]:
+            which = np.array([target])
+            if isinstance(moments, Moments):
+                given = moments.of_targets(which), lambda: rooted().of_targets(which)
+                return run(MomentLasso(*given, *constraints), target)
+            own = table if vector else table.with_targets(which)
+            solver = TableLasso(own, *constraints)
+            if not solver.is_crowded(lasso):
+                fit, gap = run(solver, target)
+                is_final = fit.converged or fit.n_iter >= control.max_iter or control.has_stopped()
+                if is_final or not suits_moments(own, MOST_MEASURED_COLUMNS):
+                    return fit, gap
+            return run(on_moments_of(own, *constraints), target)
 
         fits, gaps = zip(*parallel_map(solve, range(count), control.threads), strict=True)
         return stack_fits(list(fits)), np.array(gaps), vector

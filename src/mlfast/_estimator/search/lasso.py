@@ -22,8 +22,8 @@ from mlfast._runtime.pool import parallel_map
 from mlfast._runtime.threads import thread_count
 from mlfast._solvers.glm.classifiers import stack_fits
 from mlfast._solvers.lasso.on_moments import MomentLasso, mean_squared_errors
-from mlfast._solvers.lasso.regression import LassoSolver, TableLasso, suits_moments
-from mlfast._solvers.moments.covariance import Moments, merge, require_finite_table
+from mlfast._solvers.lasso.regression import LassoSolver, TableLasso, on_moments_of, suits_moments
+from mlfast._solvers.moments.covariance import Moments, measure, merge, require_finite_table
 from mlfast._solvers.moments.sparse_moments import measure_covariance
 from mlfast._validation import (
     IN_PLACE,
@@ -70,19 +70,25 @@ class _Folds:
 
     def solver(self, fold: int | None) -> LassoSolver:
         """Return that of a fold's training rows, or for None, of all the rows."""
-        table = self.table
         if self.is_partition:  # the other folds' test rows are this one's training rows
             others = [moments for other, moments in enumerate(self.tests) if other != fold]
-            return MomentLasso(merge(others, table.threads), *self.constraints)
-        if fold is not None:
-            table = Table(table.X, table.y, self.search.training_weights(fold), table.threads)
-        if self.tests:
-            return MomentLasso(measure_covariance(table), *self.constraints)
-        return TableLasso(table, *self.constraints)
+            return MomentLasso(
+                merge(others, self.table.threads),
+                lambda: measure(self._training(fold), rooted=True),
+                *self.constraints,
+            )
+        make = on_moments_of if self.tests else TableLasso
+        return make(self._training(fold), *self.constraints)
 
-    def errors(self, fold: int, coef: Doubles, intercept: Doubles) -> Doubles:
+    def _training(self, fold: int | None) -> Table:
+        table = self.table
+        if fold is None:
+            return table
+        return Table(table.X, table.y, self.search.training_weights(fold), table.threads)
+
+    def errors(self, fold: int, solver: LassoSolver, coef: Doubles, intercept: Doubles) -> Doubles:
         """Return the mean squared error of each row of `coef`, over the square of `size`."""
-        if self.tests:
+        if isinstance(solver, MomentLasso) and solver.root is None:
             return mean_squared_errors(self.tests[fold], coef, intercept, self.size)
         test = self._take(self.search.folds[fold][1])
         errors = multiply(test.X, coef.T, test.threads, intercept) - test.y[:, None]
@@ -210,7 +216,8 @@ def _follow_path(
             fits.append(fit)
         if fits:
             path = stack_fits(fits)
-            errors[start : start + len(fits)] = folds.errors(fold, path.coef, path.intercept)
+            found = folds.errors(fold, solver, path.coef, path.intercept)
+            errors[start : start + len(fits)] = found
             converged &= path.converged
         if control.has_stopped():
             break

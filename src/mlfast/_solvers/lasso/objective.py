@@ -24,6 +24,9 @@ from mlfast._solvers.lasso.working_set import FEW_COEFFICIENTS, require_room, ta
 FLOOR = 1e-10
 # The rounding of the pulls counts in the gap once it could hide this share of the objective.
 HIDDEN_SHARE = 0.01
+# A step's equations round by more only if huge terms cancel in them. Beyond the penalty's own
+# size, that would excuse a model that ignores the difference of nearly equal columns.
+USUAL_NOISE = 1e-12
 
 
 class Tested(NamedTuple):
@@ -78,6 +81,8 @@ class LassoObjective:
         """Measure the gap at the end of a step, whose equations are uncertain by `noise`."""
         loss, slack, sums, magnitudes, _ = self.design.dual_point(theta, step)
         theta, pull = theta + step, sums / -self.weight
+        excusable = np.maximum(penalty.lasso.reshape(noise.shape), USUAL_NOISE)
+        noise = np.vstack([np.minimum(noise, excusable)[:-1], noise[-1]])
         allowance = 4 * SUM_ROUNDING * magnitudes / self.weight + noise
         size = loss / self.weight + penalty.value(theta.ravel()) + FLOOR
         if self.scaling.penalty.intercept:

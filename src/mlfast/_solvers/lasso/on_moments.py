@@ -1,18 +1,22 @@
 """The elastic net of a tall table's least squares, from its moments alone."""
 
 import math
+from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
 
-from mlfast._data.types import Doubles
+from mlfast._data.types import EPSILON, Doubles
+from mlfast._linalg.cholesky import Cholesky
 from mlfast._linalg.dense import product
 from mlfast._linalg.vectors import inner
 from mlfast._optim.control import Control, Stopped
 from mlfast._optim.newton import ROUNDED_RESIDUAL
 from mlfast._solvers.glm.classifiers import Fitted
+from mlfast._solvers.lasso.on_root import minimise_on_root
 from mlfast._solvers.lasso.penalty import ElasticPenalty
 from mlfast._solvers.moments.covariance import Moments
+from mlfast._solvers.moments.normal_equations import MAX_CONDITION
 from mlfast._solvers.moments.standard_form import StandardForm
 
 # A smaller objective, as a share of the constant model's, is lost in the moments' rounding.
@@ -22,12 +26,18 @@ FLOOR = 1e-6
 class MomentLasso:
     """The unrooted moments of one target. Each solve starts from the last.
 
+    `measure_root` gives the rooted moments of the same rows. It is called only if the covariance
+    has lost a difference between columns that the penalty would let the model use.
+
     Attributes
     ----------
     gap : the duality gap of the last solve, in the units of y²
+    root : the standardised root, once a solve has needed it
     """
 
-    def __init__(self, moments: Moments, intercept: bool, positive: bool) -> None:
+    def __init__(
+        self, moments: Moments, measure_root: Callable[[], Moments], intercept: bool, positive: bool
+    ) -> None:
         n = moments.n_features
         self.form = form = StandardForm(moments, n, intercept, 0.0)
         self.positive, self.gap = positive, 0.0
@@ -43,6 +53,8 @@ class MomentLasso:
         self._unit = self._spread * float(form.unit[n])
         self._per_unit = form.per_user_unit(self._scale)
         self.theta = np.zeros(n)
+        self._measure_root = measure_root
+        self.root: Doubles | None = None
 
     def largest_lasso(self) -> float:
         """Return the least L1 penalty that leaves every coefficient at 0."""
@@ -65,12 +77,43 @@ class MomentLasso:
             given = self._matrix, self._linear, theta, control.tol
             pull, allowance = control.run(penalty.minimise_with, *given)
             loss = (self._variance - inner(theta, self._linear + pull)) / 2
+            if control.run(self._is_in_doubt, penalty, allowance, control.threads):
+                loss, pull, allowance = control.run(self._solve_on_root, penalty, control.threads)
             size = max(loss, 0) + penalty.value(theta) + FLOOR
             residual = math.sqrt(penalty.gap(theta, pull, allowance, size) / size)
             self.gap = residual**2 * size * self._unit * self._unit
         control.report(1, residual)
         coef, intercept, *_ = self.form.solution((theta * self._scale * self._spread)[None], None)
         return Fitted(coef, intercept, 1, residual, residual <= max(control.tol, ROUNDED_RESIDUAL))
+
+    def _is_in_doubt(self, penalty: ElasticPenalty, allowance: Doubles, threads: int) -> bool:
+        """Tell whether rounding blurs the penalty of a column that the others nearly span."""
+        blurred = (allowance > ROUNDED_RESIDUAL * penalty.lasso) & (self._scale > 0)
+        if not blurred.any():
+            return False
+        order = blurred.argsort(kind="stable")
+        matrix = (self._matrix + np.diag(penalty.ridge))[np.ix_(order, order)]
+        kept = Cholesky(matrix, np.full(len(order), 1 / MAX_CONDITION), threads).kept
+        return not kept[blurred[order]].all()
+
+    def _solve_on_root(
+        self, penalty: ElasticPenalty, threads: int
+    ) -> tuple[float, Doubles, Doubles]:
+        """Set θ. Return the loss, the pulls and their rounding."""
+        form = self.form
+        if self.root is None:
+            rooted = self._measure_root()
+            root = rooted.matrix * (rooted.unit / form.unit)
+            root = root if form.intercept else np.vstack([root, form.mean])
+            self.root = root * np.append(self._scale, 1 / self._spread)
+        # Under a weaker penalty, the model would fit the rounding of exactly dependent columns.
+        noise = 8 * EPSILON * (math.sqrt(form.n) + abs(form.centre[:-1] * self._scale))
+        floored = penalty._replace(lasso=np.maximum(penalty.lasso, noise))
+        self.theta[:] = minimise_on_root(self.root, floored, threads)
+        errors = np.einsum("ij,j->i", self.root, np.append(-self.theta, 1))
+        pull = np.einsum("ij,i->j", self.root[:, :-1], errors)
+        rounding = 8 * EPSILON * len(errors) * (1 + abs(self.theta).sum())
+        return inner(errors, errors) / 2, pull, noise + rounding
 
 
 def mean_squared_errors(

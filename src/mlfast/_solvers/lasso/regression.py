@@ -1,5 +1,6 @@
 """Least squares under the elastic net: from the moments of a tall table, or on working sets."""
 
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -14,7 +15,8 @@ from mlfast._solvers.glm.classifiers import Fitted
 from mlfast._solvers.glm.smooth import ConstantModel
 from mlfast._solvers.lasso.on_moments import MomentLasso
 from mlfast._solvers.lasso.proximal import ProximalLasso
-from mlfast._solvers.moments.covariance import require_finite_table
+from mlfast._solvers.moments.covariance import measure, require_finite_table
+from mlfast._solvers.moments.sparse_moments import measure_covariance
 
 # Up to this many columns for each solve, the moments cost less than working sets. Beyond the
 # other limit they are never measured.
@@ -26,6 +28,11 @@ CROWDED_SHARE = 0.25
 def suits_moments(table: Table, solves: int) -> bool:
     most = min(COLUMNS_PER_SOLVE * solves, MOST_MEASURED_COLUMNS, table.n_rows)
     return table.n_features <= max(most, COLUMNS_PER_SOLVE)
+
+
+def on_moments_of(table: Table, intercept: bool, positive: bool) -> MomentLasso:
+    measure_root = partial(measure, table, rooted=True)
+    return MomentLasso(measure_covariance(table), measure_root, intercept, positive)
 
 
 class TableLasso:
