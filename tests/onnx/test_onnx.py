@@ -99,6 +99,15 @@ def test_a_row_that_is_not_finite_is_an_outlier(kernel):
     assert np.isnan(results["scores"]).all()
 
 
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+@pytest.mark.parametrize("model", [mlfast.SVC(), mlfast.LogisticRegression()], ids=repr)
+def test_a_classifier_gives_no_label_to_a_row_that_is_not_finite(model, value):
+    rows = X[:3].copy()
+    rows[1, 2] = value
+    with pytest.raises(Exception, match="NaN or infinity in X"):
+        run(to_onnx(model.fit(X, LABELS), X), rows)
+
+
 @pytest.mark.parametrize("kernel", ["rbf", "laplacian"])
 def test_requests_of_any_number_of_blocks(kernel):
     model = mlfast.KernelRidge(kernel=kernel).fit(X, TARGETS)

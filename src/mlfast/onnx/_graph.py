@@ -144,6 +144,12 @@ class Graph:
         """Return 0 for each finite value, and NaN for the others."""
         return self("Sub", values, values)
 
+    def require_finite(self, matrix: str) -> str:
+        """Return the matrix, in a node that fails the request if any value is NaN or infinite."""
+        invalid = self.is_nan(self.reduce("ReduceSum", self.nan_unless_finite(matrix), 1, True))
+        zeros = self("Gather", [0.0], self.cast(invalid, INTEGER), note="NaN or infinity in X")
+        return self("Add", matrix, zeros)
+
     def clip(self, values: str, low: Any, high: Any) -> str:
         """Return `np.clip(values, low, high)`. ONNX's own Clip leaves open what NaN gives."""
         values = self("Where", self("Less", values, low), low, values)

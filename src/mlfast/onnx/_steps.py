@@ -149,7 +149,10 @@ class Converter:
             return _models.answers_of(model, self.graph, codes)
         if _is_mlfast(model) or type(model) in LINEAR_MODELS:
             write = _models.answers_of if _is_mlfast(model) else _models.scikit_learn_answers
-            return write(model, self.graph, Tensor(numbers(self.graph, table), (len(table),)))
+            x = numbers(self.graph, table)
+            if hasattr(model, "classes_"):  # no label can stand for NaN
+                x = self.graph.require_finite(x)
+            return write(model, self.graph, Tensor(x, (len(table),)))
         if not _jumps.jumps(model) and _is_or_holds(model, _jumps.jumps):
             raise TypeError("it holds a step whose answer jumps, which skl2onnx may misplace.")
         self.used_skl2onnx = True
