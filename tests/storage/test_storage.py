@@ -24,6 +24,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import mlfast
+from mlfast._estimator.saving import SPLITTERS
 from mlfast._storage import archive as model_file
 from tests.catalogue import LABELS, NAMES, SPARSE, X, fitted, make, outputs, target_for
 
@@ -137,12 +138,31 @@ def test_a_loaded_model_goes_on_learning(name, path):
     assert_array_equal(outputs(twin), outputs(model.partial_fit(X[50:], LABELS[50:])))
 
 
-def test_a_search_saves_without_its_splitter_and_scorer(path):
-    scoring = make_scorer(recall_score, average="macro")
-    model = fitted("SVCCV", cv=StratifiedKFold(2), scoring=scoring)
+@pytest.mark.parametrize("name", SPLITTERS)
+def test_a_search_keeps_its_splitter(name, path):
+    cv = SPLITTERS[name](*[3] * (not name.startswith("Leave")))
+    if "Shuffle" in name:
+        cv.random_state = 7
+    assert vars(reloaded(mlfast.RidgeCV(cv=cv), path).cv) == vars(cv)
+
+
+@pytest.mark.parametrize("name", ["SVCCV", "LogisticRegressionCV", "RidgeClassifierCV"])
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"scoring": make_scorer(recall_score, average="macro")},
+        {"cv": list(StratifiedKFold(2).split(X, LABELS))},
+        {"cv": StratifiedKFold(2, shuffle=True, random_state=np.random.RandomState(0))},
+    ],
+    ids=["scorer", "folds", "generator"],
+)
+def test_a_search_that_lost_its_scorer_or_folds_predicts_and_does_not_refit(name, given, path):
+    model = fitted(name, **given)
     twin = reloaded(model, path)
-    assert (twin.scoring, twin.best_params_) == (None, model.best_params_)
     assert_array_equal(outputs(twin), outputs(model))
+    with pytest.raises(ValueError, match="save could not store"):
+        twin.fit(X, LABELS)
+    twin.set_params(**given).fit(X, LABELS)
 
 
 def test_what_cannot_be_stored_is_refused_and_the_old_file_stays(tmp_path):

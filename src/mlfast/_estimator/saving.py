@@ -1,10 +1,12 @@
 """Estimators and pipelines in a saved tree. Each is checked before it is written, and when read."""
 
 from collections.abc import Callable
+from inspect import signature
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn import model_selection
 from sklearn.pipeline import Pipeline
 
 from mlfast._estimator.base import Estimator
@@ -19,8 +21,24 @@ from mlfast._validation import check_option, has_own_labels
 # From a name to this package's estimator of that name, if there is one.
 Lookup: TypeAlias = Callable[[str], type[Estimator] | None]
 
-# A search's splitter and scorer are code, and have no part in its predictions.
+# These have no part in a search's predictions, so one that cannot be stored does not stop `save`.
 SEARCH_ONLY = ("cv", "scoring")
+# The splitters that hold nothing but their arguments.
+SPLITTERS = {
+    kind.__name__: kind
+    for kind in (
+        model_selection.GroupKFold,
+        model_selection.GroupShuffleSplit,
+        model_selection.KFold,
+        model_selection.LeaveOneGroupOut,
+        model_selection.LeaveOneOut,
+        model_selection.ShuffleSplit,
+        model_selection.StratifiedGroupKFold,
+        model_selection.StratifiedKFold,
+        model_selection.StratifiedShuffleSplit,
+        model_selection.TimeSeriesSplit,
+    )
+}
 OUTPUTS = ("default", "pandas", "polars")
 
 
@@ -36,13 +54,18 @@ class ModelEncoder(Encoder):
             return {"pipeline": steps}
         if isinstance(value, Estimator) and kind is self._lookup(kind.__name__):
             return {"estimator": self._encode_estimator(value, where)}
+        if _is_plain_splitter(value):
+            arguments = {name: getattr(value, name) for name in signature(kind).parameters}
+            return {"splitter": [kind.__name__, self.encode(arguments, where)]}
         return super().encode(value, where)
 
     def _encode_estimator(self, estimator: Estimator, where: str) -> dict[str, Any]:
         parameters, fitted = estimator.get_params(deep=False), estimator._fitted_state()
         for name in SEARCH_ONLY:
-            if not isinstance(parameters.get(name), int | np.integer | str | None):
-                del parameters[name]
+            value = parameters.get(name)
+            if not (isinstance(value, int | np.integer | str | None) or _is_plain_splitter(value)):
+                # A later fit refuses this and quotes it, where the default would pass in silence.
+                parameters[name] = f"save could not store this {name}: pass it to set_params"
         for name in WIDTHS:  # a later fit matches them with the columns by name
             if hasattr(value := parameters.get(name), "iloc"):
                 # As integers, pandas' default labels still serve an X with other labels or none.
@@ -71,6 +94,9 @@ class ModelDecoder(Decoder):
             return self._decode_pipeline(content)
         if kind == "estimator":
             return self._decode_estimator(content)
+        if kind == "splitter":
+            name, arguments = content
+            return SPLITTERS[name](**self.decode(arguments))
         return super().decode_entry(kind, content)
 
     def _decode_pipeline(self, content: Any) -> Any:
@@ -98,6 +124,11 @@ class ModelDecoder(Decoder):
         if content["output"] is not None:
             estimator.set_output(transform=check_option(content["output"], "output", OUTPUTS))
         return estimator
+
+
+def _is_plain_splitter(value: Any) -> bool:
+    is_known = SPLITTERS.get(type(value).__name__) is type(value)
+    return is_known and isinstance(getattr(value, "random_state", None), int | np.integer | None)
 
 
 def _check_fitted(kind: type[Estimator], fitted: dict[str, Any]) -> None:
