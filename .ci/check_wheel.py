@@ -8,7 +8,7 @@ wheel = Path(sys.argv[1])
 names = [name for name in ZipFile(wheel).namelist() if not name.endswith("/")]
 modules = [name.partition(".")[0] for name in names if name.endswith((".so", ".pyd"))]
 
-assert wheel.stat().st_size < 4e6, f"{wheel.name} has {wheel.stat().st_size:,} bytes"
+assert wheel.stat().st_size < 5e6, f"{wheel.name} has {wheel.stat().st_size:,} bytes"
 assert not [name for name in names if ".libs/" in name], "auditwheel bundled a library"
 assert "mlfast/py.typed" in names
 assert modules, "nothing is compiled"

@@ -6,9 +6,11 @@ commit. Those files are never written again: they prove that users' models still
 
 import pickle
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from sklearn.pipeline import make_pipeline
 
@@ -60,6 +62,45 @@ def special_cases():
     }
 
 
+def raw_tables():
+    """Return the model, X and y of the self-tuning fits that store levels, periods and cells."""
+    rng, rows = np.random.RandomState(0), 240
+    hours = np.arange(rows)
+    frame = pd.DataFrame(
+        {
+            "when": pd.Timestamp("2024-01-01") + pd.to_timedelta(hours, "h"),
+            "hour": hours,
+            "town": rng.choice(["Ayr", "Bath", None], rows),
+            "shop": pd.Categorical(rng.randint(30, size=rows)),
+            "price": [f"${value:,.2f}" for value in rng.uniform(500, 2000, rows)],
+            "size": np.where(rng.rand(rows) < 0.1, np.nan, rng.normal(size=rows)),
+        }
+    )
+    z = np.sin(hours * 2 * np.pi / 10) + (frame.town == "Ayr") + frame["size"].fillna(0) / 2
+    long = rng.uniform(size=(6001, 2))
+    regressor = partial(mlfast.KernelRegressor, random_state=0)
+    return {
+        "KernelRegressor-frame": (regressor(), frame, z + rng.normal(0, 0.1, rows)),
+        "KernelRegressor-counts": (regressor(), frame, rng.poisson(np.exp(z))),
+        "KernelClassifier-frame": (
+            mlfast.KernelClassifier(random_state=0),
+            frame,
+            np.array(["low", "middle", "high"])[np.digitize(z, [0, 1])],
+        ),
+        "KernelRegressor-cells": (
+            regressor(kernel="laplacian"),
+            long,
+            np.sin(60 * long.prod(axis=1)),
+        ),
+    }
+
+
+def raw_outputs(model, X):
+    if hasattr(model, "predict_proba"):
+        return model.predict_proba(X[:8])
+    return np.column_stack([*model.predict(X[:8], return_std=True), model.predict_interval(X[:8])])
+
+
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     folder.mkdir()
@@ -69,7 +110,11 @@ if __name__ == "__main__":
         models[name] = model.fit(X, y, weights)
         recorded[f"{name} X"] = X[:8].toarray() if sparse.issparse(X) else X[:8]
     for name, model in models.items():
+        recorded[name] = outputs(model, recorded.get(f"{name} X", recorded["X"]))
+    for name, (model, X, y) in raw_tables().items():
+        models[name] = model.fit(X, y)
+        recorded[name] = raw_outputs(model, X)
+    for name, model in models.items():
         mlfast.save(model, folder / f"{name}.mlfast")
         (folder / f"{name}.pickle").write_bytes(pickle.dumps(model))
-        recorded[name] = outputs(model, recorded.get(f"{name} X", recorded["X"]))
     np.savez(folder / "outputs.npz", **recorded)

@@ -36,7 +36,10 @@ def _script(name: str) -> tuple[ModuleType, CodeType]:
 
 
 def _module(name: str) -> tuple[ModuleType, CodeType]:
-    spec = find_spec(name)
+    try:
+        spec = find_spec(name)
+    except ModuleNotFoundError as error:  # of a parent package, or of what that imports
+        sys.exit(f"There is no module {error.name!r}.")
     if spec is not None and spec.submodule_search_locations is not None:
         spec = find_spec(f"{name}.__main__")
     if spec is None:

@@ -81,7 +81,7 @@ class KernelDensity(Estimator):
 
     @atomic_fit
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Keep a copy of the rows. A weight is how many times its row counts, and y is ignored."""
+        """Keep a copy of the rows. A weight scales its row's bump, and y is ignored."""
         self._check_unused()
         name = check_option(self.kernel, "kernel", DENSITY_KERNELS)
         thread_count(self.n_jobs)

@@ -41,6 +41,7 @@ from mlfast._validation import (
     check_real,
     check_sample_weight,
     check_seed,
+    check_share,
     check_vector,
     has_own_labels,
 )
@@ -124,8 +125,7 @@ class LinearRegression(DirectModel):
             and `identified`, with the intercept first, and `residual_std`, `r2` and `dof`.
         """
         self._require_fitted()
-        if check_real(coverage, "coverage", above=0) >= 1:
-            raise ValueError(f"coverage must be less than 1, not {coverage}.")
+        check_share(coverage, "coverage")
         if self.positive:
             raise ValueError("summary needs positive=False: its formulas ignore the constraint.")
         repeats = check_flag(frequency_weights, "frequency_weights")

@@ -24,6 +24,7 @@ from mlfast._model.linear import LinearFunction
 from mlfast._model.state import State
 from mlfast._optim.control import Control
 from mlfast._runtime.pool import parallel_map
+from mlfast._sklearn.protocol import unless_unset
 from mlfast._solvers.glm.classifiers import Fitted, Objective, stack_fits
 from mlfast._solvers.hinge.one_against_rest import OneAgainstRest
 from mlfast._solvers.probabilities import NEVER
@@ -47,7 +48,7 @@ LOGISTIC_SOLVERS = (
 )
 
 
-PENALTIES = ("l2", "l1", "elasticnet")
+PENALTIES = ("auto", "l2", "l1", "elasticnet")
 
 
 def _binomial_terms(scores: Doubles, y: Doubles) -> tuple[Doubles, Doubles]:
@@ -56,9 +57,13 @@ def _binomial_terms(scores: Doubles, y: Doubles) -> tuple[Doubles, Doubles]:
     return odds / np.square(1 + odds), np.exp(np.where(y, -scores, scores))
 
 
-def _unless_deprecated(value: Any, default: Any) -> Any:
-    """Read the word that scikit-learn's `get_params` gives for a parameter that it is dropping."""
-    return default if isinstance(value, str) and value == "deprecated" else value
+def l1_shares(penalty: Any, ratios: list[float], name: str) -> list[float]:
+    """Return the L1 penalty's shares, from whichever of `penalty` and the ratios sets them."""
+    penalty = check_option(unless_unset(penalty, "auto"), "penalty", PENALTIES)
+    allowed = {"l1": ([0.0], [1.0]), "l2": ([0.0],)}.get(penalty, (ratios,))
+    if ratios not in allowed:
+        raise ValueError(f"penalty={penalty!r} contradicts {name}: leave penalty out.")
+    return [1.0] if penalty == "l1" else ratios
 
 
 class LogisticRegression(SoftmaxClassifier[LinearFunction], LinearClassifier, LikelihoodModel):
@@ -69,8 +74,9 @@ class LogisticRegression(SoftmaxClassifier[LinearFunction], LinearClassifier, Li
 
     Parameters
     ----------
-    penalty : "l2", "l1", "elasticnet" or None, optional
-        "l1" means `l1_ratio=1`, and None means no penalty, as `C=np.inf` does.
+    penalty : "auto", "l2", "l1", "elasticnet" or None, default "auto"
+        "l2" and "l1" mean an `l1_ratio` of 0 and 1, and None means no penalty, as `C=np.inf` does.
+        The others follow `l1_ratio`.
     alpha : float, default 1.0
         1 / C, which takes the place of C in scikit-learn 1.10. Change only one of the two.
     C : float, default 1.0
@@ -129,7 +135,7 @@ class LogisticRegression(SoftmaxClassifier[LinearFunction], LinearClassifier, Li
 
     def __init__(
         self,
-        penalty: str | None = "l2",
+        penalty: str | None = "auto",
         *,
         alpha: float = 1.0,
         C: float = 1.0,
@@ -226,12 +232,16 @@ class LogisticRegression(SoftmaxClassifier[LinearFunction], LinearClassifier, Li
 
     def _loss_weight(self) -> float:
         """Return C, from whichever of `C`, `alpha` and `penalty` sets it."""
-        C, alpha = _unless_deprecated(self.C, 1.0), check_real(self.alpha, "alpha", at_least=0)
-        C = math.inf if C in [math.inf] else check_real(C, "C", above=0)
+        C, alpha = unless_unset(self.C, 1.0), check_real(self.alpha, "alpha", at_least=0)
+        C = (
+            math.inf
+            if isinstance(C, float | np.floating) and math.inf == C
+            else check_real(C, "C", above=0)
+        )
         if C != 1 and alpha != 1:
             raise ValueError("Set either alpha or C, not both: alpha is 1 / C.")
         if self.penalty is not None:
-            check_option(_unless_deprecated(self.penalty, "l2"), "penalty", PENALTIES)
+            check_option(unless_unset(self.penalty, "auto"), "penalty", PENALTIES)
         return math.inf if self.penalty is None or not alpha else C / alpha
 
     def _l1_share(self) -> float:
@@ -240,13 +250,11 @@ class LogisticRegression(SoftmaxClassifier[LinearFunction], LinearClassifier, Li
         ratio = check_real(given, "l1_ratio", at_least=0, at_most=1)
         if self._loss_weight() == math.inf:
             return 0.0
-        if self.penalty == "l1" and ratio not in (0, 1):
-            raise ValueError(f'penalty="l1" contradicts l1_ratio={ratio}: leave penalty out.')
-        return 1.0 if self.penalty == "l1" else ratio
+        return l1_shares(self.penalty, [ratio], "l1_ratio")[0]
 
     def _objective(self, n_classes: int) -> Objective:
-        check_flag(_unless_deprecated(self.dual, False), "dual")
-        scaling = _unless_deprecated(self.intercept_scaling, 1)
+        check_flag(unless_unset(self.dual, False), "dual")
+        scaling = unless_unset(self.intercept_scaling, 1)
         scaling = check_real(scaling, "intercept_scaling", above=0)
         if check_option(self.solver, "solver", LOGISTIC_SOLVERS) != "liblinear":
             scaling = math.inf

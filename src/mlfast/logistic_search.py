@@ -22,10 +22,11 @@ from mlfast._model.linear import LinearFunction
 from mlfast._model.state import State
 from mlfast._optim.control import Control
 from mlfast._runtime.pool import parallel_map
+from mlfast._sklearn.protocol import unless_unset
 from mlfast._solvers.glm.classifiers import Fitted
 from mlfast._solvers.probabilities import log_softmax
-from mlfast._validation import IN_PLACE, check_flag, check_option, check_seed
-from mlfast.linear_classifiers import PENALTIES, LogisticRegression
+from mlfast._validation import IN_PLACE, check_flag, check_seed
+from mlfast.linear_classifiers import LogisticRegression, l1_shares
 
 
 class LogisticRegressionCV(
@@ -45,8 +46,8 @@ class LogisticRegressionCV(
         As in `LogisticRegression`.
     cv : int, splitter or iterable of splits, optional
         The folds, as in scikit-learn. By default, five stratified ones.
-    penalty : "l2", "l1" or "elasticnet", default "l2"
-        "l1" means `l1_ratios=(1,)`.
+    penalty : "auto", "l2", "l1" or "elasticnet", default "auto"
+        "l2" and "l1" mean `l1_ratios` of 0 and 1. The others follow `l1_ratios`.
     scoring : str or callable, optional
         A scikit-learn scorer. By default, minus the log loss, in which classes have their weights.
     refit : bool, default True
@@ -96,7 +97,7 @@ class LogisticRegressionCV(
         fit_intercept: bool = True,
         cv: Any = None,
         dual: bool = False,
-        penalty: str = "l2",
+        penalty: str = "auto",
         scoring: Any = None,
         solver: str = "auto",
         tol: float = 1e-4,
@@ -198,12 +199,11 @@ class LogisticRegressionCV(
         state.instance("converged_", bool)
 
     def _l1_ratios(self) -> list[float]:
-        if self.use_legacy_attributes not in (False, "warn"):
+        if unless_unset(self.use_legacy_attributes, False):
             raise ValueError("use_legacy_attributes must be False.")
-        penalty = check_option(self.penalty, "penalty", [*PENALTIES, "deprecated"])
-        is_unset = self.l1_ratios is None or isinstance(self.l1_ratios, str)
-        ratios = check_ratios(0.0 if is_unset else self.l1_ratios, "l1_ratios")
-        return [1.0] if penalty == "l1" else ratios
+        given = unless_unset(self.l1_ratios, None)
+        ratios = check_ratios(0.0 if given is None else given, "l1_ratios")
+        return l1_shares(self.penalty, ratios, "l1_ratios")
 
     def _untrained(self, C: float, l1_ratio: float) -> LogisticRegression:
         model = self._plain_model(C=C, l1_ratio=l1_ratio)

@@ -5,11 +5,17 @@ from typing import Any, Self
 from mlfast._data.table import Table
 from mlfast._estimator.base import atomic_fit
 from mlfast._estimator.linear_model import LinearModel
-from mlfast._estimator.records import Report
 from mlfast._model.linear import LinearFunction
 from mlfast._model.state import State
 from mlfast._solvers.quantile.regression import fit_quantile
-from mlfast._validation import IN_PLACE, check_flag, check_option, check_real, check_sample_weight
+from mlfast._validation import (
+    IN_PLACE,
+    check_flag,
+    check_option,
+    check_real,
+    check_sample_weight,
+    check_share,
+)
 
 # scikit-learn's names for its routes to the optimum.
 SOLVERS = ("auto", "highs", "highs-ds", "highs-ipm", "interior-point", "revised simplex")
@@ -104,8 +110,7 @@ class QuantileRegressor(LinearModel):
         -------
         self
         """
-        if not 0 < (quantile := check_real(self.quantile, "quantile")) < 1:
-            raise ValueError(f"quantile must lie strictly between 0 and 1, not {self.quantile!r}.")
+        quantile = check_share(self.quantile, "quantile")
         alpha = check_real(self.alpha, "alpha", at_least=0)
         intercept, control = check_flag(self.fit_intercept, "fit_intercept"), self._control()
         check_option(self.solver, "solver", SOLVERS)
@@ -116,10 +121,7 @@ class QuantileRegressor(LinearModel):
         table = Table(X, self._check_targets(y, X.shape[0]), weights, control.threads)
         fit = fit_quantile(table, quantile, alpha, intercept, control)
         advice = self._advice(fit, control, "raise alpha")
-        self.n_iter_, self.converged_ = fit.n_iter, advice is None
-        self._finish(
-            LinearFunction.of_targets(fit.coef, fit.intercept, True), Report(advice=advice)
-        )
+        self._finish_regression(fit, True, advice)
         return self
 
     def __sklearn_tags__(self) -> Any:

@@ -28,8 +28,8 @@ from mlfast._solvers.tables.blend import as_rows
 from mlfast._validation import (
     check_flag,
     check_levels,
-    check_real,
     check_sample_weight,
+    check_share,
     read_labels,
 )
 from mlfast._validation.schema import Roles
@@ -195,8 +195,7 @@ class KernelRegressor(Regressor, SelfTuningModel):
 
         They hold that share of new observations, and miss as many below as above.
         """
-        if not 0 < check_real(coverage, "coverage") < 1:
-            raise ValueError(f"coverage must lie between 0 and 1, not {coverage}.")
+        check_share(coverage, "coverage")
         tail = max((1 - float(coverage)) / 2, np.finfo(float).eps)
         return self.predict_quantiles(X, [tail, 1 - tail])
 

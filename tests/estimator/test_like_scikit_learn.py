@@ -101,3 +101,23 @@ def test_our_own_calls_give_no_warning_of_names(table):
     grouped = mlfast.GroupedModel(mlfast.Ridge(), 0, fallback="all")
     grouped.partial_fit(keyed[:40], TARGETS[:40]).partial_fit(keyed[40:80], TARGETS[40:80])
     assert_allclose(grouped.predict(keyed)[80:], grouped.fallback_.predict(keyed.iloc[80:, 1:]))
+
+
+def test_a_ridge_classifiers_scorer_sees_the_frame_and_the_coefficients():
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 2)), columns=["a", "b"])
+
+    def scoring(model, rows, y, sample_weight=None):
+        return rows.a.abs().mean() * abs(model.coef_).sum()
+
+    ours, theirs = (
+        library.RidgeClassifierCV(cv=2, scoring=scoring).fit(X, X.a > 0).best_score_
+        for library in (mlfast, sklearn.linear_model)
+    )
+    assert ours == pytest.approx(theirs)
+
+
+def test_a_warm_start_refuses_reordered_columns():
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 2)), columns=["a", "b"])
+    model = mlfast.LogisticRegression(warm_start=True).fit(X, X.a > 0)
+    with pytest.raises(ValueError, match="order"):
+        model.fit(X[["b", "a"]], X.a > 0)

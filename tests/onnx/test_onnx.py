@@ -139,3 +139,12 @@ def test_a_large_request_never_holds_its_kernel_matrix(tmp_path):
     onnx.save(to_onnx(model, rows[:1]), tmp_path / "model.onnx")
     growth = subprocess.check_output([sys.executable, "-c", PEAK, tmp_path / "model.onnx"])
     assert int(growth) < 40e6  # the matrix would take 160 MB
+
+
+@pytest.mark.parametrize("name", ["Ridge", "SVC-probability", "KernelClassifier"])
+def test_a_model_exports_where_there_is_no_onnxruntime(name, monkeypatch):
+    model = fitted(name)
+    with monkeypatch.context() as patch:
+        patch.setattr("mlfast.onnx._session.find_spec", lambda _: None)
+        graph = to_onnx(model, X[:20])
+    assert_same(model, X, run(graph, X))

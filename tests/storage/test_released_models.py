@@ -11,9 +11,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 import mlfast
-from tests.catalogue import TARGETS, X, fitted, outputs, target_for
+from mlfast._storage.migrations import FORMAT_VERSION
+from tests.catalogue import NAMES, TARGETS, X, fitted, outputs, target_for
 from tests.conftest import DATA
-from tests.make_saved_models import special_cases
+from tests.make_saved_models import raw_outputs, raw_tables, special_cases
 from tests.storage.test_stored_rows import stored_values, values_in
 
 SAVED = Path(__file__).parents[1] / "saved"
@@ -28,15 +29,23 @@ def opened(path):
     return mlfast.load(path) if path.suffix == ".mlfast" else pickle.loads(path.read_bytes())
 
 
+@pytest.mark.skipif("dev" in mlfast.__version__, reason="the format may still change")
+def test_a_release_keeps_a_model_of_each_kind():
+    kept = {path.stem for path in (SAVED / f"format-{FORMAT_VERSION}").glob("*.mlfast")}
+    assert kept >= {*NAMES}
+
+
 @pytest.mark.filterwarnings("ignore:Trying to unpickle estimator Pipeline")
 @models_in(SAVED)
 def test_a_kept_model_predicts_as_it_did_and_can_be_stored_again(path, tmp_path):
     model = opened(path)
     mlfast.save(model, tmp_path / "again")
     with np.load(path.with_name("outputs.npz")) as recorded:
-        rows = recorded.get(f"{path.stem} X", recorded["X"])
+        rows, method = recorded.get(f"{path.stem} X", recorded["X"]), outputs
+        if case := raw_tables().get(path.stem):
+            rows, method = case[1], raw_outputs
         for copy in (model, mlfast.load(tmp_path / "again"), pickle.loads(pickle.dumps(model))):
-            assert_allclose(outputs(copy, rows), recorded[path.stem], rtol=0, atol=1e-9)
+            assert_allclose(method(copy, rows), recorded[path.stem], rtol=0, atol=1e-9)
     assert clone(model).get_params(deep=False).keys() == signature(type(model)).parameters.keys()
 
 

@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mlfast._data.rows import as_doubles, take_rows, values_per_row
+from mlfast._data.table import Table
 from mlfast._data.types import Doubles, Matrix
 
 Summary = TypeVar("Summary")
@@ -36,6 +37,9 @@ class Block(NamedTuple):
     threads: int  # that work on these rows may use
     number: int = 0  # its place among the blocks
     first_row: int = 0  # where it starts in that block, if it is a batch of one
+
+    def table(self) -> Table:
+        return Table(self.X, self.y, self.weights, self.threads)
 
     def all_weights(self) -> Doubles:
         return np.ones(len(self.y)) if self.weights is None else np.ascontiguousarray(self.weights)

@@ -10,11 +10,10 @@ from mlfast._data.source import Block, Rows
 from mlfast._data.types import Doubles
 from mlfast._estimator.base import Regressor, atomic_fit
 from mlfast._estimator.likelihood import LikelihoodModel
-from mlfast._estimator.records import Report
 from mlfast._model.linear import LinearFunction
 from mlfast._model.state import State
 from mlfast._runtime.threads import thread_count
-from mlfast._solvers.glm.classifiers import Fitted, total_weight
+from mlfast._solvers.glm.classifiers import total_weight
 from mlfast._solvers.glm.tweedie import TweedieFamily, fit_tweedie
 from mlfast._solvers.least_squares.direct import LeastSquares
 from mlfast._validation import check_flag, check_option, check_real, check_sample_weight
@@ -106,6 +105,8 @@ class GeneralisedLinearModel(Regressor, LikelihoodModel):
         If y is constant, that is 1 for its own value and otherwise 0, as with R².
         """
         means = self.predict(X)
+        if not len(means):
+            raise ValueError("X has no rows to score.")
         y = self._check_targets(y, len(means))
         TweedieFamily(self._power, self._is_log).check(y)
         means = means.clip(np.finfo(float).tiny) if self._is_log else means
@@ -142,17 +143,13 @@ class GeneralisedLinearModel(Regressor, LikelihoodModel):
         start = self._warm_start(1, "targets") if self._resumes() else None
         if family.is_log:
             fit = fit_tweedie(rows, family, alpha, intercept, control, start)
+            advice = self._advice(fit, control, "raise alpha")
+            advice = NO_OPTIMUM if advice and fit.separable else advice
         else:
             problem = LeastSquares(intercept, alpha * total_weight(rows), needs_rank=False)
-            coef, offset, _, converged = self._least_squares(rows, problem)
-            fit = Fitted(coef, offset, 1, 0.0, converged)
-        advice = self._advice(fit, control, "raise alpha")
-        advice = NO_OPTIMUM if advice and fit.separable else advice
+            fit, advice = self._fit_directly(rows, problem)
         self._power, self._is_log = family
-        self.n_iter_, self.converged_ = fit.n_iter, advice is None
-        self._finish(
-            LinearFunction.of_targets(fit.coef, fit.intercept, True), Report(advice=advice)
-        )
+        self._finish_regression(fit, True, advice)
         self._keep_information(
             rows, None if alpha else family.terms, 1.0 if self._power == 1 else None
         )

@@ -9,7 +9,6 @@ from scipy import sparse
 from mlfast._data.source import Block, Rows
 from mlfast._data.types import Doubles
 from mlfast._estimator.linear_model import LinearModel, table_of
-from mlfast._estimator.records import Report
 from mlfast._model.linear import LinearFunction
 from mlfast._model.state import State
 from mlfast._optim.control import Control
@@ -75,17 +74,14 @@ class LassoModel(LinearModel):
         lasso, ridge = alpha * l1_ratio, alpha * (1 - l1_ratio)
         if lasso:
             fit, gaps, vector = self._fit_targets(rows, lasso, ridge, start, control)
+            own_advice = self._advice(fit, control, "raise alpha")
         else:
             weight, vector = rows.reduce(_outline, _merge_outlines)
             problem = LeastSquares(intercept, ridge * weight, positive, needs_rank=False)
-            coef, offset, _, converged = self._least_squares(rows, problem)
-            fit, gaps = Fitted(coef, offset, 1, 0.0, converged), np.zeros(len(coef))
-        advice = self._advice(fit, control, "raise alpha") or advice
-        self.n_iter_, self.converged_ = fit.n_iter, advice is None
+            fit, own_advice = self._fit_directly(rows, problem)
+            gaps = np.zeros(len(fit.coef))
         self.dual_gap_ = float(gaps[0]) if vector else gaps
-        self._finish(
-            LinearFunction.of_targets(fit.coef, fit.intercept, vector), Report(advice=advice)
-        )
+        self._finish_regression(fit, vector, own_advice or advice)
 
     def _fit_targets(
         self, rows: Rows, lasso: float, ridge: float, resumes: bool, control: Control

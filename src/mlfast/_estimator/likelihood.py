@@ -14,7 +14,7 @@ from mlfast._solvers.least_squares.information import (
     RowTerms,
     measure_information,
 )
-from mlfast._validation import check_flag, check_real
+from mlfast._validation import check_flag, check_share
 
 # Beyond this, the errors would take longer to find than the fit.
 MOST_DESCRIBED_COLUMNS = 1000
@@ -50,8 +50,7 @@ class LikelihoodModel(LinearScores):
             and `identified`, with the intercept first, and `dispersion` and `dof`.
         """
         self._require_fitted()
-        if check_real(coverage, "coverage", above=0) >= 1:
-            raise ValueError(f"coverage must be less than 1, not {coverage}.")
+        check_share(coverage, "coverage")
         repeats = check_flag(frequency_weights, "frequency_weights")
         if "_information" not in vars(self):
             raise ValueError(f"This model has no summary: {self._why_undescribed()}")

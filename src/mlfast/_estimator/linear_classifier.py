@@ -16,7 +16,7 @@ from mlfast._optim.control import Control
 from mlfast._solvers.glm.classifiers import Fitted
 from mlfast._solvers.probabilities import NEVER
 from mlfast._solvers.small.fit import SmallFit
-from mlfast._validation import IN_PLACE, check_seed
+from mlfast._validation import check_seed
 
 
 class LinearClassifier(ScoreClassifier[LinearFunction], LinearScores):
@@ -48,7 +48,7 @@ class LinearClassifier(ScoreClassifier[LinearFunction], LinearScores):
         return super()._control()
 
     def _check_rows(self, X: Any, y: Any, sample_weight: Any) -> tuple[Block, WeightedClasses]:
-        X = self._check_fit_input(X, sparse=True, **IN_PLACE)
+        X = self._check_resumable_input(X)
         block, classes = self._encode_classes(X, y, sample_weight)
         if classes.n_present == 1:  # no solver will read X
             require_finite(X, n_jobs=self.n_jobs)

@@ -127,8 +127,22 @@ class LinearScores(RecordModel[LinearFunction]):
             "columns of X by their differences, and to clip extreme values."
         )
 
+    def _finish_regression(self, fit: Fitted, vector: bool, advice: str | None) -> None:
+        """End an iterative fit. `vector` is whether y was one."""
+        self.n_iter_: Any = fit.n_iter
+        self.converged_ = advice is None
+        record = LinearFunction.of_targets(fit.coef, fit.intercept, vector)
+        self._finish(record, Report(advice=advice))
+
+    def _fit_directly(self, rows: Rows, problem: LeastSquares) -> tuple[Fitted, str | None]:
+        """Return the fit and any advice, for parameters that leave only least squares."""
+        coef, intercept, _, converged = self._least_squares(rows, problem)
+        advice = None if converged else ILL_CONDITIONED.advice
+        return Fitted(coef, intercept, 1, 0.0, converged), advice
+
     def _resumes(self) -> bool:
-        return check_flag(self.warm_start, "warm_start") and "coef_" in vars(self)
+        is_warm = check_flag(getattr(self, "warm_start", False), "warm_start")
+        return is_warm and "coef_" in vars(self)
 
     def _check_resumable_input(self, X: Any) -> Any:
         """Return X for a fit, which has the last one's columns if it resumes from that."""
@@ -336,7 +350,7 @@ class DirectModel(LinearModel):
 
 
 def table_of(block: Block) -> Table:
-    return _with_unread_rows_checked(Table(block.X, block.y, block.weights, block.threads))
+    return _with_unread_rows_checked(block.table())
 
 
 def _with_unread_rows_checked(table: Table) -> Table:

@@ -1,7 +1,6 @@
 """Logistic regression on some rows, for one value of C after another."""
 
 from mlfast._data.source import Block, Rows
-from mlfast._data.table import Table
 from mlfast._data.types import FLOAT64, Doubles
 from mlfast._estimator.class_weights import WeightedClasses
 from mlfast._loss.losses import Loss, log_loss
@@ -53,7 +52,7 @@ class LogisticPath:
     def _solve_smooth(self, objective: Objective, control: Control) -> Fitted:
         if (block := self.rows.in_memory()) is not None:
             solver = SmallClassifier(self.classes.n_present, None, objective, control, self.start)
-            if fit := classify_small(Table(block.X, block.y, block.weights, block.threads), solver):
+            if fit := classify_small(block.table(), solver):
                 return fit
         return fit_smooth(self.rows, *self._loss(), objective, control, self.start)
 

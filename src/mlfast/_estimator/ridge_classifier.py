@@ -56,6 +56,8 @@ class SignsAsClasses(Classifier):
     def __init__(self, regression: Any, labels: NDArray[Any]) -> None:
         self.regression = regression
         self.classes_ = labels
+        if hasattr(regression, "coef_"):  # predictions for left-out rows come without one
+            self.coef_, self.intercept_ = regression.coef_, regression.intercept_
 
     def decision_function(self, X: Any) -> Doubles:
         scores: Doubles = self.regression.predict(X)

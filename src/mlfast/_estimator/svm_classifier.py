@@ -25,6 +25,7 @@ from mlfast._estimator.svm import (
 from mlfast._kernel.formula import Formula, Kernel
 from mlfast._model.pairwise import PairwiseMachine
 from mlfast._model.state import State
+from mlfast._sklearn.protocol import unless_unset
 from mlfast._solvers.probabilities import NEVER, probabilities, winners
 from mlfast._solvers.small.svm import SmallSVC
 from mlfast._solvers.svm import voting
@@ -43,12 +44,7 @@ BEYOND_ANY_MARGIN = 1e9
 def _has_probabilities(model: SupportVectorClassifier) -> bool:
     if model.__sklearn_is_fitted__():
         return model._calibration is not None
-    return bool(model.probability) and not _is_unset(model.probability)
-
-
-def _is_unset(probability: object) -> bool:
-    """Tell whether it has scikit-learn's default value, which means False."""
-    return isinstance(probability, str) and probability == "deprecated"
+    return bool(unless_unset(model.probability, False))
 
 
 class SupportVectorClassifier(Classifier, SupportVectorMachine):
@@ -179,7 +175,7 @@ class SupportVectorClassifier(Classifier, SupportVectorMachine):
     def _wants_probabilities(self) -> bool:
         """Check that parameter, and the seed that goes with it."""
         check_seed(self.random_state)
-        return not _is_unset(self.probability) and check_flag(self.probability, "probability")
+        return check_flag(unless_unset(self.probability, False), "probability")
 
     def _calibration_seed(self) -> int | None:
         """Draw the one seed that all of a fit's calibrations use, on whichever thread."""

@@ -15,6 +15,11 @@ FIT_IN_PROGRESS = ("_callback_fit_ctx", "_skl_callbacks_to_teardown")
 AutoRequestMixin: Any = getattr(metadata_routing, "AutoRequestMixin", object)
 
 
+def unless_unset(value: Any, default: Any) -> Any:
+    """Read the words that scikit-learn's `get_params` gives for a parameter that it is changing."""
+    return default if isinstance(value, str) and value in ("deprecated", "warn") else value
+
+
 def output_container(estimator: Any) -> Any:
     """Return what `set_output(transform=...)` was given, or None."""
     return getattr(estimator, "_sklearn_output_config", {}).get("transform")

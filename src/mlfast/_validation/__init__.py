@@ -37,6 +37,7 @@ from mlfast._validation.parameters import (
     check_random_state,
     check_real,
     check_seed,
+    check_share,
 )
 from mlfast._validation.sparse import as_canonical_csr
 
@@ -59,6 +60,7 @@ __all__ = [
     "check_same_columns",
     "check_sample_weight",
     "check_seed",
+    "check_share",
     "check_vector",
     "column_labels",
     "distinct_labels",

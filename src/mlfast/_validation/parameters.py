@@ -43,6 +43,13 @@ def check_real(
     return number
 
 
+def check_share(value: Any, name: str) -> float:
+    """Return a parameter that lies strictly between 0 and 1."""
+    if not 0 < (share := check_real(value, name)) < 1:
+        raise ValueError(f"{name} must lie strictly between 0 and 1, not {value}.")
+    return share
+
+
 def check_integer(value: Any, name: str, *, at_least: int = 0, at_most: int = 2**63 - 1) -> int:
     """Return a parameter as an int within the given bounds, which by default fit 64 bits."""
     if type(value) is not int and (isinstance(value, bool) or not isinstance(value, Integral)):

@@ -3,12 +3,10 @@
 from typing import Any
 
 import numpy as np
-import sklearn
 
+from mlfast._sklearn.fitted import TAKES_LOGITS
 from mlfast.onnx._graph import DOUBLE, Graph
 
-# From 1.10 on, it prefers a model's probabilities to its scores, and takes their logits.
-TAKES_LOGITS = not sklearn.__version__.startswith("1.9.")
 EPSILON = np.finfo(DOUBLE).eps
 
 

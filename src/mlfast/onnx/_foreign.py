@@ -12,6 +12,7 @@ import onnx
 import sklearn
 from numpy.typing import NDArray
 
+from mlfast._sklearn.fitted import boosted_trees
 from mlfast.onnx._graph import DOUBLE, INTEGER, OPSET, SINGLE, TEXT, Answers, Graph, Tensor
 from mlfast.onnx._models import predicts_labels
 from mlfast.onnx._session import Session
@@ -80,14 +81,13 @@ def _with_float32_splits(model: Any) -> Any:
 
     skl2onnx rounds them to the nearest, and repeated values lie that close to a split.
     """
-    if not hasattr(model, "_predictors"):
+    if not boosted_trees(model):
         return model
     model = deepcopy(model)
-    for trees in model._predictors:
-        for tree in trees:
-            splits = tree.nodes["num_threshold"]
-            nearest = splits.astype(SINGLE)
-            splits[:] = np.where(nearest > splits, np.nextafter(nearest, -np.inf), nearest)
+    for tree in boosted_trees(model):
+        splits = tree.nodes["num_threshold"]
+        nearest = splits.astype(SINGLE)
+        splits[:] = np.where(nearest > splits, np.nextafter(nearest, -np.inf), nearest)
     return model
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from sklearn import decomposition, preprocessing
 
+from mlfast._sklearn.fitted import final_scaler
 from mlfast.onnx._encoders import indicators
 from mlfast.onnx._graph import DOUBLE, SINGLE, Graph, Tensor
 
@@ -84,7 +85,7 @@ def _power(graph: Graph, transformer: Any, x: Tensor) -> Tensor:
     transformed = Tensor(result, x.shape)
     if not transformer.standardize:
         return transformed
-    return _standard(graph, transformer._scaler, transformed)
+    return _standard(graph, final_scaler(transformer), transformed)
 
 
 def _box_cox(graph: Graph, x: str, powers: Any) -> str:

@@ -12,6 +12,7 @@ import numpy as np
 from sklearn import calibration, ensemble, model_selection, multiclass, multioutput
 from sklearn.base import is_classifier
 
+from mlfast._sklearn.fitted import tuned_positive_label
 from mlfast.onnx._calibration import calibrated, method_calibrated, normalised, with_complement
 from mlfast.onnx._graph import DOUBLE, INTEGER, Answers, Graph, Tensor
 from mlfast.onnx._models import labels_at, with_ties_broken
@@ -152,7 +153,7 @@ def _thresholded(graph: Graph, model: Any, table: Table, convert: Convert) -> An
         method = "predict_proba" if hasattr(model, "predict_proba") else "decision_function"
     if hasattr(model, "best_threshold_"):
         threshold = model.best_threshold_
-        positive_label = model._curve_scorer._get_pos_label()
+        positive_label = tuned_positive_label(model)
     else:
         threshold = model.threshold
         positive_label = model.pos_label

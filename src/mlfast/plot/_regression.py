@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from numpy.typing import ArrayLike, NDArray
 
 from mlfast._data.types import Doubles
-from mlfast._validation import check_real, check_vector
+from mlfast._validation import check_share, check_vector
 from mlfast.plot._axes import legend_beside, prepare
 from mlfast.plot._steps import steps_of
 
@@ -55,8 +55,7 @@ def regression(
     """
     if model.__sklearn_tags__().estimator_type not in ("regressor", None):
         raise TypeError("model must be a regressor. Draw a classifier with decision_boundary.")
-    if not 0 < check_real(coverage, "coverage") < 1:
-        raise ValueError(f"coverage must lie between 0 and 1, not {coverage}.")
+    check_share(coverage, "coverage")
     if axes is not None and np.shape(np.asarray(axes)) != (2,):
         raise ValueError("axes must be a pair of axes, as plt.subplots(1, 2) gives.")
     predicted = np.asarray(model.predict(X))

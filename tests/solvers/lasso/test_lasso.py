@@ -260,3 +260,28 @@ def test_logistic_regression_says_that_it_lost_such_a_difference(span):
     X, _, y = start_and_end_times(span)
     with pytest.warns(ConvergenceWarning, match="nearly equal"):
         mlfast.LogisticRegression(l1_ratio=1).fit(X, y > 5)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        mlfast.LogisticRegression(penalty="l2", l1_ratio=1),
+        mlfast.LogisticRegression(penalty="l1", l1_ratio=0.5),
+        mlfast.LogisticRegressionCV(penalty="l2", l1_ratios=[0, 1]),
+        mlfast.LogisticRegressionCV(penalty="l1", l1_ratios=[0.5]),
+        mlfast.LogisticRegressionCV(l1_ratios="l1"),
+    ],
+    ids=repr,
+)
+def test_a_penalty_that_says_two_things_is_refused(model):
+    X, y, _ = draw(0, (90, 7))
+    with pytest.raises((TypeError, ValueError), match="l1_ratio"):
+        model.fit(X, y > 0)
+
+
+def test_a_group_too_small_to_search_keeps_its_l1_penalty():
+    X = np.column_stack([np.zeros(4), np.arange(4)])
+    model = mlfast.GroupedModel(mlfast.LogisticRegressionCV(l1_ratios=[1], cv=5), 0).fit(
+        X, [0, 0, 1, 1]
+    )
+    assert model[0].l1_ratio == 1

@@ -48,6 +48,9 @@ class CrossValidated(RecordModel[Record]):
     """Base of the estimators that choose the parameters of a `_plain` one on the folds of `cv`."""
 
     _plain: type[RecordModel[Record]]
+    # For the searches that lack these parameters.
+    scoring: Any = None
+    max_time: float | None = None
 
     def get_metadata_routing(self) -> Any:
         """Return the metadata that `fit` asks for. That includes `groups`, if `cv` needs them."""
@@ -60,7 +63,12 @@ class CrossValidated(RecordModel[Record]):
 
     def _simpler(self, y: NDArray[Any]) -> Estimator | None:
         rows = np.unique(y, return_counts=True)[1].min() if is_classifier(self) else len(y)
-        return self._plain_model() if rows < 2 * fold_count(self) else None  # a score may need two
+        if rows >= 2 * fold_count(self):  # a score may need two
+            return None
+        plain = self._plain_model()
+        if "l1_ratio" in vars(plain):
+            plain.l1_ratio = self._l1_ratios()[0]
+        return plain
 
     def _plain_model(self, **chosen: Any) -> RecordModel[Record]:
         """Return an unfitted plain estimator, with these parameters and this one's others."""

@@ -5,13 +5,12 @@ from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from mlfast._data.rows import take_rows
 from mlfast._data.source import Block, Rows
 from mlfast._data.table import Table
 from mlfast._data.types import Doubles, Indices
-from mlfast._estimator.base import Estimator, atomic_fit
+from mlfast._estimator.base import atomic_fit
 from mlfast._estimator.lasso import LassoModel
 from mlfast._estimator.search.base import CrossValidated, Search
 from mlfast._linalg.multiply import multiply
@@ -99,8 +98,6 @@ class _Folds:
 class LassoSearch(CrossValidated[LinearFunction], LassoModel):
     """Base of LassoCV and ElasticNetCV."""
 
-    scoring = None  # which a `Search` looks for
-
     @atomic_fit
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Score each penalty, and fit all the rows with the best.
@@ -125,7 +122,7 @@ class LassoSearch(CrossValidated[LinearFunction], LassoModel):
         block = Block(
             rows, self._check_targets(y, rows.shape[0]), weights, thread_count(self.n_jobs)
         )
-        table, ratios, given = Table(*block[:4]), self._l1_ratios(), self._given_alphas()
+        table, ratios, given = block.table(), self._l1_ratios(), self._given_alphas()
         require_finite_table(table)
         search = Search(self, X, rows, block.y, weights, groups)
         folds = _Folds(
@@ -168,12 +165,6 @@ class LassoSearch(CrossValidated[LinearFunction], LassoModel):
         state.require("alphas_", alphas.ndim in (1, 2) and alphas.dtype.kind == "f")
         state.require("mse_path_", errors.ndim in (2, 3) and errors.dtype.kind == "f")
         state.require("mse_path_", errors.shape[-2:] == (alphas.shape[-1], state.count("_n_folds")))
-
-    def _simpler(self, y: NDArray[Any]) -> Estimator | None:
-        plain = super()._simpler(y)
-        if plain is not None and "l1_ratio" in vars(plain):
-            plain.l1_ratio = self._l1_ratios()[0]
-        return plain
 
     def _l1_ratios(self) -> list[float]:
         return [1.0]

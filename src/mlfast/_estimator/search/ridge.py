@@ -25,7 +25,6 @@ class RidgeSearch(CrossValidated[LinearFunction], LinearModel):
 
     alpha_: Any
     best_score_: Any
-    max_time = None  # which a `Search` looks for
 
     def _search(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> None:
         alphas, intercept = self._alphas(), check_flag(self.fit_intercept, "fit_intercept")

@@ -75,7 +75,7 @@ def fit_smooth(
     if block is None:  # a pass costs more there than any sum, so the Hessian samples no rows
         exact = passes.blocks == max(math.comb(loss.scores, 2), 1) and not passes.is_thin
         return solve(passes._replace(remember=not exact, patience=0.0), 0, rows, control)
-    table = Table(block.X, block.y, block.weights, block.threads)
+    table = block.table()
     if start is not None:  # if the fit is stopped, that is better than a sample's model
         return solve(passes, samples, table, control)
     control = sure_of_first_step(control, table, passes, loss.scores)

@@ -52,9 +52,7 @@ class LassoObjective:
     ) -> None:
         self.loss, self.weight, self.intercept = loss, weight, intercept
         block = rows.in_memory()
-        self.table = (
-            rows if block is None else Table(block.X, block.y, block.weights, block.threads)
-        )
+        self.table = rows if block is None else block.table()
         self.is_whole = block is None or (rows.n_features + 1) * loss.scores <= FEW_COEFFICIENTS
         drop_empty = not self.is_whole and isinstance(self.table, Table) and self.table.sparse
         survey = rows.reduce(finite_survey, Survey.merge)
