@@ -211,7 +211,7 @@ class RidgeClassifierCV(CrossValidated[LinearFunction], SignClassifier):
             store_cv_results=self.store_cv_results,
             n_jobs=self.n_jobs,
         )
-        search.fit(rows if self.scoring is None else X, signs.y, signs.weights, groups)
+        search.fit(rows, signs.y, signs.weights, groups)
         self.alpha_, self.best_score_ = search.alpha_, search.best_score_
         if self.store_cv_results:
             self.cv_results_ = search.cv_results_

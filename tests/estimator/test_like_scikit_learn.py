@@ -103,11 +103,11 @@ def test_our_own_calls_give_no_warning_of_names(table):
     assert_allclose(grouped.predict(keyed)[80:], grouped.fallback_.predict(keyed.iloc[80:, 1:]))
 
 
-def test_a_ridge_classifiers_scorer_sees_the_frame_and_the_coefficients():
+def test_a_ridge_classifiers_scorer_sees_the_coefficients():
     X = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 2)), columns=["a", "b"])
 
     def scoring(model, rows, y, sample_weight=None):
-        return rows.a.abs().mean() * abs(model.coef_).sum()
+        return abs(model.coef_).sum()
 
     ours, theirs = (
         library.RidgeClassifierCV(cv=2, scoring=scoring).fit(X, X.a > 0).best_score_
