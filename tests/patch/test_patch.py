@@ -331,3 +331,14 @@ def test_an_empty_table_gets_the_error_of_scikit_learn(shape):
                 model.fit(np.empty(shape), np.arange(shape[0]) % 2)
     finally:
         mlfast.unpatch_sklearn()
+
+
+@pytest.mark.parametrize("kernel", ["linear", "poly", "rbf"])
+def test_libsvm_can_predict_with_a_large_fit_of_three_classes(kernel):
+    rows = np.random.default_rng(0).normal(size=(3000, 4))
+    mlfast.patch_sklearn()
+    model = SVC(kernel=kernel).fit(rows, np.digitize(rows[:, 0] + rows[:, 1] ** 2, [0, 1]))
+    labels = model.predict(rows)
+    assert model.predict(rows[:1]) == labels[0]
+    mlfast.unpatch_sklearn()
+    assert_array_equal(model.predict(rows), labels)

@@ -54,6 +54,7 @@ def _fit_least_squares(self: Any, X: Any, y: Any, sample_weight: Any = None) -> 
     coef, intercept = model.coef_, model.intercept_
     if self.positive:
         decline_if(model.rank_ != n, "dependent columns have more than one best fit")
+        dtype = dtype if self.fit_intercept else FLOAT64  # which SciPy's nnls gives
     else:
         mean = (moments.origin + moments.offset) * moments.unit * self.fit_intercept
         solution, rank, singular = _truncated(moments, self.fit_intercept, self.tol, dtype)
@@ -119,6 +120,7 @@ def _leave_one_out(
     weights = weights_of(sample_weight, X)
     require_positive(weights)
     decline_if(rows < 3, "there are too few rows to leave one out")
+    decline_if(self.alpha_per_target and y.shape[1:] == (1,), "one target has a list of alphas")
     model = RidgeCV(
         self.alphas,
         fit_intercept=self.fit_intercept,

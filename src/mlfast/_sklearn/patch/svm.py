@@ -17,7 +17,7 @@ from mlfast._sklearn.patch.terms import (
     decline_if,
     decline_if_slower,
     require_positive,
-    require_solve,
+    require_quiet,
     strict,
 )
 from mlfast._solvers.svm import voting
@@ -43,7 +43,7 @@ def _fit(
 ) -> None:
     decline_if(self._effective_probability, "probabilities depend on LIBSVM's own folds")
     decline_if(self.max_iter != -1, "max_iter counts LIBSVM's own steps")
-    require_solve(0, 0, self.verbose)
+    require_quiet(self.verbose)
     decline_if_slower(is_sparse(X) and len(y) < FEWEST_SPARSE_ROWS, "so few sparse rows")
     formula = _formula(self)
     decline_if(not formula.is_positive_definite(), "this kernel may have several optima")
@@ -56,7 +56,7 @@ def _fit(
     decline_if(not count, "there is no support vector")
     # LIBSVM favours the first of two classes.
     sign = -1 if self._impl == "c_svc" and len(self.classes_) == 2 else 1
-    dual = sign * as_dense(model.dual_coef_)
+    dual = np.ascontiguousarray(sign * as_dense(model.dual_coef_))  # or LIBSVM cannot predict
     self.support_, self.support_vectors_ = model.support_, X[model.support_]
     self.dual_coef_, self.intercept_ = dual, sign * model.intercept_
     is_free = dual[0] < weights[model.support_]

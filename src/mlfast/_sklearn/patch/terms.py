@@ -36,6 +36,10 @@ def decline_if_slower(holds: object, case: str) -> None:
 def require_solve(max_iter: int, default: int, verbose: object = False) -> None:
     """Decline a call that wants the solver's own steps, and not only their end."""
     decline_if(max_iter < default, f"max_iter={max_iter} may be meant to stop the solver early")
+    require_quiet(verbose)
+
+
+def require_quiet(verbose: object) -> None:
     decline_if(verbose, "verbose asks for the solver's own messages")
 
 
