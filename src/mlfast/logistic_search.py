@@ -154,7 +154,8 @@ class LogisticRegressionCV(
         rows = self._check_fit_input(X, sparse=True, **IN_PLACE)
         block, classes = self._encode_classes(rows, y, sample_weight)
         require_finite(rows, n_jobs=self.n_jobs)
-        search = Search(self, X, block.X, classes.labels[block.y], block.weights, groups)
+        labels = classes.labels
+        search = Search(self, X, block.X, labels[block.y], block.weights, groups, labels=labels)
         control = self._control()
         self.Cs_, self.l1_ratios_ = np.array(Cs), np.array(ratios)
         shape = len(search.folds), len(ratios), len(Cs)

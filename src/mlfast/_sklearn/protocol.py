@@ -3,6 +3,8 @@
 tests/estimator/test_callbacks.py fails if one of the names changes.
 """
 
+from copy import copy
+from inspect import signature
 from typing import Any
 
 from sklearn import get_config
@@ -28,6 +30,15 @@ def output_container(estimator: Any) -> Any:
 def metric_of(scorer: Any) -> Any:
     """Return the metric that a scorer was made from, or else the scorer."""
     return getattr(scorer, "_score_func", scorer)
+
+
+def with_labels(scorer: Any, labels: Any) -> Any:
+    """Return a scorer whose metric knows every class, also on rows that lack some."""
+    if metric_of(scorer) is scorer or "labels" not in signature(metric_of(scorer)).parameters:
+        return scorer
+    scorer = copy(scorer)
+    scorer._kwargs = {"labels": labels} | scorer._kwargs
+    return scorer
 
 
 def own_request(routing: Any) -> Any:

@@ -155,3 +155,10 @@ def test_a_constant_target_has_a_score():
     X, y, _ = draw(0, 1)
     assert mlfast.PoissonRegressor().fit(X, y).score(X, 0 * y) == 0
     assert mlfast.GammaRegressor().fit(X, 0 * y + 3).score(X, 0 * y + 3) == 1
+
+
+@pytest.mark.parametrize("weight", [1e-308, 1e304])
+def test_the_scale_of_the_weights_changes_nothing(weight):
+    X, y, _ = draw(0, 1)
+    model = mlfast.PoissonRegressor(alpha=0.01)
+    assert_allclose(model.fit(X, y, np.full(len(y), weight)).coef_, model.fit(X, y).coef_, 1e-6)

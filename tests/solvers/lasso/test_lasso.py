@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import linear_model
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.model_selection import GridSearchCV, ShuffleSplit
+from sklearn.model_selection import GridSearchCV, KFold, ShuffleSplit
 
 import mlfast
 from mlfast._solvers.lasso import working_set
@@ -285,3 +285,23 @@ def test_a_group_too_small_to_search_keeps_its_l1_penalty():
         X, [0, 0, 1, 1]
     )
     assert model[0].l1_ratio == 1
+
+
+@pytest.mark.parametrize("shape", [(90, 7), (50, 260)])
+def test_a_search_ignores_a_huge_target_of_no_weight(shape):
+    X, y, weights = draw(0, shape)
+    plain = mlfast.LassoCV(alphas=5, eps=0.05).fit(X, y, weights)
+    wild = mlfast.LassoCV(alphas=5, eps=0.05).fit(X, np.where(weights, y, 1e170), weights)
+    assert_allclose(wild.mse_path_, plain.mse_path_, rtol=1e-6)
+
+
+def test_a_logistic_searchs_scorer_knows_a_class_that_a_fold_lacks():
+    X, y = draw(0, (60, 7))[0], np.r_[2, 2, 2, np.arange(57) % 2]
+    named, default = (
+        mlfast.LogisticRegressionCV(
+            Cs=[0.1, 1], cv=KFold(3, shuffle=True, random_state=3), scoring=each
+        )
+        for each in ("neg_log_loss", None)
+    )
+    assert any(2 not in y[test] for _, test in named.cv.split(X))
+    assert_allclose(named.fit(X, y).scores_, default.fit(X, y).scores_)

@@ -31,7 +31,7 @@ from mlfast._estimator.records import Record, RecordModel, Report
 from mlfast._estimator.search.grids import GammaGrid, centre_outward
 from mlfast._model.state import State
 from mlfast._optim.control import Deadline
-from mlfast._sklearn.protocol import metric_of, own_request
+from mlfast._sklearn.protocol import metric_of, own_request, with_labels
 from mlfast._solvers.small.kernel_fit import KernelFit
 
 # The rest of max_time is left for the fit to all rows, which costs about two of a fold's.
@@ -113,7 +113,8 @@ class Search:
     """The folds, the scorer and the time limit of one fit, read from the estimator.
 
     `given` is X as the user passed it. If that is a frame, a scorer gets its rows. `costs`
-    is what an error on each row takes from the default accuracy, if not 1.
+    is what an error on each row takes from the default accuracy, if not 1. Any `labels` go to the
+    scorer's metric.
 
     Attributes
     ----------
@@ -130,6 +131,7 @@ class Search:
         weights: Doubles | None,
         groups: Any,
         costs: Doubles | None = None,
+        labels: NDArray[Any] | None = None,
     ) -> None:
         self._estimator, self._X, self._y, self._weights = estimator, X, y, weights
         self._frame = given if hasattr(given, "columns") else None
@@ -142,6 +144,8 @@ class Search:
         self.watcher = None if outer is None else Deadline(outer, SEARCH_SHARE * seconds)
         self._is_classifier = is_classifier(estimator)
         self._scorer = check_scorer(estimator.scoring)
+        if labels is not None:
+            self._scorer = with_labels(self._scorer, labels)
         self._weighs_scores = weights is not None and takes_weights(self._scorer)
         # Stratified splitters take only some types of label; any type's rank will do for them.
         strata = np.unique(y, return_inverse=True)[1] if self._is_classifier else y

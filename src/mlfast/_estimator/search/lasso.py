@@ -45,7 +45,8 @@ class _Folds:
         self, table: Table, search: Search, constraints: tuple[bool, bool], solves: int
     ) -> None:
         self.table, self.search, self.constraints = table, search, constraints
-        self.size = float(abs(table.y).max()) or 1.0  # y's own squares may leave float64's range
+        counted = table.y if table.weights is None else table.y[table.weights > 0]
+        self.size = float(abs(counted).max()) or 1.0  # y's own squares may leave float64's range
         self.tests: list[Moments] = []
         self.is_partition = False
         if suits_moments(table, solves):
@@ -89,7 +90,8 @@ class _Folds:
         """Return the mean squared error of each row of `coef`, over the square of `size`."""
         if isinstance(solver, MomentLasso) and solver.root is None:
             return mean_squared_errors(self.tests[fold], coef, intercept, self.size)
-        test = self._take(self.search.folds[fold][1])
+        rows, weights = self.search.folds[fold][1], self.table.weights
+        test = self._take(rows if weights is None else rows[weights[rows] > 0])
         errors = multiply(test.X, coef.T, test.threads, intercept) - test.y[:, None]
         with np.errstate(over="ignore"):
             return np.asarray(np.average(np.square(errors / self.size), 0, test.weights))

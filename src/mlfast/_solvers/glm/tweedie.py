@@ -1,6 +1,7 @@
 """Fit a quantity whose variance grows as a power of its mean, through the log of that mean."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,8 @@ from mlfast._solvers.glm.smooth import ConstantModel, fit_smooth
 
 # The log of a mean that rounds to 0.
 LOG_OF_ZERO = -746.0
+# A total weight beyond this, or below its inverse, is divided out.
+EXTREME_WEIGHT = 1e100
 
 
 class TweedieFamily(NamedTuple):
@@ -61,11 +64,17 @@ def fit_tweedie(
     if not math.isfinite(total):
         raise ValueError("The weighted sum of y is beyond the range of float64: rescale y.")
     unit = total / weight or 1.0
+    if not 1 / EXTREME_WEIGHT < weight < EXTREME_WEIGHT:  # C would leave float64's range
+        rows, weight = rows.map(partial(_as_shares, weight)), 1.0
     exponent = (2 - family.power) * math.log(unit) - math.log(weight) - math.log(alpha or 1)
     C = math.exp(min(max(exponent, -700), 700)) if alpha else math.inf
     constant = ConstantModel(weight, np.array([math.log(unit)]))
     loss = Tweedie(family.power, unit)
     return fit_smooth(rows, loss, constant, Objective(C, intercept), control, start)
+
+
+def _as_shares(weight: float, block: Block) -> Block:
+    return block._replace(weights=block.all_weights() / weight)
 
 
 def _tally(block: Block, family: TweedieFamily, is_whole: bool) -> Doubles:
