@@ -155,7 +155,7 @@ class KernelRegressor(Regressor, SelfTuningModel):
         self._calibration = None
         rows = self._predicted(X)
         weights = calibration_weights(sample_weight, len(rows.means))
-        y, used = self._check_targets(y, len(weights)), weights > 0
+        y, used = self._check_targets(y, len(weights)) - self._origin(), weights > 0
         rows = Predicted._make(values[used] for values in rows)
         ends = self._record().ends
         self._calibration = (
@@ -170,9 +170,9 @@ class KernelRegressor(Regressor, SelfTuningModel):
     def predict(self, X: Any, return_std: bool = False) -> Doubles | tuple[Doubles, Doubles]:
         """Return the means and, if asked, the standard deviation of a new observation."""
         if not check_flag(return_std, "return_std"):
-            return self._means(self._codes(X))
+            return self._means(self._codes(X)) + self._origin()
         rows = self._predicted(X)
-        return rows.means, self._error_model().deviations(rows)
+        return rows.means + self._origin(), self._error_model().deviations(rows)
 
     def predict_quantiles(self, X: Any, quantiles: Any) -> Doubles:
         """Return the values below which these shares of new observations lie.
@@ -188,7 +188,7 @@ class KernelRegressor(Regressor, SelfTuningModel):
                 "a guess that takes it to be normal. Fit or calibrate on more rows.",
                 stacklevel=caller_level(),
             )
-        return errors.quantiles(rows, levels)
+        return errors.quantiles(rows, levels) + self._origin()
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> Doubles:
         """Return a lower and an upper bound for each row, as an array of shape (n_rows, 2).
@@ -198,6 +198,10 @@ class KernelRegressor(Regressor, SelfTuningModel):
         check_share(coverage, "coverage")
         tail = max((1 - float(coverage)) / 2, np.finfo(float).eps)
         return self.predict_quantiles(X, [tail, 1 - tail])
+
+    def _origin(self) -> float:
+        """Return the target from which the model's means and its errors are measured."""
+        return self._cached("record", self._record).link.origin
 
     def _means(self, codes: Doubles) -> Doubles:
         return self._cached("record", self._record).link.mean(self._checked_scores(codes)[:, 0])

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from mlfast._data.types import Doubles, Indices
 
 DAY = 86400.0
-DATE_PARTS = 3
+# The periods of `date_parts`, in seconds.
+PART_PERIODS = np.array([7 * DAY, 365 * DAY, DAY])
 # From 1 March 1968 to 1970, in a leap year's cycle, and from 1 January to 1 March.
 DAYS_SINCE_LEAP, CYCLE_DAYS, DAYS_TO_MARCH = 671.0, 1461.0, 59.0
 # 1970 began on a Thursday.
@@ -72,6 +73,7 @@ class FeatureMap(NamedTuple):
     fills: Doubles
     gaps: Indices
     dates: Indices  # places among the numbers
+    calendar: Indices  # the places in use, among the columns that `date_parts` gives for those
     waves: Waves
     levels: Levels
     lookups: Indices
@@ -80,7 +82,7 @@ class FeatureMap(NamedTuple):
     @property
     def sources(self) -> Indices:
         """The column that each feature comes from."""
-        parts = np.tile(self.numbers[self.dates], DATE_PARTS)
+        parts = np.tile(self.numbers[self.dates], len(PART_PERIODS))[self.calendar]
         waves, lookups = self.numbers[self.waves.places], self.levels.columns[self.lookups]
         return np.concatenate([self.numbers, self.gaps, parts, waves, lookups])
 
@@ -90,7 +92,7 @@ class FeatureMap(NamedTuple):
 
     def has_layout_of(self, other: FeatureMap) -> bool:
         """Tell whether each feature has the same part in the same column."""
-        fields = "numbers", "gaps", "dates", "sources"
+        fields = "numbers", "gaps", "dates", "calendar", "sources"
         return all(np.array_equal(getattr(self, name), getattr(other, name)) for name in fields)
 
     def unknown(self, X: Doubles) -> NDArray[np.bool_]:
@@ -104,8 +106,8 @@ class FeatureMap(NamedTuple):
         """With `folds`, `entries` has a row for each fold, and a row of X reads its own fold's."""
         numbers = X[:, self.numbers]
         parts = [np.where(np.isnan(numbers), self.fills, numbers), np.isnan(X[:, self.gaps])]
-        if len(self.dates):
-            parts += date_parts(parts[0][:, self.dates])
+        if len(self.calendar):
+            parts.append(np.hstack(date_parts(parts[0][:, self.dates]))[:, self.calendar])
         if len(self.waves.places):
             parts.append(self.waves(parts[0]))
         if len(self.lookups):

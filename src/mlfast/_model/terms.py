@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from mlfast._data.features import FeatureMap, Levels, Waves
+from mlfast._data.features import PART_PERIODS, FeatureMap, Levels, Waves
 from mlfast._data.ramps import Ramps
-from mlfast._data.types import Doubles, Matrix
+from mlfast._data.types import Doubles, Indices, Matrix
 from mlfast._kernel.formula import RADIAL_KERNELS
 from mlfast._model.cells import Cells
 from mlfast._model.expansion import KernelExpansion, Scorer
@@ -73,13 +73,18 @@ def _columns(change: Change, columns: Doubles) -> Doubles:
 
 
 class Link(NamedTuple):
-    """From a regression's score to its mean, which lies within these bounds."""
+    """From a regression's score to its mean, which lies within these bounds.
+
+    The model is that of y less `origin`, which lets a few negative targets have the log link.
+    """
 
     is_log: bool = False
     low: float = -math.inf
     high: float = math.inf
+    origin: float = 0.0
 
     def mean(self, z: Doubles) -> Doubles:
+        """Return that of y less the origin."""
         if self.is_log:
             return np.exp(np.minimum(z, math.log(self.high)))
         return np.maximum(z, self.low)
@@ -106,8 +111,9 @@ class TermSum(NamedTuple):
         """Return the model z = 0, whose one feature is the first column."""
         none = np.empty(0, np.intp)
         levels = Levels(none, none, np.empty(0))
+        first, waves = np.zeros(1, np.intp), Waves.none()
         features = FeatureMap(
-            np.zeros(1, np.intp), np.zeros(1), none, none, Waves.none(), levels, none, np.empty(0)
+            first, np.zeros(1), none, none, none, waves, levels, none, np.empty(0)
         )
         embedding = Embedding(np.zeros((1, 2)), np.zeros((1, 2)), None)
         term = JointTerm(kernel, embedding, np.zeros((1, 1)), np.zeros(1), 1.0)
@@ -144,21 +150,28 @@ class TermSum(NamedTuple):
         )
 
     def importances(self, rows: Doubles, threads: int) -> Doubles:
-        """Return each column's share of the change in z when it is shuffled among these rows.
+        """Return each column's share of the change in z when it is shuffled among these rows."""
+        changes = self.shuffled_changes(rows, np.unique(self.features.sources), threads)
+        return changes / changes.sum() if changes.any() else np.full(len(changes), 1 / len(changes))
+
+    def shuffled_changes(self, rows: Doubles, columns: Indices, threads: int) -> Doubles:
+        """Return how far z moves when each of some columns is shuffled, as a share of its variance.
 
         Two shuffles are compared, because at a training row itself z has fitted the noise.
         """
         scorer = self.scorer(threads)
-        unit = float(np.ptp(scorer(rows, threads) / 2)) or 1.0
+        halves = scorer(rows, threads) / 2
+        unit = float(np.ptp(halves)) or 1.0
         probes = np.vstack([rows, rows])
         changes = np.zeros(rows.shape[1])
-        for j in np.unique(self.features.sources):
+        for j in columns:
             column = rows[:, j]
             probes[:, j] = np.r_[np.roll(column, 1), np.roll(column, 2)]
             first, second = np.split(scorer(probes, threads) / unit, 2)
             changes[j] = ((first - second) ** 2).sum()
             probes[:, j] = np.r_[column, column]
-        return changes / changes.sum() if changes.any() else np.full(len(changes), 1 / len(changes))
+        variance = 4 * (halves / unit).var(axis=0).sum()
+        return np.asarray(changes / (2 * len(rows) * variance or 1))
 
     def state(self) -> dict[str, Any]:
         """Return all but the landmarks, as plain data."""
@@ -201,6 +214,7 @@ class TermSum(NamedTuple):
         is_log = state.instance(f"{name}.link.is_log", bool)
         low, high = (state.instance(f"{name}.link.{end}", float) for end in ("low", "high"))
         state.require(f"{name}.link", low < high and (high > 0 or not is_log))
+        state.number(f"{name}.link.origin")
         least, greatest = state.array(f"{name}.ends", 2, width, finite=False)
         state.require(name, ((least <= greatest) & (least < np.inf) & (greatest > -np.inf)).all())
         kernels = []
@@ -231,11 +245,13 @@ def _check_features(state: State, name: str) -> int:
     places = check_places(state, f"{name}.waves.places", len(numbers))
     periods = state.array(f"{name}.waves.periods", len(places))
     state.require(name, (periods > 0).all())
+    dates = check_places(state, f"{name}.dates", len(numbers))
     features = FeatureMap(
         numbers,
         state.array(f"{name}.fills", len(numbers)),
         check_places(state, f"{name}.gaps", state.n),
-        check_places(state, f"{name}.dates", len(numbers)),
+        dates,
+        check_places(state, f"{name}.calendar", len(PART_PERIODS) * len(dates)),
         Waves(places, periods, state.array(f"{name}.waves.shifts", len(places))),
         Levels(columns, counts, codes),
         check_places(state, f"{name}.lookups", len(columns)),

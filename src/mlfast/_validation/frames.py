@@ -44,6 +44,8 @@ def column_labels(X: Any) -> list[Any] | None:
         return list(X.columns)
     if kind in ("pyarrow.Table", "pyarrow.RecordBatch"):
         return list(X.schema.names)
+    if kind == "polars.LazyFrame":
+        raise TypeError("A polars LazyFrame has no rows yet: call its collect() first.")
     if not hasattr(X, "columns") or getattr(X, "ndim", 2) != 2:
         return None
     # An Arrow table's `columns` are its values.

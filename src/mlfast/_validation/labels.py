@@ -77,6 +77,8 @@ def read_labels(y: Any, n_rows: int) -> NDArray[Any]:
 
 def check_groups(groups: Any, n_rows: int) -> NDArray[np.intp]:
     """Return a number for each row's group, of which there are at least two."""
+    if isinstance(groups, str):
+        raise TypeError(f"groups must hold a label for each row: pass X[{groups!r}], not its name.")
     is_list = isinstance(groups, list | tuple)  # NumPy would spell NaN "nan"
     keys = np.array(groups, object) if is_list else as_array(groups, "groups")
     if keys.ndim != 1:

@@ -41,7 +41,7 @@ CLOCK = re.compile(
     r"(?: ?(?:GMT|UTC|Z))?(?: ?([-+])([01][0-9]):?([0-5][0-9]))?(?= |$)"
 )
 
-# Text with no more values than these loses nothing as levels, so only plain numbers are parsed.
+# Text with no more values than these is parsed only if all of them can be.
 FEW_VALUES = 12
 # Beside that many values, these may be words for a gap: a few, or a share of the distinct values.
 FEW_WORDS, WORD_SHARE = 3, 0.1
@@ -77,7 +77,7 @@ def parser_of(name: str) -> Callable[[str], float]:
 def find_format(texts: list[str]) -> str | None:
     """Return the format in which most of these distinct values are written, if there is one."""
     if len(texts) <= FEW_VALUES:
-        return PLAIN if texts and not unread(PLAIN, texts) else None
+        return _format_of_few(texts)
     tried = texts[:: math.ceil(len(texts) / TRIED_VALUES)]
     most = max(FEW_WORDS, int(WORD_SHARE * len(texts)))
     if sum(len(text) > LONGEST or not _has_digit(text) for text in tried) > len(tried) // 2:
@@ -91,6 +91,26 @@ def find_format(texts: list[str]) -> str | None:
                 if not any(map(_has_digit, failures)):
                     break
     return found if found is None or _keeps_apart(found, texts) else None
+
+
+def _format_of_few(texts: list[str]) -> str | None:
+    """Two values, or whole numbers of a unit such as "36 months", lose little as levels."""
+    if not texts or not unread(PLAIN, texts):
+        return PLAIN if texts else None
+    if len(texts) <= 2 or not all(map(_has_digit, texts)):
+        return None
+    for name in (*_number_formats(texts), *filter(None, DATE_FORMATS)):
+        if not unread(name, texts):
+            has_unit = not is_date_format(name) and len(name) > len(POINT)
+            is_whole = not any(value % 1 for value in map(parser_of(name), texts))
+            return None if has_unit and is_whole else name
+    return None
+
+
+def are_padded(texts: list[str]) -> bool:
+    """Tell whether all are digits of one length, and some start with 0, as serial numbers do."""
+    is_even = len({*map(len, texts)}) == 1 and all(map(str.isdigit, texts))
+    return is_even and len(texts) > FEW_VALUES and any(text[0] == "0" for text in texts)
 
 
 def unread(name: str, texts: list[str]) -> list[str]:

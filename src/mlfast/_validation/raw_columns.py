@@ -20,7 +20,8 @@ from mlfast._validation.arrays import check_matrix
 from mlfast._validation.conversion import as_array, check_kind, refuse_sparse
 from mlfast._validation.frames import FEW_ROWS, column_arrays, column_labels, read_plain_frame
 
-NUMBERS, DATES, TEXT = "numbers", "dates", "text"
+NUMBERS, DATES, ZONED, TEXT = "numbers", "dates", "dates with a time zone", "text"
+DATE_KINDS = DATES, ZONED
 
 EPOCH = datetime(1970, 1, 1)
 # The types whose only value is a gap, by name, since pandas is not imported.
@@ -39,9 +40,12 @@ class RawColumn(NamedTuple):
 
     def as_plain_data(self) -> Any:
         """Return an array or a list that reads as this column."""
+        if self.kind not in DATE_KINDS:
+            return self.values
+        dates = (self.values * 1e6).round().astype("datetime64[us]")
         if self.kind == DATES:
-            return (self.values * 1e6).round().astype("datetime64[us]")
-        return self.values
+            return dates
+        return np.array([each and each.replace(tzinfo=UTC) for each in dates.tolist()], object)
 
     def is_blank(self) -> bool:
         if self.kind == TEXT:
@@ -70,6 +74,7 @@ class RawTable(NamedTuple):
 def read_table(X: Any, name: str = "X", allow_empty: bool = False) -> RawTable:
     """Read a frame, an array, a list of rows or a dict of columns."""
     refuse_sparse(X, name)
+    _refuse_records(X, name)
     labels = [*X] if isinstance(X, Mapping) else column_labels(X)
     if hasattr(X, "map_partitions"):
         X = X.compute()
@@ -95,6 +100,17 @@ def read_table(X: Any, name: str = "X", allow_empty: bool = False) -> RawTable:
             kind = TypeError if isinstance(error, TypeError) else ValueError
             raise kind(f"Cannot read {table.column_name(j)}: {error}") from None
     return table
+
+
+def _refuse_records(X: Any, name: str) -> None:
+    is_record = isinstance(X, Mapping) and not all(
+        hasattr(column, "__len__") and not isinstance(column, str) for column in X.values()
+    )
+    if is_record or (isinstance(X, list) and X and isinstance(X[0], Mapping)):
+        raise TypeError(
+            f"{name} has a dict for a row. Pass a frame, as pandas.DataFrame(rows) makes of a list "
+            "of them, or a dict from each name to a whole column."
+        )
 
 
 def _as_array(X: Any, name: str) -> NDArray[Any]:
@@ -134,7 +150,14 @@ def _read_column(source: Any) -> RawColumn:
         is_categorical = False
         is_few = len(source) <= FEW_ROWS
         column = _from_objects(source.to_list()) if is_few else _from_container(source)
-    return RawColumn(column.kind, column.values, True) if is_categorical else column
+    kind = ZONED if column.kind == DATES and _has_zone(source) else column.kind
+    return RawColumn(kind, column.values, is_categorical)
+
+
+def _has_zone(source: Any) -> bool:
+    """Ask the type of a column of dates from Arrow, pandas or polars."""
+    kind = source.type if hasattr(source, "to_pylist") else source.dtype
+    return bool(getattr(kind, "tz", None) or getattr(kind, "time_zone", None))
 
 
 def _from_container(source: Any) -> RawColumn:
@@ -167,6 +190,8 @@ def _from_objects(values: Any) -> RawColumn:
     if len(kinds) > 1 or TEXT in kinds:
         return RawColumn(TEXT, [None if value is None else _as_text(value) for value in values])
     numbers = [None if value is None else _as_number(value) for value in values]
+    if kinds == {DATES} and any(getattr(value, "tzinfo", None) for value in values):
+        kinds = {ZONED}
     return RawColumn(kinds.pop() if kinds else NUMBERS, np.array(numbers, float))
 
 

@@ -18,17 +18,18 @@ from mlfast._data.finite import require_finite, with_labels
 from mlfast._data.types import Doubles
 from mlfast._validation.parsing import (
     COMMA,
+    are_padded,
     find_format,
     is_date_format,
     is_written_otherwise,
     parser_of,
     unread,
 )
-from mlfast._validation.raw_columns import DATES, NUMBERS, TEXT, RawColumn, RawTable
+from mlfast._validation.raw_columns import DATE_KINDS, DATES, NUMBERS, TEXT, RawColumn, RawTable
 
 # The kind of a column that had only gaps. It may then hold anything, and is not used.
 BLANK = "blank"
-KINDS = NUMBERS, DATES, TEXT, BLANK
+KINDS = NUMBERS, *DATE_KINDS, TEXT, BLANK
 UNSEEN = -1.0
 # What a gap becomes when it is turned into text. The first two are never levels.
 GAP_WORDS = "", "nan", "None", "<NA>"
@@ -70,14 +71,15 @@ class Schema:
             is_category = named[j] or column.is_categorical
             if kinds[j] != TEXT:
                 roles.is_number[j] = not (is_category and kinds[j] == NUMBERS)
-                roles.is_date[j] = kinds[j] == DATES
+                roles.is_date[j] = kinds[j] in DATE_KINDS
                 roles.is_category[j] = is_category and kinds[j] != BLANK
                 continue
             counts = Counter(column.values)
             for gap in (None, *GAP_WORDS[:2]):
                 del counts[gap]
             repeated = sum(count for count in counts.values() if count > 1) / max(counts.total(), 1)
-            formats[j] = name = None if named[j] else find_format([*counts])
+            is_id = repeated < LEAST_REPEATED and are_padded([*counts])
+            formats[j] = name = None if named[j] or is_id else find_format([*counts])
             if name is None:
                 levels[j] = [*counts] if repeated >= LEAST_REPEATED else []
                 roles.is_category[j] = bool(levels[j])
@@ -152,6 +154,7 @@ def _kind_of(name: str) -> str:
 
 def _may_be_parsed(name: str | None, kind: str) -> bool:
     """Tell whether text in this format may come parsed. Readers take 1.200 for a decimal."""
+    kind = DATES if kind in DATE_KINDS else kind
     return name is not None and kind == _kind_of(name) and not name.startswith(COMMA)
 
 

@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from mlfast._data.types import is_sparse
 from mlfast._estimator.tuning.base import SelfTuningModel
 from mlfast._validation import check_same_columns
+from mlfast._validation.raw_columns import DATE_KINDS
 from mlfast.onnx._check import Check, RuntimeFailure, trial_rows
 from mlfast.onnx._graph import DOUBLE, SINGLE, TEXT, Graph
 from mlfast.onnx._models import output_name
@@ -129,7 +130,7 @@ def _takes_text(model: Any) -> bool:
     if isinstance(model, ColumnTransformer):
         return any(_takes_text(step) for _, step, _ in model.transformers_)
     if isinstance(model, SelfTuningModel):
-        return any(kind in ("text", "dates") for kind in model._schema["kinds"])
+        return any(kind in ("text", *DATE_KINDS) for kind in model._schema["kinds"])
     learned = [*getattr(model, "categories_", []), getattr(model, "statistics_", [])]
     return any(isinstance(value, str) for values in learned for value in values)
 

@@ -11,7 +11,7 @@ from mlfast._data.types import is_sparse
 from mlfast._validation import as_array, column_labels
 from mlfast._validation.conversion import as_floats
 from mlfast._validation.frames import column_at
-from mlfast._validation.raw_columns import read_table
+from mlfast._validation.raw_columns import RawColumn, read_table
 from mlfast.onnx._graph import DOUBLE, SINGLE, TEXT
 from mlfast.onnx._table import Input
 
@@ -123,8 +123,8 @@ class Sample:
         """Return the columns in the sample's kind of container."""
         kind = type(self.rows)
         for j, each in enumerate(self.inputs):
-            if each.is_date:
-                dates = (columns[j] * 1e6).round().astype("datetime64[us]")
+            if each.date_kind:
+                dates = RawColumn(each.date_kind, columns[j]).as_plain_data()
                 columns[j] = dates if self.labels else dates.astype(TEXT)
         if self.labels is None:
             array = np.column_stack(columns)

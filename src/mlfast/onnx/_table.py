@@ -21,7 +21,7 @@ class Input(Tensor):
     blank : whether the sample had only gaps here, so that a step may yet find it to be text
     levels : the values that an encoder takes, by column
     gaps : the value that an imputer fills, by column
-    in_seconds, is_date : whether it takes durations or dates, as seconds; whether dates
+    in_seconds, date_kind : whether it takes durations or dates, as seconds; which kind of dates
     spells_gaps : whether a gap in its text is sent as Python prints it, and not always as "nan"
     """
 
@@ -29,7 +29,7 @@ class Input(Tensor):
     levels: dict[int, list[Any]] = field(default_factory=dict)
     gaps: dict[int, Any] = field(default_factory=dict)
     in_seconds: bool = False
-    is_date: bool = False
+    date_kind: str | None = None
     spells_gaps: bool = True
 
 
@@ -59,15 +59,15 @@ class Column(NamedTuple):
         if isinstance(self.tensor, Input):
             self.tensor.spells_gaps = False
 
-    def expect_seconds(self, is_date: bool = False) -> None:
+    def expect_seconds(self, date_kind: str | None = None) -> None:
         if not isinstance(self.tensor, Input):
             raise TypeError("its dates and durations must come straight from the input.")
         self.tensor.dtype = DOUBLE
         self.tensor.in_seconds = True
-        self.tensor.is_date = is_date
+        self.tensor.date_kind = date_kind
 
-    def expect_dates(self, examples: Any) -> None:
-        self.expect_seconds(is_date=True)
+    def expect_dates(self, kind: str, examples: Any) -> None:
+        self.expect_seconds(kind)
         self.note_levels([*examples])
 
     def note_levels(self, levels: list[Any]) -> None:

@@ -12,7 +12,7 @@ from mlfast._kernel.formula import RadialKernel
 from mlfast._model.terms import JointTerm, Link, TermSum
 from mlfast._solvers.widths.embedding import Embedding
 from mlfast._validation.parsing import PLAIN, PLAIN_NUMBER
-from mlfast._validation.raw_columns import DATES, TEXT
+from mlfast._validation.raw_columns import DATE_KINDS, TEXT
 from mlfast._validation.schema import BLANK, GAP_WORDS, UNSEEN, Schema
 from mlfast.onnx._cells import cell_scores
 from mlfast.onnx._encoders import find_number
@@ -37,10 +37,9 @@ def codes_of(graph: Graph, schema: Schema, record: TermSum, table: Table) -> Ten
             continue
         if schema.kinds[j] == TEXT:
             column = Column(Tensor(_text_codes(graph, schema, j, column), (1,)), 0)
-        elif schema.kinds[j] == DATES:
-            column.expect_dates(
-                record.landmarks[:TRIED_LEVELS, [*record.features.numbers].index(j)]
-            )
+        elif schema.kinds[j] in DATE_KINDS:
+            examples = record.landmarks[:TRIED_LEVELS, [*record.features.numbers].index(j)]
+            column.expect_dates(schema.kinds[j], examples)
         elif column.is_text:
             column.expect_seconds()
         elif j in levels:
@@ -85,7 +84,7 @@ def _text_codes(graph: Graph, schema: Schema, j: int, column: Column) -> str:
 
 def mean_of(graph: Graph, link: Link, z: str) -> str:
     if link.is_log:
-        return graph("Exp", graph.clip(z, -np.inf, np.log(link.high)))
+        return graph("Add", graph("Exp", graph.clip(z, -np.inf, np.log(link.high))), link.origin)
     return graph.clip(z, link.low, np.inf)
 
 
@@ -110,8 +109,9 @@ def _features(graph: Graph, features: FeatureMap, x: str) -> str:
         parts.append(graph("Where", graph.is_nan(values), features.fills, values))
     if len(features.gaps):
         parts.append(graph.cast(graph.is_nan(graph.columns(x, features.gaps)), DOUBLE))
-    if len(features.dates):
-        parts += _date_parts(graph, graph.columns(parts[0], features.dates))
+    if len(features.calendar):
+        all_parts = _date_parts(graph, graph.columns(parts[0], features.dates))
+        parts.append(graph.columns(graph.side_by_side(all_parts), features.calendar))
     if len(features.waves.places):
         parts.append(_waves(graph, features.waves, parts[0]))
     if len(features.lookups):

@@ -148,6 +148,8 @@ def importances(model: Any, *, top: int = 20, ax: Axes | None = None) -> Axes:
 
     ax = prepare(ax)
     ax.barh(range(len(shown)), shares[shown], tick_label=[str(names[j]) for j in shown])
+    for label in ax.get_yticklabels():
+        label.set_parse_math(False)
     ax.set(xlabel="importance", ylim=(len(shown) - 0.5, -0.5))
     return ax
 

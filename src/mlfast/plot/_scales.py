@@ -7,10 +7,9 @@ from matplotlib.axis import Axis
 from matplotlib.dates import date2num, get_epoch
 from numpy.typing import NDArray
 
+from mlfast._data.features import DAY
 from mlfast._data.types import Doubles
-from mlfast._validation.raw_columns import DATES, TEXT, RawColumn
-
-MICROSECONDS_PER_DAY = 86400e6
+from mlfast._validation.raw_columns import DATE_KINDS, DATES, TEXT, RawColumn
 
 
 class Scale:
@@ -23,20 +22,21 @@ class Scale:
             self._levels = sorted(filter(None, {*column.values}))
             ranks = {level: rank for rank, level in enumerate(self._levels)}
             self.places = np.array([ranks.get(text) for text in column.values], float)
-        elif column.kind == DATES:
-            self.places = date2num(column.as_plain_data())  # type: ignore[no-untyped-call]
+        elif column.kind in DATE_KINDS:
+            dates = RawColumn(DATES, column.values).as_plain_data()
+            self.places = date2num(dates)  # type: ignore[no-untyped-call]
 
     def values_at(self, places: Doubles) -> NDArray[Any]:
         if self._kind == TEXT:
             return np.array(self._levels).take(places.round().astype(int), mode="clip")
-        if self._kind == DATES:
-            since = (places * MICROSECONDS_PER_DAY).astype("timedelta64[us]")
+        if self._kind in DATE_KINDS:
             epoch: str = get_epoch()  # type: ignore[no-untyped-call]
-            return np.asarray(np.datetime64(epoch) + since)
+            seconds = places * DAY + np.datetime64(epoch, "s").astype(np.int64)
+            return np.asarray(RawColumn(self._kind, seconds).as_plain_data())
         return places
 
     def mark(self, axis: Axis) -> None:
         if self._kind == TEXT:
             axis.set_ticks(range(len(self._levels)), self._levels)
-        elif self._kind == DATES:
+        elif self._kind in DATE_KINDS:
             axis.axis_date()

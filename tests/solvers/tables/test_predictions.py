@@ -1,11 +1,14 @@
 """What the self-tuning models make of waves, rare classes, counts, heavy rows and trends."""
 
+import copy
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.metrics import mean_tweedie_deviance, roc_auc_score
 
+import mlfast
 from mlfast import KernelClassifier, KernelRegressor
 from mlfast._optim.control import Control
 from mlfast._solvers.kernel_models.losses import SquaredLoss, TweedieLoss, evaluate
@@ -184,12 +187,12 @@ def test_copies_with_ids_of_their_own_make_no_false_certainty():
 
 
 def test_only_a_value_beyond_the_tail_of_the_rest_is_an_outlier():
-    rng, ones = np.random.default_rng(0), np.ones(500)
+    rng, ones, X = np.random.default_rng(0), np.ones(500), np.zeros((500, 1))
     for y in [*rng.lognormal(0, 2, (100, 500)), 1.5 ** np.arange(500), np.r_[9e9, 1, 0 * ones[2:]]]:
-        assert without_outliers(y, ones) is y
+        assert without_outliers(X, y, ones) is y
     y = np.r_[999, -1e9, rng.normal(size=498)]
-    assert without_outliers(y, ones).tolist() == [y[2:].max(), y[2:].min(), *y[2:]]
-    assert without_outliers(y, np.r_[1e-3, 1e-9, ones[2:]]) is y
+    assert without_outliers(X, y, ones).tolist() == [y[2:].max(), y[2:].min(), *y[2:]]
+    assert without_outliers(X, y, np.r_[1e-3, 1e-9, ones[2:]]) is y
 
 
 def test_the_tweedie_loss_is_half_the_deviance_and_has_its_derivatives():
@@ -238,3 +241,57 @@ def test_the_safest_fifth_of_adults_is_as_safe_as_it_is(public_table):
     X, y, count = public_table("adult")
     p = KernelClassifier(**QUICK).fit(X[:count], y[:count]).predict_proba(X[count:15_000])[:, 1]
     assert np.sort(p)[: len(p) // 5].mean() < 0.008
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        pd.date_range("2023-01-01", periods=365 + 6),
+        pd.date_range("2024-01-01", periods=7 * 24 + 6, freq="h"),
+        pd.date_range("2024-01-01", periods=24 * 12 + 6, freq="5min"),
+    ],
+    ids=["year", "week", "day"],
+)
+def test_a_trend_goes_on_where_the_rows_only_cycle_ends(times):
+    X, level = pd.DataFrame({"when": times}), np.linspace(100, 220, len(times))
+    y = level + np.random.default_rng(0).normal(0, 3, len(X))
+    model = KernelRegressor(random_state=0).fit(X[:-6], y[:-6])
+    assert_allclose(model.predict(X[-6:]), level[-6:], atol=7)
+
+
+@pytest.mark.parametrize("refund", [-0.01, -60.0])
+def test_a_refund_leaves_an_amount_its_log_link(refund, tmp_path):
+    rng = np.random.default_rng(1)
+    X = rng.lognormal([2, 3], [1.3, 1], (1600, 2))
+    y = X.prod(axis=1) * rng.lognormal(0, 0.1, 1600)
+    plain = KernelRegressor(**QUICK).fit(X[:600], y[:600])
+    y[0] = refund
+    mlfast.save(KernelRegressor(**QUICK).fit(X[:600], y[:600]), tmp_path / "model")
+    model = mlfast.load(tmp_path / "model")
+    errors = [abs(each.predict(X[600:]) - y[600:]).mean() for each in (plain, model)]
+    assert errors[1] < 1.5 * errors[0]
+    assert_allclose(model.predict(X, return_std=True)[0], model.predict(X))
+    for each in model, copy.deepcopy(model).calibrate(X[600:1100], y[600:1100]):
+        low, high = each.predict_interval(X[1100:]).T
+        assert 0.84 < np.mean((low <= y[1100:]) & (y[1100:] <= high)) < 0.96
+
+
+@pytest.mark.parametrize("mark", ["flag", "size"])
+def test_two_peaks_that_a_column_explains_are_no_mistakes(mark):
+    rng, is_peak = np.random.default_rng(0), np.isin(np.arange(700), [300, 650])
+    column = is_peak * 1.0 if mark == "flag" else rng.random(700) + 50 * is_peak
+    X, y = np.c_[column, rng.random(700)], 100 + 1000 * is_peak + rng.normal(0, 10, 700)
+    predictions = KernelRegressor(**QUICK).fit(X, y).predict(X)
+    assert predictions[is_peak].min() > 800
+    assert abs(predictions[~is_peak] - 100).mean() < 5
+    assert without_outliers(X[:, 1:], y, np.ones(700)).max() < 200
+
+
+def test_a_serial_number_does_not_widen_the_intervals_of_later_rows():
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.normal(size=(1500, 2)), np.arange(1500)]
+    y = 3 * X[:, 0] + X[:, 1] + rng.normal(size=1500)
+    widths = np.diff(
+        KernelRegressor(random_state=0).fit(X[:300], y[:300]).predict_interval(X[300:])
+    )
+    assert widths.mean() == pytest.approx(2 * 1.645, rel=0.25)

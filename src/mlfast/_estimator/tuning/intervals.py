@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from mlfast._data.types import Doubles
+from mlfast._data.types import Doubles, Indices
 from mlfast._estimator.tuning.recipe import HeldOut, Tuned
 from mlfast._estimator.tuning.rows import TuningRows
 from mlfast._model.errors import Anchors, ErrorModel, Predicted, residuals, score_table
@@ -14,12 +14,20 @@ from mlfast._solvers.tables.encoding import Use
 
 # A process on this many rows costs a new row about as much as the prediction of a small model.
 ANCHOR_ROWS = 256
+# A serial number has no effect if it moves the scores by under this share of their variance.
+IDLE_SHARE = 0.005
+# At most this many columns are tried as serial numbers.
+MOST_SERIALS = 4
 
 
 @np.errstate(over="ignore")
 def fit_errors(tuned: Tuned, data: TuningRows, last: ErrorModel | None, threads: int) -> ErrorModel:
     """A refit that had no trial keeps the errors of the `last` fit."""
-    limits, gaps, closed = Limits.of(data.table.y), _gaps(tuned, data), data.encoding.closed
+    limits, gaps, closed = (
+        Limits.of(data.table.y),
+        _gaps(tuned, data, threads),
+        data.encoding.closed,
+    )
     if tuned.held is None:
         assert last is not None
         piles = last.table.piles * (last.limits.bounds == limits.bounds)
@@ -56,11 +64,26 @@ def _anchors(
     return anchors._replace(least_spread=least), np.maximum(spreads, least)
 
 
-def _gaps(tuned: Tuned, data: TuningRows) -> Gaps:
+def _gaps(tuned: Tuned, data: TuningRows, threads: int) -> Gaps:
     """A number matters as far as its range takes a row under the leading kernel."""
     F, y, weights, _, _ = data.sample
     lengths = tuned.record.terms[0].embedding.rises().sum(axis=1)
+    lengths[_idle_serials(tuned, data, threads)] = 0
     unit = abs(y).max() or 1
     deviations = y / unit - np.average(y / unit, weights=weights)
     spread = unit * np.sqrt(np.average(np.square(deviations), weights=weights))
     return Gaps.of(F, lengths * (data.encoding.uses == Use.TREND), float(spread))
+
+
+def _idle_serials(tuned: Tuned, data: TuningRows, threads: int) -> Indices:
+    """Return the features that only number the rows. Every later row lies beyond their range."""
+    features = tuned.record.features
+    ordered = np.sort(data.sample.features[:, : len(features.numbers)], axis=0)
+    is_serial = (ordered[1:] > ordered[:-1]).all(axis=0) & (ordered % 1 == 0).all(axis=0)
+    is_serial[features.dates] = False
+    serials = np.flatnonzero(is_serial)[:MOST_SERIALS]
+    if not len(serials):
+        return serials
+    columns = features.numbers[serials]
+    changes = tuned.record.shuffled_changes(data.codes[:ANCHOR_ROWS], columns, threads)
+    return serials[changes[columns] < IDLE_SHARE]

@@ -28,7 +28,7 @@ def purpose_of(
     kernel = "auto" if kind is None else kind.name
     size = landmarks and (landmarks.number if landmarks.points is None else landmarks.points.shape)
     target = type(data.likelihood).__name__, len(data.likelihood.loss.start())
-    return str([kernel, size, *target, data.has_groups])
+    return str([kernel, size, *target, data.has_groups, data.link.origin])
 
 
 def suits(last: Tuned, purpose: str, data: TuningRows) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,6 +30,8 @@ LIGHTEST = 1e-100
 HEAVIEST = 5.0
 # A mean under the log link is at most this many times the sample's largest target.
 LARGEST_MEAN = 2.0
+# An amount may be negative in this share of the rows, by as much as this quantile is positive.
+REFUND_SHARE, REFUND_QUANTILE = 0.02, 0.9
 # If fewer than this share of the rows are originals, each takes its copies' weight and their place.
 # Otherwise they stay, since new rows may repeat the old ones too.
 FEW_ORIGINALS = 0.7
@@ -89,11 +91,14 @@ def prepare_rows(
         rows = Rows(block)
     reweigh = partial(_reweigh, *_weight_limits(block.all_weights()))
     rows, block = rows.map(reweigh).cached(), reweigh(block)
+    if origin := 0.0 if classes else _origin(rows, block):
+        rows, block = rows.map(partial(_from_origin, origin)).cached(), _from_origin(origin, block)
     order = rng.permutation(len(block.y))
     drawn = order[:sample_size]
     X = np.asarray(block.X)
     y, folds, weights = block.y[:, 0], block.y[:, 1].astype(np.intp), block.all_weights()
     likelihood, link = _likelihood(rows.map(_without_folds), y, weights, classes)
+    link = link._replace(origin=origin)
     encoding = fit_encoding(rows, block, drawn, roles, likelihood.targets)
     table = Part(encoding.by_fold(X, folds), y, weights, folds, groups)
     if is_remote:
@@ -122,7 +127,9 @@ def _with_dealt_folds(
         block = block._replace(X=block.X[kept], y=block.y[kept], weights=weights)
         copies, groups = np.arange(len(kept)), None if groups is None else groups[kept]
     if not classes:
-        block = block._replace(y=without_outliers(block.y, block.all_weights()))
+        block = block._replace(
+            y=without_outliers(np.asarray(block.X), block.y, block.all_weights())
+        )
     groups = copies if groups is None else first_equal(groups[:, None])
     codes = block.y.astype(np.intp) if classes else np.zeros(len(block.y), np.intp)
     folds = deal_folds(groups, codes, rng)
@@ -154,6 +161,24 @@ def _weight_limits(weights: Doubles) -> tuple[float, float]:
 def _reweigh(most: float, unit: float, block: Block) -> Block:
     weights = np.maximum(np.minimum(block.all_weights(), most) / unit, LIGHTEST)
     return block._replace(weights=weights)
+
+
+def _origin(rows: Rows, sample: Block) -> float:
+    """Return the least target of an amount that has a few refunds, and 0 for any other."""
+    y, weights = sample.y[:, 0], sample.all_weights()
+    if np.count_nonzero(y < 0) > max(REFUND_SHARE * len(y), 1):
+        return 0.0
+    least = float(rows.reduce(_least_target, np.min))
+    is_small = -np.quantile(y, REFUND_QUANTILE) <= least < 0 and y.max() < np.finfo(float).max / 2
+    return least if is_small and is_skewed(y - least, weights) else 0.0
+
+
+def _least_target(block: Block) -> Any:
+    return block.y[:, 0].min(initial=0)
+
+
+def _from_origin(origin: float, block: Block) -> Block:
+    return block._replace(y=block.y - [origin, 0])
 
 
 def _likelihood(rows: Rows, y: Doubles, weights: Doubles, classes: int) -> tuple[Likelihood, Link]:

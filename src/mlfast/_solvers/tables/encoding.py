@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mlfast._data.features import DATE_PARTS, FeatureMap, Levels
+from mlfast._data.features import PART_PERIODS, FeatureMap, Levels
 from mlfast._data.source import Block, Rows, Sums
 from mlfast._data.types import Doubles, Indices
 from mlfast._linalg.dense import product
@@ -30,6 +30,8 @@ OWN_EFFECTS, MOST_OWN_EFFECTS = 100, 250
 FEW_LEVEL_MEANS, MANY_LEVEL_MEANS = 3, 8
 # With this many levels that lie in one fold, the fit learns what a count of 0 means.
 FEWEST_RARE = 10
+# A date's span leaves out this share of the rows at each end.
+END_SHARE = 0.05
 # A mean is shrunken as if by this many rows at the overall mean: at least, and at most.
 LEAST_PRIOR, MOST_PRIOR = 0.3, 100.0
 
@@ -77,7 +79,8 @@ def fit_encoding(
     uses = [Use.TREND] * len(numbers) + [Use.FLAG] * len(gaps)
     target = _most_varied(targets_of(block.y[drawn, 0]))
     waves = find_waves(sample[np.ix_(drawn, numbers)], dates, target, block.all_weights()[drawn])
-    uses += [Use.CURVE] * (DATE_PARTS * len(dates) + len(waves.places))
+    calendar = _repeated_parts(sample[np.ix_(drawn, numbers[dates])])
+    uses += [Use.CURVE] * (len(calendar) + len(waves.places))
 
     levels = Levels.of(sample, np.flatnonzero(roles.is_category))
     lookups = []
@@ -95,11 +98,25 @@ def fit_encoding(
                 uses.append(use)
                 tables.append(np.broadcast_to(table, (NEVER_HELD + 2, own.shape[1])))
     entries = np.ascontiguousarray(np.concatenate(tables, axis=1))
+    places = np.array(lookups, np.intp)
     features = FeatureMap(
-        numbers, fills, gaps, dates, waves, levels, np.array(lookups, np.intp), entries[-1].copy()
+        numbers, fills, gaps, dates, calendar, waves, levels, places, entries[-1].copy()
     )
     by_fold = features._replace(entries=entries[:-1])
     return Encoding(features, by_fold, np.array(uses, np.intp), np.array(closed, np.intp))
+
+
+def _repeated_parts(seconds: Doubles) -> Indices:
+    """Return the places of the dates' parts whose cycle the rows go round more than once.
+
+    Within one cycle, a part only repeats the date. It would take a share of any trend, and give
+    that back at once where the next cycle starts.
+    """
+    spans = np.zeros(seconds.shape[1])
+    for j, column in enumerate(seconds.T):
+        if len(known := column[~np.isnan(column)]):
+            spans[j] = np.ptp(np.quantile(known, [END_SHARE, 1 - END_SHARE]))
+    return np.flatnonzero(spans > PART_PERIODS[:, None])
 
 
 def _most_varied(targets: Doubles) -> Doubles:

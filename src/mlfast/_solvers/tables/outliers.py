@@ -7,6 +7,7 @@ table. A heavy tail is left alone: its own steps between ranks (Hill 1975) say w
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mlfast._data.types import Doubles
 
@@ -15,9 +16,11 @@ MOST_OUTLIERS, FEWEST_ROWS = 2, 30
 # An outlier is at least this many times as far from the median as the rest. Its step is also this
 # many times the usual one, which a Pareto tail does once in 3,000 tables.
 LEAST_RATIO, LEAST_STEP = 4.0, 8.0
+# Two such targets are no mistakes if a column sets their rows apart from all but so many in all.
+SEGMENT_ROWS, FEW_VALUES = 4, 12
 
 
-def without_outliers(y: Doubles, weights: Doubles) -> Doubles:
+def without_outliers(X: Doubles, y: Doubles, weights: Doubles) -> Doubles:
     """A row of little weight, such as a rate over a short exposure, may lie further out."""
     median = np.partition(y, len(y) // 2)[len(y) // 2]
     shares = weights / weights.max()
@@ -32,4 +35,20 @@ def without_outliers(y: Doubles, weights: Doubles) -> Doubles:
     if not is_wild[:MOST_OUTLIERS].any():
         return y
     is_outlier = distances >= farthest[np.flatnonzero(is_wild[:MOST_OUTLIERS])[-1]]
+    if _are_a_segment(X, is_outlier, y > median):
+        return y
     return np.where(is_outlier, y.clip(y[~is_outlier].min(), y[~is_outlier].max()), y)
+
+
+def _are_a_segment(X: Doubles, is_outlier: NDArray[np.bool_], is_high: NDArray[np.bool_]) -> bool:
+    """Tell whether distinct rows on one side of y share a rare value, or one end of a column."""
+    rows = X[is_outlier]
+    are_copies = all(np.array_equal(row, rows[0], equal_nan=True) for row in rows)
+    if len(rows) < 2 or is_high[is_outlier].any() != is_high[is_outlier].all():
+        return False
+    low, high = rows.min(axis=0), rows.max(axis=0)
+    below, above = (high >= X).sum(axis=0), (low <= X).sum(axis=0)
+    sharing = np.where(low == high, (low == X).sum(axis=0), np.minimum(below, above))
+    # Copies share every value, so only a column whose other values repeat can mark them.
+    marks = np.flatnonzero((sharing > 0) & (sharing <= SEGMENT_ROWS))
+    return any(not are_copies or len(np.unique(X[:, j])) <= FEW_VALUES for j in marks)
