@@ -20,6 +20,7 @@ import mlfast
 from bench import (
     cores,
     data,
+    everyday,
     frames,
     kernel,
     large_svm,
@@ -40,37 +41,26 @@ from bench import (
 from bench.run import Run
 
 SECTIONS = {
-    "A": kernel,
-    "B": linear,
-    "C": svm,
-    "D": ridge,
-    "E": pipelines,
-    "F": cores,
-    "G": large_svm,
-    "I": self_tuning,
-    "J": linear_classifiers,
-    "K": small_fits,
-    "L": frames,
-    "M": raw_tables,
-    "N": large_tables,
-    "O": linear_family,
-    "P": patched,
-    "R": random_workloads,
-    "scaling": scaling,
+    module.__name__.removeprefix("bench."): module
+    for module in (
+        *(everyday, random_workloads, raw_tables, self_tuning, large_tables),
+        *(kernel, linear, linear_classifiers, linear_family, svm, large_svm, ridge, patched),
+        *(pipelines, small_fits, frames, cores, scaling),
+    )
 }
 PEERS = ("numpy", "scipy", "scikit-learn", "scikit-learn-intelex", "catboost", "lightgbm")
 
 
 def parse_arguments():
-    sections = "\n".join(f"  {key:8} {module.__doc__}" for key, module in SECTIONS.items())
+    sections = "\n".join(f"  {key:19} {module.__doc__}" for key, module in SECTIONS.items())
     sources = "\n".join(f"  {file}: {origin}" for file, origin in data.SOURCES.items())
     parser = argparse.ArgumentParser(
         prog="python -m bench",
-        description=f"{__doc__}\nsections:\n{sections}",
+        description=f'{__doc__}\nsections, or "all":\n{sections}',
         epilog=f"public data sets (an .npz file holds the arrays X and y):\n{sources}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("sections", nargs="+", choices=[*SECTIONS, "all"])
+    parser.add_argument("sections", nargs="+", choices=[*SECTIONS, "all"], metavar="SECTION")
     parser.add_argument("--data", type=Path, metavar="DIR", help="folder of the public data sets")
     parser.add_argument(
         "--tables",

@@ -22,6 +22,7 @@ HEADLINES = {
     ("Exact ridge, 15,000 rows of california_housing", "scikit-learn"): "Kernel ridge, 15,000 rows",
     ("SVCCV, 5 Cs × 4 gammas × 5 folds, svmguide1", "GridSearchCV over scikit-learn"): "SVM search",
 }
+TABLE_ROWS = ", 5,000 rows"
 IMAGES = Path("docs/images")
 STAGES = {": fit": "Fit, or call of a function", ": predict": "Prediction or transform"}
 
@@ -35,12 +36,34 @@ def main():
     ratios = {(row["case"], row["peer"]): row["ratio"] for row in rows}
     shown = [key for key in HEADLINES if key in ratios]
     draws = {case: ratio for (case, _), ratio in ratios.items() if case.startswith("#")}
-    if not (shown or draws):
-        parser.error("the results hold no headline case and no random workload")
+    tables = {
+        row["case"]: row for row in rows if row["case"].endswith(TABLE_ROWS) and "error" in row
+    }
+    if not (shown or draws or tables):
+        parser.error("the results hold no headline case, random workload or raw table")
+    if tables:
+        draw_tables(tables).savefig(arguments.output / "tables.png", dpi=100)
     if shown:
         draw_headlines(ratios, shown).savefig(arguments.output / "ratios.png", dpi=100)
     if draws:
         draw_workloads(draws).savefig(arguments.output / "workloads.png", dpi=100)
+
+
+def draw_tables(tables):
+    figure, axes = plt.subplots(1, 2, figsize=(10, 7), layout="constrained", sharey=True)
+    cases = sorted(tables, key=lambda case: tables[case]["error"])
+    errors = [tables[case]["error"] for case in cases]
+    times = [1 / tables[case]["ratio"] for case in cases]
+    for ax, ratios, name in zip(axes, (errors, times), ("Test error", "Time to fit"), strict=True):
+        colours = ["C0" if ratio <= 1 else "C3" for ratio in ratios]
+        ax.barh(range(len(cases)), [ratio - 1 for ratio in ratios], left=1, color=colours)
+        ax.axvline(1, color="0.4", linewidth=1)
+        ax.set(xlabel=f"{name}, as a multiple of CatBoost's")
+        ax.xaxis.set_major_formatter("{x:g}×")
+        ax.spines[["top", "right"]].set_visible(False)
+    axes[0].set_yticks(range(len(cases)), [case.removesuffix(TABLE_ROWS) for case in cases])
+    axes[0].set_ylim(len(cases), -1)
+    return figure
 
 
 def draw_workloads(draws):

@@ -1,4 +1,4 @@
-"""F. Cores: two measured, and 2, 16 and 64 modelled."""
+"""Cores: two measured, and 2, 16 and 64 modelled."""
 
 from functools import partial
 
@@ -12,7 +12,7 @@ from bench.run import at_least, duration, number
 
 NOTE = (
     "Modelled figures replay the task times of one thread. They ignore memory bandwidth and the "
-    "GIL, and count BLAS calls as serial. BLAS has one thread throughout section F. A call that "
+    "GIL, and count BLAS calls as serial. BLAS has one thread throughout this section. A call that "
     "takes under 0.3 s on one thread has no modelled target."
 )
 SHORTEST_SECONDS = 0.3
@@ -34,7 +34,7 @@ FITS = [
     (mlfast.LogisticRegression(), "covtype", 100_000, FIT),
     (mlfast.LinearSVC(), "covtype", 100_000, FIT),
 ]
-# Each case runs many times, mostly on one thread, so those of section G take part of their rows.
+# Each case runs many times, mostly on one thread, so the large SVMs take part of their rows.
 LARGE_ROWS = {"covtype": 80_000, "flights": 80_000, "mnist": 15_000}
 
 

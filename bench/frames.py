@@ -1,4 +1,4 @@
-"""L. Frames of mixed types, beside the same values in an array."""
+"""Frames of mixed types, beside the same values in an array."""
 
 from functools import partial
 

@@ -1,4 +1,4 @@
-"""A. Gaussian kernel: 8,000 × 8,000, normal data, γ = 1/features."""
+"""Gaussian kernel: 8,000 × 8,000, normal data, γ = 1/features."""
 
 from functools import partial
 from itertools import product

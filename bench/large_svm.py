@@ -1,4 +1,4 @@
-"""G. SVMs at scale: Gaussian kernel, tol 1e-3, default cache. `bench.released` has the ratios."""
+"""SVMs at scale: Gaussian kernel, tol 1e-3, default cache. `bench.released` has the ratios."""
 
 from functools import partial
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""N. Intervals beside LightGBM's, which needs --tables; large tables; and warm refits."""
+"""Intervals beside LightGBM's, which needs --tables; large tables; and warm refits."""
 
 import math
 from functools import partial

@@ -1,4 +1,4 @@
-"""B. Linear models: normal data."""
+"""Linear models: normal data."""
 
 from functools import partial
 

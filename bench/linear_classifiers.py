@@ -1,4 +1,4 @@
-"""J. Linear classifiers and RidgeCV: public sets, to a gradient of 1e-6 of the one at zero."""
+"""Linear classifiers and RidgeCV: public sets, to a gradient of 1e-6 of the one at zero."""
 
 import math
 from functools import partial

@@ -1,4 +1,4 @@
-"""O. L1 penalties, counts, quantiles and the classifiers' searches, beside the fastest peer."""
+"""L1 penalties, counts, quantiles and the classifiers' searches, beside the fastest peer."""
 
 import math
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""P. scikit-learn's own names: unchanged programs under the patch, densities and components."""
+"""scikit-learn's own names: unchanged programs under the patch, densities and components."""
 
 from functools import partial
 

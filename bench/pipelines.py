@@ -1,4 +1,4 @@
-"""E. Batch pipelines: small calls, Python threads and searches."""
+"""Batch pipelines: small calls, Python threads and searches."""
 
 import os
 import signal

@@ -1,4 +1,4 @@
-"""R. Workloads drawn at random, beside scikit-learn, with the worst first. See --seed."""
+"""Workloads drawn at random, beside scikit-learn, with the worst first. See --seed."""
 
 import math
 import sys

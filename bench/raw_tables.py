@@ -1,4 +1,4 @@
-"""M. Raw tables with text, dates and gaps, beside CatBoost. It needs --tables."""
+"""Raw tables with text, dates and gaps, beside CatBoost. It needs --tables."""
 
 import timeit
 from functools import partial
@@ -67,6 +67,9 @@ def _compare(run, case, file, rows):
         peer = partial(getattr(catboost, f"CatBoost{kind}")(**options).fit, table[train], y[train])
         theirs = run.peer(peer, check=partial(_error, X=table[test], y=y[test]), repeat_for=0)
         ratios = error / theirs.value, ours.seconds / theirs.seconds
+        run.ratios.append(
+            {"case": case, "peer": "CatBoost", "ratio": 1 / ratios[1], "error": ratios[0]}
+        )
         cells["Error ratio"] = at_most(ratios[0], TARGETS[rows][1])
         cells["Time ratio"] = number(ratios[1], "×")
     run.row(cells)

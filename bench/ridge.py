@@ -1,4 +1,4 @@
-"""D. Kernel ridge and kernel logistic regression: standardised data."""
+"""Kernel ridge and kernel logistic regression: standardised data."""
 
 from functools import partial
 from itertools import product

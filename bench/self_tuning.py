@@ -1,4 +1,4 @@
-"""I. Models that tune themselves, beside boosted trees; and the Matérn and Laplacian kernels."""
+"""Models that tune themselves, beside boosted trees; and the Matérn and Laplacian kernels."""
 
 from functools import partial
 from itertools import product

@@ -1,4 +1,4 @@
-"""K. Small fits in threads, and the time for which fits hold the GIL."""
+"""Small fits in threads, and the time for which fits hold the GIL."""
 
 import math
 import sys

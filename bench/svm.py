@@ -1,4 +1,4 @@
-"""C. SVM: Gaussian kernel, tol 1e-3."""
+"""SVM: Gaussian kernel, tol 1e-3."""
 
 import math
 from functools import partial
