@@ -5,7 +5,8 @@ cross_version=3.12
 cross_python=$scratch/conda-cross/bin/python
 # The test dependencies, less Dask, ONNX and skops, which only call the library from Python.
 cross_requirements=(pytest pytest-xdist hypothesis matplotlib pandas polars psutil)
-cross_tests=(-m pytest -q -p no:cacheprovider -n auto -m "not slow and not resources")
+cross_tests=(-m pytest -q -p no:cacheprovider -n auto -m "not slow and not resources"
+    --ignore tests/onnx)
 
 # foreign_python CONDA-PLATFORM: put that platform's Python in $scratch/conda-CONDA-PLATFORM.
 foreign_python() {

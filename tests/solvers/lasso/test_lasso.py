@@ -118,6 +118,7 @@ def test_no_l1_share_is_ridge_and_a_warm_start_changes_nothing(shape):
     assert_allclose(warm.coef_, mlfast.Lasso(0.1).fit(X, y).coef_, atol=1e-8)
 
 
+@pytest.mark.filterwarnings("ignore::FutureWarning")  # scikit-learn 1.10 deprecates C
 def test_liblinear_penalises_the_intercept():
     X, y, _ = draw(3, SHAPES[0])
     options = {"l1_ratio": 1, "C": 0.2, "solver": "liblinear", "intercept_scaling": 2, "tol": 1e-8}

@@ -74,6 +74,8 @@ def test_a_far_value_in_a_column_converges(far):
     assert objective(ours, X[:, :1], y) <= objective(theirs, X[:, :1], y) + 1e-9
 
 
+# Below about 1e-9, rounding may keep the gap from proving it.
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_a_tiny_quantile_is_the_lower_envelope():
     X, y, _ = draw(0, (300, 7))
     ours = mlfast.QuantileRegressor(quantile=1e-13, alpha=0)

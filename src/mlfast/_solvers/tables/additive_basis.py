@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -54,7 +54,7 @@ def choose_basis(
         chosen = [chosen[place] for place in np.sort(best[costs[best].cumsum() <= budget])]
     most = _most_ramps([distinct[j] - 1 for j in chosen], budget, size.ramps, len(F))
     ramps = Ramps.none(scores)
-    blocks = [np.empty((0, 0))]
+    blocks: list[Any] = [sparse.coo_array((0, 0))]  # among dense ones alone, SciPy 1.18 warns
     groups: dict[tuple[int, int], int] = {}
     members = []
     for j in chosen + np.flatnonzero(uses == Use.LEVELS).tolist():
@@ -74,7 +74,8 @@ def choose_basis(
             blocks.append(_parts_of_line(ordered[j], knots))
             parts = [(j, min(part, 2)) for part in range(blocks[-1].shape[1])]
         members += [groups.setdefault(part, len(groups)) for part in parts]
-    return Basis(ramps, sparse.csr_array(sparse.block_diag(blocks)), np.array(members, np.intp))
+    matrix = sparse.csr_array(sparse.block_diag(blocks))
+    return Basis(ramps, matrix, np.array(members, np.intp))
 
 
 def _relevance(values: Doubles, ordered: Doubles, targets: Doubles) -> float:
