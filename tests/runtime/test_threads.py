@@ -16,7 +16,6 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pytest
 from numpy.testing import assert_array_equal
 from sklearn import config_context, get_config
@@ -303,7 +302,7 @@ def test_ten_thousand_jobs_from_32_threads():
         name = NAMES[number // 2 % len(NAMES)]
         return np.array_equal(outputs(shared[name] if number % 2 else fitted(name)), expected[name])
 
-    resident = []
+    psutil, resident = pytest.importorskip("psutil"), []
     with ThreadPoolExecutor(32) as pool:
         for _ in range(5):
             assert all(pool.map(job, range(2000)))
