@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.exceptions import NotFittedError
 
-from mlfast._data.rows import as_dense, as_doubles, take_rows
+from mlfast._data.rows import as_dense, as_doubles, rows_that_count, take_rows
 from mlfast._data.source import Block, Rows
 from mlfast._data.types import FLOAT64, Doubles, Floats, Matrix
 from mlfast._estimator.base import Transformer, atomic_fit
@@ -20,7 +20,6 @@ from mlfast._optim.control import Control
 from mlfast._runtime.threads import thread_count
 from mlfast._solvers.kernel_models.coordinates import exact_coordinates
 from mlfast._solvers.kernel_models.solution import SolverSettings
-from mlfast._solvers.kernel_models.system import rows_that_count
 from mlfast._solvers.spectral.components import LEAST_TOL, MOST_STEPS, principal_components
 from mlfast._validation import (
     check_flag,

@@ -233,16 +233,13 @@ class LogisticRegression(SoftmaxClassifier[LinearFunction], LinearClassifier, Li
     def _loss_weight(self) -> float:
         """Return C, from whichever of `C`, `alpha` and `penalty` sets it."""
         C, alpha = unless_unset(self.C, 1.0), check_real(self.alpha, "alpha", at_least=0)
-        C = (
-            math.inf
-            if isinstance(C, float | np.floating) and math.inf == C
-            else check_real(C, "C", above=0)
-        )
+        if not (isinstance(C, float | np.floating) and math.inf == C):
+            C = check_real(C, "C", above=0)
         if C != 1 and alpha != 1:
             raise ValueError("Set either alpha or C, not both: alpha is 1 / C.")
         if self.penalty is not None:
             check_option(unless_unset(self.penalty, "auto"), "penalty", PENALTIES)
-        return math.inf if self.penalty is None or not alpha else C / alpha
+        return math.inf if self.penalty is None or not alpha else float(C) / alpha
 
     def _l1_share(self) -> float:
         """Return the L1 penalty's share, from whichever of `l1_ratio` and `penalty` sets it."""

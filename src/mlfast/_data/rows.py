@@ -115,3 +115,8 @@ def column_spreads(X: Matrix) -> Doubles:
     spreads = np.zeros(len(columns))
     np.maximum.at(spreads, positions, abs(X.data))
     return spreads
+
+
+def rows_that_count(weights: Doubles) -> Indices:
+    """Return the rows for a system. A smaller weight is nothing, and cannot be divided by."""
+    return np.flatnonzero(weights > 1e-100 * weights.max())

@@ -23,11 +23,8 @@ MOST_SERIALS = 4
 @np.errstate(over="ignore")
 def fit_errors(tuned: Tuned, data: TuningRows, last: ErrorModel | None, threads: int) -> ErrorModel:
     """A refit that had no trial keeps the errors of the `last` fit."""
-    limits, gaps, closed = (
-        Limits.of(data.table.y),
-        _gaps(tuned, data, threads),
-        data.encoding.closed,
-    )
+    limits, closed = Limits.of(data.table.y), data.encoding.closed
+    gaps = _gaps(tuned, data, threads)
     if tuned.held is None:
         assert last is not None
         piles = last.table.piles * (last.limits.bounds == limits.bounds)
@@ -78,7 +75,8 @@ def _gaps(tuned: Tuned, data: TuningRows, threads: int) -> Gaps:
 def _idle_serials(tuned: Tuned, data: TuningRows, threads: int) -> Indices:
     """Return the features that only number the rows. Every later row lies beyond their range."""
     features = tuned.record.features
-    ordered = np.sort(data.sample.features[:, : len(features.numbers)], axis=0)
+    numbers = data.sample.features[:, : len(features.numbers)]
+    ordered = np.sort(numbers[:ANCHOR_ROWS], axis=0)
     is_serial = (ordered[1:] > ordered[:-1]).all(axis=0) & (ordered % 1 == 0).all(axis=0)
     is_serial[features.dates] = False
     serials = np.flatnonzero(is_serial)[:MOST_SERIALS]

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from mlfast._data.rows import values_per_row
+from mlfast._data.rows import rows_that_count, values_per_row
 from mlfast._data.source import Block, Rows, rows_per_batch
 from mlfast._data.types import Doubles, Matrix
 from mlfast._kernel.formula import Formula
@@ -29,7 +29,7 @@ from mlfast._solvers.kernel_models.preconditioners import block_rows, woodbury_v
 from mlfast._solvers.kernel_models.primal import solve_primal, suits_primal
 from mlfast._solvers.kernel_models.solution import KernelSolution, SingularError, SolverSettings
 from mlfast._solvers.kernel_models.streamed import Model, SketchPlan, gradient_sums, hessian_sums
-from mlfast._solvers.kernel_models.system import FACTOR_VALUES, KernelSystem, rows_that_count
+from mlfast._solvers.kernel_models.system import FACTOR_VALUES, KernelSystem
 
 # The index of a penalty, that of a fold, and their solution, unless it is too near singular.
 Fits: TypeAlias = Iterator[tuple[int, int, KernelSolution]]

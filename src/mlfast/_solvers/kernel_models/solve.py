@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from mlfast._data.rows import as_doubles
+from mlfast._data.rows import as_doubles, rows_that_count
 from mlfast._data.source import Block, Rows
 from mlfast._data.types import Matrix
 from mlfast._kernel.formula import Formula
@@ -34,7 +34,7 @@ from mlfast._solvers.kernel_models.solution import (
     SolverSettings,
 )
 from mlfast._solvers.kernel_models.streamed import Model
-from mlfast._solvers.kernel_models.system import KernelSystem, rows_that_count
+from mlfast._solvers.kernel_models.system import KernelSystem
 
 # A fit that is stopped is compared with one of this size, which takes a few milliseconds.
 QUICK_ROWS, QUICK_LANDMARKS, QUICK_STEPS, QUICK_TOL = 3000, 200, 15, 1e-2

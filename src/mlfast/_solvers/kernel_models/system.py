@@ -35,11 +35,6 @@ USUAL_DIGITS = 6
 SAMPLE_ROWS = 64  # their entries tell how large the others are
 
 
-def rows_that_count(weights: Doubles) -> Indices:
-    """Return the rows for a system. A smaller weight is nothing, and cannot be divided by."""
-    return np.flatnonzero(weights > 1e-100 * weights.max())
-
-
 def iterations_per_digit(mean_unexplained: Doubles, curvature_ratio: float) -> Doubles:
     """Estimate them for a factor of each rank from 1. The ratio is Σ curvature / penalty.
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from mlfast._data.rows import take_rows
+from mlfast._data.rows import rows_that_count, take_rows
 from mlfast._data.table import Table
 from mlfast._data.types import Doubles, Indices
 from mlfast._optim.control import Control, Stopped
@@ -40,7 +40,7 @@ def fit_quantile(
     survey = finite_survey(table)
     X, y = table.X, table.y
     weights = np.ones(len(y)) if table.weights is None else table.weights / table.weights.max()
-    if len(used := np.flatnonzero(weights > 1e-100)) < len(y):
+    if len(used := rows_that_count(weights)) < len(y):
         X, y, weights = take_rows(X, used, table.threads), y[used], weights[used]
     centre = _weighted_quantile(y, weights, quantile) if intercept else 0.0
     halves = y / 2 - centre / 2  # which cannot overflow

@@ -7,7 +7,6 @@ table. A heavy tail is left alone: its own steps between ranks (Hill 1975) say w
 import math
 
 import numpy as np
-from numpy.typing import NDArray
 
 from mlfast._data.types import Doubles
 
@@ -35,20 +34,19 @@ def without_outliers(X: Doubles, y: Doubles, weights: Doubles) -> Doubles:
     if not is_wild[:MOST_OUTLIERS].any():
         return y
     is_outlier = distances >= farthest[np.flatnonzero(is_wild[:MOST_OUTLIERS])[-1]]
-    if _are_a_segment(X, is_outlier, y > median):
+    if _are_a_segment(X, X[is_outlier], y[is_outlier] / 2 - median / 2):
         return y
     return np.where(is_outlier, y.clip(y[~is_outlier].min(), y[~is_outlier].max()), y)
 
 
-def _are_a_segment(X: Doubles, is_outlier: NDArray[np.bool_], is_high: NDArray[np.bool_]) -> bool:
-    """Tell whether distinct rows on one side of y share a rare value, or one end of a column."""
-    rows = X[is_outlier]
-    are_copies = all(np.array_equal(row, rows[0], equal_nan=True) for row in rows)
-    if len(rows) < 2 or is_high[is_outlier].any() != is_high[is_outlier].all():
+def _are_a_segment(X: Doubles, rows: Doubles, deviations: Doubles) -> bool:
+    """Tell whether rows on one side of y share a rare value, or one end of a column."""
+    if len(rows) < 2 or deviations.min() < 0 < deviations.max():
         return False
+    are_copies = deviations.min() == deviations.max()
     low, high = rows.min(axis=0), rows.max(axis=0)
     below, above = (high >= X).sum(axis=0), (low <= X).sum(axis=0)
     sharing = np.where(low == high, (low == X).sum(axis=0), np.minimum(below, above))
-    # Copies share every value, so only a column whose other values repeat can mark them.
+    # Copies share most values, so only a column whose other values repeat can mark them.
     marks = np.flatnonzero((sharing > 0) & (sharing <= SEGMENT_ROWS))
     return any(not are_copies or len(np.unique(X[:, j])) <= FEW_VALUES for j in marks)
