@@ -35,9 +35,11 @@ install_windows() {
 }
 
 # Wine grants any allocation, so the test of a matrix too large for memory would fill the machine.
+# joblib's worker processes do not start under it, with mlfast or without.
 stage_windows() {
     install_windows
     windows_python -c 'import mlfast; mlfast.show_config()'
     windows_python examples/quickstart.py
-    windows_python "${cross_tests[@]}" --sample 2 --ignore tests/project/test_docs.py -k "not too_large"
+    windows_python "${cross_tests[@]}" --sample 2 --ignore tests/project/test_docs.py \
+        -k "not (too_large or joblibs_workers)"
 }

@@ -122,6 +122,7 @@ def public_table(data_file):
     """Return a function that gives a shuffled raw table, its target, and the rows to train on."""
 
     def split(name):
+        pytest.importorskip("pyarrow")
         table = pytest.importorskip("pandas").read_parquet(data_file(f"../tables/{name}.parquet"))
         table = table.iloc[np.random.default_rng(0).permutation(len(table))]
         return table.drop(columns="target"), table.target, min(5000, 2 * len(table) // 3)

@@ -88,7 +88,8 @@ def test_sums_over_stored_values_equal_those_over_all():
 
     model = LinearRegression().fit(X, y, weights)  # at whose answer the gradient is all rounding
     at = np.ones(153), np.zeros(153), np.column_stack([model.intercept_, model.coef_])
-    assert_allclose(exact_descent_direction(stored, *at), exact_descent_direction(dense, *at), 1e-9)
+    found, expected = (exact_descent_direction(table, *at) for table in (stored, dense))
+    assert_allclose(found, expected, rtol=1e-9, atol=1e-18)
 
 
 @pytest.mark.parametrize("shape", [(4000, 300), (200, 4000)])
