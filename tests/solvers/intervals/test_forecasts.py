@@ -67,6 +67,7 @@ def test_a_pattern_goes_on_beyond_the_last_day():
     ("name", "date"), [("chicago_ridership", "date"), ("bike_sharing", "dteday")]
 )
 def test_calibrated_intervals_hold_later_rides(data_file, name, date):
+    pytest.importorskip("pyarrow")
     table = pd.read_parquet(data_file(f"../tables/{name}.parquet")).sort_values(date, kind="stable")
     y = table.pop("target").to_numpy()
     first, second = len(y) * 3 // 5, len(y) * 4 // 5
