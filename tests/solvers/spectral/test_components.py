@@ -13,6 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import pairwise_kernels
 
 import mlfast
+from mlfast._optim.control import Control, Stopped
 
 
 def draw(seed, rows, kind):
@@ -76,3 +77,19 @@ def test_a_large_table_has_no_stored_matrix():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < len(X) ** 2
+
+
+def test_a_fit_that_is_stopped_in_its_last_pass_is_centred_on_a_sample(monkeypatch):
+    X = np.random.default_rng(0).normal(size=(1500, 3))
+    model = mlfast.KernelPCA(2, kernel="rbf")
+    expected = model.fit(X).transform(X[:50])
+
+    def run(control, function, *args):
+        if function.__name__ == "kernel_times":
+            raise Stopped
+        return function(*args)
+
+    monkeypatch.setattr(Control, "run", run)
+    with pytest.warns(ConvergenceWarning):
+        found = model.fit(X).transform(X[:50])
+    assert_allclose(found, expected, atol=0.15 * expected.std())

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mlfast._data.rows import take_rows
 from mlfast._data.types import EPSILON, Doubles, Matrix
 from mlfast._kernel.formula import Formula
 from mlfast._kernel.low_rank import pivoted_cholesky
@@ -15,7 +16,7 @@ from mlfast._kernel.operator import KernelOperator, finite_diagonal
 from mlfast._linalg.dense import add_product, product
 from mlfast._linalg.eigen import eigh
 from mlfast._linalg.vectors import inner
-from mlfast._optim.control import Control
+from mlfast._optim.control import Control, Stopped
 from mlfast._runtime import costs
 from mlfast._runtime.budget import budget
 from mlfast._solvers.kernel_models.system import STORED_VALUES
@@ -34,6 +35,8 @@ RANDOM_SHARE = 1e-4
 NOISE = 64 * EPSILON
 # An eigenvalue under this share of the largest counts as 0, as in scikit-learn.
 NEGLIGIBLE = 1e-12
+# A fit that is stopped centres the kernel on so many rows.
+SAMPLED_ROWS = 1024
 
 
 class Components(NamedTuple):
@@ -69,8 +72,19 @@ def principal_components(
     vectors = found.vectors / matrix.roots / math.sqrt(total)
     largest = vectors[np.arange(len(vectors)), abs(vectors).argmax(axis=1)]
     vectors = np.ascontiguousarray(vectors.T * np.sign(largest))
-    means = matrix.kernel_times(weights[None] / total)[0]
+    try:
+        means = control.run(matrix.kernel_times, weights[None] / total)[0]
+    except Stopped:
+        means = _means_over_sample(kernel, X, weights / total, control.threads)
+        found = found._replace(converged=False)
     return Components(found.values * total * is_real + 0.0, vectors, means, *found[2:])
+
+
+def _means_over_sample(kernel: Formula, X: Matrix, shares: Doubles, threads: int) -> Doubles:
+    drawn = np.random.default_rng(0).choice(len(shares), SAMPLED_ROWS, p=shares)
+    operator = KernelOperator(kernel, take_rows(X, drawn, threads), threads)
+    weights = np.full((SAMPLED_ROWS, 1), 1 / SAMPLED_ROWS)
+    return operator.expansion(weights, threads).dot(X, threads)[:, 0]
 
 
 def _search(matrix: "_Centred", count: int, noise: float, control: Control) -> Eigenpairs:
