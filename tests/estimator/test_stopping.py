@@ -77,7 +77,7 @@ def test_max_time(name):
 @pytest.mark.parametrize("name", ["LogisticRegression", "LinearSVC"])
 def test_a_stopped_fit_to_a_wide_table_is_as_good_as_one_step(name, seconds):
     rng = np.random.default_rng(0)
-    X = sparse.random_array((60_000, 10_000), density=0.003, format="csr", rng=rng)
+    X = sparse.random_array((60_000, 10_000), density=0.003, format="csr", random_state=rng)
     y = (X @ rng.normal(size=(10_000, 10))).argmax(axis=1)
     with pytest.warns(ConvergenceWarning):
         stopped, one_step = (

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-from scipy.optimize import nnls
+from scipy.optimize import lsq_linear
 from sklearn import linear_model
 
 from mlfast import LinearRegression, RidgeCV
@@ -75,7 +75,7 @@ def test_non_negative_solutions_are_as_good_as_scipys():
             A = A[:, :1] + 1e-6 * A
         y = A @ rng.normal(1, size=n) + rng.choice([0, 1]) * rng.normal(size=m)
         x, converged = solve_non_negative(A, y, 2)
-        best = nnls(A, y, maxiter=100 * n)[0]
+        best = lsq_linear(A, y, (0, np.inf), "bvls", tol=1e-15).x.clip(0)
         assert converged
         assert x.min() >= 0
         noise = 1e-12 * (np.linalg.norm(y) + best.sum())

@@ -171,7 +171,7 @@ def test_leave_one_out_equals_refitting(shape, fit_intercept, layout):
 @pytest.mark.parametrize("fit_intercept", [True, False])
 def test_leave_one_out_of_thin_rows_for_few_alphas_and_many(shape, count, fit_intercept):
     rng, alphas = np.random.default_rng(0), np.geomspace(0.01, 100, count)
-    X = sparse.random_array(shape, density=0.04, format="csr", dtype=np.float32, rng=rng)
+    X = sparse.random_array(shape, density=0.04, format="csr", dtype=np.float32, random_state=rng)
     y, weights = rng.normal(3, 1, (shape[0], 2)), rng.integers(4, size=shape[0])
     model = RidgeCV(alphas, fit_intercept=fit_intercept, store_cv_results=True).fit(X, y, weights)
     A = np.c_[X.toarray().astype(float), np.ones((shape[0], int(fit_intercept)))]
