@@ -10,15 +10,16 @@ from threadpoolctl import threadpool_limits
 from bench.measure import measure_in_turns
 from bench.pairs import PAIRS
 from bench.run import number
+from bench.small_fits import FEATURES, small_table
 
 NAMES = "LinearRegression", "Ridge", "Lasso", "LogisticRegression", "SVC", "SVR", "KernelRidge"
-COLUMNS, PREDICTED_ROWS, TURNS = 10, 20, 3
+TURNS = 3
 
 
 def main(run):
     for rows in 200, 2000:
         for container in np.asarray, pd.DataFrame:
-            job = f"{rows:,} × {COLUMNS}, {'frame' if container is pd.DataFrame else 'array'}"
+            job = f"{rows:,} × {FEATURES}, {'frame' if container is pd.DataFrame else 'array'}"
             names = [name for name in NAMES if run.wants(f"{name}, {job}")]
             if ratios := [_compare(run, name, job, rows, container) for name in names]:
                 cells = {"Geometric mean": job, "Ratio": number(geometric_mean(ratios), "×")}
@@ -26,14 +27,13 @@ def main(run):
 
 
 def _compare(run, name, job, rows, container):
-    rng, pair = np.random.default_rng(0), PAIRS[name]
-    X = rng.normal(size=(rows, COLUMNS))
-    y = X @ rng.normal(size=COLUMNS) * 0.6 + rng.normal(size=rows)
+    pair = PAIRS[name]
+    X, y, unseen = small_table(rows)
     y = y > 0 if pair.target == "classes" else y
-    table, unseen = container(X), container(rng.normal(size=(PREDICTED_ROWS, COLUMNS)))
+    table, unseen = container(X), container(unseen)
     calls = [
         lambda model=model: model.fit(table, y).predict(unseen)
-        for model in pair.make(1 / COLUMNS, False)
+        for model in pair.make(1 / FEATURES, False)
     ]
     ours, theirs = measure_in_turns(
         calls, TURNS, before=partial(threadpool_limits, 1), repeat_for=0.1

@@ -22,6 +22,14 @@ HELD_SECONDS, HELD_SHARE, SEARCH_SHARE = 50e-6, 0.03, 0.1
 LONG_FIT, LONG_GAIN, FREE_THREADED_GAIN = 1e-3, 1.8, 1.7
 
 
+def small_table(rows):
+    """Return X, a noisy linear y, and a few rows to predict."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(rows, FEATURES))
+    y = X @ rng.normal(size=FEATURES) * 0.6 + rng.normal(size=rows)
+    return X, y, rng.normal(size=(PREDICTED_ROWS, FEATURES))
+
+
 class Case(NamedTuple):
     estimator: str
     classes: int = 0
@@ -39,9 +47,7 @@ class Case(NamedTuple):
 
     def job(self, rows, **options):
         """Return what fits a new estimator to so many rows, and predicts a few others."""
-        rng = np.random.default_rng(0)
-        X, unseen = rng.normal(size=(rows, FEATURES)), rng.normal(size=(PREDICTED_ROWS, FEATURES))
-        y = X @ rng.normal(size=FEATURES) * 0.6 + rng.normal(size=rows)
+        X, y, unseen = small_table(rows)
         if self.classes:
             y = y.argsort().argsort() * self.classes // rows
         make = partial(getattr(mlfast, self.estimator), **(self.options or {}), **options)

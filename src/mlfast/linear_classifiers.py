@@ -57,9 +57,13 @@ def _binomial_terms(scores: Doubles, y: Doubles) -> tuple[Doubles, Doubles]:
     return odds / np.square(1 + odds), np.exp(np.where(y, -scores, scores))
 
 
+def _penalty_name(penalty: Any) -> str:
+    return check_option(unless_unset(penalty, "auto"), "penalty", PENALTIES)
+
+
 def l1_shares(penalty: Any, ratios: list[float], name: str) -> list[float]:
     """Return the L1 penalty's shares, from whichever of `penalty` and the ratios sets them."""
-    penalty = check_option(unless_unset(penalty, "auto"), "penalty", PENALTIES)
+    penalty = _penalty_name(penalty)
     allowed = {"l1": ([0.0], [1.0]), "l2": ([0.0],)}.get(penalty, (ratios,))
     if ratios not in allowed:
         raise ValueError(f"penalty={penalty!r} contradicts {name}: leave penalty out.")
@@ -238,7 +242,7 @@ class LogisticRegression(SoftmaxClassifier[LinearFunction], LinearClassifier, Li
         if C != 1 and alpha != 1:
             raise ValueError("Set either alpha or C, not both: alpha is 1 / C.")
         if self.penalty is not None:
-            check_option(unless_unset(self.penalty, "auto"), "penalty", PENALTIES)
+            _penalty_name(self.penalty)
         return math.inf if self.penalty is None or not alpha else float(C) / alpha
 
     def _l1_share(self) -> float:

@@ -91,13 +91,14 @@ def prepare_rows(
         rows = Rows(block)
     reweigh = partial(_reweigh, *_weight_limits(block.all_weights()))
     rows, block = rows.map(reweigh).cached(), reweigh(block)
-    if origin := 0.0 if classes else _origin(rows, block):
+    least = 0.0 if classes else float(rows.reduce(_least_target, np.min))
+    if origin := least if _are_refunds(least, block) else 0.0:
         rows, block = rows.map(partial(_from_origin, origin)).cached(), _from_origin(origin, block)
     order = rng.permutation(len(block.y))
     drawn = order[:sample_size]
     X = np.asarray(block.X)
     y, folds, weights = block.y[:, 0], block.y[:, 1].astype(np.intp), block.all_weights()
-    likelihood, link = _likelihood(rows.map(_without_folds), y, weights, classes)
+    likelihood, link = _likelihood(rows.map(_without_folds), y, weights, classes, least < origin)
     link = link._replace(origin=origin)
     encoding = fit_encoding(rows, block, drawn, roles, likelihood.targets)
     table = Part(encoding.by_fold(X, folds), y, weights, folds, groups)
@@ -163,14 +164,13 @@ def _reweigh(most: float, unit: float, block: Block) -> Block:
     return block._replace(weights=weights)
 
 
-def _origin(rows: Rows, sample: Block) -> float:
-    """Return the least target of an amount that has a few refunds, and 0 for any other."""
+def _are_refunds(least: float, sample: Block) -> bool:
+    """Tell whether the target is an amount with a few negative values, down to `least`."""
     y, weights = sample.y[:, 0], sample.all_weights()
-    if np.count_nonzero(y < 0) > max(REFUND_SHARE * len(y), 1):
-        return 0.0
-    least = float(rows.reduce(_least_target, np.min))
-    is_small = -np.quantile(y, REFUND_QUANTILE) <= least < 0 and y.max() < np.finfo(float).max / 2
-    return least if is_small and is_skewed(y - least, weights) else 0.0
+    if not least or np.count_nonzero(y < 0) > max(REFUND_SHARE * len(y), 1):
+        return False
+    is_small = -np.quantile(y, REFUND_QUANTILE) <= least and y.max() < np.finfo(float).max / 2
+    return bool(is_small and is_skewed(y - least, weights))
 
 
 def _least_target(block: Block) -> Any:
@@ -181,12 +181,14 @@ def _from_origin(origin: float, block: Block) -> Block:
     return block._replace(y=block.y - [origin, 0])
 
 
-def _likelihood(rows: Rows, y: Doubles, weights: Doubles, classes: int) -> tuple[Likelihood, Link]:
+def _likelihood(
+    rows: Rows, y: Doubles, weights: Doubles, classes: int, has_negatives: bool
+) -> tuple[Likelihood, Link]:
     if classes:
         (totals,) = rows.sum(_class_totals, classes)
         return Classes(LogisticLoss(np.ones(classes), totals)), Link()
     loss = squared_loss(rows, True)
-    if rows.sum(_negatives)[0]:
+    if has_negatives:
         return Quantity(loss), Link()
     if not is_skewed(y, weights):
         return Quantity(loss), Link(False, 0.0)
@@ -196,7 +198,3 @@ def _likelihood(rows: Rows, y: Doubles, weights: Doubles, classes: int) -> tuple
 
 def _class_totals(batch: Block, classes: int) -> Sums:
     return (np.bincount(batch.y.astype(np.intp), batch.all_weights(), classes),)
-
-
-def _negatives(batch: Block) -> Sums:
-    return (np.count_nonzero(batch.y < 0),)

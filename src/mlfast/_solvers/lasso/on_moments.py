@@ -107,7 +107,7 @@ class MomentLasso:
             root = root if form.intercept else np.vstack([root, form.mean])
             self.root = root * np.append(self._scale, 1 / self._spread)
         # Under a weaker penalty, the model would fit the rounding of exactly dependent columns.
-        noise = 8 * EPSILON * (math.sqrt(form.n) + abs(form.centre[:-1] * self._scale))
+        noise = 8 * (EPSILON * math.sqrt(form.n) + form.last_bits())
         floored = penalty._replace(lasso=np.maximum(penalty.lasso, noise))
         self.theta[:] = minimise_on_root(self.root, floored, threads)
         errors = np.einsum("ij,j->i", self.root, np.append(-self.theta, 1))
