@@ -69,6 +69,7 @@ def raw_tables():
     frame = pd.DataFrame(
         {
             "when": pd.Timestamp("2024-01-01") + pd.to_timedelta(hours, "h"),
+            "sent": pd.date_range("2024-03-27", periods=rows, freq="h", tz="Europe/Paris"),
             "hour": hours,
             "town": rng.choice(["Ayr", "Bath", None], rows),
             "shop": pd.Categorical(rng.randint(30, size=rows)),

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from mlfast._data.types import Doubles, Indices
 
 DAY = 86400.0
+WEEK = 7 * DAY
 # The periods of `date_parts`, in seconds.
-PART_PERIODS = np.array([7 * DAY, 365 * DAY, DAY])
+PART_PERIODS = np.array([WEEK, 365 * DAY, DAY])
 # From 1 March 1968 to 1970, in a leap year's cycle, and from 1 January to 1 March.
 DAYS_SINCE_LEAP, CYCLE_DAYS, DAYS_TO_MARCH = 671.0, 1461.0, 59.0
 # 1970 began on a Thursday.
@@ -49,7 +50,7 @@ class Levels(NamedTuple):
 class Waves(NamedTuple):
     """Triangle waves of some numbers, from ½ at each whole turn down to 0 half way to the next."""
 
-    places: Indices  # among the numbers
+    places: Indices  # among the numbers, and after them the dates' local times
     periods: Doubles
     shifts: Doubles  # in turns
 
@@ -62,8 +63,25 @@ class Waves(NamedTuple):
         return np.asarray(abs(turns % 1 - 0.5))
 
 
+class Clock(NamedTuple):
+    """The offsets of a time zone from UTC, in seconds: before its `changes`, and from each on."""
+
+    changes: Doubles
+    offsets: Doubles
+
+    @classmethod
+    def fixed(cls, offset: float = 0.0) -> Clock:
+        return cls(np.empty(0), np.array([offset]))
+
+    def __call__(self, seconds: Doubles) -> Doubles:
+        """Return the local times."""
+        return np.asarray(seconds + self.offsets[self.changes.searchsorted(seconds, "right")])
+
+
 class FeatureMap(NamedTuple):
     """In order: `numbers` with gaps filled, flags of `gaps`, parts of `dates`, waves, lookups.
+
+    A date's number is in UTC, and its parts are those of its local time.
 
     Lookup f reads the slots of the column `levels.columns[lookups[f]]`. Its entry for each slot
     follows those of the lookups before it, in `entries`.
@@ -73,6 +91,7 @@ class FeatureMap(NamedTuple):
     fills: Doubles
     gaps: Indices
     dates: Indices  # places among the numbers
+    clocks: list[Clock]  # of the dates
     calendar: Indices  # the places in use, among the columns that `date_parts` gives for those
     waves: Waves
     levels: Levels
@@ -83,7 +102,8 @@ class FeatureMap(NamedTuple):
     def sources(self) -> Indices:
         """The column that each feature comes from."""
         parts = np.tile(self.numbers[self.dates], len(PART_PERIODS))[self.calendar]
-        waves, lookups = self.numbers[self.waves.places], self.levels.columns[self.lookups]
+        waves = np.r_[self.numbers, self.numbers[self.dates]][self.waves.places]
+        lookups = self.levels.columns[self.lookups]
         return np.concatenate([self.numbers, self.gaps, parts, waves, lookups])
 
     @property
@@ -106,10 +126,12 @@ class FeatureMap(NamedTuple):
         """With `folds`, `entries` has a row for each fold, and a row of X reads its own fold's."""
         numbers = X[:, self.numbers]
         parts = [np.where(np.isnan(numbers), self.fills, numbers), np.isnan(X[:, self.gaps])]
+        dates = zip(self.dates, self.clocks, strict=True)
+        local = [clock(parts[0][:, [j]]) for j, clock in dates]
         if len(self.calendar):
-            parts.append(np.hstack(date_parts(parts[0][:, self.dates]))[:, self.calendar])
+            parts.append(np.hstack(date_parts(np.hstack(local)))[:, self.calendar])
         if len(self.waves.places):
-            parts.append(self.waves(parts[0]))
+            parts.append(self.waves(np.hstack([parts[0], *local])))
         if len(self.lookups):
             sizes = self.lookup_sizes
             places = self.levels.slots(X)[:, self.lookups] + (sizes.cumsum() - sizes)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from mlfast._data.features import PART_PERIODS, FeatureMap, Levels, Waves
+from mlfast._data.features import PART_PERIODS, Clock, FeatureMap, Levels, Waves
 from mlfast._data.ramps import Ramps
 from mlfast._data.types import Doubles, Indices, Matrix
 from mlfast._kernel.formula import RADIAL_KERNELS
@@ -113,7 +113,7 @@ class TermSum(NamedTuple):
         levels = Levels(none, none, np.empty(0))
         first, waves = np.zeros(1, np.intp), Waves.none()
         features = FeatureMap(
-            first, np.zeros(1), none, none, none, waves, levels, none, np.empty(0)
+            first, np.zeros(1), none, none, [], none, waves, levels, none, np.empty(0)
         )
         embedding = Embedding(np.zeros((1, 2)), np.zeros((1, 2)), None)
         term = JointTerm(kernel, embedding, np.zeros((1, 1)), np.zeros(1), 1.0)
@@ -176,8 +176,9 @@ class TermSum(NamedTuple):
     def state(self) -> dict[str, Any]:
         """Return all but the landmarks, as plain data."""
         parts = {"waves": self.features.waves._asdict(), "levels": self.features.levels._asdict()}
+        clocks = [clock._asdict() for clock in self.features.clocks]
         return {
-            "features": self.features._asdict() | parts,
+            "features": self.features._asdict() | parts | {"clocks": clocks},
             "additive": self.additive._asdict(),
             "ends": self.ends,
             "rows": self.rows,
@@ -190,8 +191,9 @@ class TermSum(NamedTuple):
     def from_state(cls, state: dict[str, Any], landmarks: Doubles) -> TermSum:
         features = state["features"]
         parts = {"waves": Waves(**features["waves"]), "levels": Levels(**features["levels"])}
+        clocks = [Clock(**clock) for clock in features["clocks"]]
         return cls(
-            FeatureMap(**features | parts),
+            FeatureMap(**features | parts | {"clocks": clocks}),
             Ramps(**state["additive"]),
             state["ends"],
             landmarks,
@@ -242,15 +244,21 @@ def _check_features(state: State, name: str) -> int:
     state.require(name, (counts > 0).all())
     codes = state.array(f"{name}.levels.codes", sum(counts.tolist()), finite=False)
     state.fields(f"{name}.waves")
-    places = check_places(state, f"{name}.waves.places", len(numbers))
+    dates = check_places(state, f"{name}.dates", len(numbers))
+    places = check_places(state, f"{name}.waves.places", len(numbers) + len(dates))
     periods = state.array(f"{name}.waves.periods", len(places))
     state.require(name, (periods > 0).all())
-    dates = check_places(state, f"{name}.dates", len(numbers))
+    clocks = []
+    for clock in state.instance(f"{name}.clocks", list):
+        state.unchecked[f"{name}.clocks"] = clock
+        clocks.append(_check_clock(state, f"{name}.clocks"))
+    state.require(name, len(clocks) == len(dates))
     features = FeatureMap(
         numbers,
         state.array(f"{name}.fills", len(numbers)),
         check_places(state, f"{name}.gaps", state.n),
         dates,
+        clocks,
         check_places(state, f"{name}.calendar", len(PART_PERIODS) * len(dates)),
         Waves(places, periods, state.array(f"{name}.waves.shifts", len(places))),
         Levels(columns, counts, codes),
@@ -259,6 +267,13 @@ def _check_features(state: State, name: str) -> int:
     )
     state.require(name, len(features.entries) == features.lookup_sizes.sum())
     return len(features.sources)
+
+
+def _check_clock(state: State, name: str) -> Clock:
+    state.fields(name)
+    changes = state.array(f"{name}.changes", None)
+    state.require(name, (changes[1:] > changes[:-1]).all())
+    return Clock(changes, state.array(f"{name}.offsets", len(changes) + 1))
 
 
 def check_ramps(state: State, name: str, width: int, scores: int) -> None:

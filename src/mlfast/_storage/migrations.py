@@ -136,13 +136,24 @@ def _make_a_sum_of_one_term(fitted: Fitted) -> None:
     # A gap takes a knot in the middle of its column's distinct ones.
     fills = knots[np.arange(n), (knots < knots[:, -1:]).sum(axis=1) // 2]
     waves = _named("places periods shifts", (none, np.empty(0), np.empty(0)))
-    features = np.arange(n), fills, none, none, none, waves, levels, none, np.empty(0)
+    features: tuple[Any, ...] = (
+        np.arange(n),
+        fills,
+        none,
+        none,
+        [],
+        none,
+        waves,
+        levels,
+        none,
+        np.empty(0),
+    )
     additive = none, np.empty(0), np.empty(0), np.empty((0, len(intercept)))
     fitted["_schema"] = _named("kinds formats levels", (["numbers"] * n, [None] * n, [[]] * n))
     fitted["_recipe"] = fitted["_calibration"] = None
     fitted["_terms"] = {
         "features": _named(
-            "numbers fills gaps dates calendar waves levels lookups entries", features
+            "numbers fills gaps dates clocks calendar waves levels lookups entries", features
         ),
         "additive": _named("features starts ends rises", additive),
         "ends": np.repeat([[-np.inf], [np.inf]], n, axis=1),

@@ -5,9 +5,10 @@ A column's kind follows from its values, so every container gives the same colum
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from datetime import UTC, date, datetime, time, timedelta
+from collections.abc import Callable, Mapping
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from decimal import Decimal
+from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -19,8 +20,10 @@ from mlfast._data.types import Doubles
 from mlfast._validation.arrays import check_matrix
 from mlfast._validation.conversion import as_array, check_kind, refuse_sparse
 from mlfast._validation.frames import FEW_ROWS, column_arrays, column_labels, read_plain_frame
+from mlfast._validation.zones import named_zone, zone_of_moments
 
-NUMBERS, DATES, ZONED, TEXT = "numbers", "dates", "dates with a time zone", "text"
+NUMBERS, TEXT = "numbers", "text"
+DATES, ZONED = "dates with no time zone", "dates with a time zone"
 DATE_KINDS = DATES, ZONED
 
 EPOCH = datetime(1970, 1, 1)
@@ -37,6 +40,7 @@ class RawColumn(NamedTuple):
     kind: str
     values: Any  # Doubles, or for text a list
     is_categorical: bool = False  # by its type
+    find_zone: Callable[[], tzinfo] | None = None  # only a fit needs it
 
     def as_plain_data(self) -> Any:
         """Return an array or a list that reads as this column."""
@@ -150,14 +154,15 @@ def _read_column(source: Any) -> RawColumn:
         is_categorical = False
         is_few = len(source) <= FEW_ROWS
         column = _from_objects(source.to_list()) if is_few else _from_container(source)
-    kind = ZONED if column.kind == DATES and _has_zone(source) else column.kind
-    return RawColumn(kind, column.values, is_categorical)
+    if column.kind in DATE_KINDS and (zone := _zone_of(source)):
+        return RawColumn(ZONED, column.values, is_categorical, partial(named_zone, zone))
+    return column._replace(is_categorical=is_categorical)
 
 
-def _has_zone(source: Any) -> bool:
+def _zone_of(source: Any) -> str | tzinfo | None:
     """Ask the type of a column of dates from Arrow, pandas or polars."""
     kind = source.type if hasattr(source, "to_pylist") else source.dtype
-    return bool(getattr(kind, "tz", None) or getattr(kind, "time_zone", None))
+    return getattr(kind, "tz", None) or getattr(kind, "time_zone", None)
 
 
 def _from_container(source: Any) -> RawColumn:
@@ -189,10 +194,10 @@ def _from_objects(values: Any) -> RawColumn:
     kinds = {_kind_of(kind) for kind in set(map(type, values)) - {type(None)}}
     if len(kinds) > 1 or TEXT in kinds:
         return RawColumn(TEXT, [None if value is None else _as_text(value) for value in values])
-    numbers = [None if value is None else _as_number(value) for value in values]
+    numbers = np.array([None if value is None else _as_number(value) for value in values], float)
     if kinds == {DATES} and any(getattr(value, "tzinfo", None) for value in values):
-        kinds = {ZONED}
-    return RawColumn(kinds.pop() if kinds else NUMBERS, np.array(numbers, float))
+        return RawColumn(ZONED, numbers, find_zone=partial(zone_of_moments, values))
+    return RawColumn(kinds.pop() if kinds else NUMBERS, numbers)
 
 
 def _is_gap(value: Any) -> bool:

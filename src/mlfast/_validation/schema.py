@@ -9,11 +9,13 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from datetime import UTC
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from mlfast._data.features import Clock
 from mlfast._data.finite import require_finite, with_labels
 from mlfast._data.types import Doubles
 from mlfast._validation.parsing import (
@@ -22,10 +24,13 @@ from mlfast._validation.parsing import (
     find_format,
     is_date_format,
     is_written_otherwise,
+    kinds_of,
     parser_of,
     unread,
+    zone_of_texts,
 )
-from mlfast._validation.raw_columns import DATE_KINDS, DATES, NUMBERS, TEXT, RawColumn, RawTable
+from mlfast._validation.raw_columns import DATE_KINDS, NUMBERS, TEXT, RawColumn, RawTable
+from mlfast._validation.zones import clock_of
 
 # The kind of a column that had only gaps. It may then hold anything, and is not used.
 BLANK = "blank"
@@ -43,8 +48,8 @@ class Roles(NamedTuple):
     """How the fit is to use each column of the matrix. One may have several roles, or none."""
 
     is_number: NDArray[np.bool_]
-    is_date: NDArray[np.bool_]
     is_category: NDArray[np.bool_]
+    clocks: dict[int, Clock]  # of the columns that are dates
 
 
 class Schema:
@@ -66,12 +71,13 @@ class Schema:
         kinds = [BLANK if column.is_blank() else column.kind for column in columns]
         formats: list[str | None] = [None] * len(columns)
         levels: list[list[str]] = [[] for _ in columns]
-        roles = Roles(*np.zeros((3, len(columns)), bool))
+        roles = Roles(np.zeros(len(columns), bool), np.zeros(len(columns), bool), {})
         for j, column in enumerate(columns):
             is_category = named[j] or column.is_categorical
             if kinds[j] != TEXT:
                 roles.is_number[j] = not (is_category and kinds[j] == NUMBERS)
-                roles.is_date[j] = kinds[j] in DATE_KINDS
+                if kinds[j] in DATE_KINDS:
+                    roles.clocks[j] = clock_of(column.find_zone() if column.find_zone else UTC)
                 roles.is_category[j] = is_category and kinds[j] != BLANK
                 continue
             counts = Counter(column.values)
@@ -90,7 +96,8 @@ class Schema:
                     value % 1 > 0 for value in map(parser_of(name), counts)
                 )
                 roles.is_number[j] = True
-                roles.is_date[j] = is_date_format(name)
+                if is_date_format(name):
+                    roles.clocks[j] = clock_of(zone_of_texts(name, [*counts]))
                 roles.is_category[j] = is_category or are_codes
         return cls(kinds, formats, levels), roles
 
@@ -118,8 +125,9 @@ class Schema:
             elif kind == BLANK or _has_no_value(column):
                 matrix[:, j] = np.nan
             else:
+                held = kind if name is None else f"{kinds_of(name)[0]}, as text,"
                 raise ValueError(
-                    f"{table.column_name(j)} holds {column.kind}, but it held {kind} in the fit."
+                    f"{table.column_name(j)} holds {column.kind}, but it held {held} in the fit."
                 )
         labelled = with_labels(matrix, table.labels) if table.labels else matrix
         require_finite(labelled, table.name, allow_nan=True)
@@ -137,7 +145,7 @@ class Schema:
         if written := [text for text in new if is_written_otherwise(name, text)]:
             raise ValueError(
                 f"{table.column_name(j)} has {min(written)!r}, which is not written as the "
-                f"{_kind_of(name)} in the fit were. Parse the column first."
+                f"{kinds_of(name)[0]} in the fit were. Parse the column first."
             )
         return [values[text] for text in texts]
 
@@ -147,15 +155,9 @@ def _codes_of(levels: list[str]) -> dict[str | None, float]:
     return gaps | {level: float(code) for code, level in enumerate(levels)}
 
 
-def _kind_of(name: str) -> str:
-    """Return the kind of the values that a format reads."""
-    return DATES if is_date_format(name) else NUMBERS
-
-
 def _may_be_parsed(name: str | None, kind: str) -> bool:
     """Tell whether text in this format may come parsed. Readers take 1.200 for a decimal."""
-    kind = DATES if kind in DATE_KINDS else kind
-    return name is not None and kind == _kind_of(name) and not name.startswith(COMMA)
+    return name is not None and kind in kinds_of(name) and not name.startswith(COMMA)
 
 
 def _has_no_value(column: RawColumn) -> bool:

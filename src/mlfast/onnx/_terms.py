@@ -5,7 +5,7 @@ from functools import partial, reduce
 import numpy as np
 
 from mlfast._data import features as calendar
-from mlfast._data.features import FeatureMap, Waves
+from mlfast._data.features import Clock, FeatureMap, Waves
 from mlfast._data.ramps import Ramps
 from mlfast._data.types import Doubles
 from mlfast._kernel.formula import RadialKernel
@@ -109,11 +109,13 @@ def _features(graph: Graph, features: FeatureMap, x: str) -> str:
         parts.append(graph("Where", graph.is_nan(values), features.fills, values))
     if len(features.gaps):
         parts.append(graph.cast(graph.is_nan(graph.columns(x, features.gaps)), DOUBLE))
+    dates = zip(features.dates, features.clocks, strict=True)
+    local = [_local(graph, clock, graph.columns(parts[0], [j])) for j, clock in dates]
     if len(features.calendar):
-        all_parts = _date_parts(graph, graph.columns(parts[0], features.dates))
+        all_parts = _date_parts(graph, graph.side_by_side(local))
         parts.append(graph.columns(graph.side_by_side(all_parts), features.calendar))
     if len(features.waves.places):
-        parts.append(_waves(graph, features.waves, parts[0]))
+        parts.append(_waves(graph, features.waves, graph.side_by_side([parts[0], *local])))
     if len(features.lookups):
         slots = [
             find_number(graph, np.where(np.isinf(run), np.nan, run), graph.columns(x, [j]))
@@ -133,6 +135,13 @@ def _waves(graph: Graph, waves: Waves, filled: str) -> str:
     along = _remainder(graph, graph.columns(filled, waves.places), waves.periods)
     turns = graph("Add", graph("Div", along, waves.periods), waves.shifts)
     return graph("Abs", graph("Sub", _remainder(graph, turns, 1.0), 0.5))
+
+
+def _local(graph: Graph, clock: Clock, seconds: str) -> str:
+    if not len(clock.changes):
+        return graph("Add", seconds, clock.offsets)
+    places = graph.search_sorted(clock.changes, seconds)
+    return graph("Add", seconds, graph("Gather", clock.offsets, places))
 
 
 def _date_parts(graph: Graph, seconds: str) -> list[str]:

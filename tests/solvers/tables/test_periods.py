@@ -7,14 +7,15 @@ from numpy.testing import assert_allclose
 from sklearn.metrics import r2_score
 
 import mlfast
+from mlfast._data.features import Clock
 from mlfast._solvers.tables.periods import find_waves
 
 QUICK = {"learning_steps": 20, "random_state": 0}
-NO_DATES = np.empty(0, np.intp)
 
 
-def periods(x, y, dates=NO_DATES):
-    return find_waves(x[:, None], dates, y, np.ones(len(y))).periods[::2]
+def periods(x, y, is_date=False):
+    clocks = {0: Clock.fixed()} if is_date else {}
+    return find_waves(x[:, None], clocks, y, np.ones(len(y))).periods[::2]
 
 
 @pytest.mark.parametrize(("rows", "period"), [(336, 24), (1000, 7), (1500, 11.3)])
@@ -49,7 +50,7 @@ def test_dates_get_a_tide_beside_their_weeks_and_days():
     hours = (times - pd.Timestamp(0)).total_seconds().to_numpy() / 3600
     y = np.sin(2 * np.pi * hours / 12.42) + (times.hour < 8) + 2 * (times.day_of_week > 4)
     y += 3 * (times.month == 8)
-    found = periods(3600 * hours, y, np.array([0])) / 3600
+    found = periods(3600 * hours, y, is_date=True) / 3600
     assert_allclose(sorted(found), [12.42, 168], rtol=1e-5)  # a day is a harmonic of a week
 
 
@@ -58,7 +59,7 @@ def test_a_period_of_whole_steps_is_exact_beside_sentinels(rows, period):
     x = 60.0 * np.arange(rows)
     y = np.cos(2 * np.pi * x / 60 / period) + np.random.default_rng(0).normal(0, 0.3, rows)
     x[5::17] = -1e9
-    assert periods(x + 1.7e9, y, np.array([0])).tolist() == [60 * period]
+    assert periods(x + 1.7e9, y, is_date=True).tolist() == [60 * period]
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -306,21 +306,6 @@ def test_serial_numbers_in_text_are_not_used():
     assert model.feature_importances_[0] == 0
 
 
-@pytest.mark.parametrize("rows", [3, 60])
-@pytest.mark.parametrize("library", ["pandas", "polars", "pyarrow"])
-def test_times_with_a_zone_and_without_do_not_mix(library, rows):
-    naive = pd.DataFrame({"when": pd.date_range("2024", periods=60, freq="h")})
-    zoned = naive.assign(when=naive.when.dt.tz_localize("America/New_York"))
-    pytest.importorskip("pyarrow")
-    maker = {"pandas": "DataFrame", "polars": "from_pandas", "pyarrow": "table"}[library]
-    make = getattr(pytest.importorskip(library), maker)
-    for fitted_on, other in (zoned, naive), (naive, zoned):
-        model = KernelRegressor(learning_steps=2).fit(fitted_on, np.arange(60))
-        assert_array_equal(model.predict(make(fitted_on[:rows])), model.predict(fitted_on[:rows]))
-        with pytest.raises(ValueError, match=r"'when'.*time zone"):
-            model.predict(make(other[:rows]))
-
-
 def test_tables_that_are_not_yet_tables_are_named():
     lazy = pytest.importorskip("polars").LazyFrame({"a": [1.0, 2.0]})
     for X, advice in ({"a": 1.0}, "for a row"), ([{"a": 1.0}], "for a row"), (lazy, "collect"):
@@ -331,8 +316,8 @@ def test_tables_that_are_not_yet_tables_are_named():
 def test_onnx_takes_times_with_a_zone_and_amounts_with_a_refund():
     to_onnx = pytest.importorskip("mlfast.onnx").to_onnx
     runtime = pytest.importorskip("onnxruntime")
-    X = pd.DataFrame({"when": pd.date_range("2024", periods=200, freq="5h", tz="Asia/Tokyo")})
-    y = np.r_[-0.5, np.exp(np.arange(199) / 40)]
+    X = pd.DataFrame({"when": pd.date_range("2024", periods=200, freq="17h", tz="Europe/Oslo")})
+    y = np.r_[-0.5, np.exp(np.arange(199) / 40 + np.sin(X.when.dt.hour[1:] * np.pi / 12))]
     model = KernelRegressor(learning_steps=5, random_state=0).fit(X, y)
     session = runtime.InferenceSession(to_onnx(model, X[:1]).SerializeToString())
     seconds = np.array([[moment.timestamp()] for moment in X.when])

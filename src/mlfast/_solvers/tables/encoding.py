@@ -75,10 +75,12 @@ def fit_encoding(
         [_median(sample[~gaps, j]) for j, gaps in zip(numbers, missing.T, strict=True)]
     )
     gaps = numbers[missing.any(axis=0) & ~missing.all(axis=0)]
-    dates = np.flatnonzero(roles.is_date[numbers])
+    dates = np.flatnonzero(np.isin(numbers, [*roles.clocks]))
+    clocks = [roles.clocks[j] for j in numbers[dates]]
     uses = [Use.TREND] * len(numbers) + [Use.FLAG] * len(gaps)
     target = _most_varied(targets_of(block.y[drawn, 0]))
-    waves = find_waves(sample[np.ix_(drawn, numbers)], dates, target, block.all_weights()[drawn])
+    timed = dict(zip(dates.tolist(), clocks, strict=True))
+    waves = find_waves(sample[np.ix_(drawn, numbers)], timed, target, block.all_weights()[drawn])
     calendar = _repeated_parts(sample[np.ix_(drawn, numbers[dates])])
     uses += [Use.CURVE] * (len(calendar) + len(waves.places))
 
@@ -100,7 +102,7 @@ def fit_encoding(
     entries = np.ascontiguousarray(np.concatenate(tables, axis=1))
     places = np.array(lookups, np.intp)
     features = FeatureMap(
-        numbers, fills, gaps, dates, calendar, waves, levels, places, entries[-1].copy()
+        numbers, fills, gaps, dates, clocks, calendar, waves, levels, places, entries[-1].copy()
     )
     by_fold = features._replace(entries=entries[:-1])
     return Encoding(features, by_fold, np.array(uses, np.intp), np.array(closed, np.intp))

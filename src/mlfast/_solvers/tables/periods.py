@@ -3,6 +3,9 @@
 A wave of many cycles looks like noise to a line of few knots, and to a kernel whose other widths
 keep near rows apart. It shows as a peak of the periodogram that chance could not give, and that is
 narrow, as those of a trend, a step or a random walk are not.
+
+Where a date's clock changes, a wave that repeats each week follows that clock, unless the rows show
+that it keeps to UTC, as the sun does.
 """
 
 from __future__ import annotations
@@ -16,7 +19,7 @@ from numpy.typing import NDArray
 from scipy import fft
 from scipy.optimize import minimize_scalar
 
-from mlfast._data.features import DAY, Waves, date_parts
+from mlfast._data.features import DAY, WEEK, Clock, Waves, date_parts
 from mlfast._data.types import Doubles, Indices
 from mlfast._linalg.vectors import inner
 
@@ -48,8 +51,13 @@ class _Search(NamedTuple):
     threshold: float
 
 
-def find_waves(numbers: Doubles, dates: Indices, target: Doubles, weights: Doubles) -> Waves:
-    """Return two waves for each period, a quarter of it apart. The `numbers` may have gaps."""
+def find_waves(
+    numbers: Doubles, clocks: dict[int, Clock], target: Doubles, weights: Doubles
+) -> Waves:
+    """Return two waves for each period, a quarter of it apart.
+
+    The `numbers` may have gaps. Those that are dates have `clocks`.
+    """
     rows, columns = numbers.shape
     most_cycles = min(2 * rows, max(ALL_CYCLES // max(columns, 1), LEAST_TRIED))
     search = _Search(most_cycles, math.log(1 + PADDING * most_cycles * columns) + MARGIN)
@@ -57,8 +65,9 @@ def find_waves(numbers: Doubles, dates: Indices, target: Doubles, weights: Doubl
     for place, column in enumerate(numbers.T):
         is_kept = _is_inside(column)
         own = column[is_kept], target[is_kept], weights[is_kept]
-        for period, shift in _waves_of_column(*own, place in dates, search):
-            found.append(np.array([[place, place], [period, period], [shift, shift + 0.25]]))
+        for period, shift, is_local in _waves_of_column(*own, clocks.get(place), search):
+            source = columns + [*clocks].index(place) if is_local else place
+            found.append(np.array([[source, source], [period, period], [shift, shift + 0.25]]))
     places, periods, shifts = np.hstack(found)
     return Waves(places.astype(np.intp), periods.copy(), shifts.copy())
 
@@ -73,9 +82,9 @@ def _is_inside(column: Doubles) -> Indices:
 
 
 def _waves_of_column(
-    x: Doubles, target: Doubles, weights: Doubles, is_date: bool, search: _Search
-) -> Iterator[tuple[float, float]]:
-    """Yield each period, and the shift that puts a crest at a whole turn."""
+    x: Doubles, target: Doubles, weights: Doubles, clock: Clock | None, search: _Search
+) -> Iterator[tuple[float, float, bool]]:
+    """Yield each period, the shift that puts a crest at a whole turn, and if its time is local."""
     values = np.unique(x)
     if len(values) < 4 * FEWEST_CYCLES:
         return
@@ -86,22 +95,21 @@ def _waves_of_column(
     is_open = np.arange(int(PADDING * most_cycles) + 2) >= PADDING * FEWEST_CYCLES
     places = (x - values[0]) / span
     left = _less_cubic(target, weights, places)
-    if is_date and span > FEWEST_YEARS * YEAR:
-        weekdays, days, _ = (part.astype(np.intp) for part in date_parts(x))
+    if clock and span > FEWEST_YEARS * YEAR:
+        weekdays, days, _ = (part.astype(np.intp) for part in date_parts(clock(x)))
         rest = _less_means(left, weights, weekdays)
         left += _less_means(rest, weights, days) - rest
     least = 0.0
     for _ in range(MOST_WAVES):
-        cycles = _narrow_peak(places, left * weights, is_open, search.threshold, least)
+        terms = left * weights
+        cycles = _narrow_peak(places, terms, is_open, search.threshold, least)
         if cycles is None:
             return
-        cycles = _refined(places, left * weights, cycles)
-        whole = max(round(span / cycles / step, 0), 2) * step
-        is_whole = _is_as_good(places, left * weights, span / whole, cycles)
-        period = whole if is_whole else span / cycles
-        turns = x % period / period
-        amplitude = _amplitude(turns, left * weights)
-        yield period, -float(np.angle(amplitude)) / math.tau % 1
+        cycles = _refined(places, terms, cycles)
+        period, times = _rounded(span / cycles, step, x, clock, terms)
+        turns = times % period / period
+        amplitude = _amplitude(turns, terms)
+        yield period, -float(np.angle(amplitude)) / math.tau % 1, times is not x
         least = max(least, LEAST_SHARE * abs(amplitude) ** 2)
         # Its harmonics go with it.
         count = math.isqrt(len(x)) * 2
@@ -154,6 +162,17 @@ def _refined(places: Doubles, terms: Doubles, cycles: float) -> float:
     return cycles + float(minimize_scalar(lack, bounds=(-1 / PADDING, 1 / PADDING)).x)
 
 
-def _is_as_good(places: Doubles, terms: Doubles, cycles: float, best: float) -> bool:
-    own, most = (abs(_amplitude(places * each, terms)) ** 2 for each in (cycles, best))
-    return most - own <= max(WHOLE_LOSS * most, WHOLE_CHANCES * inner(terms, terms))
+def _rounded(
+    period: float, step: float, x: Doubles, clock: Clock | None, terms: Doubles
+) -> tuple[float, Doubles]:
+    """Return a rounder period if one is as good, and the times that it is a period of."""
+
+    def power(period: float, times: Doubles) -> float:
+        return abs(_amplitude(times % period / period, terms)) ** 2
+
+    candidates = [(max(round(period / step, 0), 2) * step, x)]
+    if clock and len(clock.changes):
+        candidates.insert(0, (WEEK / max(round(WEEK / period), 1), clock(x)))
+    most = power(period, x)
+    enough = most - max(WHOLE_LOSS * most, WHOLE_CHANCES * inner(terms, terms))
+    return next((each for each in candidates if power(*each) >= enough), (period, x))
