@@ -205,3 +205,15 @@ def test_the_dearest_claims_are_covered_too(public_table):
     assert low.min() >= 0
     inside = held(model, X[count:15_000], y[count:15_000].to_numpy())
     assert min(inside[fifth].mean() for fifth in np.array_split((low + high).argsort(), 5)) > 0.8
+
+
+def test_an_exposure_that_is_also_a_column_sets_the_width_of_its_rate():
+    rng = np.random.default_rng(0)
+    years = np.exp(rng.uniform(np.log(0.02), np.log(2), len(X)))
+    rates = rng.poisson(30 * np.exp(SIGNAL / 4) * years) / years
+    table = np.column_stack([X, years])
+    model = KernelRegressor(**QUICK).fit(table[TRAIN], rates[TRAIN], years[TRAIN])
+    low, high = model.predict_interval(table[TEST]).T
+    is_held = (low <= rates[TEST]) & (rates[TEST] <= high)
+    segments = np.digitize(years[TEST], [0.06, 0.2, 0.6])
+    assert_allclose(np.bincount(segments, is_held) / np.bincount(segments), 0.9, atol=0.07)
