@@ -10,6 +10,7 @@ import pickle
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from inspect import signature
 
 import numpy as np
 import pandas as pd
@@ -140,10 +141,12 @@ def test_a_loaded_model_goes_on_learning(name, path):
 
 @pytest.mark.parametrize("name", SPLITTERS)
 def test_a_search_keeps_its_splitter(name, path):
-    cv = SPLITTERS[name](*[3] * (not name.startswith("Leave")))
+    given = {"test_fold": [0, 1, 0], "n_splits": 3, "n_groups": 2, "p": 2, "n_repeats": 4}
+    names = signature(SPLITTERS[name]).parameters
+    cv = SPLITTERS[name](**{key: given[key] for key in given if key in names})
     if "Shuffle" in name:
         cv.random_state = 7
-    assert vars(reloaded(mlfast.RidgeCV(cv=cv), path).cv) == vars(cv)
+    np.testing.assert_equal(vars(reloaded(mlfast.RidgeCV(cv=cv), path).cv), vars(cv))
 
 
 @pytest.mark.parametrize("name", ["SVCCV", "LogisticRegressionCV", "RidgeClassifierCV"])

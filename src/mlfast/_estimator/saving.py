@@ -32,6 +32,11 @@ SPLITTERS = {
         model_selection.KFold,
         model_selection.LeaveOneGroupOut,
         model_selection.LeaveOneOut,
+        model_selection.LeavePGroupsOut,
+        model_selection.LeavePOut,
+        model_selection.PredefinedSplit,
+        model_selection.RepeatedKFold,
+        model_selection.RepeatedStratifiedKFold,
         model_selection.ShuffleSplit,
         model_selection.StratifiedGroupKFold,
         model_selection.StratifiedKFold,
@@ -55,7 +60,8 @@ class ModelEncoder(Encoder):
         if isinstance(value, Estimator) and kind is self._lookup(kind.__name__):
             return {"estimator": self._encode_estimator(value, where)}
         if _is_plain_splitter(value):
-            arguments = {name: getattr(value, name) for name in signature(kind).parameters}
+            held = vars(value) | getattr(value, "cvargs", {})  # a repeated one has some in there
+            arguments = {name: held[name] for name in signature(kind).parameters}
             return {"splitter": [kind.__name__, self.encode(arguments, where)]}
         return super().encode(value, where)
 
