@@ -61,9 +61,12 @@ def _penalty_name(penalty: Any) -> str:
     return check_option(unless_unset(penalty, "auto"), "penalty", PENALTIES)
 
 
-def l1_shares(penalty: Any, ratios: list[float], name: str) -> list[float]:
+def l1_shares(penalty: Any, ratios: list[float] | None, name: str) -> list[float]:
     """Return the L1 penalty's shares, from whichever of `penalty` and the ratios sets them."""
     penalty = _penalty_name(penalty)
+    if ratios is None and penalty == "elasticnet":
+        raise ValueError(f"penalty={penalty!r} needs {name}.")
+    ratios = ratios or [0.0]
     allowed = {"l1": ([0.0], [1.0]), "l2": ([0.0],)}.get(penalty, (ratios,))
     if ratios not in allowed:
         raise ValueError(f"penalty={penalty!r} contradicts {name}: leave penalty out.")
@@ -247,11 +250,11 @@ class LogisticRegression(SoftmaxClassifier[LinearFunction], LinearClassifier, Li
 
     def _l1_share(self) -> float:
         """Return the L1 penalty's share, from whichever of `l1_ratio` and `penalty` sets it."""
-        given = 0.0 if self.l1_ratio is None else self.l1_ratio
-        ratio = check_real(given, "l1_ratio", at_least=0, at_most=1)
+        given = self.l1_ratio
+        ratios = None if given is None else [check_real(given, "l1_ratio", at_least=0, at_most=1)]
         if self._loss_weight() == math.inf:
             return 0.0
-        return l1_shares(self.penalty, [ratio], "l1_ratio")[0]
+        return l1_shares(self.penalty, ratios, "l1_ratio")[0]
 
     def _objective(self, n_classes: int) -> Objective:
         check_flag(unless_unset(self.dual, False), "dual")

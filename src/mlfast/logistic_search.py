@@ -203,7 +203,7 @@ class LogisticRegressionCV(
         if unless_unset(self.use_legacy_attributes, False):
             raise ValueError("use_legacy_attributes must be False.")
         given = unless_unset(self.l1_ratios, None)
-        ratios = check_ratios(0.0 if given is None else given, "l1_ratios")
+        ratios = None if given is None else check_ratios(given, "l1_ratios")
         return l1_shares(self.penalty, ratios, "l1_ratios")
 
     def _untrained(self, C: float, l1_ratio: float) -> LogisticRegression:

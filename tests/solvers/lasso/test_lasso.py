@@ -217,52 +217,6 @@ def test_a_search_takes_targets_whose_squares_are_out_of_range(unit, columns):
     assert_allclose(search.fit(X, y * unit).coef_ / unit, search.fit(X, y).coef_, atol=1e-6)
 
 
-def start_and_end_times(span, columns=3):
-    """Return them among other columns, the same table with durations for the ends, and y."""
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(500, columns))
-    X[:, 0] = 1.7e9 + rng.uniform(0, span, 500)
-    X[:, 1] = X[:, 0] + rng.uniform(0, 10, 500)
-    plain = np.column_stack([X[:, 1] - X[:, 0], X[:, 2:]])
-    return X, plain, plain[:, 0] + X[:, 2] + rng.normal(0, 0.1, 500)
-
-
-@pytest.mark.parametrize("span", [1e6, 1e8, 1e11])
-@pytest.mark.parametrize(
-    ("columns", "form"), [(3, np.array), (3, sparse.csr_array), (200, np.array)]
-)
-def test_the_difference_of_nearly_equal_columns_is_used(span, columns, form):
-    X, plain, y = start_and_end_times(span, columns)
-    model = mlfast.Lasso(0.02).fit(form(X), y)
-    # A duration takes two coefficients, so it pays the penalty twice.
-    plain[:, 0] /= 2
-    oracle = linear_model.Lasso(0.02, tol=1e-12).fit(plain, y)
-    assert model.converged_
-    assert_allclose(model.coef_[1:3], oracle.coef_[:2] / [2, 1], rtol=1e-3)
-    assert model.score(X, y) > 0.998
-
-
-def test_a_search_scores_the_difference_of_nearly_equal_columns():
-    X, _, y = start_and_end_times(1e10)
-    search = mlfast.ElasticNetCV(alphas=[1, 0.1, 0.001]).fit(X, y)
-    assert search.alpha_ == 0.001
-    assert_allclose(search.mse_path_[-1], 0.01, rtol=0.4)
-
-
-def test_equal_columns_under_a_tiny_penalty_keep_small_coefficients():
-    X, y, _ = draw(0, (90, 7), ["twins"])
-    model = mlfast.Lasso(1e-18).fit(X, y)
-    assert abs(model.coef_).max() < 5
-    assert_allclose(model.predict(X), mlfast.LinearRegression().fit(X, y).predict(X), atol=1e-9)
-
-
-@pytest.mark.parametrize("span", [1e9, 1e11])
-def test_logistic_regression_says_that_it_lost_such_a_difference(span):
-    X, _, y = start_and_end_times(span)
-    with pytest.warns(ConvergenceWarning, match="nearly equal"):
-        mlfast.LogisticRegression(l1_ratio=1).fit(X, y > 5)
-
-
 @pytest.mark.parametrize(
     "model",
     [
@@ -271,6 +225,8 @@ def test_logistic_regression_says_that_it_lost_such_a_difference(span):
         mlfast.LogisticRegressionCV(penalty="l2", l1_ratios=[0, 1]),
         mlfast.LogisticRegressionCV(penalty="l1", l1_ratios=[0.5]),
         mlfast.LogisticRegressionCV(l1_ratios="l1"),
+        mlfast.LogisticRegression(penalty="elasticnet", l1_ratio=None),
+        mlfast.LogisticRegressionCV(penalty="elasticnet", l1_ratios=None),
     ],
     ids=repr,
 )

@@ -86,10 +86,12 @@ class _Folds:
             return table
         return Table(table.X, table.y, self.search.training_weights(fold), table.threads)
 
-    def errors(self, fold: int, solver: LassoSolver, coef: Doubles, intercept: Doubles) -> Doubles:
+    def errors(self, fold: int, coef: Doubles, intercept: Doubles) -> Doubles:
         """Return the mean squared error of each row of `coef`, over the square of `size`."""
-        if isinstance(solver, MomentLasso) and solver.root is None:
-            return mean_squared_errors(self.tests[fold], coef, intercept, self.size)
+        if self.tests:
+            found = mean_squared_errors(self.tests[fold], coef, intercept, self.size)
+            if found is not None:
+                return found
         rows, weights = self.search.folds[fold][1], self.table.weights
         test = self._take(rows if weights is None else rows[weights[rows] > 0])
         errors = multiply(test.X, coef.T, test.threads, intercept) - test.y[:, None]
@@ -209,7 +211,7 @@ def _follow_path(
             fits.append(fit)
         if fits:
             path = stack_fits(fits)
-            found = folds.errors(fold, solver, path.coef, path.intercept)
+            found = folds.errors(fold, path.coef, path.intercept)
             errors[start : start + len(fits)] = found
             converged &= path.converged
         if control.has_stopped():

@@ -1,6 +1,7 @@
 """Solve with a classifier's Hessian: the penalty's matrix, plus what the loss adds to it."""
 
 import math
+from collections.abc import Iterator
 from itertools import chain
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from mlfast._data.rows import BAND_VALUES, as_dense, take_rows
 from mlfast._data.table import Table
-from mlfast._data.types import EPSILON, Doubles, Indices
+from mlfast._data.types import EPSILON, Doubles
 from mlfast._linalg.cholesky import Cholesky
 from mlfast._linalg.dense import substitute
 from mlfast._linalg.householder import triangular_root
@@ -56,17 +57,22 @@ def _factorise_each(stacks: Doubles, penalty: L2Penalty, threads: int) -> Factor
     return Factor(solve, all(each.is_complete for each in factors))
 
 
+def weighted_bands(
+    table: Table, curvatures: Doubles, scaling: Scaling, more: Doubles
+) -> Iterator[Doubles]:
+    """Yield the features beside `more` columns, times the root of each curvature that is not 0."""
+    used, p = np.flatnonzero(curvatures), len(scaling.scale) + 1
+    step = max(BAND_VALUES // p, p)
+    for start in range(0, len(used), step):
+        members = used[start : start + step]
+        features = (as_dense(take_rows(table.X, members)) - scaling.centre) * scaling.scale
+        yield np.hstack([features, more[members]]) * np.sqrt(curvatures[members, None])
+
+
 def by_qr(table: Table, curvatures: Doubles, scaling: Scaling) -> Solver:
     """Return what solves with the penalty plus Σ curvature aᵀa, without squaring the rows."""
-    used, p = np.flatnonzero(curvatures), len(scaling.scale) + 1
-
-    def weighted_rows(members: Indices) -> Doubles:
-        features = (as_dense(take_rows(table.X, members)) - scaling.centre) * scaling.scale
-        ones = np.full(len(members), float(scaling.penalty.intercept))
-        return np.asarray(np.column_stack([features, ones]) * np.sqrt(curvatures[members, None]))
-
-    step = max(BAND_VALUES // p, p)
-    rows = (weighted_rows(used[start : start + step]) for start in range(0, len(used), step))
+    p, ones = len(scaling.scale) + 1, np.full((table.n_rows, 1), float(scaling.penalty.intercept))
+    rows = weighted_bands(table, curvatures, scaling, ones)
     least = EPSILON**2 * (curvatures.sum() or 1)
     lower = triangular_root(chain(rows, [scaling.penalty.root(least)]), p).T
 

@@ -24,9 +24,6 @@ from mlfast._solvers.lasso.working_set import FEW_COEFFICIENTS, require_room, ta
 FLOOR = 1e-10
 # The rounding of the pulls counts in the gap once it could hide this share of the objective.
 HIDDEN_SHARE = 0.01
-# A step's equations round by more only if huge terms cancel in them. Beyond the penalty's own
-# size, that would excuse a model that ignores the difference of nearly equal columns.
-USUAL_NOISE = 1e-12
 
 
 class Tested(NamedTuple):
@@ -65,13 +62,20 @@ class LassoObjective:
         """Return minus the gradient of the mean loss."""
         return self.design.evaluate(theta, False, 0.0)[3] / -self.weight
 
+    def part(self, working: Indices) -> tuple[Table | Rows, Scaling]:
+        """Return some columns, and their scaling."""
+        if self.is_whole:
+            return self.table, self.scaling
+        assert isinstance(self.table, Table)
+        some = take_columns(self.table, self.scaling.columns[working])
+        return some, self.scaling.of_columns(working)
+
     def design_on(self, working: Indices) -> Design:
         """Return the design of some columns, with their Hessian."""
         if self.is_whole:
             return self.design
-        assert isinstance(self.table, Table)
-        some = take_columns(self.table, self.scaling.columns[working])
-        return design_of(some, self.scaling.of_columns(working), _exact_passes(some, self.loss))
+        some, scaling = self.part(working)
+        return design_of(some, scaling, _exact_passes(some, self.loss))
 
     def test(
         self, penalty: ElasticPenalty, theta: Doubles, step: Doubles, noise: Doubles
@@ -79,8 +83,6 @@ class LassoObjective:
         """Measure the gap at the end of a step, whose equations are uncertain by `noise`."""
         loss, slack, sums, magnitudes, _ = self.design.dual_point(theta, step)
         theta, pull = theta + step, sums / -self.weight
-        excusable = np.maximum(penalty.lasso.reshape(noise.shape), USUAL_NOISE)
-        noise = np.vstack([np.minimum(noise, excusable)[:-1], noise[-1]])
         allowance = 4 * SUM_ROUNDING * magnitudes / self.weight + noise
         size = loss / self.weight + penalty.value(theta.ravel()) + FLOOR
         if self.scaling.penalty.intercept:

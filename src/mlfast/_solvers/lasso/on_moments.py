@@ -6,21 +6,21 @@ from contextlib import suppress
 
 import numpy as np
 
-from mlfast._data.types import EPSILON, Doubles
-from mlfast._linalg.cholesky import Cholesky
+from mlfast._data.types import Doubles
 from mlfast._linalg.dense import product
 from mlfast._linalg.vectors import inner
 from mlfast._optim.control import Control, Stopped
 from mlfast._optim.newton import ROUNDED_RESIDUAL
 from mlfast._solvers.glm.classifiers import Fitted
-from mlfast._solvers.lasso.on_root import minimise_on_root
+from mlfast._solvers.lasso.on_root import minimise_on_root, needs_root
 from mlfast._solvers.lasso.penalty import ElasticPenalty
 from mlfast._solvers.moments.covariance import Moments
-from mlfast._solvers.moments.normal_equations import MAX_CONDITION
 from mlfast._solvers.moments.standard_form import StandardForm
 
 # A smaller objective, as a share of the constant model's, is lost in the moments' rounding.
 FLOOR = 1e-6
+# A squared error keeps seven digits down to this share of the terms that cancel in it.
+LEAST_ERROR = 1e-9
 
 
 class MomentLasso:
@@ -32,7 +32,6 @@ class MomentLasso:
     Attributes
     ----------
     gap : the duality gap of the last solve, in the units of y²
-    root : the standardised root, once a solve has needed it
     """
 
     def __init__(
@@ -54,7 +53,7 @@ class MomentLasso:
         self._per_unit = form.per_user_unit(self._scale)
         self.theta = np.zeros(n)
         self._measure_root = measure_root
-        self.root: Doubles | None = None
+        self._root: Doubles | None = None
 
     def largest_lasso(self) -> float:
         """Return the least L1 penalty that leaves every coefficient at 0."""
@@ -77,53 +76,37 @@ class MomentLasso:
             given = self._matrix, self._linear, theta, control.tol
             pull, allowance = control.run(penalty.minimise_with, *given)
             loss = (self._variance - inner(theta, self._linear + pull)) / 2
-            if control.run(self._is_in_doubt, penalty, allowance, control.threads):
-                loss, pull, allowance = control.run(self._solve_on_root, penalty, control.threads)
             size = max(loss, 0) + penalty.value(theta) + FLOOR
-            residual = math.sqrt(penalty.gap(theta, pull, allowance, size) / size)
-            self.gap = residual**2 * size * self._unit * self._unit
+            if control.run(needs_root, self._matrix, penalty, allowance, control.threads):
+                gap = 0.0 if control.run(self._solve_on_root, penalty, control.threads) else size
+            else:
+                gap = penalty.gap(theta, pull, allowance, size)
+            residual, self.gap = math.sqrt(gap / size), gap * self._unit * self._unit
         control.report(1, residual)
         coef, intercept, *_ = self.form.solution((theta * self._scale * self._spread)[None], None)
         return Fitted(coef, intercept, 1, residual, residual <= max(control.tol, ROUNDED_RESIDUAL))
 
-    def _is_in_doubt(self, penalty: ElasticPenalty, allowance: Doubles, threads: int) -> bool:
-        """Tell whether rounding blurs the penalty of a column that the others nearly span."""
-        blurred = (allowance > ROUNDED_RESIDUAL * penalty.lasso) & (self._scale > 0)
-        if not blurred.any():
-            return False
-        order = blurred.argsort(kind="stable")
-        matrix = (self._matrix + np.diag(penalty.ridge))[np.ix_(order, order)]
-        kept = Cholesky(matrix, np.full(len(order), 1 / MAX_CONDITION), threads).kept
-        return not kept[blurred[order]].all()
-
-    def _solve_on_root(
-        self, penalty: ElasticPenalty, threads: int
-    ) -> tuple[float, Doubles, Doubles]:
-        """Set θ. Return the loss, the pulls and their rounding."""
+    def _solve_on_root(self, penalty: ElasticPenalty, threads: int) -> bool:
         form = self.form
-        if self.root is None:
+        if self._root is None:
             rooted = self._measure_root()
             root = rooted.matrix * (rooted.unit / form.unit)
             root = root if form.intercept else np.vstack([root, form.mean])
-            self.root = root * np.append(self._scale, 1 / self._spread)
-        # Under a weaker penalty, the model would fit the rounding of exactly dependent columns.
-        noise = 8 * (EPSILON * math.sqrt(form.n) + form.last_bits())
-        floored = penalty._replace(lasso=np.maximum(penalty.lasso, noise))
-        self.theta[:] = minimise_on_root(self.root, floored, threads)
-        errors = np.einsum("ij,j->i", self.root, np.append(-self.theta, 1))
-        pull = np.einsum("ij,i->j", self.root[:, :-1], errors)
-        rounding = 8 * EPSILON * len(errors) * (1 + abs(self.theta).sum())
-        return inner(errors, errors) / 2, pull, noise + rounding
+            self._root = root * np.append(self._scale, 1 / self._spread)
+        return minimise_on_root(self._root, penalty, form.noise(), self.theta, threads)
 
 
 def mean_squared_errors(
     moments: Moments, coef: Doubles, intercept: Doubles, size: float
-) -> Doubles:
-    """Return that of each row of `coef`, over size², on the rows that have these moments."""
+) -> Doubles | None:
+    """Return that of each row of `coef`, over size², unless these moments' rounding hides it."""
     unit = moments.unit
     factors = np.column_stack([coef * (unit[:-1] / unit[-1]), np.full(len(coef), -1.0)])
     bias = np.einsum("aj,j->a", factors, moments.origin + moments.offset) + intercept / unit[-1]
     products = product(factors, moments.with_target(0), 1)
     variance = np.einsum("aj,aj->a", products, factors).clip(0)
     with np.errstate(over="ignore"):
-        return np.asarray((variance + bias**2) * (unit[-1] / size) ** 2)
+        errors, terms = variance + bias**2, np.einsum("aj,j->a", abs(factors), moments.std)
+        if (errors < LEAST_ERROR * terms**2).any():
+            return None
+        return np.asarray(errors * (unit[-1] / size) ** 2)

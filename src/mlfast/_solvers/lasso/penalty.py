@@ -3,9 +3,11 @@
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mlfast._data.types import Doubles
 from mlfast._linalg.vectors import inner
+from mlfast._optim.newton import ROUNDED_RESIDUAL
 from mlfast._solvers.lasso.quadratic import minimise_quadratic
 
 # Any larger penalty leaves a coefficient of 0 too.
@@ -45,6 +47,10 @@ class ElasticPenalty(NamedTuple):
     def strength(self, pull: Doubles) -> Doubles:
         """Return how hard each pull draws a coefficient away from 0."""
         return pull.clip(0) if self.positive else abs(pull)
+
+    def is_blurred(self, allowance: Doubles) -> NDArray[np.bool_]:
+        """Tell which coefficients' lassos are not well above the rounding of their pulls."""
+        return (allowance > ROUNDED_RESIDUAL * self.lasso) & (self.lasso > 0)
 
     def gap(self, theta: Doubles, pull: Doubles, allowance: Doubles, objective: float) -> float:
         """Return the penalty's part in the duality gap.

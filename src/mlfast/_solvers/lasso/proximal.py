@@ -19,6 +19,7 @@ from mlfast._solvers.glm.smooth import ConstantModel
 from mlfast._solvers.glm.sparse_design import SparseDesign
 from mlfast._solvers.lasso.objective import LassoObjective
 from mlfast._solvers.lasso.penalty import ElasticPenalty
+from mlfast._solvers.lasso.root_step import can_take_root
 from mlfast._solvers.lasso.sparse_steps import SparseColumns, SparseSteps
 from mlfast._solvers.lasso.steps import HessianSteps, ProximalSteps
 from mlfast._solvers.lasso.working_set import grown, has_room
@@ -97,8 +98,11 @@ class ProximalLasso:
     def _solve(self, penalty: ElasticPenalty, control: Control) -> Ending:
         objective, scores = self.objective, self.theta.shape[1]
         if self._columns is not None:
-            ending = self._take(SparseSteps(objective, self._columns, penalty, self.theta, control))
-            if ending is not Ending.STALLED or not has_room(2 * len(self._support()), scores):
+            sweeps = SparseSteps(objective, self._columns, penalty, self.theta, control)
+            ending, columns = self._take(sweeps), 2 * len(self._support())
+            is_stalled = ending is Ending.STALLED and has_room(columns, scores)
+            is_in_doubt = ending is Ending.SOLVED and penalty.is_blurred(sweeps.noise.ravel()).any()
+            if not (is_stalled or (is_in_doubt and can_take_root(objective, columns))):
                 return ending
         working = self._support()
         while True:

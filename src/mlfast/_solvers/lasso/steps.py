@@ -16,7 +16,9 @@ from mlfast._solvers.glm.assembly import assemble
 from mlfast._solvers.glm.design import Design
 from mlfast._solvers.glm.optimality import relative
 from mlfast._solvers.lasso.objective import FLOOR, LassoObjective, Tested
+from mlfast._solvers.lasso.on_root import needs_root
 from mlfast._solvers.lasso.penalty import ElasticPenalty
+from mlfast._solvers.lasso.root_step import can_take_root, end_of_step
 
 # A step is tested once its decrement is this small.
 TESTABLE = 2e-3
@@ -25,6 +27,11 @@ TESTABLE = 2e-3
 SHORT_STEP = 1e-6
 # After so many steps on a working set, a pass looks for other columns that are wanted.
 CHECKED_STEPS = 6
+# Ten steps are usual. After this many, nearly equal columns may be holding them back.
+QUICK_STEPS = 15
+# A step's equations round by more only if huge terms cancel in them. Beyond the penalty's own
+# size, that would excuse a Hessian that has lost the difference of nearly equal columns.
+USUAL_NOISE = 1e-12
 
 
 class Point(NamedTuple):
@@ -46,6 +53,7 @@ class ProximalSteps(Newton[Point, Doubles]):
         self.objective, self.first_theta = objective, theta
         self.best: Tested | None = None
         self._is_damped = False
+        self._is_rooted = False  # whether a QR factor gives the steps
         self._length = 1.0  # of the last step
 
     @abstractmethod
@@ -114,8 +122,13 @@ class ProximalSteps(Newton[Point, Doubles]):
         """Measure the gap at a step's end, under the penalty of all the columns, if it is near."""
         if step.decrement > TESTABLE and not self.objective.loss.is_quadratic:
             return None
-        given = map(self.widened, (self.point.theta, step.direction, 2 * self.noise))
-        tested = self.objective.test(penalty, *given)
+        theta, direction, noise = map(
+            self.widened, (self.point.theta, step.direction, 2 * self.noise)
+        )
+        if not self._is_rooted:
+            excusable = np.maximum(penalty.lasso.reshape(noise.shape), USUAL_NOISE)
+            noise[:-1] = np.minimum(noise, excusable)[:-1]
+        tested = self.objective.test(penalty, theta, direction, noise)
         return None if self._is_behind(tested) else tested
 
     def _is_behind(self, tested: Tested) -> bool:
@@ -123,7 +136,10 @@ class ProximalSteps(Newton[Point, Doubles]):
 
 
 class HessianSteps(ProximalSteps):
-    """On a working set, with its Hessian. It also ends if other columns prove to be needed."""
+    """On a working set, with its Hessian. It also ends if other columns prove to be needed.
+
+    Where the Hessian may have lost a difference between columns, the last steps take a QR factor.
+    """
 
     def __init__(
         self,
@@ -139,6 +155,7 @@ class HessianSteps(ProximalSteps):
         lasso, ridge = (each.reshape(theta.shape)[self.places].ravel() for each in penalty[:2])
         self.penalty = penalty._replace(lasso=lasso, ridge=ridge)
         self.design = objective.design_on(working)
+        self._matrix: Doubles | None = None  # the last step's Hessian
 
     def widened(self, values: Doubles) -> Doubles:
         wide = np.zeros(self.first_theta.shape)
@@ -161,7 +178,19 @@ class HessianSteps(ProximalSteps):
         end = theta.flatten()
         linear = product(matrix, end[:, None], self.control.threads)[:, 0] - gradient.ravel()
         self.noise = self._minimise(matrix, linear, end).reshape(theta.shape)
+        self._matrix = matrix
+        if self._is_rooted:
+            given = self.places[:-1], self.penalty, theta.ravel(), damping, self.control.threads
+            return end_of_step(self.objective, *given)
         return end
+
+    def give_up_shortcuts(self) -> bool:
+        matrix, threads = self._matrix, self.control.threads
+        if self._is_rooted or matrix is None or not can_take_root(self.objective, len(matrix) - 1):
+            return False
+        if needs_root(matrix, self.penalty, self.noise.ravel(), threads):
+            self._is_rooted, self.best, self.confirmed = True, None, math.inf
+        return self._is_rooted
 
     def _minimise(self, matrix: Doubles, linear: Doubles, theta: Doubles) -> Doubles:
         """Solve for θ in place, and return the rounding of its equations."""
@@ -182,14 +211,17 @@ class HessianSteps(ProximalSteps):
         needs_columns = self._pulls_others(tested.pull)
         if needs_columns or tested.residual < self.confirmed:
             self.best, self.confirmed = tested, tested.residual
-        return needs_columns or tested.residual <= self.control.tol
+        is_proven = tested.residual <= self.control.tol
+        return needs_columns or (is_proven and not self.give_up_shortcuts())
 
     def review(self, last: Point, step: Step[Doubles]) -> Ending | None:
         if self.n_iter % CHECKED_STEPS == 0 and not self.objective.is_whole:
             theta = self.widened(self.point.theta)
             if self._pulls_others(self.objective.pull(theta)):
                 return Ending.SOLVED
-        return super().review(last, step)
+        ending = super().review(last, step)
+        is_stuck = ending is Ending.STALLED or self.n_iter == QUICK_STEPS
+        return None if is_stuck and self.give_up_shortcuts() else ending
 
     def _pulls_others(self, pull: Doubles) -> bool:
         pulled = self.whole_penalty.strength(pull.ravel()) > self.whole_penalty.lasso

@@ -70,13 +70,10 @@ class StandardForm:
         """Return what gives each live feature unit variance or, if `damped`, unit curvature."""
         return _finite(self._features.scale(self.damping if damped else 0.0, self.live))
 
-    def last_bits(self) -> Doubles:
-        """Return the spacing of each feature's values about its centre, once standardised."""
-        return np.asarray(EPSILON * abs(self.centre[: self.n] * self.scale(damped=False)))
-
     def noise(self) -> Doubles:
         """Return the length that rounding alone can give each standardised feature."""
-        return np.maximum(self.last_bits(), rounding_floor(self.n))
+        last_bits = EPSILON * abs(self.centre[: self.n] * self.scale(damped=False))
+        return np.maximum(last_bits, rounding_floor(self.n))
 
     def decompose(self, root: Doubles, threads: int) -> Pseudoinverse:
         """Factor a root's live features, standardised, without what is only their rounding."""
