@@ -16,9 +16,9 @@ from mlfast._estimator.kernel_fits import squared_loss
 from mlfast._estimator.sampling import sample_rows
 from mlfast._model.terms import Link
 from mlfast._solvers.kernel_models.losses import LogisticLoss, TweedieLoss
-from mlfast._solvers.tables.copies import originals
+from mlfast._solvers.tables.copies import are_common, originals
 from mlfast._solvers.tables.encoding import Encoding, fit_encoding
-from mlfast._solvers.tables.folds import deal_folds, folds_by_place
+from mlfast._solvers.tables.folds import NEVER_HELD, deal_folds, folds_by_place
 from mlfast._solvers.tables.likelihood import Amount, Classes, Likelihood, Quantity, is_skewed
 from mlfast._solvers.tables.outliers import without_outliers
 from mlfast._validation.schema import Roles
@@ -121,12 +121,15 @@ def _with_dealt_folds(
     block = given.weighted_rows()
     groups = None if groups is None else groups[given.all_weights() != 0]
     copies = originals(np.asarray(block.X), block.y.astype(float))
-    kept = np.flatnonzero(copies == np.arange(len(copies)))
+    own, is_common = np.arange(len(copies)), are_common(copies)
+    merged = np.where(is_common, own, copies)
+    kept = np.flatnonzero(merged == own)
     if len(kept) < FEW_ORIGINALS * len(copies):
         shares = block.all_weights() / block.all_weights().max()
-        weights = np.asarray(np.bincount(copies, shares)[kept], float)
+        weights = np.asarray(np.bincount(merged, shares)[kept], float)
         block = block._replace(X=block.X[kept], y=block.y[kept], weights=weights)
-        copies, groups = np.arange(len(kept)), None if groups is None else groups[kept]
+        copies, is_common = kept.searchsorted(copies[kept]), is_common[kept]
+        groups = None if groups is None else groups[kept]
     if not classes:
         block = block._replace(
             y=without_outliers(np.asarray(block.X), block.y, block.all_weights())
@@ -134,6 +137,7 @@ def _with_dealt_folds(
     groups = copies if groups is None else first_equal(groups[:, None])
     codes = block.y.astype(np.intp) if classes else np.zeros(len(block.y), np.intp)
     folds = deal_folds(groups, codes, rng)
+    folds[is_common] = NEVER_HELD  # one such row's error would outweigh all the others'
     return block._replace(y=np.column_stack([block.y, folds]).astype(float)), copies, groups
 
 

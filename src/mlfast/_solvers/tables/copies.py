@@ -24,6 +24,8 @@ LARGEST_TIE, LEAST_TIED = 20, 0.05
 # Tied rows differ in a shared column at most this often, as a share of how often any two rows do.
 MOST_DIFFERING = 0.1
 COMPARED_ROWS = 2000
+# A common row has this many times the mean number of copies, and this share of the table.
+COMMON_FACTOR, COMMON_SHARE = 5, 0.005
 
 
 def originals(X: Doubles, y: Doubles) -> Indices:
@@ -49,6 +51,13 @@ def originals(X: Doubles, y: Doubles) -> Indices:
     evidence = np.minimum(repeats[repeated], MOST_EVIDENCE)
     is_copied[repeated] = evidence * log_expected < math.log(COINCIDENCE)
     return np.where(is_copied[firsts], firsts, own)
+
+
+def are_common(originals: Indices) -> NDArray[np.bool_]:
+    """Tell the rows that repeat far more than others, as blank ones may. New ones will too."""
+    sizes = np.bincount(originals)
+    least_share = max(COMMON_FACTOR / np.count_nonzero(sizes), COMMON_SHARE)
+    return np.asarray(sizes[originals] >= least_share * len(originals))
 
 
 def _shared_columns(table: Doubles) -> NDArray[np.bool_]:
