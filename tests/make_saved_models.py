@@ -77,6 +77,8 @@ def raw_tables():
             "size": np.where(rng.rand(rows) < 0.1, np.nan, rng.normal(size=rows)),
         }
     )
+    due = frame.when.dt.as_unit("us") + pd.to_timedelta(hours % 7, "h").as_unit("us")
+    frame["due"] = due.mask(hours % 20 == 3, pd.Timestamp("9999-12-31"))
     z = np.sin(hours * 2 * np.pi / 10) + (frame.town == "Ayr") + frame["size"].fillna(0) / 2
     long = rng.uniform(size=(6001, 2))
     regressor = partial(mlfast.KernelRegressor, random_state=0)

@@ -7,16 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from mlfast._data.dates import PART_PERIODS, Clock, Durations, Sentinels, date_parts
 from mlfast._data.types import Doubles, Indices
-
-DAY = 86400.0
-WEEK = 7 * DAY
-# The periods of `date_parts`, in seconds.
-PART_PERIODS = np.array([WEEK, 365 * DAY, DAY])
-# From 1 March 1968 to 1970, in a leap year's cycle, and from 1 January to 1 March.
-DAYS_SINCE_LEAP, CYCLE_DAYS, DAYS_TO_MARCH = 671.0, 1461.0, 59.0
-# 1970 began on a Thursday.
-FIRST_WEEKDAY = 3.0
 
 
 class Levels(NamedTuple):
@@ -63,23 +55,9 @@ class Waves(NamedTuple):
         return np.asarray(abs(turns % 1 - 0.5))
 
 
-class Clock(NamedTuple):
-    """The offsets of a time zone from UTC, in seconds: before its `changes`, and from each on."""
-
-    changes: Doubles
-    offsets: Doubles
-
-    @classmethod
-    def fixed(cls, offset: float = 0.0) -> Clock:
-        return cls(np.empty(0), np.array([offset]))
-
-    def __call__(self, seconds: Doubles) -> Doubles:
-        """Return the local times."""
-        return np.asarray(seconds + self.offsets[self.changes.searchsorted(seconds, "right")])
-
-
 class FeatureMap(NamedTuple):
-    """In order: `numbers` with gaps filled, flags of `gaps`, parts of `dates`, waves, lookups.
+    """In order: filled `numbers`, flags of `gaps` and sentinels, durations, the parts of `dates`,
+    waves and lookups.
 
     A date's number is in UTC, and its parts are those of its local time.
 
@@ -90,6 +68,8 @@ class FeatureMap(NamedTuple):
     numbers: Indices
     fills: Doubles
     gaps: Indices
+    sentinels: Sentinels
+    durations: Durations
     dates: Indices  # places among the numbers
     clocks: list[Clock]  # of the dates
     calendar: Indices  # the places in use, among the columns that `date_parts` gives for those
@@ -98,13 +78,23 @@ class FeatureMap(NamedTuple):
     lookups: Indices
     entries: Doubles
 
+    @classmethod
+    def plain(cls, fills: Doubles) -> FeatureMap:
+        """Return the map whose features are the first columns, as numbers."""
+        none, empty = np.empty(0, np.intp), np.empty(0)
+        dated = Sentinels.none(), Durations.none()
+        levels = Levels(none, none, empty)
+        numbers = np.arange(len(fills))
+        return cls(numbers, fills, none, *dated, none, [], none, Waves.none(), levels, none, empty)
+
     @property
     def sources(self) -> Indices:
         """The column that each feature comes from."""
         parts = np.tile(self.numbers[self.dates], len(PART_PERIODS))[self.calendar]
         waves = np.r_[self.numbers, self.numbers[self.dates]][self.waves.places]
         lookups = self.levels.columns[self.lookups]
-        return np.concatenate([self.numbers, self.gaps, parts, waves, lookups])
+        dated = self.numbers[np.r_[self.sentinels.places, self.durations.ends]]
+        return np.concatenate([self.numbers, self.gaps, dated, parts, waves, lookups])
 
     @property
     def lookup_sizes(self) -> Indices:
@@ -125,7 +115,12 @@ class FeatureMap(NamedTuple):
     def __call__(self, X: Doubles, folds: Indices | None = None) -> Doubles:
         """With `folds`, `entries` has a row for each fold, and a row of X reads its own fold's."""
         numbers = X[:, self.numbers]
-        parts = [np.where(np.isnan(numbers), self.fills, numbers), np.isnan(X[:, self.gaps])]
+        dated = [self.sentinels.clear(numbers), self.durations(numbers)] if len(self.dates) else []
+        parts = [
+            np.where(np.isnan(numbers), self.fills, numbers),
+            np.isnan(X[:, self.gaps]),
+            *dated,
+        ]
         dates = zip(self.dates, self.clocks, strict=True)
         local = [clock(parts[0][:, [j]]) for j, clock in dates]
         if len(self.calendar):
@@ -140,16 +135,6 @@ class FeatureMap(NamedTuple):
             parts.append(self.entries.take(places))
         features = np.empty((len(X), sum(part.shape[1] for part in parts)))
         return np.concatenate(parts, axis=1, out=features)
-
-
-def date_parts(seconds: Doubles) -> list[Doubles]:
-    """Return the weekday, the day of the year and the time of day.
-
-    29 February counts as 1 March, so a holiday has one day in every year from 1901 to 2099.
-    """
-    days = np.floor(seconds / DAY)
-    since_march = (days + DAYS_SINCE_LEAP) % CYCLE_DAYS
-    return [(days + FIRST_WEEKDAY) % 7, (since_march + DAYS_TO_MARCH) % 365, seconds - days * DAY]
 
 
 def _pairs(first: Indices, second: Doubles) -> NDArray[np.complex128]:

@@ -14,8 +14,9 @@ from scipy.special import ndtri
 from mlfast._data.ramps import Ramps
 from mlfast._data.types import Doubles, Indices
 from mlfast._kernel.formula import RADIAL_KERNELS
+from mlfast._model.feature_state import check_places
 from mlfast._model.state import State
-from mlfast._model.terms import JointTerm, check_places, check_ramps
+from mlfast._model.terms import JointTerm, check_ramps
 from mlfast._solvers.intervals.conformal import ScoreTable, drift, fit_scores
 from mlfast._solvers.intervals.extent import Gaps, Limits
 from mlfast._solvers.intervals.process import Process
@@ -75,8 +76,8 @@ class ErrorModel(NamedTuple):
                 values = means + changes
             if len(self.table.scores):
                 values = self.limits.within_extremes(values + near * ndtri(level), means, level)
-                values = self.limits.possible(values + far * ndtri(level))
-                values[level < self.table.pile(means, 0)] = self.limits.bounds[0]
+                values = self.limits.possible(values + far * ndtri(level), level)
+                values[level < self.table.pile(means, 0)] = self.limits.least(level)
                 values[1 - level < self.table.pile(means, 1)] = self.limits.bounds[1]
             found[:, place] = values
         return found
@@ -186,6 +187,7 @@ def _check_limits(state: State, name: str) -> None:
         state.require(name, low <= high)
     state.number(f"{name}.least_tail")
     state.instance(f"{name}.is_whole", bool)
+    state.number(f"{name}.refunds")
 
 
 def _check_gaps(state: State, name: str, features: int) -> None:

@@ -8,12 +8,18 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from mlfast._data.features import PART_PERIODS, Clock, FeatureMap, Levels, Waves
+from mlfast._data.features import FeatureMap
 from mlfast._data.ramps import Ramps
 from mlfast._data.types import Doubles, Indices, Matrix
 from mlfast._kernel.formula import RADIAL_KERNELS
 from mlfast._model.cells import Cells
 from mlfast._model.expansion import KernelExpansion, Scorer
+from mlfast._model.feature_state import (
+    check_features,
+    check_places,
+    features_from_state,
+    features_state,
+)
 from mlfast._model.state import State
 from mlfast._solvers.widths.embedding import Embedding
 
@@ -109,12 +115,7 @@ class TermSum(NamedTuple):
     @classmethod
     def zero(cls, kernel: str) -> TermSum:
         """Return the model z = 0, whose one feature is the first column."""
-        none = np.empty(0, np.intp)
-        levels = Levels(none, none, np.empty(0))
-        first, waves = np.zeros(1, np.intp), Waves.none()
-        features = FeatureMap(
-            first, np.zeros(1), none, none, [], none, waves, levels, none, np.empty(0)
-        )
+        features = FeatureMap.plain(np.zeros(1))
         embedding = Embedding(np.zeros((1, 2)), np.zeros((1, 2)), None)
         term = JointTerm(kernel, embedding, np.zeros((1, 1)), np.zeros(1), 1.0)
         ends, landmarks, rows = np.zeros((2, 1)), np.zeros((1, 1)), np.zeros((0, 1))
@@ -175,10 +176,8 @@ class TermSum(NamedTuple):
 
     def state(self) -> dict[str, Any]:
         """Return all but the landmarks, as plain data."""
-        parts = {"waves": self.features.waves._asdict(), "levels": self.features.levels._asdict()}
-        clocks = [clock._asdict() for clock in self.features.clocks]
         return {
-            "features": self.features._asdict() | parts | {"clocks": clocks},
+            "features": features_state(self.features),
             "additive": self.additive._asdict(),
             "ends": self.ends,
             "rows": self.rows,
@@ -189,11 +188,8 @@ class TermSum(NamedTuple):
 
     @classmethod
     def from_state(cls, state: dict[str, Any], landmarks: Doubles) -> TermSum:
-        features = state["features"]
-        parts = {"waves": Waves(**features["waves"]), "levels": Levels(**features["levels"])}
-        clocks = [Clock(**clock) for clock in features["clocks"]]
         return cls(
-            FeatureMap(**features | parts | {"clocks": clocks}),
+            features_from_state(state["features"]),
             Ramps(**state["additive"]),
             state["ends"],
             landmarks,
@@ -207,7 +203,7 @@ class TermSum(NamedTuple):
     def check(state: State, name: str, scores: int) -> tuple[list[str], int]:
         """Check `landmarks_` and the `state` called `name`. Return the kernels and the features."""
         state.fields(name)
-        width = _check_features(state, f"{name}.features")
+        width = check_features(state, f"{name}.features")
         count = len(state.array("landmarks_", None, width))
         state.require("landmarks_", count and width)
         check_ramps(state, f"{name}.additive", width, scores)
@@ -226,54 +222,6 @@ class TermSum(NamedTuple):
             kernels.append(_check_term(state, f"{name}.terms", width, count, rows, scores))
         state.require(f"{name}.terms", kernels)
         return kernels, width
-
-
-def check_places(state: State, name: str, end: int) -> Any:
-    places = state.array(name, None, kinds="i")
-    state.require(name, ((places >= 0) & (places < end)).all())
-    return places
-
-
-def _check_features(state: State, name: str) -> int:
-    """Return the number of features."""
-    state.fields(name)
-    state.fields(f"{name}.levels")
-    numbers = check_places(state, f"{name}.numbers", state.n)
-    columns = check_places(state, f"{name}.levels.columns", state.n)
-    counts = state.array(f"{name}.levels.counts", len(columns), kinds="i")
-    state.require(name, (counts > 0).all())
-    codes = state.array(f"{name}.levels.codes", sum(counts.tolist()), finite=False)
-    state.fields(f"{name}.waves")
-    dates = check_places(state, f"{name}.dates", len(numbers))
-    places = check_places(state, f"{name}.waves.places", len(numbers) + len(dates))
-    periods = state.array(f"{name}.waves.periods", len(places))
-    state.require(name, (periods > 0).all())
-    clocks = []
-    for clock in state.instance(f"{name}.clocks", list):
-        state.unchecked[f"{name}.clocks"] = clock
-        clocks.append(_check_clock(state, f"{name}.clocks"))
-    state.require(name, len(clocks) == len(dates))
-    features = FeatureMap(
-        numbers,
-        state.array(f"{name}.fills", len(numbers)),
-        check_places(state, f"{name}.gaps", state.n),
-        dates,
-        clocks,
-        check_places(state, f"{name}.calendar", len(PART_PERIODS) * len(dates)),
-        Waves(places, periods, state.array(f"{name}.waves.shifts", len(places))),
-        Levels(columns, counts, codes),
-        check_places(state, f"{name}.lookups", len(columns)),
-        state.array(f"{name}.entries", None),
-    )
-    state.require(name, len(features.entries) == features.lookup_sizes.sum())
-    return len(features.sources)
-
-
-def _check_clock(state: State, name: str) -> Clock:
-    state.fields(name)
-    changes = state.array(f"{name}.changes", None)
-    state.require(name, (changes[1:] > changes[:-1]).all())
-    return Clock(changes, state.array(f"{name}.offsets", len(changes) + 1))
 
 
 def check_ramps(state: State, name: str, width: int, scores: int) -> None:

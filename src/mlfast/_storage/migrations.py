@@ -132,29 +132,23 @@ def _make_a_sum_of_one_term(fitted: Fitted) -> None:
         "weight": 1.0,
         "cells": None,
     }
-    levels = _named("columns counts codes", (none, none, np.empty(0)))
-    # A gap takes a knot in the middle of its column's distinct ones.
-    fills = knots[np.arange(n), (knots < knots[:, -1:]).sum(axis=1) // 2]
-    waves = _named("places periods shifts", (none, np.empty(0), np.empty(0)))
-    features: tuple[Any, ...] = (
-        np.arange(n),
-        fills,
-        none,
-        none,
-        [],
-        none,
-        waves,
-        levels,
-        none,
-        np.empty(0),
-    )
+    features = {
+        "numbers": np.arange(n),
+        # A gap takes a knot in the middle of its column's distinct ones.
+        "fills": knots[np.arange(n), (knots < knots[:, -1:]).sum(axis=1) // 2],
+        **dict.fromkeys(["gaps", "dates", "calendar", "lookups"], none),
+        "sentinels": _named("places values", (none, np.empty(0))),
+        "durations": _named("starts ends fills", (none, none, np.empty(0))),
+        "clocks": [],
+        "waves": _named("places periods shifts", (none, np.empty(0), np.empty(0))),
+        "levels": _named("columns counts codes", (none, none, np.empty(0))),
+        "entries": np.empty(0),
+    }
     additive = none, np.empty(0), np.empty(0), np.empty((0, len(intercept)))
     fitted["_schema"] = _named("kinds formats levels", (["numbers"] * n, [None] * n, [[]] * n))
     fitted["_recipe"] = fitted["_calibration"] = None
     fitted["_terms"] = {
-        "features": _named(
-            "numbers fills gaps dates clocks calendar waves levels lookups entries", features
-        ),
+        "features": features,
         "additive": _named("features starts ends rises", additive),
         "ends": np.repeat([[-np.inf], [np.inf]], n, axis=1),
         "rows": np.empty((0, n)),

@@ -37,7 +37,13 @@ def tabulate_the_errors(fitted: dict[str, Any]) -> None:
         "anchors": anchors | {"least_spread": 0.0},
         "noise": stretches | {"rises": np.empty((0, 1))},
         "table": _mirrored(sizes[folds >= 0], weights[folds >= 0]),
-        "limits": {"bounds": unbounded, "extremes": unbounded, "least_tail": 0, "is_whole": False},
+        "limits": {
+            "bounds": unbounded,
+            "extremes": unbounded,
+            "least_tail": 0,
+            "is_whole": False,
+            "refunds": 0,
+        },
         "gaps": stretches | {"units": nothing, "spread": 0.0},
         "closed": np.arange(rows.shape[1]),
     }

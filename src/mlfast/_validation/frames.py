@@ -9,6 +9,7 @@ No library is imported until one of its objects has been passed.
 """
 
 from collections.abc import Callable, Collection, Iterable
+from datetime import tzinfo
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
@@ -216,3 +217,10 @@ READERS: dict[str, Callable[[Any], Numbers | None]] = {
     "pyarrow.Table": _read_arrow,
     "pyarrow.RecordBatch": _read_arrow,
 }
+
+
+def column_zone(column: Any) -> str | tzinfo | None:
+    """Return the time zone in the type of a column of Arrow, pandas or polars."""
+    kind = column.type if hasattr(column, "to_pylist") else getattr(column, "dtype", None)
+    kind = getattr(kind, "value_type", kind)  # of a dictionary
+    return getattr(kind, "tz", None) or getattr(kind, "time_zone", None)

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from mlfast._data.types import Indices
 from mlfast._validation.conversion import as_array, refuse_sparse
-from mlfast._validation.frames import column_at, column_labels
+from mlfast._validation.frames import column_at, column_labels, column_zone
 
 # Whole numbers are numbered through a table with up to this many places for each row.
 TABLE_PLACES = 4
@@ -186,13 +186,6 @@ def _rounded_key(keys: list[Any], types: set[str]) -> Any:
     return next((key for key in numbers if not is_exact(key)), None)
 
 
-def _has_zone(column: Any) -> bool:
-    """Tell whether a polars or Arrow column has a time zone, which NumPy drops."""
-    arrow = getattr(column, "type", None)
-    arrow_zone = getattr(getattr(arrow, "value_type", arrow), "tz", None)
-    return bool(arrow_zone or getattr(getattr(column, "dtype", None), "time_zone", None))
-
-
 def _number(column: Any, name: str) -> tuple[KeyColumn, Indices]:
     if isinstance(column, np.ma.MaskedArray) and not np.ma.is_masked(column):
         column = column.data
@@ -206,7 +199,7 @@ def _number(column: Any, name: str) -> tuple[KeyColumn, Indices]:
     if values.dtype.kind in "biufmM":
         distinct, codes = _number_array(values)
         keys = [*map(plain_key, distinct)] if values.dtype.kind in "mM" else distinct.tolist()
-        types = ["zoned datetime"] if keys and _has_zone(column) else _type_names(distinct[:1])
+        types = ["zoned datetime"] if keys and column_zone(column) else _type_names(distinct[:1])
     else:
         keys, codes, types = _number_objects(values.tolist(), name)
     codes = codes if places is None else codes.take(places)

@@ -19,7 +19,13 @@ from mlfast._data.finite import require_finite
 from mlfast._data.types import Doubles
 from mlfast._validation.arrays import check_matrix
 from mlfast._validation.conversion import as_array, check_kind, refuse_sparse
-from mlfast._validation.frames import FEW_ROWS, column_arrays, column_labels, read_plain_frame
+from mlfast._validation.frames import (
+    FEW_ROWS,
+    column_arrays,
+    column_labels,
+    column_zone,
+    read_plain_frame,
+)
 from mlfast._validation.zones import named_zone, zone_of_moments
 
 NUMBERS, TEXT = "numbers", "text"
@@ -154,15 +160,9 @@ def _read_column(source: Any) -> RawColumn:
         is_categorical = False
         is_few = len(source) <= FEW_ROWS
         column = _from_objects(source.to_list()) if is_few else _from_container(source)
-    if column.kind in DATE_KINDS and (zone := _zone_of(source)):
+    if column.kind in DATE_KINDS and (zone := column_zone(source)):
         return RawColumn(ZONED, column.values, is_categorical, partial(named_zone, zone))
     return column._replace(is_categorical=is_categorical)
-
-
-def _zone_of(source: Any) -> str | tzinfo | None:
-    """Ask the type of a column of dates from Arrow, pandas or polars."""
-    kind = source.type if hasattr(source, "to_pylist") else source.dtype
-    return getattr(kind, "tz", None) or getattr(kind, "time_zone", None)
 
 
 def _from_container(source: Any) -> RawColumn:
@@ -196,6 +196,8 @@ def _from_objects(values: Any) -> RawColumn:
         return RawColumn(TEXT, [None if value is None else _as_text(value) for value in values])
     numbers = np.array([None if value is None else _as_number(value) for value in values], float)
     if kinds == {DATES} and any(getattr(value, "tzinfo", None) for value in values):
+        if any(isinstance(value, datetime) and not value.tzinfo for value in values):
+            raise ValueError("some of its times have a time zone, and some have none.")
         return RawColumn(ZONED, numbers, find_zone=partial(zone_of_moments, values))
     return RawColumn(kinds.pop() if kinds else NUMBERS, numbers)
 

@@ -15,11 +15,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from mlfast._data.features import Clock
+from mlfast._data.dates import Clock
 from mlfast._data.finite import require_finite, with_labels
 from mlfast._data.types import Doubles
 from mlfast._validation.parsing import (
-    COMMA,
     are_padded,
     find_format,
     is_date_format,
@@ -27,9 +26,10 @@ from mlfast._validation.parsing import (
     kinds_of,
     parser_of,
     unread,
-    zone_of_texts,
 )
 from mlfast._validation.raw_columns import DATE_KINDS, NUMBERS, TEXT, RawColumn, RawTable
+from mlfast._validation.written_dates import zone_of_texts
+from mlfast._validation.written_numbers import COMMA, unit_and_signs
 from mlfast._validation.zones import clock_of
 
 # The kind of a column that had only gaps. It may then hold anything, and is not used.
@@ -78,7 +78,8 @@ class Schema:
                 roles.is_number[j] = not (is_category and kinds[j] == NUMBERS)
                 if kinds[j] in DATE_KINDS:
                     roles.clocks[j] = clock_of(column.find_zone() if column.find_zone else UTC)
-                roles.is_category[j] = is_category and kinds[j] != BLANK
+                is_level = is_category if kinds[j] == NUMBERS else named[j]
+                roles.is_category[j] = is_level and kinds[j] != BLANK
                 continue
             counts = Counter(column.values)
             for gap in (None, *GAP_WORDS[:2]):
@@ -91,14 +92,11 @@ class Schema:
                 roles.is_category[j] = bool(levels[j])
             else:
                 levels[j] = unread(name, [*counts])
-                are_codes = not is_date_format(name) and repeated >= REPEATED_CODES
-                are_codes = are_codes and not any(
-                    value % 1 > 0 for value in map(parser_of(name), counts)
-                )
                 roles.is_number[j] = True
                 if is_date_format(name):
                     roles.clocks[j] = clock_of(zone_of_texts(name, [*counts]))
-                roles.is_category[j] = is_category or are_codes
+                else:
+                    roles.is_category[j] = is_category or _are_codes(name, [*counts], repeated)
         return cls(kinds, formats, levels), roles
 
     def after(self, earlier: Schema) -> Schema | None:
@@ -148,6 +146,13 @@ class Schema:
                 f"{kinds_of(name)[0]} in the fit were. Parse the column first."
             )
         return [values[text] for text in texts]
+
+
+def _are_codes(name: str, texts: list[str], repeated: float) -> bool:
+    _, signs = unit_and_signs(name)
+    if repeated < REPEATED_CODES or signs:
+        return False
+    return not any(value % 1 > 0 for value in map(parser_of(name), texts))
 
 
 def _codes_of(levels: list[str]) -> dict[str | None, float]:

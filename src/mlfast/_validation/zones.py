@@ -5,18 +5,21 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any, TypeAlias
 from zoneinfo import ZoneInfo, available_timezones
 
 import numpy as np
 
-from mlfast._data.features import Clock
+from mlfast._data.dates import DAY, Clock
 
 # A clock has the changes from 1970 to 2100, in seconds. Two within a week may be missed.
 FIRST, LAST, WEEK = 0, 4_102_444_800, 7 * 86400
 # A column's zone is told from at most this many of its values.
 TRIED_MOMENTS = 1000
+# If no zone has all their offsets, a few may be strays, such as sentinels in UTC.
+MOST_STRAYS, READINGS_PER_STRAY = 3, 20
+HOUR = timedelta(hours=1)
 
 # Seconds since 1970, in UTC if there is an offset, and that offset.
 Reading: TypeAlias = tuple[float, timedelta | None]
@@ -39,17 +42,18 @@ def zone_of_moments(values: Sequence[Any]) -> tzinfo:
     """Return the zone of some objects, of which one or more are times that have one."""
     moments = tried([value for value in values if getattr(value, "tzinfo", None)])
     readings = [(moment.timestamp(), moment.utcoffset()) for moment in moments]
-    return zone_of_readings(readings, moments[0].tzinfo)
+    return zone_of_readings(readings, sorted(moments)[len(moments) // 2].tzinfo)
 
 
 def zone_of_readings(readings: Sequence[Reading], likeliest: tzinfo | None = None) -> tzinfo:
     """Return a zone that had these offsets at these times, or UTC if none did."""
-    known = [
-        (time, shift) for time, shift in readings if shift is not None and FIRST <= time < LAST
-    ]
-    for zone in _candidates(likeliest or (timezone(known[0][1]) if known else UTC)):
-        if all(_offset(zone, time) == shift for time, shift in known):
-            return zone
+    known = sorted({(t, shift) for t, shift in readings if shift is not None and FIRST <= t < LAST})
+    first = likeliest or (timezone(known[len(known) // 2][1]) if known else UTC)
+    for strays in 0, min(MOST_STRAYS, len(known) // READINGS_PER_STRAY):
+        for zone in _candidates(first):
+            misses = (time for time, shift in known if _offset(zone, time) != shift)
+            if not [*islice(misses, strays, strays + 1)]:
+                return _for_days(zone, known)
     return UTC
 
 
@@ -60,6 +64,14 @@ def clock_of(zone: tzinfo) -> Clock:
     changes = [_change(zone, week) for (week, old), (_, new) in pairwise(weekly) if new != old]
     offsets = [_offset(zone, time).total_seconds() for time in (FIRST, *changes)]
     return Clock(np.array(changes, float), np.array(offsets))
+
+
+def _for_days(zone: tzinfo, known: list[tuple[float, timedelta]]) -> tzinfo:
+    """Where midnights show only one offset, keep those of summer time in their own day too."""
+    are_days = all((time + shift.total_seconds()) % DAY == 0 for time, shift in known)
+    if isinstance(zone, timezone) and known and are_days:
+        return timezone(min(known[0][1] + HOUR, 23 * HOUR))
+    return zone
 
 
 def _candidates(first: tzinfo) -> Iterator[tzinfo]:

@@ -4,16 +4,17 @@ from functools import partial, reduce
 
 import numpy as np
 
-from mlfast._data import features as calendar
-from mlfast._data.features import Clock, FeatureMap, Waves
+from mlfast._data import dates as calendar
+from mlfast._data.dates import Clock
+from mlfast._data.features import FeatureMap, Waves
 from mlfast._data.ramps import Ramps
 from mlfast._data.types import Doubles
 from mlfast._kernel.formula import RadialKernel
 from mlfast._model.terms import JointTerm, Link, TermSum
 from mlfast._solvers.widths.embedding import Embedding
-from mlfast._validation.parsing import PLAIN, PLAIN_NUMBER
 from mlfast._validation.raw_columns import DATE_KINDS, TEXT
 from mlfast._validation.schema import BLANK, GAP_WORDS, UNSEEN, Schema
+from mlfast._validation.written_numbers import PLAIN, PLAIN_NUMBER
 from mlfast.onnx._cells import cell_scores
 from mlfast.onnx._encoders import find_number
 from mlfast.onnx._graph import DOUBLE, INTEGER, Graph, Tensor
@@ -39,7 +40,9 @@ def codes_of(graph: Graph, schema: Schema, record: TermSum, table: Table) -> Ten
             column = Column(Tensor(_text_codes(graph, schema, j, column), (1,)), 0)
         elif schema.kinds[j] in DATE_KINDS:
             examples = record.landmarks[:TRIED_LEVELS, [*record.features.numbers].index(j)]
-            column.expect_dates(schema.kinds[j], examples)
+            sentinels = record.features.sentinels
+            own = sentinels.values[record.features.numbers[sentinels.places] == j]
+            column.expect_dates(schema.kinds[j], [*examples, *own])
         elif column.is_text:
             column.expect_seconds()
         elif j in levels:
@@ -103,12 +106,16 @@ def _sum(record: TermSum, graph: Graph, x: Tensor) -> str:
 
 
 def _features(graph: Graph, features: FeatureMap, x: str) -> str:
-    parts = []
+    parts: list[str] = []
+    dated: list[str] = []
     if len(features.numbers):
-        values = graph.columns(x, features.numbers)
+        values, dated = _sentinels_and_durations(
+            graph, features, graph.columns(x, features.numbers)
+        )
         parts.append(graph("Where", graph.is_nan(values), features.fills, values))
     if len(features.gaps):
         parts.append(graph.cast(graph.is_nan(graph.columns(x, features.gaps)), DOUBLE))
+    parts += dated
     dates = zip(features.dates, features.clocks, strict=True)
     local = [_local(graph, clock, graph.columns(parts[0], [j])) for j, clock in dates]
     if len(features.calendar):
@@ -125,6 +132,23 @@ def _features(graph: Graph, features: FeatureMap, x: str) -> str:
         own = graph.columns(graph.side_by_side(slots), features.lookups)
         parts.append(graph("Gather", features.entries, graph("Add", own, sizes.cumsum() - sizes)))
     return graph.side_by_side(parts)
+
+
+def _sentinels_and_durations(
+    graph: Graph, features: FeatureMap, values: str
+) -> tuple[str, list[str]]:
+    """Return the numbers with gaps for their sentinels, and those features."""
+    sentinels, durations, parts = features.sentinels, features.durations, []
+    if len(sentinels.places):
+        flags = graph("Equal", graph.columns(values, sentinels.places), sentinels.values)
+        parts.append(graph.cast(flags, DOUBLE))
+        owners = (sentinels.places[:, None] == np.arange(len(features.numbers))).astype(float)
+        values = graph("Where", graph.cast(graph("MatMul", parts[0], owners), bool), np.nan, values)
+    if len(durations.ends):
+        starts, ends = (graph.columns(values, places) for places in durations[:2])
+        seconds = graph("Sub", ends, starts)
+        parts.append(graph("Where", graph.is_nan(seconds), durations.fills, seconds))
+    return values, parts
 
 
 def _remainder(graph: Graph, x: str, period: Doubles | float) -> str:

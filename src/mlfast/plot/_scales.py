@@ -7,7 +7,7 @@ from matplotlib.axis import Axis
 from matplotlib.dates import date2num, get_epoch
 from numpy.typing import NDArray
 
-from mlfast._data.features import DAY
+from mlfast._data.dates import DAY
 from mlfast._data.types import Doubles
 from mlfast._validation.raw_columns import DATE_KINDS, DATES, TEXT, RawColumn
 

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from sklearn.metrics import r2_score
 
 import mlfast
-from mlfast._data.features import Clock
+from mlfast._data.dates import Clock
 from mlfast._solvers.tables.periods import find_waves
 
 QUICK = {"learning_steps": 20, "random_state": 0}

@@ -186,6 +186,20 @@ def test_copies_with_ids_of_their_own_make_no_false_certainty():
     assert abs(p - chances[400:]).mean() < 0.08
 
 
+@pytest.mark.parametrize(("share", "copies"), [(0.15, 1), (0.5, 1), (0.15, 3)])
+def test_many_blank_rows_are_learned_and_leave_the_others_alone(share, copies):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1500, 3))
+    mean = 50 + 3 * X[:, 0] + 3 * np.sin(2 * X[:, 1])
+    y, is_blank = mean + rng.normal(size=1500), rng.random(1500) < share
+    X[is_blank], y[is_blank] = np.nan, 0
+    model = KernelRegressor(**QUICK).fit(X[:500].repeat(copies, 0), y[:500].repeat(copies))
+    assert abs(model.predict(X[is_blank])).max() < 1
+    others = 500 + np.flatnonzero(~is_blank[500:])
+    assert abs(model.predict(X[others]) - mean[others]).mean() < 0.5
+    assert np.diff(model.predict_interval(X[others])).mean() < 4.5
+
+
 def test_only_a_value_beyond_the_tail_of_the_rest_is_an_outlier():
     rng, ones, X = np.random.default_rng(0), np.ones(500), np.zeros((500, 1))
     for y in [*rng.lognormal(0, 2, (100, 500)), 1.5 ** np.arange(500), np.r_[9e9, 1, 0 * ones[2:]]]:
@@ -193,6 +207,13 @@ def test_only_a_value_beyond_the_tail_of_the_rest_is_an_outlier():
     y = np.r_[999, -1e9, rng.normal(size=498)]
     assert without_outliers(X, y, ones).tolist() == [y[2:].max(), y[2:].min(), *y[2:]]
     assert without_outliers(X, y, np.r_[1e-3, 1e-9, ones[2:]]) is y
+
+
+def test_a_heavy_tail_does_not_hide_a_mistake_below_zero():
+    amounts = np.random.default_rng(0).lognormal(3, 2, 1000)
+    for y in amounts, amounts * (np.arange(1000) % 3 == 0):
+        mended = without_outliers(np.zeros((1001, 1)), np.r_[-9999, y], np.ones(1001))
+        assert mended.tolist() == [y.min(), *y]
 
 
 def test_the_tweedie_loss_is_half_the_deviance_and_has_its_derivatives():
@@ -260,12 +281,12 @@ def test_a_trend_goes_on_where_the_rows_only_cycle_ends(times):
 
 
 @pytest.mark.parametrize("refund", [-0.01, -60.0])
-def test_a_refund_leaves_an_amount_its_log_link(refund, tmp_path):
+def test_refunds_leave_an_amount_its_log_link(refund, tmp_path):
     rng = np.random.default_rng(1)
     X = rng.lognormal([2, 3], [1.3, 1], (1600, 2))
     y = X.prod(axis=1) * rng.lognormal(0, 0.1, 1600)
     plain = KernelRegressor(**QUICK).fit(X[:600], y[:600])
-    y[0] = refund
+    y[:3] = refund
     mlfast.save(KernelRegressor(**QUICK).fit(X[:600], y[:600]), tmp_path / "model")
     model = mlfast.load(tmp_path / "model")
     errors = [abs(each.predict(X[600:]) - y[600:]).mean() for each in (plain, model)]
@@ -274,6 +295,16 @@ def test_a_refund_leaves_an_amount_its_log_link(refund, tmp_path):
     for each in model, copy.deepcopy(model).calibrate(X[600:1100], y[600:1100]):
         low, high = each.predict_interval(X[1100:]).T
         assert 0.84 < np.mean((low <= y[1100:]) & (y[1100:] <= high)) < 0.96
+
+
+def test_refunds_leave_the_quantiles_of_mostly_zero_amounts_at_zero():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2000, 1))
+    y = np.exp(3 + X[:, 0]) * rng.gamma(4, 0.25, 2000) * (rng.random(2000) < 0.3)
+    y[::70] = -5
+    model = KernelRegressor(**QUICK).fit(X[:1000], y[:1000])
+    for each in model, copy.deepcopy(model).calibrate(X[1000:], y[1000:]):
+        assert_allclose(each.predict_quantiles(X, [0.005, 0.05, 0.5]), [[-5, 0, 0]] * len(X))
 
 
 @pytest.mark.parametrize("mark", ["flag", "size"])

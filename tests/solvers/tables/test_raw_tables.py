@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import mlfast
 from mlfast import GroupedModel, KernelClassifier, KernelRegressor
-from mlfast._data.features import date_parts
+from mlfast._data.dates import date_parts
 from mlfast._validation.raw_columns import read_table
 from mlfast._validation.schema import Schema
 from tests.solvers.tables.shops import (
@@ -94,6 +94,7 @@ def test_numbers_in_text_are_parsed_and_a_word_is_a_gap(write):
     "form",
     [
         "%Y-%m-%d",
+        "%Y%m%d",
         "%Y-%m-%dT%H:%M:%SZ",
         "%m/%d/%Y",
         "%d/%m/%Y %H:%M",
@@ -105,6 +106,20 @@ def test_numbers_in_text_are_parsed_and_a_word_is_a_gap(write):
 )
 def test_dates_in_text_give_the_model_of_parsed_ones(form):
     assert_array_equal(codes({"a": TABLE.day.dt.strftime(form).tolist()}), codes(TABLE[["day"]]))
+
+
+def test_among_whole_numbers_either_mark_sets_off_thousands():
+    prices = [f"{value} €" for value in range(200, 990, 30)]
+    assert codes({"a": [*prices, "2.346 €"]})[-1] == 2346
+    schema, _ = Schema.infer(read_table({"a": prices}), np.zeros(1, bool))
+    later = read_table({"a": ["1.050 €", "1,050 €", "9,99 €", "9.99", "0.500 €", "1.050,5 €"]})
+    assert schema.code(later)[:, 0].tolist() == [1050, 1050, 9.99, 9.99, 0.5, 1050.5]
+
+
+def test_a_few_whole_prices_are_no_levels():
+    prices = np.resize([10, 20, 30, 50], 80)
+    model = KernelRegressor(**QUICK).fit({"price": [f"${price}" for price in prices]}, prices)
+    assert_allclose(model.predict({"price": ["$15", "$49"]}), [15, 49], atol=2)
 
 
 def test_durations_and_times_in_text_are_parsed():
@@ -122,6 +137,8 @@ def test_durations_and_times_in_text_are_parsed():
         ("{:.2f}".format, "4500 kg"),
         ("{:.2f}".format, "inf"),
         (lambda value: f"{value * 1000:,.0f}".replace(",", "."), 854.0),
+        ("${:.2f}".format, "€500.00"),
+        ("${:.2f}".format, "500.00%"),
     ],
 )
 def test_a_number_that_could_be_misread_is_refused(write, value):

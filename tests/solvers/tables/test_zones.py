@@ -23,6 +23,7 @@ HOLDERS = {
     "pandas": lambda times: times.to_frame("when"),
     "polars": lambda times: pl.from_pandas(times.to_frame("when")),
     "arrow": lambda times: pa.table(times.to_frame("when")),
+    "dictionary": lambda times: pa.table({"when": pa.array(times).dictionary_encode()}),
     "objects": lambda times: {"when": [time.to_pydatetime() for time in times]},
     "iso": lambda times: {"when": [*map(str, times)]},
     "mail": lambda times: {"when": [*times.dt.strftime("%a, %d %b %Y %H:%M:%S %z")]},
@@ -86,6 +87,27 @@ def test_a_clock_agrees_with_its_zone_to_the_second(name):
         assert clock(np.array(change + distance)) == local.timestamp()
 
     agrees()
+
+
+@pytest.mark.parametrize("write", [str, lambda time: time])
+def test_a_few_strays_in_utc_do_not_hide_the_zone(write):
+    times = [*moments(300, 100, "America/New_York")]
+    strays = [datetime(1970, 1, 1, tzinfo=UTC), datetime(2023, 2, 1, tzinfo=UTC)]
+    table = read_table({"a": [*map(write, strays + times)]})
+    [clock] = Schema.infer(table, np.zeros(1, bool))[1].clocks.values()
+    assert {*clock.offsets} == {-5 * 3600, -4 * 3600}
+
+
+def test_midnights_in_text_keep_their_weekday_in_summer_time():
+    days = pd.Series(pd.date_range("2023", periods=140, tz="Europe/London"))
+    X, y = days.astype(str).to_frame("day"), 10.0 * (days.dt.day_of_week == 6)
+    model = mlfast.KernelRegressor(**QUICK).fit(X[:70], y[:70])
+    assert_allclose(model.predict(X[70:]), y[70:], atol=2)
+
+
+def test_one_column_cannot_have_times_with_a_zone_and_without():
+    with pytest.raises(ValueError, match=r"'a'.*some have none"):
+        read_table({"a": [datetime(2024, 1, 1), datetime(2024, 1, 2, tzinfo=UTC)]})
 
 
 def test_rows_from_several_zones_are_read_in_utc():

@@ -23,7 +23,7 @@ MOST_SERIALS = 4
 @np.errstate(over="ignore")
 def fit_errors(tuned: Tuned, data: TuningRows, last: ErrorModel | None, threads: int) -> ErrorModel:
     """A refit that had no trial keeps the errors of the `last` fit."""
-    limits, closed = Limits.of(data.table.y), data.encoding.closed
+    limits, closed = Limits.of(data.table.y, -data.link.origin), data.encoding.closed
     gaps = _gaps(tuned, data, threads)
     if tuned.held is None:
         assert last is not None

@@ -21,33 +21,41 @@ NEAR, FAR, DEEPEST = 0.1, 0.5, 1.0
 
 
 class Limits(NamedTuple):
-    """No target lies beyond the `bounds`. Those seen lay within the `extremes`."""
+    """Only `refunds` lie beyond the `bounds`. The targets seen lay within the `extremes`."""
 
     bounds: Doubles
     extremes: Doubles
     least_tail: float  # that the extremes may cut
     is_whole: bool
+    refunds: float  # the share of the rows below the lower bound
 
     @classmethod
-    def of(cls, y: Doubles) -> Limits:
-        extremes = np.array([y.min(), y.max()])
-        is_pile = (y[:, None] == extremes).sum(axis=0) >= max(PILE_ROWS, PILE_SHARE * len(y))
-        bounds = np.where(is_pile, extremes, [0 if y.min() >= 0 else -np.inf, np.inf])
+    def of(cls, y: Doubles, zero: float) -> Limits:
+        """An amount that is measured from its largest refund has its own 0 at `zero`."""
+        extremes, least = np.array([y.min(), y.max()]), max(PILE_ROWS, PILE_SHARE * len(y))
+        ends = np.array([zero if zero and (y == zero).sum() >= least else y.min(), y.max()])
+        is_pile = (y[:, None] == ends).sum(axis=0) >= least
+        bounds = np.where(is_pile, ends, [0 if y.min() >= 0 else -np.inf, np.inf])
         is_whole = not (y % 1).any() and ROWS_PER_VALUE * len(np.unique(y)) <= len(y)
-        return cls(bounds, extremes, LIKELIER / (len(y) + 1), is_whole)
+        return cls(
+            bounds, extremes, LIKELIER / (len(y) + 1), is_whole, float(np.mean(y < bounds[0]))
+        )
 
     def admitting(self, y: Doubles) -> Limits:
         """Targets that have passed an extreme may go as far again."""
         own, outward = np.array([y.min(), y.max()]), np.array([-1, 1])
         is_broken = outward * own > outward * self.bounds
+        refunds = self.refunds and max(self.refunds, float(np.mean(y < self.bounds[0])))
+        is_broken[0] &= not self.refunds
         unbounded = [0 if min(y.min(), self.bounds[0]) >= 0 else -np.inf, np.inf]
         bounds = np.where(is_broken, unbounded, self.bounds)
         is_whole = self.is_whole and not (y % 1).any()
-        return Limits(bounds, self._stretched(*own)[:, 0], self.least_tail, is_whole)
+        return Limits(bounds, self._stretched(*own)[:, 0], self.least_tail, is_whole, refunds)
 
     def at_bounds(self, y: Doubles) -> NDArray[np.bool_]:
         """Return a column for each bound. Counts need none, as rounding takes them there."""
-        return np.asarray((y[:, None] == self.bounds) & (not self.is_whole))
+        sides = np.column_stack([y <= self.bounds[0], y == self.bounds[1]])
+        return np.asarray(sides & (not self.is_whole))
 
     def within_extremes(self, values: Doubles, means: Doubles, level: float) -> Doubles:
         """Cut a quantile. It may pass an extreme as far as its mean does, and as far again."""
@@ -56,8 +64,12 @@ class Limits(NamedTuple):
             values = np.maximum(values, low)
         return np.minimum(values, high) if 1 - level >= self.least_tail else values
 
-    def possible(self, values: Doubles) -> Doubles:
-        values = values.clip(*self.bounds)
+    def least(self, level: float) -> float:
+        """Return the least that a quantile can be."""
+        return float(self.extremes[0] if level < self.refunds else self.bounds[0])
+
+    def possible(self, values: Doubles, level: float) -> Doubles:
+        values = values.clip(self.least(level), self.bounds[1])
         return values.round() + 0.0 if self.is_whole else values
 
     def _stretched(self, least: Doubles, most: Doubles) -> Doubles:

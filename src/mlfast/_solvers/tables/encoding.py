@@ -13,11 +13,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mlfast._data.features import PART_PERIODS, FeatureMap, Levels
+from mlfast._data.features import FeatureMap, Levels
 from mlfast._data.source import Block, Rows, Sums
 from mlfast._data.types import Doubles, Indices
 from mlfast._linalg.dense import product
 from mlfast._linalg.eigen import eigh
+from mlfast._solvers.tables.dates import find_durations, find_sentinels, repeated_parts
 from mlfast._solvers.tables.folds import NEVER_HELD
 from mlfast._solvers.tables.periods import find_waves
 from mlfast._validation.schema import Roles
@@ -30,8 +31,6 @@ OWN_EFFECTS, MOST_OWN_EFFECTS = 100, 250
 FEW_LEVEL_MEANS, MANY_LEVEL_MEANS = 3, 8
 # With this many levels that lie in one fold, the fit learns what a count of 0 means.
 FEWEST_RARE = 10
-# A date's span leaves out this share of the rows at each end.
-END_SHARE = 0.05
 # A mean is shrunken as if by this many rows at the overall mean: at least, and at most.
 LEAST_PRIOR, MOST_PRIOR = 0.3, 100.0
 
@@ -70,19 +69,19 @@ def fit_encoding(
     numbers = np.flatnonzero(roles.is_number)
     if not (len(numbers) or roles.is_category.any()):
         numbers = np.zeros(1, np.intp)  # it is constant
-    missing = np.isnan(sample[:, numbers])
-    fills = np.array(
-        [_median(sample[~gaps, j]) for j, gaps in zip(numbers, missing.T, strict=True)]
-    )
+    values = sample[:, numbers]
+    missing = np.isnan(values)
     gaps = numbers[missing.any(axis=0) & ~missing.all(axis=0)]
     dates = np.flatnonzero(np.isin(numbers, [*roles.clocks]))
-    clocks = [roles.clocks[j] for j in numbers[dates]]
-    uses = [Use.TREND] * len(numbers) + [Use.FLAG] * len(gaps)
-    target = _most_varied(targets_of(block.y[drawn, 0]))
-    timed = dict(zip(dates.tolist(), clocks, strict=True))
-    waves = find_waves(sample[np.ix_(drawn, numbers)], timed, target, block.all_weights()[drawn])
-    calendar = _repeated_parts(sample[np.ix_(drawn, numbers[dates])])
-    uses += [Use.CURVE] * (len(calendar) + len(waves.places))
+    clocks = {int(place): roles.clocks[numbers[place]] for place in dates}
+    sentinels = find_sentinels(values, dates)
+    sentinels.clear(values)
+    fills = np.array([_median(column[~np.isnan(column)]) for column in values.T])
+    values, target = values[drawn], _most_varied(targets_of(block.y[drawn, 0]))
+    durations, calendar = find_durations(values, dates), repeated_parts(values, dates)
+    waves = find_waves(values, clocks, target, block.all_weights()[drawn])
+    uses = [Use.TREND] * len(numbers) + [Use.FLAG] * (len(gaps) + len(sentinels.places))
+    uses += [Use.TREND] * len(durations.ends) + [Use.CURVE] * (len(calendar) + len(waves.places))
 
     levels = Levels.of(sample, np.flatnonzero(roles.is_category))
     lookups = []
@@ -101,24 +100,10 @@ def fit_encoding(
                 tables.append(np.broadcast_to(table, (NEVER_HELD + 2, own.shape[1])))
     entries = np.ascontiguousarray(np.concatenate(tables, axis=1))
     places = np.array(lookups, np.intp)
-    features = FeatureMap(
-        numbers, fills, gaps, dates, clocks, calendar, waves, levels, places, entries[-1].copy()
-    )
+    dated = sentinels, durations, dates, [*clocks.values()], calendar
+    features = FeatureMap(numbers, fills, gaps, *dated, waves, levels, places, entries[-1].copy())
     by_fold = features._replace(entries=entries[:-1])
     return Encoding(features, by_fold, np.array(uses, np.intp), np.array(closed, np.intp))
-
-
-def _repeated_parts(seconds: Doubles) -> Indices:
-    """Return the places of the dates' parts whose cycle the rows go round more than once.
-
-    Within one cycle, a part only repeats the date. It would take a share of any trend, and give
-    that back at once where the next cycle starts.
-    """
-    spans = np.zeros(seconds.shape[1])
-    for j, column in enumerate(seconds.T):
-        if len(known := column[~np.isnan(column)]):
-            spans[j] = np.ptp(np.quantile(known, [END_SHARE, 1 - END_SHARE]))
-    return np.flatnonzero(spans > PART_PERIODS[:, None])
 
 
 def _most_varied(targets: Doubles) -> Doubles:

@@ -7,6 +7,7 @@ table. A heavy tail is left alone: its own steps between ranks (Hill 1975) say w
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mlfast._data.types import Doubles
 
@@ -23,20 +24,26 @@ def without_outliers(X: Doubles, y: Doubles, weights: Doubles) -> Doubles:
     """A row of little weight, such as a rate over a short exposure, may lie further out."""
     median = np.partition(y, len(y) // 2)[len(y) // 2]
     shares = weights / weights.max()
-    distances = abs(y / 2 - median / 2) * np.minimum(shares / shares.mean(), 1)
-    if (count := np.count_nonzero(distances)) < FEWEST_ROWS:
+    deviations = (y / 2 - median / 2) * np.minimum(shares / shares.mean(), 1)
+    if np.count_nonzero(deviations) < FEWEST_ROWS:
         return y
-    tail = MOST_OUTLIERS + int(2 * math.sqrt(count))
+    is_outlier = _are_wild(abs(deviations))
+    # An amount's heavy tail would hide a mistake below 0, where it has no tail at all.
+    if 0 < np.count_nonzero(y < 0) <= MOST_OUTLIERS:
+        is_outlier |= (median / 2 - y / 2) / LEAST_RATIO > median / 2 - y[y >= 0].min() / 2
+    if not is_outlier.any() or _are_a_segment(X, X[is_outlier], y[is_outlier] / 2 - median / 2):
+        return y
+    return np.where(is_outlier, y.clip(y[~is_outlier].min(), y[~is_outlier].max()), y)
+
+
+def _are_wild(distances: Doubles) -> NDArray[np.bool_]:
+    tail = MOST_OUTLIERS + int(2 * math.sqrt(np.count_nonzero(distances)))
     farthest = np.sort(np.partition(distances, -tail)[-tail:])[::-1]
     gaps = -np.diff(np.log(farthest))
     steps = gaps * np.arange(1, tail)
     is_wild = (gaps > math.log(LEAST_RATIO)) & (steps > LEAST_STEP * steps[MOST_OUTLIERS:].mean())
-    if not is_wild[:MOST_OUTLIERS].any():
-        return y
-    is_outlier = distances >= farthest[np.flatnonzero(is_wild[:MOST_OUTLIERS])[-1]]
-    if _are_a_segment(X, X[is_outlier], y[is_outlier] / 2 - median / 2):
-        return y
-    return np.where(is_outlier, y.clip(y[~is_outlier].min(), y[~is_outlier].max()), y)
+    wild = np.flatnonzero(is_wild[:MOST_OUTLIERS])
+    return np.asarray(distances >= (farthest[wild[-1]] if len(wild) else np.inf))
 
 
 def _are_a_segment(X: Doubles, rows: Doubles, deviations: Doubles) -> bool:

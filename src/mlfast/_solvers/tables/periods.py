@@ -19,7 +19,8 @@ from numpy.typing import NDArray
 from scipy import fft
 from scipy.optimize import minimize_scalar
 
-from mlfast._data.features import DAY, WEEK, Clock, Waves, date_parts
+from mlfast._data.dates import DAY, WEEK, Clock, date_parts
+from mlfast._data.features import Waves
 from mlfast._data.types import Doubles, Indices
 from mlfast._linalg.vectors import inner
 
