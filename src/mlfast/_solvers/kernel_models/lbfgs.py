@@ -25,7 +25,7 @@ from mlfast._linalg.vectors import inner
 from mlfast._optim.control import Stopped
 from mlfast._optim.line_search import Trial, search
 from mlfast._runtime.budget import budget
-from mlfast._solvers.kernel_models.losses import Loss
+from mlfast._solvers.kernel_models.losses import Loss, least_objective
 from mlfast._solvers.kernel_models.solution import (
     ROUNDING,
     KernelSolution,
@@ -258,7 +258,8 @@ class Descent:
                     self.point = objective.evaluate(self.point.position)
 
     def _scale(self) -> float:
-        return (self.objective.start if self.objective.quadratic else self.point).objective
+        point = self.objective.start if self.objective.quadratic else self.point
+        return max(point.objective, least_objective(self.objective.model.loss))
 
     def _is_near(self) -> bool:
         return self.objective.quadratic or self.residual < QUADRATIC_RESIDUAL

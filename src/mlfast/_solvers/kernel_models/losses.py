@@ -14,6 +14,9 @@ from numpy.typing import NDArray
 from mlfast._data.types import Doubles
 from mlfast._loss import by_row, losses
 
+# A smaller mean deviance is rounding.
+LEAST_DEVIANCE = 1e-13
+
 
 class Evaluation(NamedTuple):
     """Σ w loss, and its derivatives in each score."""
@@ -89,6 +92,11 @@ class TweedieLoss(NamedTuple):
 
 
 Loss: TypeAlias = SquaredLoss | LogisticLoss | TweedieLoss
+
+
+def least_objective(loss: Loss) -> float:
+    """Return the least of which a gap is taken as a share. Equal targets have no deviance."""
+    return LEAST_DEVIANCE * loss.weight if isinstance(loss, TweedieLoss) else 0.0
 
 
 def evaluate(

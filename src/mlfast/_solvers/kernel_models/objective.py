@@ -26,6 +26,7 @@ from mlfast._solvers.kernel_models.losses import (
     Loss,
     SquaredLoss,
     evaluate,
+    least_objective,
     times_hessian,
 )
 from mlfast._solvers.kernel_models.solution import SingularError, SolverSettings
@@ -182,7 +183,7 @@ class CurvedObjective(ExactObjective):
 
     def sizes(self, objective: float) -> float:
         """A point that is worse than the start must not seem near, by having a large objective."""
-        return 2 * min(objective, self._first_objective)
+        return 2 * max(min(objective, self._first_objective), least_objective(self.loss))
 
     def norm(self, shares: Doubles) -> float:
         return math.sqrt(shares.sum())
