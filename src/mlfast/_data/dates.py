@@ -38,15 +38,17 @@ class Sentinels(NamedTuple):
     """Dates such as 9999-12-31, which stand for none. Each is a gap with a flag of its own."""
 
     places: Indices  # among the numbers
-    values: Doubles
+    starts: Doubles  # of the dates that are nearest to each
+    ends: Doubles
 
     @classmethod
     def none(cls) -> Sentinels:
-        return cls(np.empty(0, np.intp), np.empty(0))
+        return cls(np.empty(0, np.intp), np.empty(0), np.empty(0))
 
     def clear(self, numbers: Doubles) -> NDArray[np.bool_]:
         """Replace them by NaN, in place, and return their flags."""
-        flags: NDArray[np.bool_] = numbers[:, self.places] == self.values
+        seconds = numbers[:, self.places]
+        flags: NDArray[np.bool_] = (self.starts <= seconds) & (seconds < self.ends)
         for place, flag in zip(self.places, flags.T, strict=True):
             numbers[flag, place] = np.nan
         return flags

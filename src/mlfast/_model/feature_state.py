@@ -62,7 +62,8 @@ def _check_levels(state: State, name: str) -> Levels:
 
 def _check_sentinels(state: State, name: str, end: int) -> Sentinels:
     places = check_places(state, f"{name}.places", end)
-    return Sentinels(places, state.array(f"{name}.values", len(places)))
+    starts = state.array(f"{name}.starts", len(places), finite=False)
+    return Sentinels(places, starts, state.array(f"{name}.ends", len(places), finite=False))
 
 
 def _check_durations(state: State, name: str, end: int) -> Durations:

@@ -137,7 +137,7 @@ def _make_a_sum_of_one_term(fitted: Fitted) -> None:
         # A gap takes a knot in the middle of its column's distinct ones.
         "fills": knots[np.arange(n), (knots < knots[:, -1:]).sum(axis=1) // 2],
         **dict.fromkeys(["gaps", "dates", "calendar", "lookups"], none),
-        "sentinels": _named("places values", (none, np.empty(0))),
+        "sentinels": _named("places starts ends", (none, np.empty(0), np.empty(0))),
         "durations": _named("starts ends fills", (none, none, np.empty(0))),
         "clocks": [],
         "waves": _named("places periods shifts", (none, np.empty(0), np.empty(0))),

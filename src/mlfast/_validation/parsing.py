@@ -27,7 +27,9 @@ from mlfast._validation.written_numbers import (
 DURATION = "number of days"
 OTHER_FORMATS = DURATION, *DAY_FORMATS, *TIME_FORMATS
 # Such days are plain numbers too.
-BASIC_DAY = re.compile(r"(19|20)[0-9]{6}")
+BASIC_DAY, BASIC_FORMAT = re.compile(r"(19|20)[0-9]{6}"), "naive iso"
+# One of these that is no day, such as 00000000, is a gap among them.
+EIGHT_DIGITS = re.compile(r"[0-9]{8}")
 
 # Text with no more values than these is parsed only if all of them can be.
 FEW_VALUES = 12
@@ -73,9 +75,11 @@ def _format_of_many(texts: list[str]) -> str | None:
     most = max(FEW_WORDS, int(WORD_SHARE * len(texts)))
     if sum(len(text) > LONGEST or not _has_digit(text) for text in some) > len(some) // 2:
         return None
+    are_days = sum(bool(BASIC_DAY.fullmatch(text)) for text in some) > len(some) // 2
+    if are_days and len(unread(BASIC_FORMAT, texts)) <= most:
+        return BASIC_FORMAT
     found = None
-    days = ["naive iso"] * (sum(map(bool, map(BASIC_DAY.fullmatch, some))) > len(some) // 2)
-    for name in (*days, *number_formats(some), *OTHER_FORMATS):
+    for name in (*number_formats(some), *OTHER_FORMATS):
         if len(unread(name, some)) <= max(FEW_WORDS, len(some) // 4):
             failures = unread(name, texts)
             if len(failures) <= most:
@@ -113,7 +117,7 @@ def unread(name: str, texts: list[str]) -> list[str]:
 def is_written_otherwise(name: str, text: str) -> bool:
     """Tell a value in another format from a word for a gap, or from a new code among plain ones."""
     if name != PLAIN:
-        return _has_digit(text)
+        return _has_digit(text) and not (name == BASIC_FORMAT and EIGHT_DIGITS.fullmatch(text))
     return any(not unread(other, [text]) for other in number_formats([text]))
 
 

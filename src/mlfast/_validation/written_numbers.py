@@ -7,7 +7,7 @@ A format is stored with a model, so its meaning must never change:
 | "number" | 1234.5 and 1e-3 |
 | "number." | $1,234.50, (12.5) and 12% |
 | "number," | The same with a decimal comma: 1.234,50 € |
-| "number?" | Either of those, where the fit had only whole numbers: 1.234 and 1,234 are alike |
+| "number?" | Either of those, for whole numbers in the hundreds: 1.234 and 1,234 are alike |
 
 The mark is followed by any unit, a bar, and the currencies and percent signs that may appear, as in
 "number. kg|" and "number.|$ USD".
@@ -17,6 +17,7 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
+from statistics import median
 
 PLAIN = "number"
 MARKED = POINT, COMMA, EITHER = "number.", "number,", "number?"
@@ -65,10 +66,18 @@ def narrowed(name: str, texts: list[str]) -> str:
     """Return the format of these numbers that takes no other sign, nor a decimal mark on trust."""
     unit, _ = unit_and_signs(name)
     signs = {sign for text in texts for sign in SIGNS.findall(text.strip().removesuffix(unit))}
-    either = number_parser(EITHER + name[len(POINT) :])
-    are_whole = all(either(text) % 1 == 0 and not DECIMALS.search(text) for text in texts)
-    mark = EITHER if are_whole and not all(map(MARK.search, texts)) else name[: len(POINT)]
+    mark = EITHER if _may_be_continental(name, texts) else name[: len(POINT)]
     return f"{mark}{unit}|{' '.join(sorted(signs))}"
+
+
+def _may_be_continental(name: str, texts: list[str]) -> bool:
+    """Tell whole numbers in the hundreds, beside which 1.234 would be over a thousand."""
+    either, parse = number_parser(EITHER + name[len(POINT) :]), number_parser(name)
+    if not all(either(text) % 1 == 0 and not DECIMALS.search(text) for text in texts):
+        return False
+    bare = [abs(parse(text)) for text in texts if not MARK.search(text)]
+    marked = [abs(parse(text)) for text in texts if MARK.search(text)]
+    return median(bare or [0]) >= 10 * max(median(marked or [0]), 10)
 
 
 def _plain_number(text: str) -> float:

@@ -41,7 +41,8 @@ def codes_of(graph: Graph, schema: Schema, record: TermSum, table: Table) -> Ten
         elif schema.kinds[j] in DATE_KINDS:
             examples = record.landmarks[:TRIED_LEVELS, [*record.features.numbers].index(j)]
             sentinels = record.features.sentinels
-            own = sentinels.values[record.features.numbers[sentinels.places] == j]
+            inside = np.where(np.isinf(sentinels.starts), sentinels.ends - 1, sentinels.starts + 1)
+            own = inside[record.features.numbers[sentinels.places] == j]
             column.expect_dates(schema.kinds[j], [*examples, *own])
         elif column.is_text:
             column.expect_seconds()
@@ -140,7 +141,9 @@ def _sentinels_and_durations(
     """Return the numbers with gaps for their sentinels, and those features."""
     sentinels, durations, parts = features.sentinels, features.durations, []
     if len(sentinels.places):
-        flags = graph("Equal", graph.columns(values, sentinels.places), sentinels.values)
+        seconds = graph.columns(values, sentinels.places)
+        is_late = graph("GreaterOrEqual", seconds, sentinels.starts)
+        flags = graph("And", is_late, graph("Less", seconds, sentinels.ends))
         parts.append(graph.cast(flags, DOUBLE))
         owners = (sentinels.places[:, None] == np.arange(len(features.numbers))).astype(float)
         values = graph("Where", graph.cast(graph("MatMul", parts[0], owners), bool), np.nan, values)

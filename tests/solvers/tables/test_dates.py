@@ -32,6 +32,8 @@ def test_each_sentinel_is_a_case_of_its_own_and_leaves_the_trend():
     model = fit(days, np.select([turn == 0, turn == 1, turn == 2], [80, 30, 55], SALES))
     assert abs(model.predict(DAYS[FUTURE].to_frame("day")) - MEAN[FUTURE]).mean() < 1
     assert_allclose(model.predict(days[:3].to_frame("day")), [80, 30, 55], atol=1)
+    near = pd.DataFrame({"day": [NEVER + pd.Timedelta(hours=23), EPOCH - pd.Timedelta(days=2)]})
+    assert_allclose(model.predict(near), [80, 30], atol=1)
 
 
 @pytest.mark.parametrize("kind", [DAYS.dtype, str])

@@ -200,6 +200,23 @@ def test_many_blank_rows_are_learned_and_leave_the_others_alone(share, copies):
     assert np.diff(model.predict_interval(X[others])).mean() < 4.5
 
 
+@pytest.mark.parametrize("rare", [3, 20])
+def test_an_oversampled_class_is_as_its_rows_with_weights(rare):
+    X = np.random.default_rng(0).normal(size=(300 + rare, 4))
+    y, counts = np.arange(len(X)) >= 300, np.r_[[1] * 300, [300 // rare] * rare]
+    X[y] += 1.5
+    weighted = KernelClassifier(**QUICK).fit(X, y, counts)
+    repeated = KernelClassifier(**QUICK).fit(X.repeat(counts, 0), y.repeat(counts))
+    assert_allclose(repeated.predict_proba(X), weighted.predict_proba(X), atol=1e-6)
+
+
+@pytest.mark.parametrize("landmarks", ["auto", 2])
+def test_an_amount_whose_trial_has_equal_targets_is_fitted(landmarks):
+    X, y = np.repeat([[1.5, -1.8], [1.7, 0]], [90, 1], 0), np.repeat([1, 3.5], [90, 1])
+    model = KernelRegressor(landmarks=landmarks, **QUICK).fit(X, y)
+    assert ((model.predict(X) > 0.9) & (model.predict(X) < 3.6)).all()
+
+
 def test_only_a_value_beyond_the_tail_of_the_rest_is_an_outlier():
     rng, ones, X = np.random.default_rng(0), np.ones(500), np.zeros((500, 1))
     for y in [*rng.lognormal(0, 2, (100, 500)), 1.5 ** np.arange(500), np.r_[9e9, 1, 0 * ones[2:]]]:

@@ -116,6 +116,20 @@ def test_among_whole_numbers_either_mark_sets_off_thousands():
     assert schema.code(later)[:, 0].tolist() == [1050, 1050, 9.99, 9.99, 0.5, 1050.5]
 
 
+@pytest.mark.parametrize("fitted", [["$3"], ["$3", "$3.459"], ["$350", "$351.459"]])
+def test_three_decimals_are_no_thousands_beside_numbers_of_their_size(fitted):
+    column = [*fitted, *(fitted[-1][:-1] + digit for digit in "012456"), fitted[0] + "1"]
+    schema, _ = Schema.infer(read_table({"a": column}), np.zeros(1, bool))
+    assert schema.code(read_table({"a": ["$3.125", "$4"]})).tolist() == [[3.125], [4]]
+
+
+def test_eight_digits_that_are_no_day_are_a_gap_among_days():
+    table = read_table({"a": [*TABLE.day.dt.strftime("%Y%m%d"), "00000000"]})
+    schema, _ = Schema.infer(table, np.zeros(1, bool))
+    later = read_table({"a": ["19700102", "00000000", "20221233"]})
+    assert_array_equal(schema.code(later)[:, 0], [86400, np.nan, np.nan])
+
+
 def test_a_few_whole_prices_are_no_levels():
     prices = np.resize([10, 20, 30, 50], 80)
     model = KernelRegressor(**QUICK).fit({"price": [f"${price}" for price in prices]}, prices)

@@ -121,7 +121,8 @@ def _with_dealt_folds(
     block = given.weighted_rows()
     groups = None if groups is None else groups[given.all_weights() != 0]
     copies = originals(np.asarray(block.X), block.y.astype(float))
-    own, is_common = np.arange(len(copies)), are_common(copies)
+    # Among classes, such rows may be the few of a rare one that was oversampled.
+    own, is_common = np.arange(len(copies)), are_common(copies) & (not classes)
     merged = np.where(is_common, own, copies)
     kept = np.flatnonzero(merged == own)
     if len(kept) < FEW_ORIGINALS * len(copies):

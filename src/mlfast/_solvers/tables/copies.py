@@ -24,8 +24,9 @@ LARGEST_TIE, LEAST_TIED = 20, 0.05
 # Tied rows differ in a shared column at most this often, as a share of how often any two rows do.
 MOST_DIFFERING = 0.1
 COMPARED_ROWS = 2000
-# A common row has this many times the mean number of copies, and this share of the table.
-COMMON_FACTOR, COMMON_SHARE = 5, 0.005
+# Up to so many rows are common, if each has this many times the copies of the next, and this share
+# of the table. More would be a sample that was repeated.
+MOST_COMMON, COMMON_FACTOR, COMMON_SHARE = 3, 5, 0.005
 
 
 def originals(X: Doubles, y: Doubles) -> Indices:
@@ -56,8 +57,10 @@ def originals(X: Doubles, y: Doubles) -> Indices:
 def are_common(originals: Indices) -> NDArray[np.bool_]:
     """Tell the rows that repeat far more than others, as blank ones may. New ones will too."""
     sizes = np.bincount(originals)
-    least_share = max(COMMON_FACTOR / np.count_nonzero(sizes), COMMON_SHARE)
-    return np.asarray(sizes[originals] >= least_share * len(originals))
+    if np.count_nonzero(sizes) <= MOST_COMMON:
+        return np.zeros(len(originals), bool)
+    usual = np.sort(sizes)[-1 - MOST_COMMON]
+    return np.asarray(sizes[originals] >= max(COMMON_FACTOR * usual, COMMON_SHARE * len(originals)))
 
 
 def _shared_columns(table: Doubles) -> NDArray[np.bool_]:

@@ -20,9 +20,9 @@ MOST_DURATIONS, MOST_PAIRED = 6, 20
 
 
 def find_sentinels(numbers: Doubles, places: Indices) -> Sentinels:
-    found = [(place, value) for place in places for value in _far_values(numbers[:, place])]
-    where, values = np.reshape(found, (-1, 2)).T
-    return Sentinels(where.astype(np.intp), values.copy())
+    found = [(place, *ends) for place in places for ends in _far_stretches(numbers[:, place])]
+    where, starts, ends = np.reshape(found, (-1, 3)).T
+    return Sentinels(where.astype(np.intp), starts.copy(), ends.copy())
 
 
 def repeated_parts(numbers: Doubles, places: Indices) -> Indices:
@@ -49,13 +49,16 @@ def find_durations(numbers: Doubles, places: Indices) -> Durations:
     return Durations(starts.astype(np.intp), ends.astype(np.intp), fills.copy())
 
 
-def _far_values(column: Doubles) -> Doubles:
+def _far_stretches(column: Doubles) -> Doubles:
+    """Return a row for each far value: the ends of the stretch to which it is the nearest."""
     values = np.unique(column[~np.isnan(column)])
     if len(values) < 2 * MOST_SENTINELS + FEWEST_OTHERS:
-        return values[:0]
+        return np.empty((0, 2))
     low, high = values[MOST_SENTINELS], values[-1 - MOST_SENTINELS]
     reach = max(SENTINEL_DISTANCE, SENTINEL_RANGES * (high - low))
-    return np.asarray(values[(values < low - reach) | (values > high + reach)])
+    far = np.flatnonzero((values < low - reach) | (values > high + reach))
+    edges = np.r_[-np.inf, np.ceil(values[:-1] / 2 + values[1:] / 2), np.inf]
+    return np.column_stack([edges[far], edges[far + 1]])
 
 
 def _span(seconds: Doubles) -> float:
