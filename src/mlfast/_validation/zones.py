@@ -70,7 +70,7 @@ def _for_days(zone: tzinfo, known: list[tuple[float, timedelta]]) -> tzinfo:
     """Where midnights show only one offset, keep those of summer time in their own day too."""
     are_days = all((time + shift.total_seconds()) % DAY == 0 for time, shift in known)
     if isinstance(zone, timezone) and known and are_days:
-        return timezone(min(known[0][1] + HOUR, 23 * HOUR))
+        return timezone(min(zone.utcoffset(None) + HOUR, 23 * HOUR))
     return zone
 
 

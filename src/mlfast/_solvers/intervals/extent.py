@@ -37,9 +37,8 @@ class Limits(NamedTuple):
         is_pile = (y[:, None] == ends).sum(axis=0) >= least
         bounds = np.where(is_pile, ends, [0 if y.min() >= 0 else -np.inf, np.inf])
         is_whole = not (y % 1).any() and ROWS_PER_VALUE * len(np.unique(y)) <= len(y)
-        return cls(
-            bounds, extremes, LIKELIER / (len(y) + 1), is_whole, float(np.mean(y < bounds[0]))
-        )
+        refunds = float(np.mean(y < bounds[0]))
+        return cls(bounds, extremes, LIKELIER / (len(y) + 1), is_whole, refunds)
 
     def admitting(self, y: Doubles) -> Limits:
         """Targets that have passed an extreme may go as far again."""
