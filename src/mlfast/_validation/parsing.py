@@ -11,6 +11,7 @@ from mlfast._validation.written_dates import (
     TIME_FORMATS,
     date_kinds,
     date_parser,
+    day_first_if_monthly,
     duration,
 )
 from mlfast._validation.written_numbers import (
@@ -62,12 +63,32 @@ def parser_of(name: str) -> Callable[[str], float]:
     return date_parser(name) if is_date_format(name) else number_parser(name)
 
 
-def find_format(texts: list[str]) -> str | None:
-    """Return the format in which most of these distinct values are written, if there is one."""
+def find_format(texts: list[str], likeliest: str | None = None) -> str | None:
+    """Return the format in which most of these distinct values are written, if there is one.
+
+    The `likeliest` is taken unless the values speak against it.
+    """
     name = _format_of_few(texts) if len(texts) <= FEW_VALUES else _format_of_many(texts)
-    if name is None or not name.startswith(MARKED):
+    if name is not None:
+        name = day_first_if_monthly(name, texts)
+    if likeliest and likeliest != name and _serves_as_well(likeliest, name, texts):
+        return likeliest
+    return name and _narrowed(name, texts)
+
+
+def _narrowed(name: str, texts: list[str]) -> str:
+    if not name.startswith(MARKED):
         return name
     return narrowed(name, [*{*texts} - {*unread(name, texts)}])
+
+
+def _serves_as_well(name: str, other: str | None, texts: list[str]) -> bool:
+    """A format of several currencies does not serve one, since each may have marks of its own."""
+    failures = unread(name, texts)
+    allowed = sum(map(_has_digit, unread(other, texts))) if other else 0
+    if len(failures) == len(texts) or sum(map(_has_digit, failures)) > allowed:
+        return False
+    return unit_and_signs(name) == unit_and_signs(_narrowed(name, texts))
 
 
 def _format_of_many(texts: list[str]) -> str | None:

@@ -71,6 +71,7 @@ class RawTable(NamedTuple):
     shape: tuple[int, ...]
     matrix: Doubles | None
     mixed: list[RawColumn]
+    formats: list[str | None] | None = None  # of the text in a table of which this is a part
 
     def columns(self) -> list[RawColumn]:
         if self.matrix is None:
@@ -83,6 +84,8 @@ class RawTable(NamedTuple):
 
 def read_table(X: Any, name: str = "X", allow_empty: bool = False) -> RawTable:
     """Read a frame, an array, a list of rows or a dict of columns."""
+    if isinstance(X, RawTable):
+        return X
     refuse_sparse(X, name)
     _refuse_records(X, name)
     labels = [*X] if isinstance(X, Mapping) else column_labels(X)

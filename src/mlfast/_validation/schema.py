@@ -86,7 +86,8 @@ class Schema:
                 del counts[gap]
             repeated = sum(count for count in counts.values() if count > 1) / max(counts.total(), 1)
             is_id = repeated < LEAST_REPEATED and are_padded([*counts])
-            formats[j] = name = None if named[j] or is_id else find_format([*counts])
+            likeliest = table.formats[j] if table.formats else None
+            formats[j] = name = None if named[j] or is_id else find_format([*counts], likeliest)
             if name is None:
                 levels[j] = [*counts] if repeated >= LEAST_REPEATED else []
                 roles.is_category[j] = bool(levels[j])

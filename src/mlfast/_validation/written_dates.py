@@ -30,6 +30,7 @@ DAY_FORMATS = [prefix + layout for layout in LAYOUTS for prefix in PREFIXES]
 TIME_FORMATS = [*PREFIXES]  # of a time alone
 
 DAYS = re.compile(r"(-?[0-9]{1,12}) days?,? ?\+?")
+THREE_NUMBERS = re.compile(r"([0-9]{1,2})[-/]([0-9]{1,2})[-/]([0-9]{2,4})")
 WEEKDAY = re.compile(r"^(Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*\b")
 CLOCK = re.compile(
     r"(?:^|[ T])([01]?[0-9]|2[0-3]):([0-5][0-9])(?::([0-5][0-9](?:\.[0-9]+)?))?(?: ?([AaPp])[Mm])?"
@@ -43,6 +44,17 @@ def date_kinds(name: str) -> tuple[str, ...]:
 
 def date_parser(name: str) -> Callable[[str], float]:
     return partial(_seconds, _reader_of(name), date_kinds(name))
+
+
+def day_first_if_monthly(name: str, texts: list[str]) -> str:
+    """Take 01/11/2023, 01/12/2023 and 01/01/2024 for months, not for days of two Januaries."""
+    swapped = re.sub("%m(.)%d(.%[Yy])", r"%d\1%m\2", name)
+    if swapped == name:
+        return name
+    dates = [found.groups() for found in map(THREE_NUMBERS.search, texts) if found]
+    firsts, seconds, years = ({int(date[i]) for date in dates} for i in range(3))
+    is_monthly = len(firsts) == 1 and len(years) > 1 and max(seconds) <= 12 and len(seconds) > 1
+    return swapped if is_monthly else name
 
 
 def zone_of_texts(name: str, texts: list[str]) -> tzinfo:

@@ -108,6 +108,13 @@ def test_dates_in_text_give_the_model_of_parsed_ones(form):
     assert_array_equal(codes({"a": TABLE.day.dt.strftime(form).tolist()}), codes(TABLE[["day"]]))
 
 
+@pytest.mark.parametrize("form", ["%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y %H:%M", "%d/%m/%y"])
+@pytest.mark.parametrize(("months", "day"), [("MS", 1), ("MS", 5), ("QS", 1)])
+def test_monthly_dates_are_read_in_either_order(form, months, day):
+    dates = pd.date_range("2021-07-01", "2023-06-01", freq=months) + pd.Timedelta(days=day - 1)
+    assert_array_equal(codes({"a": dates.strftime(form).tolist()}), codes({"a": dates.to_numpy()}))
+
+
 def test_among_whole_numbers_either_mark_sets_off_thousands():
     prices = [f"{value} €" for value in range(200, 990, 30)]
     assert codes({"a": [*prices, "2.346 €"]})[-1] == 2346
@@ -309,6 +316,37 @@ def test_each_group_gets_the_model_of_its_own_rows(tmp_path):
     loaded = mlfast.load(tmp_path / "model")
     assert_array_equal(loaded.predict(TABLE.assign(floor="2")), alone.predict(features))
     assert_array_equal(model.predict(TABLE.assign(floor="9")), model.fallback_.predict(features))
+
+
+def test_a_group_reads_text_as_the_whole_table_writes_it():
+    rng = np.random.default_rng(0)
+    shop = np.repeat(["all", "early", "few", "american"], [400, 60, 4, 13])
+    day = np.where(shop == "all", rng.integers(0, 28, 477), rng.integers(0, 12, 477))
+    day[-13:] = np.arange(13)
+    dates = pd.Series(
+        pd.to_datetime({"year": 2024, "month": rng.integers(1, 13, 477), "day": day + 1})
+    )
+    price = np.where(shop == "all", rng.uniform(500, 3000, 477), rng.integers(1000, 3000, 477))
+    parsed = pd.DataFrame({"shop": shop, "date": dates, "price": price.round(2)})
+    written = parsed.assign(
+        date=dates.dt.strftime("%d/%m/%Y").mask(shop == "american", dates.dt.strftime("%m/%d/%Y")),
+        price=[
+            f"{value:,.2f} €".replace(".00", "").translate(str.maketrans(",.", ".,"))
+            for value in price
+        ],
+    )
+    y = dates.dt.day_of_year / 100 + price / 1000
+    model = GroupedModel(KernelRegressor(**QUICK), "shop")
+    expected = model.fit(parsed, y).predict(parsed)
+    assert_array_equal(model.fit(written, y).predict(written), expected)
+
+
+def test_a_group_with_a_currency_of_its_own_keeps_its_marks():
+    price = np.arange(800, 1400, 20)
+    written = [f"{value},50 €" for value in price] + [f"${value:,}" for value in price]
+    table = pd.DataFrame({"shop": np.repeat(["Bonn", "Reno"], 30), "price": written})
+    model = GroupedModel(KernelRegressor(**QUICK), "shop").fit(table, np.r_[price, price])
+    assert_allclose(model["Reno"].predict({"price": ["$990", "$1,010"]}), [990, 1010], atol=2)
 
 
 def test_the_plots_take_a_raw_frame():

@@ -20,9 +20,12 @@ from mlfast._estimator.base import Estimator
 from mlfast._estimator.constant import ConstantClassifier
 from mlfast._estimator.grouping.batches import Batch
 from mlfast._estimator.search.base import fold_count
+from mlfast._estimator.tuning.base import SelfTuningModel
 from mlfast._runtime.pool import parallel_map
 from mlfast._solvers.groups.rows import GroupedRows, take
 from mlfast._validation import check_matrix_or_sparse
+from mlfast._validation.raw_columns import read_table
+from mlfast._validation.schema import Schema, named_categories
 
 # The fit to a smaller group is mostly Python, and threads would only pass the GIL around.
 THREADED_ROWS = 500
@@ -49,13 +52,14 @@ class GroupFits:
         """Return what to store after "fit" or "partial_fit" on these rows."""
         state, models, n = self.stored["batch"], self.stored["models"], rows.X.shape[1]
         earlier = len(state["solved"]) if state else len(models)
+        formats = self._text_formats(rows.X)
 
         def fit_group(group: int) -> Any:
             with _naming(self.keys[group]):
                 model = self.model(group, n) if group < earlier else fresh(self.template)
                 members = rows.members(group)
                 parts = take(rows.y, members), take(rows.weights, members)
-                return fit_model(model, method, self._features(rows, members), *parts)
+                return fit_model(model, method, self._features(rows, members), *parts, formats)
 
         left = rows.sizes > 0
         if self.kind and (state or (not earlier and self._batch().serves(rows))):
@@ -112,6 +116,14 @@ class GroupFits:
         X, weights = self._features(rows, chosen), take(rows.weights, chosen)
         _fit(fresh(self.template), "fit", X, rows.y[chosen], weights)
 
+    def _text_formats(self, X: Any) -> list[str | None] | None:
+        """Find them in all rows, as one group may not show which number of a date is the day."""
+        if not isinstance(self.template, SelfTuningModel):
+            return None
+        table = read_table(X)
+        schema, _ = Schema.infer(table, named_categories(self.template.categorical_features, table))
+        return schema.formats
+
     def _batch(self) -> Batch:
         assert self.kind
         return self.kind(self.template, self.stored["batch"], self.threads)
@@ -145,10 +157,19 @@ def fresh(template: Any) -> Any:
     return copy.copy(template) if shallow else clone(template)
 
 
-def fit_model(model: Any, method: str, X: Any, y: Any, weights: Doubles | None) -> Any:
+def fit_model(
+    model: Any,
+    method: str,
+    X: Any,
+    y: Any,
+    weights: Doubles | None,
+    formats: list[str | None] | None = None,
+) -> Any:
     """Return the model fitted to one group or, if the group is too small for it, a simpler one."""
     if y is not None and is_classifier(final_step(model)) and (y == y[0]).all():
         return _constant(model, X, y)
+    if formats:
+        X = read_table(X)._replace(formats=formats)
     try:
         return _fit(model, method, X, y, weights)
     except ValueError:
