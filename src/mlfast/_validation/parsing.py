@@ -15,16 +15,19 @@ from mlfast._validation.written_dates import (
     duration,
 )
 from mlfast._validation.written_numbers import (
+    AMOUNT,
     LONGEST,
+    MARK,
     MARKED,
     PLAIN,
     narrowed,
     number_formats,
     number_parser,
+    of_plain_numbers,
     unit_and_signs,
 )
 
-# The format of "3 days 04:05:06". Each other is that of a written number or date.
+# The format of "3 days 04:05:06" and "76:05:06". Each other is that of a written number or date.
 DURATION = "number of days"
 OTHER_FORMATS = DURATION, *DAY_FORMATS, *TIME_FORMATS
 # Such days are plain numbers too.
@@ -38,6 +41,8 @@ FEW_VALUES = 12
 FEW_WORDS, WORD_SHARE = 3, 0.1
 # A format is tried on this many values before all of them, and may fail on a quarter of those.
 TRIED_VALUES = 24
+# Among so many rows, amounts take over this share of distinct values, and some have a decimal mark.
+TRIED_AMOUNTS, DISTINCT_SHARE, MARKED_SHARE = 200, 0.6, 0.1
 
 
 def is_date_format(name: str) -> bool:
@@ -71,12 +76,14 @@ def find_format(texts: list[str], likeliest: str | None = None) -> str | None:
     name = _format_of_few(texts) if len(texts) <= FEW_VALUES else _format_of_many(texts)
     if name is not None:
         name = day_first_if_monthly(name, texts)
-    if likeliest and likeliest != name and _serves_as_well(likeliest, name, texts):
+    if likeliest and _serves_as_well(likeliest, name, texts):
         return likeliest
     return name and _narrowed(name, texts)
 
 
 def _narrowed(name: str, texts: list[str]) -> str:
+    if name == PLAIN:
+        return of_plain_numbers(texts)
     if not name.startswith(MARKED):
         return name
     return narrowed(name, [*{*texts} - {*unread(name, texts)}])
@@ -92,7 +99,7 @@ def _serves_as_well(name: str, other: str | None, texts: list[str]) -> bool:
 
 
 def _format_of_many(texts: list[str]) -> str | None:
-    some = texts[:: math.ceil(len(texts) / TRIED_VALUES)]
+    some = missed = _some_of(texts)
     most = max(FEW_WORDS, int(WORD_SHARE * len(texts)))
     if sum(len(text) > LONGEST or not _has_digit(text) for text in some) > len(some) // 2:
         return None
@@ -101,13 +108,20 @@ def _format_of_many(texts: list[str]) -> str | None:
         return BASIC_FORMAT
     found = None
     for name in (*number_formats(some), *OTHER_FORMATS):
-        if len(unread(name, some)) <= max(FEW_WORDS, len(some) // 4):
+        # A pass over all values is slow, so a format must read one that the last pass did not.
+        is_likely = len(unread(name, some)) <= max(FEW_WORDS, len(some) // 4)
+        if is_likely and len(unread(name, missed)) < len(missed):
             failures = unread(name, texts)
+            missed = _some_of([*filter(_has_digit, failures)])
             if len(failures) <= most:
                 found, most = name, len(failures) - 1
-                if not any(map(_has_digit, failures)):
-                    break
+            if not missed:
+                break
     return found if found is None or _keeps_apart(found, texts) else None
+
+
+def _some_of(texts: list[str]) -> list[str]:
+    return texts[:: math.ceil(len(texts) / TRIED_VALUES) or 1]
 
 
 def _format_of_few(texts: list[str]) -> str | None:
@@ -128,6 +142,15 @@ def are_padded(texts: list[str]) -> bool:
     """Tell whether all are digits of one length, and some start with 0, as serial numbers do."""
     is_even = len({*map(len, texts)}) == 1 and all(map(str.isdigit, texts))
     return is_even and len(texts) > FEW_VALUES and any(text[0] == "0" for text in texts)
+
+
+def unparsed_amount(texts: list[str | None]) -> str | None:
+    """Return an example, if a column with no format looks like amounts, and not like codes."""
+    some = [text for text in texts[:: len(texts) // TRIED_AMOUNTS + 1] if text]
+    amounts = sorted({text for text in some if AMOUNT.fullmatch(text)})
+    marked = [*filter(MARK.search, amounts)]
+    are_many = len(amounts) > max(FEW_VALUES, DISTINCT_SHARE * len(some))
+    return marked[0] if are_many and len(marked) > MARKED_SHARE * len(amounts) else None
 
 
 def unread(name: str, texts: list[str]) -> list[str]:

@@ -5,7 +5,7 @@ A format is stored with a model, so its meaning must never change:
 | Format | Reads |
 |---|---|
 | "iso" | Dates and times as ISO 8601 writes them |
-| Any other | Days in that format of `strptime`, with or without a weekday and a time |
+| Any other | Days in that format of `strptime`, with or without a weekday and a time; or as "iso" |
 
 After "naive ", a format reads only dates with no offset from UTC. After "zoned ", only the others.
 """
@@ -22,7 +22,8 @@ from mlfast._validation.zones import Reading, tried, zone_of_readings
 LAYOUTS = (
     *("iso", "%m/%d/%Y", "%d/%m/%Y", "%m/%d/%y", "%d/%m/%y", "%Y/%m/%d", "%d.%m.%Y", "%d.%m.%y"),
     *("%m-%d-%Y", "%d-%m-%Y", "%Y-%m-%d", "%Y.%m.%d", "%d-%b-%Y", "%d-%b-%y", "%d%b%Y"),
-    *("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%Y-%m", "%m/%Y", "%b-%Y", "%b %Y", "%B %Y"),
+    *("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%Y-%m", "%Y/%m", "%m/%Y", "%b-%Y"),
+    *("%b %Y", "%B %Y"),
 )
 # The kinds of dates that a format reads, by its first word.
 PREFIXES = {"naive ": (DATES,), "zoned ": (ZONED,), "": DATE_KINDS}
@@ -30,7 +31,9 @@ DAY_FORMATS = [prefix + layout for layout in LAYOUTS for prefix in PREFIXES]
 TIME_FORMATS = [*PREFIXES]  # of a time alone
 
 DAYS = re.compile(r"(-?[0-9]{1,12}) days?,? ?\+?")
-THREE_NUMBERS = re.compile(r"([0-9]{1,2})[-/]([0-9]{1,2})[-/]([0-9]{2,4})")
+ISO_DAY = re.compile(r" *[0-9]{4}-[0-9]{2}-[0-9]{2}")
+HOURS = re.compile(r"([0-9]{1,12}):([0-5][0-9]):([0-5][0-9](?:\.[0-9]+)?)")
+THREE_NUMBERS = re.compile(r"\b([0-9]{1,2})[-/]([0-9]{1,2})[-/]([0-9]{2,4})")
 WEEKDAY = re.compile(r"^(Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*\b")
 CLOCK = re.compile(
     r"(?:^|[ T])([01]?[0-9]|2[0-3]):([0-5][0-9])(?::([0-5][0-9](?:\.[0-9]+)?))?(?: ?([AaPp])[Mm])?"
@@ -62,6 +65,8 @@ def zone_of_texts(name: str, texts: list[str]) -> tzinfo:
 
 
 def duration(text: str) -> float:
+    if hours := HOURS.fullmatch(text.strip()):
+        return 60 * (60 * int(hours[1]) + int(hours[2])) + float(hours[3])
     if not (days := DAYS.match(text)):
         return math.nan
     rest, seconds, _ = _without_time(text[days.end() :])
@@ -94,6 +99,8 @@ def _iso_date(text: str) -> Reading:
 
 
 def _date(name: str, text: str) -> Reading:
+    if name and ISO_DAY.match(text) and not math.isnan((iso := _iso_date(text))[0]):
+        return iso
     day, seconds, offset = _without_time(WEEKDAY.sub("", text.strip()).replace(",", " "))
     return _day(name, day) + seconds if ":" in text or day else math.nan, offset
 

@@ -5,8 +5,8 @@ A format is stored with a model, so its meaning must never change:
 | Format | Reads |
 |---|---|
 | "number" | 1234.5 and 1e-3 |
-| "number." | $1,234.50, (12.5) and 12% |
-| "number," | The same with a decimal comma: 1.234,50 € |
+| "number." | $1,234.50, (12.5), 12.5- and 12% |
+| "number," | The same with a decimal comma: 1.234,50 € and 12,- € |
 | "number?" | Either of those, for whole numbers in the hundreds: 1.234 and 1,234 are alike |
 
 The mark is followed by any unit, a bar, and the currencies and percent signs that may appear, as in
@@ -28,12 +28,15 @@ ANY_SIGN = "*"
 PLAIN_NUMBER = re.compile(r" *[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})? *")
 INFINITY = re.compile(r" *[-+]?inf(inity)? *", re.IGNORECASE)
 CURRENCIES = "USD|EUR|GBP|JPY|CNY|INR|CHF|CAD|AUD|NZD|SEK|NOK|DKK|PLN|BRL|MXN|ZAR|KRW|HKD|SGD|RUB"
-SIGNS = re.compile(rf"{CURRENCIES}|[A-Z]{{0,2}}\$|Rs\.?|[€£¥₹%]")
-SYMBOLS = re.compile(rf"{SIGNS.pattern}|[\s']")
+SIGNS = re.compile(rf"{CURRENCIES}|[A-Z]{{0,2}}\$|R[sp]\.?|[€£¥₹%]")
+SYMBOLS = re.compile(rf"{SIGNS.pattern}|[\s'\u2019]")
 CONTINENTAL = re.compile(r"[1-9][0-9]{0,2}\.[0-9]{3}(?![0-9])|,[0-9]{1,2}(?![0-9,])")
 DECIMALS = re.compile(r"[0-9][.,][0-9]{1,2}(?![0-9,])")
+NO_CENTS = re.compile(r"(?<=[0-9][.,])--?$")
 MARK = re.compile(r"[0-9][.,][0-9]")
-UNIT = re.compile(r"\D{0,5}[0-9][0-9.,' ]*?( ?[^\d\s.,+:/)-].{0,11})")
+UNIT = re.compile(r"\D{0,5}[0-9][0-9.,' ]*?( ?/? ?[^\d\s.,+:/)\u2019-].{0,11})")
+# One number among other text, which no format need read.
+AMOUNT = re.compile(r"\D{0,5}[0-9]+([.,][0-9]+)*\D{0,12}")
 
 # Longer text is no number.
 LONGEST = 48
@@ -70,6 +73,15 @@ def narrowed(name: str, texts: list[str]) -> str:
     return f"{mark}{unit}|{' '.join(sorted(signs))}"
 
 
+def of_plain_numbers(texts: list[str]) -> str:
+    """Return the format of text that reads as plain numbers. Beside 205, 2.008 is thousands."""
+    if any(DECIMALS.search(text) for text in texts) or not any(map(MARK.search, texts)):
+        return PLAIN
+    numbers = [*filter(PLAIN_NUMBER.fullmatch, texts)]
+    is_marked = any(map(MARK.search, numbers)) and _may_be_continental(f"{POINT}|", numbers)
+    return f"{EITHER}|" if is_marked else PLAIN
+
+
 def _may_be_continental(name: str, texts: list[str]) -> bool:
     """Tell whole numbers in the hundreds, beside which 1.234 would be over a thousand."""
     either, parse = number_parser(EITHER + name[len(POINT) :]), number_parser(name)
@@ -96,11 +108,14 @@ def _written_number(mark: str, unit: str, signs: set[str] | None, text: str) -> 
     if signs is not None and not signs.issuperset(SIGNS.findall(text)):
         return math.nan
     bare = SYMBOLS.sub("", text).replace("\N{MINUS SIGN}", "-")
+    bare = NO_CENTS.sub("0", bare)
     if mark == EITHER[-1]:
         mark = "," if CONTINENTAL.search(bare) else "."
     group = "," if mark == "." else "."
     if bare.startswith("(") and bare.endswith(")"):  # an accountant's minus
         bare = "-" + bare[1:-1]
+    elif bare.endswith("-"):  # a ledger's
+        bare = "-" + bare[:-1]
     if len(bare) > LONGEST or not _digits(mark, group).fullmatch(bare):
         return math.nan
     return float(bare.replace(group, "").replace(",", "."))

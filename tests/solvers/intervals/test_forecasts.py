@@ -103,6 +103,18 @@ def test_a_refit_learns_again_if_its_kernels_no_longer_serve():
     assert model.fit(rows[:800], after[:800]).score(rows[800:], after[800:]) > 0.8
 
 
+def test_refits_keep_the_probabilities_of_nearly_separable_classes():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(1500, 3))
+    labels = 2 * np.sin(2 * rows[:, 0]) + 0.3 * rows[:, 1] + rng.normal(0, 0.1, 1500) > 0
+    model = KernelClassifier(warm_start=True, random_state=0)
+    first, *later = (
+        model.fit(rows[:500], labels[:500]).predict_proba(rows[500:]) for _ in range(4)
+    )
+    assert abs(later[0] - first).mean() < 0.003
+    assert_allclose(later[-1], later[0])
+
+
 def test_a_refit_to_many_more_rows_learns_again():
     model = KernelRegressor(warm_start=True, **QUICK)
     for rows in 60, 100, 200:

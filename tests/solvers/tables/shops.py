@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 
 from mlfast import KernelClassifier, KernelRegressor
+from mlfast._validation.raw_columns import read_table
+from mlfast._validation.schema import Schema
 
 QUICK = {"learning_steps": 15, "random_state": 0}
 TRAIN, TEST = slice(600), slice(600, None)
@@ -52,3 +54,12 @@ def classifier():
 def error(model, table=TABLE):
     """Return the root mean squared distance from the true mean, on rows that no fit has seen."""
     return np.sqrt(np.mean((model.predict(table[TEST]) - MEAN[TEST]) ** 2))
+
+
+def fit(table, **options):
+    return KernelRegressor(**QUICK | options).fit(table[TRAIN], Y[TRAIN])
+
+
+def codes(table):
+    raw = read_table(table)
+    return Schema.infer(raw, np.zeros(raw.shape[1], bool))[0].code(raw)

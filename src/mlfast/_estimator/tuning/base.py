@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import warnings
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from mlfast._data.source import Rows
 from mlfast._data.types import Doubles, Indices
 from mlfast._estimator.landmark_parameter import Landmarks, check_landmark_labels
+from mlfast._estimator.progress import caller_level
 from mlfast._estimator.records import RecordModel, Report
 from mlfast._estimator.tuning.fit import Tuner
 from mlfast._estimator.tuning.recipe import Recipe, Tuned
@@ -30,8 +33,8 @@ from mlfast._validation import (
     check_real,
     check_sample_weight,
 )
-from mlfast._validation.parsing import is_format
-from mlfast._validation.raw_columns import RawTable, read_table
+from mlfast._validation.parsing import is_format, unparsed_amount
+from mlfast._validation.raw_columns import TEXT, RawTable, read_table
 from mlfast._validation.schema import KINDS, Roles, Schema, named_categories
 
 # The kernel is learned on at most this many rows, and on fewer if they would take over 256 MB.
@@ -89,7 +92,9 @@ class SelfTuningModel(RecordModel[TermSum]):
 
     def _learn_schema(self, table: RawTable) -> tuple[Schema, Roles]:
         """Set the attributes that describe X's columns, from X or from a sample of it."""
-        schema, roles = Schema.infer(table, named_categories(self.categorical_features, table))
+        named = named_categories(self.categorical_features, table)
+        schema, roles = Schema.infer(table, named)
+        _warn_of_amounts(table, schema, named)
         if check_flag(self.warm_start, "warm_start") and "_schema" in vars(self):
             self._check_column_labels(table.labels)
             if table.shape[1] != len(self._schema["kinds"]):
@@ -206,6 +211,17 @@ def calibration_weights(sample_weight: Any, rows: int) -> Doubles:
             f"calibrate needs at least {FEWEST_TO_CALIBRATE} rows with weight, but got {count}."
         )
     return weights
+
+
+def _warn_of_amounts(table: RawTable, schema: Schema, named: NDArray[np.bool_]) -> None:
+    for j, column in enumerate(table.mixed):
+        is_text = column.kind == TEXT and not (schema.formats[j] or named[j])
+        if is_text and not column.is_categorical and (example := unparsed_amount(column.values)):
+            warnings.warn(
+                f"{table.column_name(j)} has text such as {example!r}, which could not be read as "
+                "numbers of one unit. Parse the column, or name it in categorical_features.",
+                stacklevel=caller_level(),
+            )
 
 
 def _check_schema(state: State) -> None:

@@ -115,7 +115,9 @@ class _Fit:
         additive = self.additive.fit(rows, control, trial.additive or recipe.variances)
         record = assemble(self.data, recipe, fits, layout, *self.additive.function(additive))
         report = self.stages.report_on([fit.report for fit in fits])
-        return Tuned(record, recipe._replace(variances=additive.variances), report, trial.held)
+        if trial.additive:  # otherwise they would drift from the weights, a little at each refit
+            recipe = recipe._replace(variances=additive.variances)
+        return Tuned(record, recipe, report, trial.held)
 
     def _try(self, last: Recipe | None) -> _Trial:
         sample = self.sample

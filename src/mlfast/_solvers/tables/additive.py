@@ -29,6 +29,8 @@ MOST_ROWS = 10_000
 BUDGET = Budget(coefficients=800, ramps=128)
 # Newton's steps: from nothing, from another table's variances, and from a fit to most of the rows.
 STEPS, WARM_STEPS, FINISHING_STEPS = 10, 4, 2
+# Given variances are kept until Newton's decrement is under this, for each row.
+SETTLED = 0.01
 # A part lives if its effect's z² is above 1 + this. At 1, a third of the useless ones would.
 DOUBT = 1.0
 # A column's effect is measured on about this many rows.
@@ -86,10 +88,12 @@ class AdditiveProblem:
         count = groups.max(initial=-1) + 1
         coef = np.zeros((design.shape[1], len(self.start)))
         variances, dispersion, steps = np.full(count, 0.5 / max(count, 1)), 1.0, STEPS
+        settling = 0
         if isinstance(start, Additive):
             (coef, variances, dispersion), steps = start, FINISHING_STEPS
         elif start is not None and len(start) == count:
             variances, steps = start, WARM_STEPS
+            settling = 0 if self.loss.function.is_quadratic else STEPS
         grams: list[Doubles] = []
 
         def loss_at(coef: Doubles) -> Evaluation:
@@ -97,9 +101,7 @@ class AdditiveProblem:
             return evaluate(self.loss, z, targets, weights, threads)
 
         point = loss_at(coef)
-        for step in range(steps):
-            if control.has_stopped():
-                break
+        while steps and not control.has_stopped():
             # The intercept is held only enough to stay finite for a class that these rows lack.
             ridge = np.append(dispersion / variances[groups], 1e-3 * dispersion)[:, None]
             if not (grams and self.loss.function.is_quadratic):
@@ -107,7 +109,12 @@ class AdditiveProblem:
             gradient = product(design.T, point.gradient, threads) + ridge * coef
             direction, freedom = _newton_step(grams, ridge[:, 0], gradient, threads)
             coef, point = _search(loss_at, design, ridge, coef, point, direction, threads)
-            if step < steps - 1:
+            # Coefficients that are still far from the optimum would shrink the given variances.
+            if settling and -inner(gradient, direction) > SETTLED * len(rows):
+                settling -= 1
+                continue
+            settling, steps = 0, steps - 1
+            if steps:
                 by_group = np.bincount(groups, freedom[:-1], count)
                 squares = np.bincount(groups, np.square(coef[:-1]).sum(axis=1), count)
                 doubted = by_group + DOUBT * np.minimum(by_group, 1) + 1e-12
