@@ -17,9 +17,9 @@ from tests.solvers.lasso.test_lasso import draw
 TABLES = [(3, np.array), (3, sparse.csr_array), (210, np.array), (210, sparse.csr_array)]
 
 
-def start_and_end_times(span, columns=3):
+def start_and_end_times(span, columns=3, seed=0):
     """Return them among other columns, the same table with durations for the ends, and y."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     X = rng.normal(size=(500, columns))
     X[:, 0] = 1.7e9 + rng.uniform(0, span, 500)
     X[:, 1] = X[:, 0] + rng.uniform(0, 10, 500)
@@ -84,15 +84,21 @@ def test_of_dependent_columns_the_cheapest_is_used(columns, form):
     assert_allclose(model.coef_[[0, 1, -1]], [0, 0, oracle.coef_[0]], atol=1e-3)
 
 
+# Rounding decides a solve's path, and among many columns whether it can prove its end.
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("span", [1e9, 1e11])
 @pytest.mark.parametrize(("columns", "form"), TABLES[::3])
 def test_logistic_regression_uses_such_a_difference(span, columns, form):
-    X, plain, y = start_and_end_times(span, columns)
-    labels = y + np.random.default_rng(1).logistic(size=len(y)) > 5
-    model = mlfast.LogisticRegression(C=0.1, l1_ratio=1).fit(form(X), labels)
-    plain = as_priced(X, plain)
-    oracle = mlfast.LogisticRegression(C=0.1, l1_ratio=1).fit(plain, labels)
-    assert_allclose(model.predict_proba(X), oracle.predict_proba(plain), atol=1e-3)
+    proven = []
+    for seed in range(10):
+        X, plain, y = start_and_end_times(span, columns, seed)
+        labels = y + np.random.default_rng(10).logistic(size=len(y)) > 5
+        model = mlfast.LogisticRegression(C=0.1, l1_ratio=1).fit(form(X), labels)
+        plain = as_priced(X, plain)
+        oracle = mlfast.LogisticRegression(C=0.1, l1_ratio=1).fit(plain, labels)
+        assert_allclose(model.predict_proba(X), oracle.predict_proba(plain), atol=1e-3)
+        proven.append(model.converged_)
+    assert all(proven) if columns == 3 else any(proven)
 
 
 def test_logistic_regression_sees_past_a_sentinel_that_two_columns_share():

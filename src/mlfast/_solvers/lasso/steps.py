@@ -113,10 +113,13 @@ class ProximalSteps(Newton[Point, Doubles]):
     def review(self, last: Point, step: Step[Doubles]) -> Ending | None:
         if self.best is not None and self._is_behind(self.best):
             self.best, self.confirmed = None, math.inf
-        if not self._is_damped and (self._length < SHORT_STEP or self.point is last):
+        if not self._is_damped and self._was_cut_short(last):
             self._is_damped = True
             return None
         return super().review(last, step)
+
+    def _was_cut_short(self, last: Point) -> bool:
+        return self._length < SHORT_STEP or self.point is last
 
     def test(self, penalty: ElasticPenalty, step: Step[Doubles]) -> Tested | None:
         """Measure the gap at a step's end, under the penalty of all the columns, if it is near."""
@@ -186,10 +189,14 @@ class HessianSteps(ProximalSteps):
 
     def give_up_shortcuts(self) -> bool:
         matrix, threads = self._matrix, self.control.threads
-        if self._is_rooted or matrix is None or not can_take_root(self.objective, len(matrix) - 1):
+        if self._is_rooted:
+            return matrix is None  # no step has tried the factor yet
+        if matrix is None or not can_take_root(self.objective, len(matrix) - 1):
             return False
         if needs_root(matrix, self.penalty, self.noise.ravel(), threads):
             self._is_rooted, self.best, self.confirmed = True, None, math.inf
+            # Damping that the Hessian's poor steps called for would swamp a slight difference.
+            self._matrix, self._is_damped = None, False
         return self._is_rooted
 
     def _minimise(self, matrix: Doubles, linear: Doubles, theta: Doubles) -> Doubles:
@@ -222,6 +229,9 @@ class HessianSteps(ProximalSteps):
         ending = super().review(last, step)
         is_stuck = ending is Ending.STALLED or self.n_iter == QUICK_STEPS
         return None if is_stuck and self.give_up_shortcuts() else ending
+
+    def _was_cut_short(self, last: Point) -> bool:
+        return self._matrix is not None and super()._was_cut_short(last)
 
     def _pulls_others(self, pull: Doubles) -> bool:
         pulled = self.whole_penalty.strength(pull.ravel()) > self.whole_penalty.lasso
