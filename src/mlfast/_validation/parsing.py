@@ -9,6 +9,7 @@ from mlfast._validation.raw_columns import NUMBERS
 from mlfast._validation.written_dates import (
     DAY_FORMATS,
     TIME_FORMATS,
+    are_seasons,
     date_kinds,
     date_parser,
     day_first_if_monthly,
@@ -16,8 +17,8 @@ from mlfast._validation.written_dates import (
 )
 from mlfast._validation.written_numbers import (
     AMOUNT,
+    FRACTION,
     LONGEST,
-    MARK,
     MARKED,
     PLAIN,
     narrowed,
@@ -73,6 +74,8 @@ def find_format(texts: list[str], likeliest: str | None = None) -> str | None:
 
     The `likeliest` is taken unless the values speak against it.
     """
+    if are_seasons(texts):
+        return None
     name = _format_of_few(texts) if len(texts) <= FEW_VALUES else _format_of_many(texts)
     if name is not None:
         name = day_first_if_monthly(name, texts)
@@ -148,7 +151,7 @@ def unparsed_amount(texts: list[str | None]) -> str | None:
     """Return an example, if a column with no format looks like amounts, and not like codes."""
     some = [text for text in texts[:: len(texts) // TRIED_AMOUNTS + 1] if text]
     amounts = sorted({text for text in some if AMOUNT.fullmatch(text)})
-    marked = [*filter(MARK.search, amounts)]
+    marked = [*filter(FRACTION.search, amounts)]
     are_many = len(amounts) > max(FEW_VALUES, DISTINCT_SHARE * len(some))
     return marked[0] if are_many and len(marked) > MARKED_SHARE * len(amounts) else None
 

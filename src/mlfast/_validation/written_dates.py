@@ -34,6 +34,7 @@ DAYS = re.compile(r"(-?[0-9]{1,12}) days?,? ?\+?")
 ISO_DAY = re.compile(r" *[0-9]{4}-[0-9]{2}-[0-9]{2}")
 HOURS = re.compile(r"([0-9]{1,12}):([0-5][0-9]):([0-5][0-9](?:\.[0-9]+)?)")
 THREE_NUMBERS = re.compile(r"\b([0-9]{1,2})[-/]([0-9]{1,2})[-/]([0-9]{2,4})")
+TWO_YEARS = re.compile(r"([0-9]{4})[-/]([0-9]{2})")
 WEEKDAY = re.compile(r"^(Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*\b")
 CLOCK = re.compile(
     r"(?:^|[ T])([01]?[0-9]|2[0-3]):([0-5][0-9])(?::([0-5][0-9](?:\.[0-9]+)?))?(?: ?([AaPp])[Mm])?"
@@ -58,6 +59,13 @@ def day_first_if_monthly(name: str, texts: list[str]) -> str:
     firsts, seconds, years = ({int(date[i]) for date in dates} for i in range(3))
     is_monthly = len(firsts) == 1 and len(years) > 1 and max(seconds) <= 12 and len(seconds) > 1
     return swapped if is_monthly else name
+
+
+def are_seasons(texts: list[str]) -> bool:
+    """Tell 2010/11 and 2011/12 from months."""
+    pairs = map(TWO_YEARS.fullmatch, texts)
+    follow = (pair and (int(pair[1]) + 1) % 100 == int(pair[2]) for pair in pairs)
+    return len(texts) > 1 and all(follow)
 
 
 def zone_of_texts(name: str, texts: list[str]) -> tzinfo:

@@ -36,12 +36,17 @@ NO_CENTS = re.compile(r"(?<=[0-9][.,])--?$")
 MARK = re.compile(r"[0-9][.,][0-9]")
 UNIT = re.compile(r"\D{0,5}[0-9][0-9.,' ]*?( ?/? ?[^\d\s.,+:/)\u2019-].{0,11})")
 # One number among other text, which no format need read.
-AMOUNT = re.compile(r"\D{0,5}[0-9]+([.,][0-9]+)*\D{0,12}")
+AMOUNT = re.compile(
+    r"\D{0,5}(0|[1-9][0-9]*)(([.,][0-9]{3})*([.,][0-9]{1,2})?|(:[0-9]{2})+)\D{0,12}"
+)
+FRACTION = re.compile(r"[0-9][.,:][0-9]")
 
 # Longer text is no number.
 LONGEST = 48
 # Among more endings than these, none is a unit.
 MOST_UNITS = 3
+# Fewer whole numbers than these among marked ones may be codes for a gap, such as 999.
+FEWEST_BARE = 4
 
 
 def unit_and_signs(name: str) -> tuple[str, list[str]]:
@@ -89,7 +94,8 @@ def _may_be_continental(name: str, texts: list[str]) -> bool:
         return False
     bare = [abs(parse(text)) for text in texts if not MARK.search(text)]
     marked = [abs(parse(text)) for text in texts if MARK.search(text)]
-    return median(bare or [0]) >= 10 * max(median(marked or [0]), 10)
+    are_enough = len(bare) >= min(len(marked), FEWEST_BARE)
+    return are_enough and median(bare or [0]) >= 10 * max(median(marked or [0]), 10)
 
 
 def _plain_number(text: str) -> float:

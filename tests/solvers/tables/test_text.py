@@ -80,6 +80,27 @@ def test_points_among_whole_numbers_set_off_thousands(form):
     assert_array_equal(codes({"a": texts})[:, 0], values)
 
 
+def test_a_code_for_a_gap_does_not_turn_decimals_into_thousands():
+    texts = [*(f"{value:.3f}" for value in np.linspace(1, 9, 50)), "999", "-999"]
+    assert codes({"a": texts})[:, 0].tolist() == [*map(float, texts)]
+
+
+@pytest.mark.parametrize("form", ["{}/{:02}", "{}-{:02}"])
+def test_seasons_are_levels(form):
+    seasons = [form.format(2000 + year, year + 1) for year in range(14)]
+    assert codes({"a": seasons * 2})[:, 0].tolist() == [*range(14)] * 2
+
+
+def test_addresses_and_versions_give_no_warning():
+    numbers = np.random.default_rng(0).integers(0, 256, (100, 4))
+    table = {
+        "address": ["{}.{}.{}.{}".format(*row) for row in numbers],
+        "version": ["{}.{}.{}".format(*row) for row in numbers % 20],
+        "size": numbers[:, 0],
+    }
+    assert KernelRegressor(**QUICK).fit(table, numbers[:, 0]).score(table, numbers[:, 0]) > 0.99
+
+
 def test_amounts_that_cannot_be_read_are_named():
     grams = np.random.default_rng(0).uniform(100, 2000, 100)
     table = {"mass": [f"{g / 1000:.2f} kg" if g >= 1000 else f"{g:.0f} g" for g in grams]}
