@@ -69,8 +69,8 @@ class KernelPCA(Transformer):
     kernel_params, eigen_solver, iterated_power, random_state, copy_X
         Accepted as in scikit-learn, and unused. `fit` chooses its own route to the exact answer.
     max_time : float, optional
-        The most seconds to spend, once a low-rank sketch is made. The whole matrix's
-        decomposition has no model to give before its end, and ignores it.
+        The most seconds to spend. An early stop gives the components of a low-rank sketch. The
+        whole matrix's decomposition has no model to give before its end, and ignores it.
     verbose : bool, default False
         Whether to show a progress bar.
     n_jobs : int, optional

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import sparse
+from scipy.linalg import orthogonal_procrustes
 from sklearn import decomposition
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import pairwise_kernels
@@ -77,6 +78,24 @@ def test_a_large_table_has_no_stored_matrix():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < len(X) ** 2
+
+
+@pytest.mark.parametrize(("kernel", "gamma"), [("linear", None), ("rbf", 0.05), ("laplacian", 0.2)])
+def test_a_fit_that_is_stopped_in_its_first_pass_finds_the_main_directions(
+    monkeypatch, kernel, gamma
+):
+    X = draw(0, 1500, "plain") * [4, 2, 1]
+    model = mlfast.KernelPCA(4, kernel=kernel, gamma=gamma)
+    expected = model.fit(X).transform(X)
+
+    def run(control, function, *args):
+        raise Stopped
+
+    monkeypatch.setattr(Control, "run", run)
+    with pytest.warns(ConvergenceWarning):
+        found = model.set_params(max_time=0).fit(X).transform(X)
+    found = found @ orthogonal_procrustes(found, expected)[0]  # close eigenvalues mix the columns
+    assert np.linalg.norm(found - expected) < 0.15 * np.linalg.norm(expected)
 
 
 def test_a_fit_that_is_stopped_in_its_last_pass_is_centred_on_a_sample(monkeypatch):

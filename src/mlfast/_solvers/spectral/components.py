@@ -4,6 +4,7 @@ With r the roots of the weights, they are the eigenvectors of r K r among those 
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -90,14 +91,28 @@ def _means_over_sample(kernel: Formula, X: Matrix, shares: Doubles, threads: int
 def _search(matrix: "_Centred", count: int, noise: float, control: Control) -> Eigenpairs:
     rows, block, rng = len(matrix.roots), block_size(count), np.random.default_rng(0)
     rank = max(min(math.isqrt(SKETCH_PRODUCTS * rows), SKETCH_VALUES // rows), 2 * block)
-    sketch = matrix.sketch(rank, rng)
+    sketch = matrix.sketch(rank, rng, lambda means: len(means) >= block and control.has_stopped())
     start = matrix.centre(rng.standard_normal((block, rows)))
+    length = min(sketch.rank(noise), block)
+    rough = Eigenpairs(sketch.values[:length], sketch.leading(length))
     if sketch.is_useful(block, noise):
-        start = sketch.leading(block) + start * (RANDOM_SHARE / math.sqrt(rows))
+        start = rough.vectors + start * (RANDOM_SHARE / math.sqrt(rows))
         correct = sketch.corrector(block)
-        return leading_eigenpairs(matrix.times, start, count, noise, control, correct)
-    del sketch
-    return leading_eigenpairs(matrix.times, start, count, noise, control)
+        found = leading_eigenpairs(matrix.times, start, count, noise, control, correct)
+    else:
+        del sketch
+        found = leading_eigenpairs(matrix.times, start, count, noise, control)
+    return found if found.converged else _better_of(found, rough)
+
+
+def _better_of(found: Eigenpairs, rough: Eigenpairs) -> Eigenpairs:
+    """Choose between an unfinished search and the sketch. The values of both are too low."""
+    length = min(len(found.values), len(rough.values))
+    if found.values.sum() >= rough.values[:length].sum():
+        return found
+    values, vectors = np.zeros_like(found.values), found.vectors.copy()
+    values[:length], vectors[:length] = rough.values[:length], rough.vectors[:length]
+    return found._replace(values=values, vectors=vectors)
 
 
 class _Centred:
@@ -118,8 +133,10 @@ class _Centred:
         add_product(along, self.roots[None], vectors, self.threads, scale=-1)
         return vectors
 
-    def sketch(self, rank: int, rng: np.random.Generator) -> Sketch:
-        found = pivoted_cholesky(self.operator, rank, rng, self.threads, self.roots**2)
+    def sketch(
+        self, rank: int, rng: np.random.Generator, enough: Callable[[Doubles], bool]
+    ) -> Sketch:
+        found = pivoted_cholesky(self.operator, rank, rng, self.threads, self.roots**2, enough)
         factor = self.centre(np.multiply(found.factor, self.roots, out=found.factor))
         return Sketch(factor, float(found.mean_unexplained[-1:].sum()), self.threads)
 

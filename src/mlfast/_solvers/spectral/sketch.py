@@ -24,9 +24,12 @@ class Sketch:
         values, mixing = eigh(gram, threads)
         self.values, self.mixing = values[::-1], mixing.T[::-1]
 
+    def rank(self, noise: float) -> int:
+        return int(np.count_nonzero(self.values > noise))
+
     def is_useful(self, block: int, noise: float) -> bool:
         """Tell whether it has a block of vectors, and most of the trace."""
-        is_long = len(self.values) >= block and self.values[block - 1] > noise
+        is_long = self.rank(noise) >= block
         return bool(is_long and self.trace < MOST_LEFT_OUT * self.values.sum())
 
     def leading(self, block: int) -> Doubles:
