@@ -13,6 +13,7 @@ from scipy import sparse
 from sklearn.base import is_classifier, is_regressor
 from sklearn.callback import FitCallback
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import log_loss
 
 import mlfast
 from tests.catalogue import in_domain, make, names_taking, outputs
@@ -87,6 +88,15 @@ def test_a_stopped_fit_to_a_wide_table_is_as_good_as_one_step(name, seconds):
     assert stopped > one_step - 0.03 > 0.3
 
 
+def test_a_stopped_l1_fit_to_a_wide_table_is_no_worse_than_a_constant():
+    rng = np.random.default_rng(0)
+    X = sparse.random_array((60_000, 10_000), density=0.003, format="csr", random_state=rng)
+    y = (X @ rng.normal(size=(10_000, 10))).argmax(axis=1)
+    with pytest.warns(ConvergenceWarning):
+        model = mlfast.LogisticRegression(l1_ratio=1, max_time=0).fit(X, y)
+    assert log_loss(y, model.predict_proba(X)) <= np.log(10)
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_a_callback(name):
     model, X, y = long_fit(name)
@@ -109,7 +119,9 @@ def test_ctrl_c(name):
     assert time.perf_counter() - started < PROMPT
 
 
-@pytest.mark.parametrize("name", ["LogisticRegression", "LinearSVC", "SVC-linear"])
+@pytest.mark.parametrize(
+    "name", ["LogisticRegression", "LogisticRegression-l1", "LinearSVC", "SVC-linear"]
+)
 def test_a_linear_classifier_with_no_time_still_learns_something(name):
     model, X, y = long_fit(name, max_time=0, C=1)
     with pytest.warns(ConvergenceWarning):

@@ -1,11 +1,15 @@
 """Logistic regression on some rows, for one value of C after another."""
 
+from functools import partial
+
 from mlfast._data.source import Block, Rows
+from mlfast._data.table import Table
 from mlfast._data.types import FLOAT64, Doubles
 from mlfast._estimator.class_weights import WeightedClasses
 from mlfast._loss.losses import Loss, log_loss
 from mlfast._optim.control import Control
 from mlfast._solvers.glm.classifiers import Fitted, Objective
+from mlfast._solvers.glm.drafts import drafted
 from mlfast._solvers.glm.smooth import ConstantModel, fit_smooth
 from mlfast._solvers.lasso.proximal import ProximalLasso
 from mlfast._solvers.small.classifier import SmallClassifier
@@ -33,8 +37,7 @@ class LogisticPath:
         self.l1_ratio, self.start = l1_ratio, start
         self.lasso: ProximalLasso | None = None
         if l1_ratio:
-            _, intercept, scaling = objective
-            self.lasso = ProximalLasso(rows, *self._loss(), intercept, intercept_scaling=scaling)
+            self.lasso = self._lasso_of(rows)
             if start is not None:
                 self.lasso.start_from(*start)
 
@@ -44,10 +47,27 @@ class LogisticPath:
             self.start = fit.coef, fit.intercept
             return fit
         alpha = min(1 / C / self.lasso.weight, 1e300)
-        fit = self.lasso.solve(alpha * self.l1_ratio, alpha * (1 - self.l1_ratio), control)
+        penalties = alpha * self.l1_ratio, alpha * (1 - self.l1_ratio)
+        fit = self.lasso.solve(*penalties, control)
+        is_empty = not (fit.converged or fit.coef.any()) and control.has_stopped()
+        if is_empty and (block := self.rows.in_memory()) is not None:
+            draft = drafted(partial(self._solve_sample, penalties), block.table(), control, None)
+            self.lasso.start_from(draft.coef, draft.intercept)  # unless the constant is better
+            coef, intercept = self.lasso.scaling.to_model(self.lasso.theta)
+            fit = fit._replace(coef=coef, intercept=intercept)
         if self.classes.n_present > 2:  # moving all the intercepts alike changes nothing
             return fit._replace(intercept=fit.intercept - fit.intercept.mean())
         return fit
+
+    def _lasso_of(self, rows: Rows) -> ProximalLasso:
+        _, intercept, scaling = self.objective
+        return ProximalLasso(rows, *self._loss(), intercept, intercept_scaling=scaling)
+
+    def _solve_sample(
+        self, penalties: tuple[float, float], sample: Table, control: Control
+    ) -> Fitted:
+        rows = Rows(Block(sample.X, sample.y, sample.weights, sample.threads))
+        return self._lasso_of(rows).solve(*penalties, control)
 
     def _solve_smooth(self, objective: Objective, control: Control) -> Fitted:
         if (block := self.rows.in_memory()) is not None:
