@@ -80,6 +80,7 @@ class KernelPCA(Transformer):
     ----------
     eigenvalues_ : ndarray of shape (n_components,)
         The weighted sum of squares of each output column, over the training rows. They fall.
+        Those of a fit that has not converged are too low, and its columns too large.
     eigenvectors_ : ndarray of shape (n_rows, n_components)
         Those columns, divided by the roots of their eigenvalues.
     X_fit_ : array or sparse matrix of shape (n_rows, n_features)

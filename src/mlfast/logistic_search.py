@@ -223,6 +223,8 @@ class LogisticRegressionCV(
         path: tuple[int, int],
     ) -> bool:
         """Fit and score every C on one fold with one ratio. Return whether all have converged."""
+        if control.has_stopped():
+            return True
         fold, ratio = path
         weights, l1_ratio = search.training_weights(fold), float(self.l1_ratios_[ratio])
         classes = weigh_classes(self.class_weight, whole.labels, block.y, weights)

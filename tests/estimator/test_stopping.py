@@ -88,6 +88,13 @@ def test_a_stopped_fit_to_a_wide_table_is_as_good_as_one_step(name, seconds):
     assert stopped > one_step - 0.03 > 0.3
 
 
+@pytest.mark.parametrize("name", ["LogisticRegressionCV", "LassoCV"])
+def test_a_stopped_search_sets_up_no_more_folds(name):
+    X, y = table(2500, 2, 2600)
+    with pytest.warns(ConvergenceWarning, match="max_time"):
+        assert seconds_to_fit(make(name, cv=400, max_time=0), X, y) < PROMPT
+
+
 def test_a_stopped_l1_fit_to_a_wide_table_is_no_worse_than_a_constant():
     rng = np.random.default_rng(0)
     X = sparse.random_array((60_000, 10_000), density=0.003, format="csr", random_state=rng)

@@ -61,7 +61,8 @@ def test_without_a_count_it_keeps_what_varies():
     X = draw(0, 50, "plain")
     assert mlfast.KernelPCA().fit_transform(np.hstack([X, X]) + 1e6).shape == (50, 3)
     assert mlfast.KernelPCA(kernel="rbf").fit_transform(np.ones((5, 2))).shape == (5, 0)
-    assert not mlfast.KernelPCA(2, kernel="rbf").fit_transform(np.ones((500, 2))).any()
+    for kernel in ("linear", "rbf"):
+        assert not mlfast.KernelPCA(2, kernel=kernel).fit_transform(np.ones((500, 2))).any()
 
 
 def test_a_limit_warns_and_leaves_unit_vectors():

@@ -201,6 +201,8 @@ def _follow_path(
 ) -> tuple[Doubles, bool]:
     """Return each alpha's error, or NaN if there was no time, and whether all have converged."""
     errors, converged = np.full(len(alphas), np.nan), True
+    if control.has_stopped():
+        return errors, converged
     solver, step = folds.solver(fold), SCORED_VALUES // folds.table.n_features + 1
     for start in range(0, len(alphas), step):
         fits = []

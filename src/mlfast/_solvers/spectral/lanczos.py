@@ -70,7 +70,7 @@ def leading_eigenpairs(
         norms = np.sqrt(np.einsum("ij,ij->i", residuals, residuals))
         is_open = norms > noise + control.tol * abs(values[:block])
         best = Eigenpairs(values[:count], vectors[:count], n_iter, not is_open[:count].any())
-        share = float(norms[:count].max() / max(values[0], noise))
+        share = float(norms[:count].max() / (max(values[0], noise) or 1))
         if control.report(n_iter, share) or best.converged:
             break
         directions = correct(residuals[is_open], values[:block][is_open])
